@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use fancy_regex::Regex;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{
     Chat, Ending, Message, Prompt, ReplyEvent, ReplyOptions, Stop, StopReason, StopTarget, Turns,
@@ -29,7 +30,8 @@ static MARKER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = CheckReport)]
 pub struct Report {
     /// What the adapter changes in the base model.
     pub changes: Vec<String>,
@@ -53,7 +55,7 @@ impl Report {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Sample {
     question: &'static str,
     /// With its special tokens.

@@ -36,7 +36,7 @@ pub use error::TurnsError;
 pub use grammar::Constraint;
 pub use layers::{AdapterLayer, BaseLayer, FILES};
 pub use message::{Content, Message};
-pub use profile::{MAX_STOPS, Profile, SamplingDefaults, one_or_many, only_object};
+pub use profile::{MAX_STOPS, Profile, SamplingDefaults, Strings, one_or_many, only_object};
 pub use prompt::{Chat, Prompt};
 pub use reasoning::ReasoningFormat;
 pub use reply::{Ending, Reply, ReplyEvent, ReplyReader, Step, StopReason};

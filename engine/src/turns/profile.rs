@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
 
 use super::template::Template;
 use super::{ReasoningFormat, ToolFormat, TurnsError};
@@ -15,24 +16,29 @@ use crate::{Sampling, read_json};
 pub const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// How a model takes turns. What is left out comes from the layer below.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
     /// Jinja text, or the name of a built-in template.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chat_template: Option<String>,
+    /// Text that ends a reply, and is left out of it.
     #[serde(
         skip_serializing_if = "Option::is_none",
         deserialize_with = "one_or_many"
     )]
+    #[schema(value_type = Option<Strings>)]
     pub stop: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_token_ids: Option<Vec<u32>>,
     /// Replaces the EOS tokens that this layer and those below it give.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eos_token_ids: Option<Vec<u32>>,
+    /// Whether the marker with which the template opens the next turn is a stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infer_stops: Option<bool>,
+    /// Whether a special token's text in a message becomes that token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub special_tokens_in_content: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,7 +91,7 @@ impl Profile {
 }
 
 /// Sampling settings that may be left to a lower layer.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SamplingDefaults {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -158,14 +164,15 @@ impl SamplingDefaults {
     }
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+pub enum Strings {
+    One(String),
+    Many(Vec<String>),
+}
+
 /// Reads null, a string or a list of strings.
 pub fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string or a list of strings")]
-    enum Strings {
-        One(String),
-        Many(Vec<String>),
-    }
     Ok(Option::deserialize(input)?.map(|strings| match strings {
         Strings::One(string) => vec![string],
         Strings::Many(strings) => strings,

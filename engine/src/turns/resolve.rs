@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use super::folder::{Folder, TemplateText};
 use super::matcher::Pattern;
@@ -14,14 +15,14 @@ use super::tools::ToolSupport;
 use super::{AdapterLayer, BaseLayer, Profile, ReasoningFormat, SamplingDefaults, TurnsError};
 
 /// Something that ends a turn, and the file or setting that says so.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Stop {
     #[serde(flatten)]
     pub target: StopTarget,
     pub source: &'static str,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StopTarget {
     Text(String),

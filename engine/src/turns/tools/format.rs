@@ -3,6 +3,7 @@
 use rand::RngExt;
 use rand::distr::Alphanumeric;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub(super) const HERMES_OPEN: &str = "<tool_call>";
 pub(in crate::turns) const HERMES_CLOSE: &str = "</tool_call>";
@@ -14,7 +15,7 @@ pub(in crate::turns) const ARGS: &str = "[ARGS]";
 /// Mistral's templates refuse a call's id of any other length.
 pub(super) const MISTRAL_ID_LENGTH: usize = 9;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolFormat {
     /// `<tool_call>{"name": …, "arguments": …}</tool_call>`, for each call.
