@@ -25,6 +25,14 @@ pub enum Measurement {
     Serving(Throughput),
 }
 
+/// The device's name and its limits alone, which take about a second.
+pub fn limits(options: &EngineOptions) -> Result<Measurement, LoadError> {
+    on_device!(devices::open(options)?, |backend| Ok(Measurement::Device {
+        name: backend.describe(),
+        peak: backend.measure_peak()?,
+    }))
+}
+
 /// Times SGMV against the device's memory bandwidth, then serves `workloads` on a model of `shape`
 /// with random weights. `layers` overrides the shape's depth.
 pub fn benchmark(

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use loraloom_kernels::Peak;
-use rand::distr::weighted::WeightedIndex;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -34,18 +33,15 @@ pub enum Workload {
     Skewed,
     /// 32 clients, on an adapter each.
     Distinct,
-    /// 32 clients, on any number of adapters; the nth is called 1/n as often as the first.
-    Zipf,
 }
 
 impl Workload {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 5] = [
         Self::Single,
         Self::Base,
         Self::Identical,
         Self::Skewed,
         Self::Distinct,
-        Self::Zipf,
     ];
 
     pub fn name(self) -> &'static str {
@@ -55,7 +51,6 @@ impl Workload {
             Self::Identical => "identical",
             Self::Skewed => "skewed",
             Self::Distinct => "distinct",
-            Self::Zipf => "zipf",
         }
     }
 
@@ -63,10 +58,8 @@ impl Workload {
         if self == Self::Single { 1 } else { ADAPTERS }
     }
 
-    /// Each request's adapter, or `None` for the base model. Only `Zipf` draws on `population`
-    /// adapters; the others need [`ADAPTERS`].
-    pub fn requests(self, population: usize) -> Vec<Option<usize>> {
-        let zipf = WeightedIndex::new((1..=population).map(|rank| 1.0 / rank as f64)).ok();
+    /// Each request's adapter, or `None` for the base model.
+    pub fn requests(self) -> Vec<Option<usize>> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
         let adapter = |request: usize| match self {
             Self::Base => None,
@@ -75,11 +68,9 @@ impl Workload {
                 .find(|_| random.random_ratio(1, 3))
                 .or(Some(0)),
             Self::Distinct => Some(request % ADAPTERS),
-            Self::Zipf => zipf.as_ref().map(|zipf| random.sample(zipf)),
         };
         let count = match self {
             Self::Single => 6,
-            Self::Zipf => 4 * ADAPTERS,
             _ => 2 * ADAPTERS,
         };
         (0..count).map(adapter).collect()
@@ -143,7 +134,7 @@ pub(super) fn run(
     // Warming up brings every adapter onto the device.
     share_out(ADAPTERS, ADAPTERS, |adapter| generate(Some(adapter), 2, 4))?;
     for &workload in workloads {
-        let requests = workload.requests(ADAPTERS);
+        let requests = workload.requests();
         let pass = |_| {
             let start = Instant::now();
             share_out(workload.clients(), requests.len(), |request| {

@@ -272,6 +272,10 @@ impl Scheduler {
         self.pool.free()
     }
 
+    pub(crate) fn cached_pages(&self) -> usize {
+        self.pool.cached()
+    }
+
     pub(crate) fn preemptions(&self) -> u64 {
         self.preemptions
     }

@@ -73,6 +73,11 @@ impl Pages {
         self.blank.len() + self.idle.len()
     }
 
+    /// Those that only the cache keeps.
+    pub(super) fn cached(&self) -> usize {
+        self.idle.len()
+    }
+
     /// The cached pages of the first of `prefixes`, up to the first that is missing.
     pub(super) fn find(&self, prefixes: &[Prefix]) -> impl Iterator<Item = u32> {
         (prefixes.iter()).map_while(|prefix| self.cache.get(prefix).copied())

@@ -314,6 +314,7 @@ impl<B: Backend> Worker<B> {
         let mut stats = self.status.stats_mut();
         stats.running = self.scheduler.running();
         stats.free_kv_pages = self.scheduler.free_pages();
+        stats.cached_kv_pages = self.scheduler.cached_pages();
         stats.adapter_leases = self
             .entries
             .values()

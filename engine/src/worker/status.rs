@@ -12,6 +12,8 @@ pub struct Stats {
     pub running: usize,
     pub kv_pages: usize,
     pub free_kv_pages: usize,
+    /// The part of the free ones that the prefix cache keeps.
+    pub cached_kv_pages: usize,
     /// Requests that keep an adapter on the device.
     pub adapter_leases: usize,
     pub preemptions: u64,

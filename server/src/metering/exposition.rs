@@ -184,6 +184,8 @@ impl Snapshot {
         gauge("kv_pages_used", "KV pages held.", |of| {
             of.kv_pages - of.free_kv_pages
         })?;
+        let help = "KV pages that only the prefix cache keeps.";
+        gauge("kv_pages_cached", help, |of| of.cached_kv_pages)?;
         let help = "Choices that keep an adapter on the device.";
         gauge("adapter_leases", help, |of| of.adapter_leases)?;
         let help = "Times that a choice had to give up its KV pages.";

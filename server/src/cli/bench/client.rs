@@ -1,38 +1,16 @@
-//! Sends the benchmarks' requests, and times them.
+//! Sends the benchmarks' requests.
 
 use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
 use reqwest::Method;
-use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::reply::{Reply, Timing};
+
+pub(super) const COMPLETIONS: &str = "/v1/completions";
 /// Any vocabulary has these, and a token's id does not affect its cost.
 const PROMPT_IDS: std::ops::Range<u32> = 10..256;
-
-#[derive(Serialize)]
-pub(super) struct Percentiles {
-    pub(super) p50: f64,
-    pub(super) p99: f64,
-}
-
-impl Percentiles {
-    pub(super) fn of_seconds(values: impl Iterator<Item = f64>) -> Self {
-        let mut values: Vec<f64> = values.collect();
-        values.sort_by(f64::total_cmp);
-        let at = |percent: usize| 1000.0 * values[(percent * values.len()).div_ceil(100) - 1];
-        Self {
-            p50: at(50),
-            p99: at(99),
-        }
-    }
-}
-
-/// Seconds from sending a request to its first and last chunks.
-pub(super) struct Timing {
-    pub(super) first: f64,
-    pub(super) last: f64,
-}
 
 #[derive(Clone)]
 pub(super) struct Client {
@@ -86,43 +64,53 @@ impl Client {
             .into())
     }
 
+    pub(super) async fn metrics(&self) -> anyhow::Result<Metrics> {
+        let reply = self.send(Method::GET, "/metrics", None).await?;
+        Ok(Metrics(reply.text().await?))
+    }
+
+    /// Starts a greedy stream. `body` names the model and holds the prompt.
+    pub(super) async fn stream(&self, path: &str, mut body: Value) -> anyhow::Result<Reply> {
+        body["temperature"] = json!(0);
+        body["stream"] = json!(true);
+        body["stream_options"] = json!({"include_usage": true});
+        let sent = Instant::now();
+        let response = self.send(Method::POST, path, Some(body)).await?;
+        Ok(Reply::new(response, sent))
+    }
+
     /// Streams `tokens` tokens after a random prompt, so that no two requests share a prefix.
+    /// `body` names the model.
     pub(super) async fn generate(
         &self,
-        model: String,
+        mut body: Value,
         prompt: usize,
         tokens: usize,
     ) -> anyhow::Result<Timing> {
-        let prompt: Vec<u32> = (0..prompt)
-            .map(|_| rand::random_range(PROMPT_IDS))
-            .collect();
-        let body = json!({
-            "model": model, "prompt": prompt, "max_tokens": tokens, "temperature": 0,
-            "ignore_eos": true, "stream": true, "stream_options": {"include_usage": true},
-        });
-        let start = Instant::now();
-        let mut reply = self
-            .send(Method::POST, "/v1/completions", Some(body))
-            .await?;
-        let (mut first, mut events) = (None, Vec::new());
-        while let Some(bytes) = reply.chunk().await? {
-            first.get_or_insert_with(|| start.elapsed());
-            events.extend_from_slice(&bytes);
-        }
-        let timing = Timing {
-            first: first.unwrap_or_default().as_secs_f64(),
-            last: start.elapsed().as_secs_f64(),
-        };
-        let events = String::from_utf8_lossy(&events);
-        let mut chunks = events
-            .lines()
-            .rev()
-            .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data:")?).ok());
-        let last = chunks.next().unwrap_or_default();
+        let ids = (0..prompt).map(|_| rand::random_range(PROMPT_IDS));
+        body["prompt"] = ids.collect();
+        body["max_tokens"] = json!(tokens);
+        body["ignore_eos"] = json!(true);
+        let (timing, _) = self.stream(COMPLETIONS, body).await?.finish().await?;
         ensure!(
-            last["usage"]["completion_tokens"] == tokens,
-            "asked for {tokens} tokens, but the stream ended with {last}"
+            timing.tokens == tokens,
+            "asked for {tokens} tokens, but got {}; the server must honour `ignore_eos`, and have \
+             a context of {} tokens",
+            timing.tokens,
+            prompt + tokens
         );
         Ok(timing)
+    }
+}
+
+/// What Loraloom's `/metrics` said.
+pub(super) struct Metrics(String);
+
+impl Metrics {
+    /// The first series of that name, which is the first base model's.
+    pub(super) fn first(&self, name: &str) -> anyhow::Result<f64> {
+        let line = self.0.lines().find(|line| line.starts_with(name));
+        let value = line.and_then(|line| line.rsplit(' ').next()?.parse().ok());
+        value.with_context(|| format!("/metrics has no {name}"))
     }
 }

@@ -1,6 +1,7 @@
 //! `loraloom bench device`: kernels and a random model, as shares of the device's limits.
 
 use loraloom_engine::diagnostics::{self, Measurement, Shape, Workload};
+use serde_json::{Value, json};
 
 use crate::cli::device::DeviceArgs;
 
@@ -22,63 +23,110 @@ pub(super) struct DeviceBenchArgs {
     )]
     workloads: Vec<Workload>,
 
+    /// Measure only how fast the device reads and multiplies
+    #[arg(long, conflicts_with_all = ["shape", "layers", "workloads"])]
+    limits_only: bool,
+
+    /// Print one JSON object a measurement
+    #[arg(long)]
+    json: bool,
+
     #[command(flatten)]
     device: DeviceArgs,
 }
 
 pub(super) fn run(args: &DeviceBenchArgs) -> anyhow::Result<()> {
-    let (mut base, mut is_serving) = (None, false);
-    let print = |measurement| match measurement {
-        Measurement::Device { name, peak } => {
-            let flops = peak
-                .flops
-                .map(|flops| format!(", {:.0} GFLOP/s", flops / 1e9));
-            println!(
-                "Device: {name}\nLimits: {:.1} GB/s{}",
-                peak.bytes_per_second / 1e9,
-                flops.unwrap_or_default()
-            );
-            println!(
-                "\nSGMV, hidden 4096, rank 16\n{:<10} {:>6} {:>10} {:>13}",
-                "mix", "batch", "µs", "of bandwidth"
-            );
-        }
-        Measurement::Sgmv(timing) => {
-            let share = percent(Some(timing.share_of_bandwidth));
-            println!(
-                "{:<10} {:>6} {:>10.1} {share:>13}",
-                timing.mix, timing.batch, timing.microseconds
-            );
-        }
-        Measurement::Serving(found) => {
-            if !std::mem::replace(&mut is_serving, true) {
-                println!(
-                    "\n{:<10} {:>10} {:>8} {:>10} {:>9}",
-                    "workload", "tokens/s", "of base", "limit", "of limit"
-                );
-            }
-            if found.workload == Workload::Base {
-                base = Some(found.measured);
-            }
-            let of_base = percent(base.map(|base| found.measured / base));
-            let limit = found
-                .limit
-                .map_or("-".into(), |limit| format!("{limit:.1}"));
-            let of_limit = percent(found.limit.map(|limit| found.measured / limit));
-            println!(
-                "{:<10} {:>10.1} {of_base:>8} {limit:>10} {of_limit:>9}",
-                found.workload.name(),
-                found.measured
-            );
+    let (options, mut tables) = (args.device.engine_options(), Tables::default());
+    let mut print = |measurement| {
+        if args.json {
+            println!("{}", to_json(measurement));
+        } else {
+            tables.print(measurement);
         }
     };
-    Ok(diagnostics::benchmark(
-        &args.device.engine_options(),
-        args.shape,
-        args.layers,
-        &args.workloads,
-        print,
-    )?)
+    if args.limits_only {
+        print(diagnostics::limits(&options)?);
+    } else {
+        diagnostics::benchmark(&options, args.shape, args.layers, &args.workloads, print)?;
+    }
+    Ok(())
+}
+
+fn to_json(measurement: Measurement) -> Value {
+    match measurement {
+        Measurement::Device { name, peak } => json!({
+            "device": name, "read_bytes_per_s": peak.bytes_per_second, "flop_per_s": peak.flops,
+        }),
+        Measurement::Sgmv(timing) => json!({
+            "sgmv": timing.mix, "batch": timing.batch, "microseconds": timing.microseconds,
+            "share_of_bandwidth": timing.share_of_bandwidth,
+        }),
+        Measurement::Serving(found) => json!({
+            "workload": found.workload.name(), "output_tokens_per_s": found.measured,
+            "limit": found.limit,
+        }),
+    }
+}
+
+/// Prints each row as it is measured, since the whole takes minutes.
+#[derive(Default)]
+struct Tables {
+    heading: String,
+    base_tokens_per_s: Option<f64>,
+}
+
+impl Tables {
+    fn print(&mut self, measurement: Measurement) {
+        match measurement {
+            Measurement::Device { name, peak } => {
+                let flops = peak
+                    .flops
+                    .map(|flops| format!(", {:.0} GFLOP/s", flops / 1e9));
+                println!(
+                    "Device: {name}\nLimits: {:.1} GB/s{}",
+                    peak.bytes_per_second / 1e9,
+                    flops.unwrap_or_default()
+                );
+            }
+            Measurement::Sgmv(timing) => {
+                self.under(format!(
+                    "SGMV, hidden 4096, rank 16\n{:<10} {:>6} {:>10} {:>13}",
+                    "mix", "batch", "µs", "of bandwidth"
+                ));
+                let share = percent(Some(timing.share_of_bandwidth));
+                println!(
+                    "{:<10} {:>6} {:>10.1} {share:>13}",
+                    timing.mix, timing.batch, timing.microseconds
+                );
+            }
+            Measurement::Serving(found) => {
+                self.under(format!(
+                    "{:<10} {:>10} {:>8} {:>10} {:>9}",
+                    "workload", "tokens/s", "of base", "limit", "of limit"
+                ));
+                if found.workload == Workload::Base {
+                    self.base_tokens_per_s = Some(found.measured);
+                }
+                let of_base = percent(self.base_tokens_per_s.map(|base| found.measured / base));
+                let limit = found
+                    .limit
+                    .map_or("-".into(), |limit| format!("{limit:.1}"));
+                let of_limit = percent(found.limit.map(|limit| found.measured / limit));
+                println!(
+                    "{:<10} {:>10.1} {of_base:>8} {limit:>10} {of_limit:>9}",
+                    found.workload.name(),
+                    found.measured
+                );
+            }
+        }
+    }
+
+    fn under(&mut self, heading: String) {
+        if self.heading != heading {
+            println!("\n{heading}");
+            self.heading = heading;
+        }
+    }
 }
 
 fn percent(share: Option<f64>) -> String {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use indicatif::ProgressIterator;
 use loraloom_engine::diagnostics::{OUTPUT_TOKENS, PROMPT_TOKENS};
 use reqwest::Method;
@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::client::{Client, Percentiles};
+use super::client::Client;
+use super::figures::Percentiles;
 
 /// Replies of one length would all end in the same step.
 const FLOOD_TOKENS: std::ops::RangeInclusive<usize> = OUTPUT_TOKENS / 2..=OUTPUT_TOKENS * 3 / 2;
@@ -64,7 +65,8 @@ struct Bench {
     admin: Client,
     flooder: Client,
     prober: Client,
-    model: String,
+    /// The body's field that names it.
+    model: Value,
 }
 
 pub(super) async fn run(args: FairnessArgs) -> anyhow::Result<()> {
@@ -115,7 +117,7 @@ async fn measure(
         admin: admin.clone(),
         flooder: create(&tenants[0]).await?,
         prober: create(&tenants[1]).await?,
-        model: admin.first_model().await?,
+        model: json!({"model": admin.first_model().await?}),
     };
     let full_batch = bench.run(args.batch, args).await?;
     let flood = bench.run(args.batch + args.queued, args).await?;
@@ -154,10 +156,9 @@ impl Bench {
     async fn probe(&self, count: u32) -> anyhow::Result<Run> {
         let (mut running, mut queued, mut waits) = (0.0, 0.0, Vec::new());
         for _ in (0..count).progress() {
-            let metrics = self.admin.send(Method::GET, "/metrics", None).await?;
-            let metrics = metrics.text().await?;
-            running += gauge(&metrics, "loraloom_requests_running")?;
-            queued += gauge(&metrics, "loraloom_requests_queued")?;
+            let metrics = self.admin.metrics().await?;
+            running += metrics.first("loraloom_requests_running")?;
+            queued += metrics.first("loraloom_requests_queued")?;
             let probe = self.prober.generate(self.model.clone(), PROMPT_TOKENS, 2);
             let wait = probe.await?.first;
             waits.push(wait);
@@ -167,13 +168,13 @@ impl Bench {
         Ok(Run {
             running: running / f64::from(count),
             queued: queued / f64::from(count),
-            first_token_ms: Percentiles::of_seconds(waits.into_iter()),
+            first_token_ms: Percentiles::of_seconds(waits),
         })
     }
 }
 
 /// Sends one request after another, until one fails.
-async fn keep_busy(client: Client, model: String, finished: Arc<Semaphore>) -> anyhow::Error {
+async fn keep_busy(client: Client, model: Value, finished: Arc<Semaphore>) -> anyhow::Error {
     loop {
         let tokens = rand::random_range(FLOOD_TOKENS);
         match client.generate(model.clone(), PROMPT_TOKENS, tokens).await {
@@ -181,11 +182,4 @@ async fn keep_busy(client: Client, model: String, finished: Arc<Semaphore>) -> a
             Err(cause) => return cause,
         }
     }
-}
-
-/// The first base model's.
-fn gauge(metrics: &str, name: &str) -> anyhow::Result<f64> {
-    let line = metrics.lines().find(|line| line.starts_with(name));
-    let value = line.and_then(|line| line.rsplit(' ').next()?.parse().ok());
-    value.with_context(|| format!("/metrics has no {name}"))
 }

@@ -1,10 +1,16 @@
-//! `loraloom bench`: the reference workloads against a server, or on a bare device.
+//! `loraloom bench`: workloads against a server, or on a bare device.
 
 mod adapters;
 mod client;
 mod device;
 mod fairness;
+mod figures;
+mod latency;
 mod load;
+mod prose;
+mod reply;
+mod subject;
+mod throughput;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

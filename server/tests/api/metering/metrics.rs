@@ -49,6 +49,17 @@ async fn metrics_count_by_tenant_and_adapter() {
 }
 
 #[tokio::test]
+async fn a_finished_requests_full_pages_count_as_cached() {
+    let app = TestApp::start("llama", &[]).await;
+    let admin = app.admin();
+    let body = json!({"prompt": vec![7; 40], "max_tokens": 1});
+    admin.post(COMPLETIONS, body).await.expect(200);
+    let cached = async || metric(&admin, "kv_pages_cached", &[]).await == 2.0;
+    until("two pages are cached", cached).await;
+    assert_eq!(metric(&admin, "kv_pages_used", &[]).await, 0.0);
+}
+
+#[tokio::test]
 async fn gauges_follow_the_queue_and_the_kv_pages() {
     let app = TestApp::start("llama", &["--max-num-seqs", "2"]).await;
     let (admin, acme) = (app.admin(), app.tenant("acme").await);

@@ -1,0 +1,76 @@
+//! The workloads in which clients send one request after another, as fast as they can.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
+use loraloom_engine::diagnostics::{ADAPTERS, OUTPUT_TOKENS, PROMPT_TOKENS, Workload};
+use rand::distr::weighted::WeightedIndex;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::figures::Figures;
+use super::subject::Subject;
+
+pub(super) async fn reference(
+    subject: &Subject,
+    workload: Workload,
+    progress: &ProgressBar,
+) -> anyhow::Result<Figures> {
+    let requests = workload.requests();
+    touch(subject, BTreeSet::from_iter(requests.clone())).await?;
+    time(subject, requests, workload.clients(), progress).await
+}
+
+/// The nth of `population` adapters is called 1/n as often as the first. Each run has its own draw.
+pub(super) async fn zipf(
+    subject: &Subject,
+    population: usize,
+    run: usize,
+    progress: &ProgressBar,
+) -> anyhow::Result<Figures> {
+    let popularity = WeightedIndex::new((1..=population).map(|rank| 1.0 / rank as f64))?;
+    let random = Xoshiro256PlusPlus::seed_from_u64(run as u64);
+    let mut draws = random.sample_iter(popularity).map(Some);
+    if run == 0 {
+        // This calls a fifth of the adapters or more. A cache that holds fewer is then as full as
+        // long use would leave it, so each load that is timed comes with an eviction.
+        touch(subject, draws.by_ref().take(population / 2 + 2 * ADAPTERS)).await?;
+    }
+    let requests = draws.take(2 * ADAPTERS).collect();
+    time(subject, requests, ADAPTERS, progress).await
+}
+
+/// Has the server load these adapters, with the least work beside.
+async fn touch(
+    subject: &Subject,
+    adapters: impl IntoIterator<Item = Option<usize>>,
+) -> anyhow::Result<()> {
+    let requests = stream::iter(adapters).map(|adapter| subject.generate(adapter, 1, 1));
+    let replies = requests.buffer_unordered(ADAPTERS);
+    replies.map_ok(drop).try_collect().await
+}
+
+async fn time(
+    subject: &Subject,
+    requests: Vec<Option<usize>>,
+    clients: usize,
+    progress: &ProgressBar,
+) -> anyhow::Result<Figures> {
+    progress.set_length(requests.len() as u64);
+    let replies = stream::iter(requests)
+        .map(|adapter| subject.generate(adapter, PROMPT_TOKENS, OUTPUT_TOKENS))
+        .buffer_unordered(clients)
+        .inspect(|_| progress.inc(1));
+    let timed = async {
+        let start = Instant::now();
+        let replies: Vec<_> = replies.try_collect().await?;
+        Ok(Figures::of_replies(&replies, start.elapsed().as_secs_f64()))
+    };
+    let (figures, adapter_loads) = subject.counting_loads(timed).await?;
+    Ok(Figures {
+        adapter_loads,
+        ..figures
+    })
+}
