@@ -32,10 +32,10 @@ pub(crate) use publish::{Candidate, check_adapter_name, profile_fields, publish}
 pub(crate) use revise::{delete, patch_profile, roll_back};
 pub(crate) use source::{Import, Source, Sources, publish_from};
 pub(crate) use staging::{MAX_UPLOAD_BYTES, Slot, Staging};
-pub(crate) use unread::folder_warnings;
+pub(crate) use unread::{folder_warnings, warning_of_files_above};
 pub(crate) use upkeep::start_upkeep;
 
-const CONFIG_FILE: &str = "adapter_config.json";
+pub(crate) const CONFIG_FILE: &str = "adapter_config.json";
 const PROFILE_FILE: &str = "loraloom.json";
 
 /// As peft, MLX and old versions of peft name them. The first that a folder holds is the one used.
@@ -69,11 +69,16 @@ fn known_files() -> impl Iterator<Item = &'static str> {
 }
 
 /// The files of `folder` that do. A dangling link counts, so that it is refused and not skipped.
-fn used_files(folder: &Path) -> Vec<&'static str> {
+pub(crate) fn used_files(folder: &Path) -> Vec<&'static str> {
     let is_there = |name: &&str| folder.join(name).symlink_metadata().is_ok();
     let others = known_files().filter(|name| !WEIGHTS_FILES.contains(name));
     let weights = WEIGHTS_FILES.into_iter().find(is_there);
     others.filter(is_there).chain(weights).collect()
+}
+
+/// The files of which only the name matters, for a warning or a refusal.
+pub(crate) fn noticed_files() -> impl Iterator<Item = &'static str> {
+    unread::unread_files().chain(MERGED_MODEL_FILES)
 }
 
 /// For a profile in a JSON body. In an upload, the same fault is a 422.

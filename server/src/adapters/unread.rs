@@ -24,18 +24,23 @@ pub(super) fn warnings(holds: impl Fn(&str) -> bool) -> Vec<String> {
     warnings
 }
 
-/// For an operator's folder. What lies above it was not named, so it is pointed out but not read.
+/// For an operator's folder.
 pub(crate) fn folder_warnings(folder: &Path) -> Vec<String> {
+    let mut warnings = warnings(|name| folder.join(name).exists());
+    warnings.extend(warning_of_files_above(folder));
+    warnings
+}
+
+/// What lies above a folder was not named, so it is pointed out but not read.
+pub(crate) fn warning_of_files_above(folder: &Path) -> Option<String> {
     let holds = |name: &str| folder.join(name).exists();
     let mut above = turns::FILES.to_vec();
     above.retain(|name| !holds(name) && holds(&format!("../{name}")));
-    let mut warnings = warnings(holds);
-    if !above.is_empty() {
-        warnings.push(format!(
+    (!above.is_empty()).then(|| {
+        format!(
             "the folder above the adapter holds {}, which is not read; copy in what belongs to \
              the adapter",
             above.join(", ")
-        ));
-    }
-    warnings
+        )
+    })
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 
+use super::terminal;
 use crate::registry::{Editor, Registry};
 use crate::storage::DataDir;
 use crate::{auth, digest};
@@ -38,7 +39,9 @@ pub(super) async fn reset(args: ResetArgs) -> anyhow::Result<()> {
     let key = auth::new_key();
     let digest = digest::of_bytes(&key);
     registry.replace_admin_key(&editor, &digest).await?;
-    println!("{key}");
-    eprintln!("Keep it: it is shown only this once. A server that has --admin-key ignores it.");
+    terminal::print(key)?;
+    terminal::remark(
+        "Keep it: it is shown only this once. A server that has --admin-key ignores it.",
+    );
     Ok(())
 }

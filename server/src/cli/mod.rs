@@ -1,12 +1,22 @@
-//! The command line.
+//! The command line: a module for each command, and those that they share.
 
+mod adapter;
 mod admin_key;
+mod api;
 mod bench;
-mod check;
+mod chat;
+mod client;
+mod deployment;
 mod device;
+mod exit;
+mod key;
 mod peers;
+mod profile;
 mod selftest;
 mod serve;
+mod tenant;
+mod terminal;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -14,6 +24,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::logging::{self, LogFormat};
+use exit::Exit;
 
 pub use serve::ServeArgs;
 
@@ -32,21 +43,32 @@ enum Command {
     /// Serve a base model and its adapters over HTTP
     #[command(after_help = peers::HELP)]
     Serve(Box<ServeArgs>),
-    /// Check every kernel on this machine's device, with no files and no network
-    Selftest(device::DeviceArgs),
+    /// Upload, change and release adapters
+    #[command(subcommand)]
+    Adapter(adapter::AdapterCommand),
+    /// Talk to an adapter or a base model
+    Chat(chat::ChatArgs),
+    /// Manage named endpoints
+    #[command(subcommand)]
+    Deployment(deployment::DeploymentCommand),
+    /// Make and revoke keys
+    #[command(subcommand)]
+    Key(key::KeyCommand),
+    /// Manage tenants and their limits, with the admin key
+    #[command(subcommand)]
+    Tenant(tenant::TenantCommand),
+    /// Show requests and tokens, by day and adapter
+    Usage(usage::UsageArgs),
+    /// Show the tenant, role, scope and limits of the key in use
+    Whoami(api::ApiArgs),
     /// Measure a server's throughput and latency, or a bare device's
     Bench(bench::BenchArgs),
-    /// Work with adapters
-    #[command(subcommand)]
-    Adapter(AdapterCommand),
+    /// Check every kernel on this machine's device, with no files and no network
+    Selftest(device::DeviceArgs),
     /// Replace a lost admin key, straight in the registry, and print the new one
     ResetAdminKey(admin_key::ResetArgs),
-}
-
-#[derive(Subcommand)]
-enum AdapterCommand {
-    /// Load an adapter with no server, and report what it changes and whether it ends its turns
-    Check(check::CheckArgs),
+    /// Print the script that lets a shell complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Cli {
@@ -80,25 +102,50 @@ impl Cli {
         for note in &self.notes {
             tracing::info!("{note}");
         }
-        let Err(error) = self.run_command().await else {
+        let Err(error) = self.command.run().await else {
             return ExitCode::SUCCESS;
         };
+        let exit = Exit::of(&error);
         match format {
-            LogFormat::Text => eprintln!("error: {error:#}"),
+            // As with `| head`: the reader has all that it wants.
+            _ if exit == Exit::OutputClosed => {}
+            LogFormat::Text => terminal::report(&error),
             LogFormat::Json => tracing::error!("{error:#}"),
         }
-        ExitCode::FAILURE
+        exit.into()
     }
+}
 
-    async fn run_command(self) -> anyhow::Result<()> {
-        match self.command {
-            Command::Serve(args) => serve::run(*args).await,
-            Command::Selftest(device) => {
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        let see_list = |kind: &'static str| {
+            let advice = format!("`loraloom {kind} list` shows what there is.");
+            move |error| Exit::NotFound.advise(error, &advice)
+        };
+        match self {
+            Self::Serve(args) => serve::run(*args).await,
+            Self::Adapter(command) => adapter::run(command).await.map_err(see_list("adapter")),
+            Self::Chat(args) => chat::run(args).await,
+            Self::Deployment(command) => {
+                (deployment::run(command).await).map_err(see_list("deployment"))
+            }
+            Self::Key(command) => key::run(command).await.map_err(see_list("key")),
+            Self::Tenant(command) => tenant::run(command).await.map_err(see_list("tenant")),
+            Self::Usage(args) => usage::run(args).await,
+            Self::Whoami(api) => key::whoami(api).await,
+            Self::Bench(args) => bench::run(args).await,
+            Self::Selftest(device) => {
                 tokio::task::spawn_blocking(move || selftest::run(&device)).await?
             }
-            Command::ResetAdminKey(args) => admin_key::reset(args).await,
-            Command::Bench(args) => bench::run(args).await,
-            Command::Adapter(AdapterCommand::Check(args)) => check::run(args).await,
+            Self::ResetAdminKey(args) => admin_key::reset(args).await,
+            Self::Completions { shell } => print_completions(shell),
         }
     }
+}
+
+/// Through a buffer, since the generator panics if it cannot write.
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "loraloom", &mut script);
+    terminal::print_part(&String::from_utf8(script)?)
 }

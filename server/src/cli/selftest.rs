@@ -4,29 +4,30 @@ use anyhow::ensure;
 use loraloom_engine::diagnostics;
 
 use super::device::DeviceArgs;
+use super::terminal;
 
 pub(super) fn run(device: &DeviceArgs) -> anyhow::Result<()> {
     let (mut checks, mut failures) = (0, 0);
     let device = diagnostics::selftest(&device.engine_options(), |finding| {
+        // A reader that has left does not change the verdict, so the checks go on.
+        let row = |[check, error, allowed, result]: [&str; 4]| {
+            _ = terminal::print(format!("{check:<18} {error:>9} {allowed:>9}  {result}"));
+        };
         if checks == 0 {
-            println!("{:<18} {:>9} {:>9}  result", "check", "error", "allowed");
+            row(["check", "error", "allowed", "result"]);
         }
         checks += 1;
         failures += usize::from(!finding.passed());
-        let result = if finding.passed() {
-            "ok".into()
-        } else {
-            format!("FAILED in {}", finding.case)
+        let result = match finding.passed() {
+            true => "ok".into(),
+            false => format!("FAILED in {}", finding.case),
         };
-        println!(
-            "{:<18} {:>9.5} {:>9.5}  {result}",
-            finding.check, finding.error, finding.tolerance
-        );
+        let [error, allowed] = [finding.error, finding.tolerance].map(|it| format!("{it:.5}"));
+        row([&finding.check, &error, &allowed, &result]);
     })?;
     ensure!(
         failures == 0,
         "{failures} of {checks} checks failed on {device}; do not serve on it"
     );
-    println!("All {checks} checks passed on {device}.");
-    Ok(())
+    terminal::print(format!("All {checks} checks passed on {device}."))
 }

@@ -1,6 +1,5 @@
 //! `loraloom adapter check`
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -8,13 +7,14 @@ use clap::Args;
 use loraloom_engine::turns::{self, BaseLayer, Profile, Report};
 use loraloom_engine::{Engine, EngineOptions, Share};
 
-use super::device::DeviceArgs;
 use crate::adapters::folder_warnings;
+use crate::cli::device::DeviceArgs;
+use crate::cli::terminal;
 use crate::hub;
 use crate::startup::plain;
 
 #[derive(Args)]
-pub(super) struct CheckArgs {
+pub(crate) struct CheckArgs {
     /// The adapter, as peft saved it
     folder: PathBuf,
 
@@ -41,12 +41,10 @@ pub(super) async fn run(args: CheckArgs) -> anyhow::Result<()> {
     let model = hub::locate(&hub::ModelSource::parse(&args.model)).await?;
     let json = args.json;
     let report = tokio::task::spawn_blocking(move || check(&args, &model, &profile)).await??;
-    let text = if json {
-        serde_json::to_string_pretty(&report)? + "\n"
-    } else {
-        report.to_string()
-    };
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
+    match json {
+        true => terminal::print_json(&serde_json::to_string_pretty(&report)?),
+        false => terminal::print_part(&report.to_string()),
+    }
 }
 
 fn check(args: &CheckArgs, model: &Path, profile: &Profile) -> anyhow::Result<Report> {

@@ -1,0 +1,129 @@
+//! A version, as text.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::alias::Alias;
+use crate::cli::api::{Api, read};
+use crate::cli::profile::{self, Fields};
+use crate::cli::terminal::{self, or_dash, time};
+
+#[derive(Deserialize)]
+pub(super) struct Version {
+    name: String,
+    version: i64,
+    base_model: String,
+    digest: String,
+    rank: i64,
+    profile: Fields,
+    source: Option<String>,
+    restores: Option<i64>,
+    created_at: i64,
+    /// Lists leave these two out.
+    #[serde(default)]
+    stops: Vec<Stop>,
+    #[serde(default)]
+    warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Stop {
+    text: Option<String>,
+    token_id: Option<u32>,
+    source: String,
+}
+
+impl Stop {
+    fn describe(&self) -> String {
+        match &self.text {
+            Some(text) => format!("{text:?}, from {}", self.source),
+            None => format!("token {}, from {}", or_dash(self.token_id), self.source),
+        }
+    }
+}
+
+impl Version {
+    pub(super) const HEADER: [&str; 7] = [
+        "NAME",
+        "VERSION",
+        "RANK",
+        "FILES",
+        "PROFILE",
+        "BASE_MODEL",
+        "CREATED",
+    ];
+
+    pub(super) fn row(self) -> [String; 7] {
+        let hex = crate::digest::hex_part(&self.digest);
+        [
+            self.name,
+            self.version.to_string(),
+            self.rank.to_string(),
+            hex.chars().take(12).collect(),
+            or_dash(profile::summarise(&self.profile)),
+            self.base_model,
+            time(self.created_at),
+        ]
+    }
+
+    pub(super) fn describe(&self, aliases: &[Alias]) -> String {
+        let restores = self.restores.map(|old| format!("{}/{old}", self.name));
+        let aliases = aliases.iter().map(|alias| alias.describe(&self.name));
+        terminal::fields([
+            ("Version", vec![self.reference()]),
+            ("Base model", vec![self.base_model.clone()]),
+            ("Rank", vec![self.rank.to_string()]),
+            ("Files", vec![self.digest.clone()]),
+            ("Source", Vec::from_iter(self.source.clone())),
+            ("Restores", Vec::from_iter(restores)),
+            ("Created", vec![time(self.created_at)]),
+            ("Aliases", aliases.collect()),
+            ("Profile", profile::describe(&self.profile)),
+            ("Stops", self.stops.iter().map(Stop::describe).collect()),
+            ("Warnings", self.warnings.clone()),
+        ])
+    }
+
+    fn reference(&self) -> String {
+        format!("{}/{}", self.name, self.version)
+    }
+
+    /// The stops and the fields of `old`'s profile that this one's lacks.
+    fn lacks(&self, old: &Self) -> Vec<String> {
+        let stops = |version: &Self| {
+            let stops = version.profile.get("stop").and_then(Value::as_array);
+            stops.cloned().unwrap_or_default()
+        };
+        let (mut lost_stops, kept) = (stops(old), stops(self));
+        lost_stops.retain(|stop| !kept.contains(stop));
+        let fields = old.profile.keys();
+        let fields = fields.filter(|name| *name != "stop" && !self.profile.contains_key(*name));
+        let stops = lost_stops.iter().map(|stop| format!("the stop {stop}"));
+        let fields = fields.map(|name| format!("`{name}`"));
+        stops.chain(fields).collect()
+    }
+}
+
+/// Shows a version that was just made, what it lost of `old`'s profile, and what to run next.
+pub(super) async fn announce(api: &Api, json: &Value, old: Option<&Value>) -> anyhow::Result<()> {
+    api.print(json, |version: Version| version.describe(&[]))?;
+    let new: Version = read(json)?;
+    if let Some(old) = old.map(read::<Version>).transpose()? {
+        let lost = new.lacks(&old).join(", ");
+        if new.version == old.version {
+            terminal::remark("That changes nothing, so there is no new version.");
+        } else if !lost.is_empty() {
+            let (old, new) = (old.reference(), new.reference());
+            terminal::warn(&format!("{new} lacks what {old} had: {lost}"));
+        }
+    }
+    api.suggest_chat(&format!("--model {}", new.reference()));
+    // The version is stored by now, so a failure here must not read as if it were not.
+    let aliases = api.list(&["adapters", &new.name, "aliases"]).await;
+    for alias in read::<Vec<Alias>>(&aliases.unwrap_or_default().into())? {
+        let (name, alias) = (&new.name, alias.name);
+        let words = format!("adapter alias {name} {alias} {}", new.version);
+        api.suggest_here(&format!("Move {name}@{alias} to it"), &words);
+    }
+    Ok(())
+}

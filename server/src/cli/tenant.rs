@@ -1,0 +1,209 @@
+//! `loraloom tenant`
+
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::api::ApiArgs;
+use super::exit::Exit;
+use super::terminal::{self, time};
+
+#[derive(clap::Subcommand)]
+pub(super) enum TenantCommand {
+    /// Create a tenant
+    Create {
+        name: String,
+        #[command(flatten)]
+        limits: LimitArgs,
+        #[command(flatten)]
+        api: ApiArgs,
+    },
+    /// List the tenants, with their limits
+    List(ApiArgs),
+    /// Show a tenant
+    Show {
+        name: String,
+        #[command(flatten)]
+        api: ApiArgs,
+    },
+    /// Change a tenant's limits, or suspend it
+    Set {
+        name: String,
+        /// Refuse all its keys, and keep its data
+        #[arg(long, value_name = "BOOL")]
+        suspended: Option<bool>,
+        #[command(flatten)]
+        limits: LimitArgs,
+        #[command(flatten)]
+        api: ApiArgs,
+    },
+    /// Delete a tenant, with its keys, adapters, deployments and usage
+    Rm {
+        name: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        api: ApiArgs,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits, which `none` lifts")]
+pub(super) struct LimitArgs {
+    /// Requests that it may start in a minute
+    #[arg(long, value_name = "COUNT")]
+    requests_per_minute: Option<Limit<u64>>,
+
+    /// Tokens of prompts and replies in a minute
+    #[arg(long, value_name = "COUNT")]
+    tokens_per_minute: Option<Limit<u64>>,
+
+    /// Requests that may be open at once
+    #[arg(long, value_name = "COUNT")]
+    concurrent_requests: Option<Limit<u64>>,
+
+    /// Space for its adapters' files, such as 10GiB
+    #[arg(long, value_name = "SIZE")]
+    storage_bytes: Option<Limit<ByteSize>>,
+
+    /// Its share of a busy server, from 1 to 1000
+    #[arg(long, value_name = "WEIGHT")]
+    weight: Option<Limit<u64>>,
+}
+
+#[derive(Clone, Copy)]
+struct Limit<T>(Option<T>);
+
+impl<T: FromStr> FromStr for Limit<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        let value = (text != "none").then(|| text.parse());
+        value.transpose().map(Self)
+    }
+}
+
+impl LimitArgs {
+    fn changes(&self) -> Map<String, Value> {
+        let storage = (self.storage_bytes).map(|Limit(size)| Limit(size.map(|it| it.as_u64())));
+        let all = [
+            ("requests_per_minute", self.requests_per_minute),
+            ("tokens_per_minute", self.tokens_per_minute),
+            ("concurrent_requests", self.concurrent_requests),
+            ("storage_bytes", storage),
+            ("weight", self.weight),
+        ];
+        (all.into_iter())
+            .filter_map(|(name, limit)| Some((name.into(), json!(limit?.0))))
+            .collect()
+    }
+}
+
+pub(super) async fn run(command: TenantCommand) -> anyhow::Result<()> {
+    match command {
+        TenantCommand::Create { name, limits, api } => {
+            let (api, body) = (
+                api.open()?,
+                json!({"name": name, "limits": limits.changes()}),
+            );
+            let tenant = api.call(Method::POST, &["tenants"], body).await?;
+            api.print(&tenant, Tenant::describe)?;
+            let words = format!("key create --role manage --tenant {name}");
+            api.suggest("Make its first key", &words);
+            Ok(())
+        }
+        TenantCommand::List(api) => {
+            let api = api.open()?;
+            let listing = api.print_list(&["tenants"], Tenant::HEADER, Tenant::row);
+            listing.await.map(drop)
+        }
+        TenantCommand::Show { name, api } => {
+            let api = api.open()?;
+            api.print(&api.get(&["tenants", &name]).await?, Tenant::describe)
+        }
+        TenantCommand::Set {
+            name,
+            suspended,
+            limits,
+            api,
+        } => {
+            let (api, limits) = (api.open()?, limits.changes());
+            if limits.is_empty() && suspended.is_none() {
+                let message = "say what to change, as with --requests-per-minute or --suspended";
+                return Err(Exit::Usage.because(message));
+            }
+            let body = json!({"limits": limits, "suspended": suspended});
+            let tenant = api.call(Method::PATCH, &["tenants", &name], body).await?;
+            api.print(&tenant, Tenant::describe)
+        }
+        TenantCommand::Rm { name, yes, api } => {
+            if !yes {
+                terminal::confirm(&format!("Delete tenant {name}, with all that it owns?"))?;
+            }
+            api.open()?.delete(&["tenants", &name], &name).await
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Tenant {
+    name: String,
+    suspended: bool,
+    limits: Limits,
+    created_at: i64,
+}
+
+impl Tenant {
+    const HEADER: [&str; 4] = ["NAME", "STATE", "CREATED", "LIMITS"];
+
+    fn row(self) -> [String; 4] {
+        let (state, limits) = (self.state(), self.limits.describe().join(", "));
+        [self.name, state, time(self.created_at), limits]
+    }
+
+    fn describe(self) -> String {
+        terminal::fields([
+            ("Tenant", vec![self.name.clone()]),
+            ("State", vec![self.state()]),
+            ("Created", vec![time(self.created_at)]),
+            ("Limits", self.limits.describe()),
+        ])
+    }
+
+    fn state(&self) -> String {
+        String::from(if self.suspended {
+            "suspended"
+        } else {
+            "active"
+        })
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Limits {
+    requests_per_minute: Option<u64>,
+    tokens_per_minute: Option<u64>,
+    concurrent_requests: Option<u64>,
+    storage_bytes: Option<u64>,
+    weight: Option<u64>,
+}
+
+impl Limits {
+    pub(super) fn describe(&self) -> Vec<String> {
+        let all = [
+            (self.requests_per_minute).map(|count| format!("{count} requests a minute")),
+            (self.tokens_per_minute).map(|count| format!("{count} tokens a minute")),
+            (self.concurrent_requests).map(|count| format!("{count} requests at once")),
+            (self.storage_bytes).map(|bytes| format!("{} of storage", ByteSize(bytes))),
+            self.weight.map(|weight| format!("weight {weight}")),
+        ];
+        match all.iter().any(Option::is_some) {
+            true => all.into_iter().flatten().collect(),
+            false => vec!["none".into()],
+        }
+    }
+}
