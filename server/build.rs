@@ -1,4 +1,5 @@
 fn main() {
-    // The binary embeds the migrations, and cargo would not notice a new one.
+    // The binary embeds the migrations and the console, and cargo would not notice a new file.
     println!("cargo::rerun-if-changed=../migrations");
+    println!("cargo::rerun-if-changed=console/app");
 }

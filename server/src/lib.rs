@@ -14,6 +14,7 @@ mod app;
 mod auth;
 mod bases;
 mod cli;
+mod console;
 mod digest;
 mod events;
 mod generation;

@@ -9,7 +9,7 @@ use axum::routing::get;
 use crate::app::App;
 use crate::http::{ApiError, MAX_JSON_BYTES, read_unread_body};
 use crate::names::Quoted;
-use crate::{admin, auth, lorax, metering, openai, vllm};
+use crate::{admin, auth, console, lorax, metering, openai, vllm};
 
 pub(crate) fn router(app: App) -> Router {
     let metrics = get(metering::metrics).route_layer(map_request(admin::admin_only));
@@ -27,8 +27,10 @@ pub(crate) fn router(app: App) -> Router {
         .layer(map_request_with_state(app.clone(), auth::authenticate));
     let open = Router::new()
         .route("/health", get(health))
-        .route("/ready", get(ready));
+        .route("/ready", get(ready))
+        .merge(console::routes());
     open.merge(guarded)
+        .layer(map_request(console::lead_browsers))
         .layer(from_fn(lorax::error_bodies))
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
         .layer(map_request(read_unread_body))

@@ -214,6 +214,20 @@ impl State {
         Ok(cache.try_get_with_by_ref(&recipe.digest, resolve).await?.0)
     }
 
+    /// As [`Self::turns`], for a profile that is being typed: it must not push served ones out.
+    pub(crate) async fn passing_turns(
+        &self,
+        recipe: &TurnsRecipe,
+    ) -> Result<Result<Turns, TurnsError>, ApiError> {
+        let _turn = load_turn().await;
+        let adapter = match &recipe.adapter {
+            Some((layer, profile)) => Some((self.layer(layer).await?, profile.clone())),
+            None => None,
+        };
+        self.combine(&recipe.base, recipe.deployment.clone(), adapter)
+            .await
+    }
+
     /// Runs tenants' templates, on a blocking thread.
     pub(super) async fn combine(
         &self,

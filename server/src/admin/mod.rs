@@ -8,6 +8,7 @@ mod deployments;
 mod guards;
 mod keys;
 mod pins;
+mod preview;
 mod tagged;
 mod tenants;
 mod upload;
@@ -81,6 +82,7 @@ pub(crate) fn routes(app: &App) -> Router<App> {
             bodiless(post(pins::preload)),
         )
         .route("/deployments/{name}", deployment)
+        .route("/preview", post(preview::preview))
         .route_layer(map_request(refuse_unread_input))
         // Only the routes from here on take a query.
         .route("/keys", get(keys::list))

@@ -219,10 +219,10 @@ async fn banner(server: &Server, args: &ServeArgs) -> String {
             "The admin key was printed at first start. If it is lost, run `loraloom reset-admin-key`."
         ),
     };
-    let curl = example(server).await;
+    let (curl, scheme) = (example(server).await, server.port.scheme());
     format!(
-        "{text}Try it:\n  {curl}\nListening on {}://{}\n",
-        server.port.scheme(),
+        "{text}Try it:\n  {curl}\nConsole: {scheme}://{}/console/\nListening on {scheme}://{}\n",
+        reachable(server.address()),
         server.address()
     )
 }

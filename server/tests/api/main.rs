@@ -10,6 +10,7 @@ mod access;
 mod adapters;
 mod check;
 mod command_line;
+mod console;
 mod crash;
 mod deployments;
 mod diagnostics;

@@ -35,7 +35,7 @@ const FOR_INFERENCE: &[&str] = &[
 const FOR_MANAGERS: &[&str] = &["/v1/load_lora_adapter", "/v1/unload_lora_adapter"];
 
 /// A scoped key may call these, and finds only its own in them.
-const FILTERED_BY_SCOPE: [&str; 4] = ["adapters", "deployments", "keys", "keys/{id}"];
+const FILTERED_BY_SCOPE: [&str; 5] = ["adapters", "deployments", "keys", "keys/{id}", "preview"];
 
 const TENANT: &str = "/admin/v1/tenants/{tenant}/";
 const DEPLOYMENT: &str = "/{tenant}/deployments/v2/llms/{deployment}";
@@ -160,6 +160,7 @@ async fn every_route_refuses_no_key_a_wrong_role_and_another_tenant() {
         |route: &Route| route.method == Method::PATCH && route.pattern.starts_with(TENANT);
     assert!(routes.iter().any(is_patch));
     routes.retain(|route| !OPEN.contains(&route.pattern.as_str()));
+    routes.retain(|route| !route.pattern.starts_with("/console"));
     let changes = admin.list("/admin/v1/audit", "id").await;
 
     for route in &routes {

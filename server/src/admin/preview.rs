@@ -1,0 +1,142 @@
+//! `POST /tenants/{tenant}/preview`: what a profile would do, without storing it.
+
+use axum::extract::State;
+use loraloom_engine::turns::{Chat, Message, Profile, Stop, StopTarget, Turns, only_object};
+use serde::{Deserialize, Serialize};
+
+use super::Managed;
+use super::adapters::find;
+use crate::adapters::{TurnsRecipe, bad_profile};
+use crate::app::App;
+use crate::bases::Base;
+use crate::http::{ApiError, Json};
+use crate::metering::off_thread;
+use crate::names::{AdapterRef, check_name};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PreviewRequest {
+    /// The adapter whose newest version would get the profile. Without one, a deployment would.
+    adapter: Option<String>,
+    /// That deployment's base model. The server's first by default.
+    base_model: Option<String>,
+    /// Stands for the whole stored profile.
+    #[serde(default, deserialize_with = "only_object")]
+    profile: Option<Profile>,
+    /// The conversation to render.
+    messages: Vec<PreviewMessage>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PreviewMessage {
+    role: String,
+    content: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct Preview {
+    /// The Jinja text that applies, from whichever layer.
+    chat_template: Option<String>,
+    /// Null if the conversation cannot be rendered; a warning then says why.
+    prompt: Option<String>,
+    tokens: Vec<PreviewToken>,
+    stops: Vec<PreviewStop>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct PreviewToken {
+    id: u32,
+    text: String,
+    special: bool,
+}
+
+#[derive(Serialize)]
+struct PreviewStop {
+    #[serde(flatten)]
+    stop: Stop,
+    /// What `token_id` stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+pub(super) async fn preview(
+    State(app): State<App>,
+    tenant: Managed,
+    Json(body): Json<PreviewRequest>,
+) -> Result<axum::Json<Preview>, ApiError> {
+    let profile = body.profile.unwrap_or_default();
+    let (base, recipe) = match (&body.adapter, &body.base_model) {
+        (Some(name), None) => on_adapter(&app, &tenant, name, profile).await?,
+        (None, base_model) => {
+            let base = app.bases.requested(base_model.as_deref())?;
+            (base, TurnsRecipe::new(base, profile, None))
+        }
+        (Some(_), Some(_)) => {
+            let message = "an adapter has its own base model; give `adapter` or `base_model`";
+            return Err(ApiError::bad_request(message).param("base_model"));
+        }
+    };
+    let turns = app.passing_turns(&recipe).await?.map_err(bad_profile)?;
+    let context = base.engine.info().max_model_len;
+    let preview = off_thread(move || Preview::of(&turns, &body.messages, context));
+    Ok(preview.await?.into())
+}
+
+async fn on_adapter<'a>(
+    app: &'a App,
+    tenant: &Managed,
+    name: &str,
+    profile: Profile,
+) -> Result<(&'a Base, TurnsRecipe), ApiError> {
+    check_name("adapter", name).map_err(|refusal| refusal.param("adapter"))?;
+    tenant.scope.check_adapter(name)?;
+    let (mut version, files) = find(app, tenant, &AdapterRef::newest(name)).await?;
+    let base = app.bases.serving(&format!("`{name}`"), &version.base_model);
+    let base = base.map_err(ApiError::conflict)?;
+    version.profile = profile;
+    let deployment = app.base_deployment(tenant, base).await?.profile;
+    let recipe = TurnsRecipe::new(base, deployment, Some((&version, &files)));
+    Ok((base, recipe))
+}
+
+impl Preview {
+    /// Blocks.
+    fn of(turns: &Turns, messages: &[PreviewMessage], context: usize) -> Self {
+        let messages = (messages.iter()).map(|it| Message::new(&it.role, &it.content));
+        let mut warnings = turns.warnings().to_vec();
+        let (prompt, ids) = match turns.chat_prompt(Chat::new(messages.collect()), context) {
+            Ok(prompt) => (Some(prompt.text), prompt.ids),
+            Err(cause) => {
+                warnings.push(cause.to_string());
+                (None, Vec::new())
+            }
+        };
+        let token = |id| PreviewToken {
+            id,
+            text: token_text(turns, id),
+            special: turns.is_special_token(id),
+        };
+        let stop = |stop: &Stop| PreviewStop {
+            stop: stop.clone(),
+            token: match stop.target {
+                StopTarget::TokenId(id) => Some(token_text(turns, id)),
+                StopTarget::Text(_) => None,
+            },
+        };
+        Self {
+            chat_template: turns.template_source().map(String::from),
+            prompt,
+            tokens: ids.into_iter().map(token).collect(),
+            stops: turns.stops().iter().map(stop).collect(),
+            warnings,
+        }
+    }
+}
+
+/// A token that holds only part of a character shows its bytes, as in `\xe2\x82`.
+fn token_text(turns: &Turns, id: u32) -> String {
+    String::from_utf8(turns.token_bytes(id))
+        .unwrap_or_else(|partial| partial.as_bytes().escape_ascii().to_string())
+}
