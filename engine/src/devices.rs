@@ -74,7 +74,11 @@ pub(crate) fn start_on_host<B: Backend>(
     base: BaseModel,
     options: &EngineOptions,
 ) -> Result<Engine, LoadError> {
-    let pools = Pools::on_host(base.description.weight_bytes(&base.layout), options)?;
+    let pools = Pools::on_host(
+        base.description
+            .weight_bytes(&base.layout, options.quantize),
+        options,
+    )?;
     let context = sizing::context(&base.description, pools.kv_bytes, options)?;
     let limits = sizing::step_limits(options, CPU_PROMPT_ROWS, context)?;
     let backend = Arc::new(backend);
@@ -94,7 +98,7 @@ fn start_on_gpu(cuda: Cuda, base: BaseModel, options: &EngineOptions) -> Result<
     let memory = cuda.memory()?.expect("a GPU has memory of its own");
     let pools = Pools::on_gpu(
         memory,
-        model.weight_bytes(&base.layout),
+        model.weight_bytes(&base.layout, options.quantize),
         model.buffer_bytes(limits),
         options,
     )?;
@@ -119,7 +123,7 @@ fn load_decoder<B: Backend>(
         &base.description,
         &base.layout,
         &*base.tensors,
-        options.threads(),
+        options,
     )?;
     Ok(Decoder::new(
         Arc::clone(backend),

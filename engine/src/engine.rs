@@ -13,8 +13,8 @@ use crate::scheduler::Scheduler;
 use crate::sizing::Pools;
 use crate::worker::{Job, Status, Worker};
 use crate::{
-    Adapter, AdapterError, EngineOptions, LoadError, MergeMember, MergeMethod, Request, Stats,
-    SubmitError, TenantStats, TokenStream, devices,
+    Adapter, AdapterError, EngineOptions, LoadError, MergeMember, MergeMethod, Quantization,
+    Request, Stats, SubmitError, TenantStats, TokenStream, devices,
 };
 
 /// A base model on a device, with the thread that runs it. Clones share both.
@@ -49,11 +49,13 @@ impl Engine {
     }
 
     /// What the weights in `folder` take once they are loaded. This reads only their headers.
-    pub fn weight_bytes(folder: &Path) -> Result<usize, LoadError> {
+    pub fn weight_bytes(folder: &Path, options: &EngineOptions) -> Result<usize, LoadError> {
         let mut model = Description::read(folder)?;
         let checkpoint = Checkpoint::open(folder, &mut model)?;
         let base = BaseModel::new(model, Box::new(checkpoint));
-        Ok(base.description.weight_bytes(&base.layout))
+        Ok(base
+            .description
+            .weight_bytes(&base.layout, options.quantize))
     }
 
     /// Reads config.json alone, to refuse an unsupported model before its weights are fetched.
@@ -81,7 +83,10 @@ impl Engine {
         let pool = backend.new_kv_pool(shape, pages)?;
         let info = ModelInfo {
             architecture: model.architecture.into(),
-            device: backend.describe(),
+            device: match options.quantize {
+                None => backend.describe(),
+                Some(Quantization::Int8) => format!("{}, int8 weights", backend.describe()),
+            },
             vocab_size: model.vocab_size,
             max_model_len: limits.context,
             kv_tokens: pages * PAGE_TOKENS,

@@ -32,7 +32,7 @@ pub use guide::Guide;
 pub use json_file::{JsonFileError, read_json};
 pub use loraloom_kernels::CpuKernels;
 pub use model::LoadError;
-pub use options::{Device, EngineOptions, ModelDtype, Sharing};
+pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
 pub use request::{
     Finish, InvalidValue, Logprobs, MAX_LOGPROBS, Request, Sampling, Share, SubmitError, Token,
     TokenEvent, TokenStream,

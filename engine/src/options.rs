@@ -67,10 +67,28 @@ impl FromStr for ModelDtype {
     }
 }
 
+/// A smaller format for the base model's matrices. Adapters and the KV cache stay in 16 bits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Quantization {
+    Int8,
+}
+
+impl FromStr for Quantization {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name {
+            "int8" => Ok(Self::Int8),
+            _ => Err("use int8, which is made from the model's 16-bit weights as they load"),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct EngineOptions {
     pub device: Device,
     pub dtype: ModelDtype,
+    pub quantize: Option<Quantization>,
     /// The share of a GPU's memory for weights, adapters and the KV pool together.
     pub gpu_memory_utilization: f64,
     /// Bytes of that for adapters. By default, a quarter of what the weights leave.
@@ -119,6 +137,7 @@ impl Default for EngineOptions {
         Self {
             device: Device::Auto,
             dtype: ModelDtype::Auto,
+            quantize: None,
             gpu_memory_utilization: 0.92,
             gpu_adapter_memory: None,
             cpu_kernels: None,

@@ -27,7 +27,7 @@ fn host_kv_bytes(weight_bytes: usize, options: &EngineOptions) -> Result<usize, 
     let memory = sharing.part(whole, weight_bytes);
     let left = memory.checked_sub(weight_bytes).ok_or_else(|| {
         LoadError::Mismatch(format!(
-            "the model's weights need {}, but this process may use only {}; use a smaller model or a larger machine",
+            "the model's weights need {}, but this process may use only {}; use --quantize int8, a smaller model or a larger machine",
             size(weight_bytes),
             size(memory)
         ))
@@ -91,7 +91,7 @@ impl Pools {
             return Err(LoadError::Mismatch(format!(
                 "the model does not fit the GPU's memory: it needs {} for weights and {} to work in{pools}, but may use \
  only {} ({} of {} are free, and --gpu-memory-utilization is {share}); \
- raise that share, free the GPU, or use a smaller model",
+ raise that share, free the GPU, or use --quantize int8 or a smaller model",
                 size(weights),
                 size(working),
                 size(allowed),

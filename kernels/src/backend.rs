@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::{AdapterWeights, Batch, HostMatrix, KernelError, SampleRow, Sampled};
+use crate::{AdapterWeights, Batch, HostMatrix, Int8Matrix, KernelError, SampleRow, Sampled};
 
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
@@ -48,6 +48,10 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     /// Stacks `parts`, which have equal column counts, into one matrix. `bias` spans all of them.
     fn load_matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self::Matrix>;
+
+    /// A matrix that takes one byte a weight. A back end may round its activations too, but never
+    /// those that an adapter reads.
+    fn load_int8(&self, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Self::Matrix>;
 
     fn load_vector(&self, values: &[f32]) -> Result<Self::Vector>;
 

@@ -80,6 +80,19 @@ impl HostMatrix {
         })
     }
 
+    /// [`Self::row`], in loops that vectorise.
+    pub(crate) fn copy_row(&self, row: usize, out: &mut [f32]) {
+        if self.dtype == Dtype::Bf16 {
+            for (out, bytes) in out.iter_mut().zip(self.row_bytes(row).as_chunks().0) {
+                *out = f32::from_bits(u32::from(u16::from_le_bytes(*bytes)) << 16);
+            }
+        } else {
+            for (out, value) in out.iter_mut().zip(self.row(row)) {
+                *out = value;
+            }
+        }
+    }
+
     pub fn to_f32(&self) -> Vec<f32> {
         (0..self.rows).flat_map(|row| self.row(row)).collect()
     }

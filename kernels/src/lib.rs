@@ -17,6 +17,7 @@ mod cuda;
 mod error;
 mod host;
 mod host_math;
+mod int8;
 mod reference;
 mod sampling;
 
@@ -31,5 +32,6 @@ pub use cuda::{Cuda, CudaOptions};
 pub use error::KernelError;
 pub use host::{Dtype, HostMatrix};
 pub use host_math::Norms;
+pub use int8::Int8Matrix;
 pub use reference::Reference;
 pub use sampling::{Adjustment, Choice, Draw, SampleRow, Sampled};

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use loraloom_kernels::{Backend, Norm};
+use loraloom_kernels::{Backend, HostMatrix, Int8Matrix, Norm};
 
 use super::layout::{NormModule, Projection};
 use super::{Description, Layout, LoadError, TensorSource};
+use crate::{EngineOptions, Quantization};
 
 /// Each thread holds a tensor in host memory, and more than this many gain little.
 const MAX_LOADING_THREADS: usize = 8;
@@ -25,8 +26,8 @@ impl Description {
         format!("{}.weight", if tied { Layout::EMBEDDING } else { module })
     }
 
-    /// The matrices in 16 bits.
-    pub(crate) fn weight_bytes(&self, layout: &Layout) -> usize {
+    /// The matrices, once they are loaded.
+    pub(crate) fn weight_bytes(&self, layout: &Layout, quantize: Option<Quantization>) -> usize {
         let embedding = if self.tied_head {
             0
         } else {
@@ -36,7 +37,11 @@ impl Description {
             .projections
             .iter()
             .map(|projection| projection.inputs * projection.outputs());
-        2 * (embedding + projections.sum::<usize>())
+        let weights = embedding + projections.sum::<usize>();
+        match quantize {
+            None => 2 * weights,
+            Some(Quantization::Int8) => weights,
+        }
     }
 }
 
@@ -46,8 +51,12 @@ impl<B: Backend> Weights<B> {
         model: &Description,
         layout: &Layout,
         source: &dyn TensorSource,
-        threads: usize,
+        options: &EngineOptions,
     ) -> Result<Self, LoadError> {
+        let load_matrix = |parts: &[HostMatrix], bias: Option<&[f32]>| match options.quantize {
+            None => backend.load_matrix(parts, bias),
+            Some(Quantization::Int8) => backend.load_int8(&Int8Matrix::quantize(parts), bias),
+        };
         let vector = |module: &str, part: &str, width| {
             Ok::<_, LoadError>(
                 source
@@ -66,7 +75,7 @@ impl<B: Backend> Weights<B> {
                     bias.extend(vector(&module.name, "bias", module.outputs)?);
                 }
             }
-            Ok(backend.load_matrix(&parts, projection.has_bias.then_some(&bias))?)
+            Ok(load_matrix(&parts, projection.has_bias.then_some(&bias))?)
         };
         let load_norm = |(site, norm): (usize, &NormModule)| {
             let mut weight = vector(&norm.name, "weight", norm.width)?;
@@ -90,7 +99,7 @@ impl<B: Backend> Weights<B> {
                 &model.weight_name(Layout::EMBEDDING),
                 &[model.vocab_size, model.hidden_size],
             )?;
-            Ok::<_, LoadError>(backend.load_matrix(&[table], None)?)
+            Ok::<_, LoadError>(load_matrix(&[table], None)?)
         };
         Ok(Self {
             norms: layout
@@ -102,7 +111,7 @@ impl<B: Backend> Weights<B> {
             embedding: (!model.tied_head).then(load_embedding).transpose()?,
             matrices: in_parallel(
                 &layout.projections,
-                threads.min(MAX_LOADING_THREADS),
+                options.threads().min(MAX_LOADING_THREADS),
                 load_projection,
             )?,
         })

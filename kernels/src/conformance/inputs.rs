@@ -8,8 +8,8 @@ use rand::{RngExt, SeedableRng};
 
 use crate::error::Result;
 use crate::{
-    AdapterWeights, Backend, Batch, Dtype, HostMatrix, LoraPair, Norm, NormKind, NormWeights,
-    PAGE_TOKENS, Precision, Segment, Sequence, StepLimits,
+    AdapterWeights, Backend, Batch, Dtype, HostMatrix, Int8Matrix, LoraPair, Norm, NormKind,
+    NormWeights, PAGE_TOKENS, Precision, Segment, Sequence, StepLimits,
 };
 
 pub struct Inputs(SmallRng);
@@ -46,6 +46,16 @@ impl Inputs {
             Dtype::F32 => return HostMatrix::from_f32(rows, columns, &values),
         };
         HostMatrix::new(dtype, rows, columns, bytes)
+    }
+
+    /// Neighbouring rows differ in size, so that a scale read from the wrong one shows.
+    pub(super) fn int8_matrix(&mut self, rows: usize, columns: usize) -> Int8Matrix {
+        let mut values = self.matrix(Dtype::F32, rows, columns).to_f32();
+        for row in values.chunks_mut(columns) {
+            let size = self.0.random_range(0.25..1.25);
+            row.iter_mut().for_each(|value| *value *= size);
+        }
+        Int8Matrix::quantize(&[HostMatrix::from_f32(rows, columns, &values)])
     }
 
     /// Epsilon is large enough for a slip in it to show.

@@ -13,6 +13,8 @@ struct Shape {
     /// The outputs of each fused part.
     parts: &'static [usize],
     dtype: Dtype,
+    /// In place of `dtype`.
+    int8: bool,
     bias: bool,
     rows: Rows,
 }
@@ -21,6 +23,7 @@ const FUSED: Shape = Shape {
     inputs: 128,
     parts: &[128, 32, 32],
     dtype: Dtype::Bf16,
+    int8: false,
     bias: false,
     rows: Rows::All,
 };
@@ -68,18 +71,24 @@ impl Shape {
             .map(|&part| inputs.matrix(self.dtype, part, self.inputs))
             .collect();
         let bias = self.bias.then(|| inputs.values(outputs, 1.0));
-        let matrix = backend.load_matrix(&parts, bias.as_deref())?;
+        let matrix = match self.int8 {
+            true => backend.load_int8(&inputs.int8_matrix(outputs, self.inputs), bias.as_deref()),
+            false => backend.load_matrix(&parts, bias.as_deref()),
+        }?;
         let precision = if self.rows == Rows::Outputs {
             Precision::Full
         } else {
             Precision::Model
         };
-        let x = buffer(
-            backend,
-            &inputs.values(rows * self.inputs, 1.0),
-            self.inputs,
-            Precision::Model,
-        )?;
+        let mut x = inputs.values(rows * self.inputs, 1.0);
+        if self.int8 {
+            // Where activations are rounded block by block, the blocks then differ in scale.
+            for run in x.chunks_mut(300) {
+                let size = [0.5, 1.0, 2.0][inputs.below(3)];
+                run.iter_mut().for_each(|value| *value *= size);
+            }
+        }
+        let x = buffer(backend, &x, self.inputs, Precision::Model)?;
         let mut y = buffer(
             backend,
             &inputs.values(rows * outputs, 1.0),
@@ -148,6 +157,24 @@ pub(super) fn gemm<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
             let batch = batch_of(&[(0, 1)].repeat(rows), rows);
             results.extend(shape.run(backend, inputs, &batch, &format!("{rows} rows"))?);
         }
+    }
+    Ok(results)
+}
+
+/// Alone, and beneath adapters.
+pub(super) fn int8<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let mut results = Results::new();
+    for shape in [FUSED, RAGGED, DEEP, WIDE, HEAD] {
+        let shape = Shape {
+            int8: true,
+            ..shape
+        };
+        for rows in [1, 2, 3, 4, 5, 6, 13, 101] {
+            let batch = batch_of(&[(0, 1)].repeat(rows), rows);
+            results.extend(shape.run(backend, inputs, &batch, &format!("{rows} rows"))?);
+        }
+        let batch = Mix::Skewed.batch(9, || shape.adapter(backend, inputs, [3, 16, 5]))?;
+        results.extend(shape.run(backend, inputs, &batch, "with adapters")?);
     }
     Ok(results)
 }

@@ -29,6 +29,7 @@ pub enum Check {
     Attention,
     ReusedPages,
     Sampling,
+    Int8,
 }
 
 /// The case in which a back end was furthest from the reference.
@@ -50,12 +51,13 @@ type Results = Vec<(String, Vec<f32>)>;
 type Outcome = Result<Results, KernelError>;
 
 impl Check {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Embed,
         Self::RotaryAngles,
         Self::Norm,
         Self::Activate,
         Self::Gemm,
+        Self::Int8,
         Self::Sgmv,
         Self::ReplacedOutputs,
         Self::Attention,
@@ -70,6 +72,7 @@ impl Check {
             Self::Norm => "norm",
             Self::Activate => "activation",
             Self::Gemm => "GEMM",
+            Self::Int8 => "int8 weights",
             Self::Sgmv => "SGMV",
             Self::ReplacedOutputs => "replaced outputs",
             Self::Attention => "attention",
@@ -101,6 +104,11 @@ impl Check {
             Self::Norm => rowwise::norm(backend, inputs),
             Self::Activate => rowwise::activate(backend, inputs),
             Self::Gemm => linear::gemm(backend, inputs),
+            Self::Int8 => Ok([
+                linear::int8(backend, inputs)?,
+                rowwise::embed_int8(backend, inputs)?,
+            ]
+            .concat()),
             Self::Sgmv => linear::sgmv(backend, inputs),
             Self::ReplacedOutputs => linear::replaced_outputs(backend, inputs),
             Self::Attention => attention::attention(backend, inputs),

@@ -16,22 +16,38 @@ pub(super) fn embed<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
         .zip([Dtype::F32, Dtype::Bf16, Dtype::F16])
     {
         let table = backend.load_matrix(&[inputs.matrix(dtype, 83, width)], None)?;
-        let mut batch = batch_of(&CHUNKS, CHUNKS.len());
-        batch.tokens.fill_with(|| inputs.below(83) as u32);
-        batch.tokens[..3].copy_from_slice(&[0, 82, NO_TOKEN]);
-        batch.patched_rows = vec![2, 3, 16];
-        batch.patches = inputs.values(3 * width, 0.125);
-        let mut out = buffer(backend, &[], width, Precision::Full)?;
-        run_once(backend, &batch, |step| {
-            backend.embed(step, &table, 3.0, &mut out)
-        })?;
-        results.extend(label_rows(
-            &format!("{dtype:?}, width {width}"),
-            &backend.read_buffer(&out, ROWS)?,
-            width,
-        ));
+        results.extend(look_up(backend, inputs, &table, width)?);
     }
     Ok(results)
+}
+
+pub(super) fn embed_int8<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let mut results = Results::new();
+    for width in WIDTHS {
+        let table = backend.load_int8(&inputs.int8_matrix(83, width), None)?;
+        results.extend(look_up(backend, inputs, &table, width)?);
+    }
+    Ok(results)
+}
+
+/// `table` has 83 rows.
+fn look_up<B: Backend>(
+    backend: &B,
+    inputs: &mut Inputs,
+    table: &B::Matrix,
+    width: usize,
+) -> Outcome {
+    let mut batch = batch_of(&CHUNKS, CHUNKS.len());
+    batch.tokens.fill_with(|| inputs.below(83) as u32);
+    batch.tokens[..3].copy_from_slice(&[0, 82, NO_TOKEN]);
+    batch.patched_rows = vec![2, 3, 16];
+    batch.patches = inputs.values(3 * width, 0.125);
+    let mut out = buffer(backend, &[], width, Precision::Full)?;
+    run_once(backend, &batch, |step| {
+        backend.embed(step, table, 3.0, &mut out)
+    })?;
+    let case = format!("embedding of width {width}");
+    Ok(label_rows(&case, &backend.read_buffer(&out, ROWS)?, width))
 }
 
 pub(super) fn rotary_angles<B: Backend>(backend: &B) -> Outcome {

@@ -83,6 +83,10 @@ impl Backend for Cpu {
         Matrix::new(&self.arena, parts, bias)
     }
 
+    fn load_int8(&self, _: &crate::Int8Matrix, _: Option<&[f32]>) -> Result<Matrix> {
+        Err(crate::KernelError::Unsupported("no int8 here".into()))
+    }
+
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {
         Ok(values.to_vec())
     }

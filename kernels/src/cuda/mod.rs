@@ -139,6 +139,10 @@ impl Backend for Cuda {
         Matrix::load(&self.context, self.dtype, parts, bias)
     }
 
+    fn load_int8(&self, _: &crate::Int8Matrix, _: Option<&[f32]>) -> Result<Matrix> {
+        Err(crate::KernelError::Unsupported("no int8 here".into()))
+    }
+
     fn load_vector(&self, values: &[f32]) -> Result<Vector> {
         Vector::load(&self.context, values)
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, HostMatrix, KvShape, Linear, NO_TOKEN,
-    Norm, NormKind, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, HostMatrix, Int8Matrix, KvShape, Linear,
+    NO_TOKEN, Norm, NormKind, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
 use attention::KvPool;
 
@@ -76,6 +76,17 @@ impl Backend for Reference {
             .collect();
         let bias = bias.map_or_else(|| vec![0.0; rows.len()], <[f32]>::to_vec);
         Ok(Matrix { rows, bias })
+    }
+
+    fn load_int8(&self, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Matrix> {
+        let rows = weights.scales().iter().enumerate();
+        let values = rows.flat_map(|(row, scale)| {
+            let levels = weights.row(row).iter();
+            levels.map(move |&level| scale * f32::from(level))
+        });
+        let values: Vec<f32> = values.collect();
+        let widened = HostMatrix::from_f32(weights.rows(), weights.columns(), &values);
+        self.load_matrix(&[widened], bias)
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {

@@ -30,7 +30,7 @@ macro_rules! conforms {
         mod $name {
             use super::*;
             conforms!(@tests $backend; embed Embed, rotary_angles RotaryAngles, norm Norm,
-                activate Activate, gemm Gemm, sgmv Sgmv, attention Attention,
+                activate Activate, gemm Gemm, int8 Int8, sgmv Sgmv, attention Attention,
                 replaced_outputs ReplacedOutputs, reused_pages ReusedPages, sampling Sampling);
         }
     };

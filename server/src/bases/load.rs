@@ -26,7 +26,7 @@ impl Bases {
         let (mut folders, mut weight_bytes) = (Vec::new(), Vec::new());
         for choice in &choices {
             let folder = hub::locate(&choice.source).await?;
-            let bytes = Engine::weight_bytes(&folder).map_err(plain);
+            let bytes = Engine::weight_bytes(&folder, &options).map_err(plain);
             weight_bytes.push(bytes.with_context(|| cannot_load(choice))?);
             folders.push(folder);
         }

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use bytesize::ByteSize;
-use loraloom_engine::{CpuKernels, Device, EngineOptions, ModelDtype};
+use loraloom_engine::{CpuKernels, Device, EngineOptions, ModelDtype, Quantization};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
@@ -15,6 +15,10 @@ pub(crate) struct DeviceArgs {
     /// auto, bfloat16 or float16; auto is bfloat16 wherever the device has it
     #[arg(long, env = "LORALOOM_DTYPE", default_value = "auto")]
     dtype: ModelDtype,
+
+    /// int8 halves the base model's memory, for a small loss of accuracy; adapters stay in 16 bits
+    #[arg(long, env = "LORALOOM_QUANTIZE", value_name = "FORMAT")]
+    quantize: Option<Quantization>,
 
     /// The share of a GPU's memory for weights, adapters and the KV cache together
     #[arg(long, env = "LORALOOM_GPU_MEMORY_UTILIZATION", value_name = "SHARE")]
@@ -39,6 +43,7 @@ impl DeviceArgs {
         EngineOptions {
             device: self.device,
             dtype: self.dtype,
+            quantize: self.quantize,
             gpu_memory_utilization: self.gpu_memory_utilization,
             gpu_adapter_memory: self.gpu_adapter_memory.map(|size| size.as_u64() as usize),
             cpu_kernels: self.cpu_kernels,

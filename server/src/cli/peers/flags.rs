@@ -41,7 +41,7 @@ const ADAPTER_MEMORY: &str =
 const LOGS: &str = "RUST_LOG sets what is logged, and a request's text never is";
 const TEMPLATE_FORMATS: &str = "Hermes, Llama 3 and Mistral calls and <think> reasoning are \
                                 recognised from each adapter's template, or named in its profile";
-const SIXTEEN_BITS: &str = "weights and the KV cache are held in 16 bits";
+const SIXTEEN_BITS: &str = "the KV cache is held in 16 bits";
 const OWN_TOKENIZER: &str = "the tokeniser comes from the model's folder, or from an adapter's";
 const DEFAULTS: &str =
     "sampling defaults come from generation_config.json, and a profile's `defaults` replace them";
@@ -96,7 +96,7 @@ const RULES: &[(&str, Rule)] = &[
     ("--tokenizer-mode", Only(&["auto", "hf"], OWN_TOKENIZER)),
     ("--tokenizer --tokenizer-revision --skip-tokenizer-init", Refused(OWN_TOKENIZER)),
     ("--kv-cache-dtype", Only(&["auto"], SIXTEEN_BITS)),
-    ("--quantization -q --quantize", Refused(SIXTEEN_BITS)),
+    ("--quantization -q", Refused("use --quantize int8, on the model's 16-bit weights")),
     ("--speculative-config --speculative-model --spec-model", Refused("there is no speculative decoding")),
     ("--hf-overrides --rope-scaling --rope-theta", Refused("change config.json in a copy of the model's folder")),
     ("--hf-token", Variable("HF_TOKEN")),
