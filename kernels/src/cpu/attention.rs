@@ -8,19 +8,23 @@
 use std::ops::Range;
 
 use super::Cpu;
+use super::ahead::Ahead;
 use super::grid::{Buffer, Grid, GridMut, split, stride_for};
-use super::isa::{Isa, Operand};
+use super::isa::{Isa, Operand, to_operands};
 use super::kv_pool::KvPool;
-use super::linear::to_operands;
-use super::math::{LANES, exp, max, soft_cap, sum};
-use super::multiply::{GROUP_PANELS, Panels, multiply};
+use super::math::{LANES, exp, max, soft_cap, sum_of};
+use super::multiply::{Bf16Weights, Panels, multiply};
+use super::packed::GROUP_PANELS;
 use super::step::{Step, ThreadScratch};
 use crate::{Attention, PAGE_TOKENS};
 
 /// About how many query rows share one pass over the keys and values.
 const TASK_ROWS: usize = 48;
-/// Pages of values that stay in the cache while all of a task's rows pass over them.
-const BLOCK_PAGES: usize = 16;
+/// Pages of keys or values that stay in the cache while all of a task's rows pass over them.
+const BLOCK_PAGES: usize = 8;
+
+/// Up to this many tokens of one sequence, attention is bound by memory.
+const FEW_TOKENS: usize = 4;
 
 pub(super) struct Task {
     sequence: usize,
@@ -76,6 +80,13 @@ pub(super) fn attend<I: Isa>(
             start: kv.layout.head_start(attention.layer, kv_head),
             pages: &batch.page_table(sequence)[first_page..=last_page],
             first_position: first_page * PAGE_TOKENS,
+            // A decode reads each line once, and its thread goes on to the next head of the same
+            // pages. A prompt's tasks find theirs in the cache.
+            lookahead: if sequence.rows.len() <= FEW_TOKENS {
+                kv.layout.head_lines()
+            } else {
+                0
+            },
         };
         let columns = kv_head * group * shape.head_size..(kv_head + 1) * group * shape.head_size;
         // SAFETY: each task runs once. Those of one sequence differ in rows or in columns, and
@@ -98,6 +109,7 @@ struct Head<'a> {
     pages: &'a [u32],
     /// The position of the first page's first slot.
     first_position: usize,
+    lookahead: usize,
 }
 
 impl Head<'_> {
@@ -137,7 +149,7 @@ impl Head<'_> {
                 &mut scores[row * stride..][..span],
                 &mut weights[row * stride..][..span],
             );
-            *total = self.weigh(position + row / group, scores, weights);
+            *total = self.weigh::<I>(position + row / group, scores, weights);
         }
 
         let width = self.kv.layout.value_panels * LANES;
@@ -165,8 +177,8 @@ impl Head<'_> {
     /// `scores = queries · Kᵀ`
     fn score<I: Isa>(&self, isa: I, queries: Grid<'_, I::Operand>, mut scores: GridMut<'_, f32>) {
         let layout = self.kv.layout;
-        for (index, pages) in self.pages.chunks(GROUP_PANELS).enumerate() {
-            let mut starts = [0; GROUP_PANELS];
+        for (index, pages) in self.pages.chunks(BLOCK_PAGES).enumerate() {
+            let mut starts = [0; BLOCK_PAGES];
             for (start, &page) in starts.iter_mut().zip(pages) {
                 *start = page as usize * layout.page_lines() + self.start;
             }
@@ -177,26 +189,32 @@ impl Head<'_> {
                 step_stride: 1,
                 runs: &[0],
                 run_stride: 0,
+                lookahead: self.lookahead,
             };
-            let column = index * GROUP_PANELS * LANES;
-            multiply(
+            let column = index * BLOCK_PAGES * LANES;
+            multiply::<I, Bf16Weights>(
                 isa,
                 queries,
                 &keys,
                 scores.columns_mut(column..column + pages.len() * LANES),
                 false,
-                &[],
+                &mut Ahead::default(),
             );
         }
     }
 
     /// Turns the scores of the query at `position` into softmax weights, and returns their sum.
     #[inline(always)]
-    fn weigh<O: Operand>(&self, position: usize, scores: &mut [f32], weights: &mut [O]) -> f32 {
+    fn weigh<I: Isa>(
+        &self,
+        position: usize,
+        scores: &mut [f32],
+        weights: &mut [I::Operand],
+    ) -> f32 {
         let mut scale = self.attention.scale;
         if let Some(cap) = self.attention.softcap {
             for score in &mut *scores {
-                *score = soft_cap(*score * scale, cap);
+                *score = soft_cap::<I>(*score * scale, cap);
             }
             scale = 1.0;
         }
@@ -204,12 +222,15 @@ impl Head<'_> {
             .fill(f32::NEG_INFINITY);
         scores[position + 1 - self.first_position..].fill(f32::NEG_INFINITY);
         let largest = max(scores);
-        for (score, weight) in scores.iter_mut().zip(weights) {
-            *weight = O::from_f32(exp((*score - largest) * scale));
-            // Summing the weights as rounded makes the shares add up to one.
-            *score = weight.to_f32();
+        for (score, weight) in scores.iter().zip(&mut *weights) {
+            *weight = Operand::from_f32(exp::<I>((score - largest) * scale));
         }
-        sum(scores)
+        // Summing the weights as rounded makes the shares add up to one.
+        sum_of(
+            weights,
+            #[inline(always)]
+            |weight| weight.to_f32(),
+        )
     }
 
     /// `mixed = weights · V`
@@ -225,14 +246,15 @@ impl Head<'_> {
                     step_stride: layout.value_panels,
                     runs: pages,
                     run_stride: layout.page_lines(),
+                    lookahead: self.lookahead,
                 };
-                multiply(
+                multiply::<I, Bf16Weights>(
                     isa,
                     weights,
                     &values,
                     mixed.columns_mut(panels.start * LANES..panels.end * LANES),
                     index > 0,
-                    &[],
+                    &mut Ahead::default(),
                 );
             }
         }

@@ -58,6 +58,11 @@ pub(super) struct Grid<'a, T> {
 }
 
 impl<T> Grid<'_, T> {
+    pub(super) const EMPTY: Self = Self {
+        values: &[],
+        stride: 0,
+    };
+
     /// The part from this row and column on.
     #[inline(always)]
     pub(super) fn from(self, row: usize, column: usize) -> Self {

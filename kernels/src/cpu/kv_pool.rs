@@ -30,7 +30,7 @@ pub(super) struct KvLayout {
 }
 
 impl KvLayout {
-    fn head_lines(&self) -> usize {
+    pub(super) fn head_lines(&self) -> usize {
         self.key_lines + self.value_panels * PAGE_TOKENS / 2
     }
 

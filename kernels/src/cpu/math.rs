@@ -1,5 +1,7 @@
 //! Branch-free arithmetic that the compiler can vectorise.
 
+use super::isa::Isa;
+
 /// Sums run in this many lanes on every instruction set, so that their order is fixed.
 pub(super) const LANES: usize = 16;
 
@@ -21,33 +23,35 @@ pub(super) fn from_bf16(bits: Bf16) -> f32 {
 
 /// `eˣ` to about 2 units in the last place. It is exactly 0 below -87, and stops growing at 88.
 #[inline(always)]
-pub(super) fn exp(x: f32) -> f32 {
+pub(super) fn exp<I: Isa>(x: f32) -> f32 {
     // Adding this leaves a rounded integer in the low bits of the sum.
     const ROUND: f32 = 12_582_912.0;
     // ln 2 in two parts; the first has so few bits that its product with `n` is exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let x = if x > 88.0 { 88.0 } else { x };
-    let shifted = x * std::f32::consts::LOG2_E + ROUND;
+    let shifted = I::mul_add(x, std::f32::consts::LOG2_E, ROUND);
     let n = shifted - ROUND;
-    let r = x - n * LN_2[0] - n * LN_2[1];
-    let tail = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0));
-    let series = 1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * tail)));
+    let r = I::mul_add(n, -LN_2[1], I::mul_add(n, -LN_2[0], x));
+    let mut series = 1.0 / 720.0;
+    for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+        series = I::mul_add(series, r, coefficient);
+    }
     let two_to_n = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
     if x < -87.0 { 0.0 } else { series * two_to_n }
 }
 
 /// `cap · tanh(x / cap)`
 #[inline(always)]
-pub(super) fn soft_cap(x: f32, cap: f32) -> f32 {
-    cap - 2.0 * cap / (1.0 + exp(2.0 / cap * x))
+pub(super) fn soft_cap<I: Isa>(x: f32, cap: f32) -> f32 {
+    cap - 2.0 * cap / (1.0 + exp::<I>(2.0 / cap * x))
 }
 
 /// Folds element `i` into lane `i % LANES`, then the lanes together.
 #[inline(always)]
-fn reduce(
-    values: &[f32],
+fn reduce<T: Copy>(
+    values: &[T],
     identity: f32,
-    term: impl Fn(f32) -> f32,
+    term: impl Fn(T) -> f32,
     join: impl Fn(f32, f32) -> f32,
 ) -> f32 {
     let mut lanes = [identity; LANES];
@@ -72,7 +76,7 @@ fn reduce(
 
 /// `Σ term(value)`. Whole runs of 16 zeros at either end do not change a bit of it.
 #[inline(always)]
-pub(super) fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+pub(super) fn sum_of<T: Copy>(values: &[T], term: impl Fn(T) -> f32) -> f32 {
     reduce(values, 0.0, term, |a, b| a + b)
 }
 
@@ -95,9 +99,16 @@ pub(super) fn max(values: &[f32]) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cpu::isa::Portable;
 
     #[test]
     fn exp_matches_the_standard_library() {
+        check_exp(exp::<Portable<f32>>);
+        #[cfg(target_arch = "x86_64")]
+        check_exp(exp::<crate::cpu::isa::Avx2>);
+    }
+
+    fn check_exp(exp: fn(f32) -> f32) {
         for step in -8700..8800 {
             let x = step as f32 / 100.0;
             let error = (f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs();

@@ -1,12 +1,16 @@
-//! The tuned CPU back end. Weights and KV are bf16, and sums are f32.
+//! The tuned CPU back end. Weights are bf16 or int8, the KV cache is bf16, and sums are f32.
 
+mod adapter;
+mod ahead;
 mod attention;
 mod grid;
+mod int8;
 mod isa;
 mod kernel_set;
 mod kv_pool;
 mod linear;
 mod math;
+mod matrix;
 mod memory;
 mod multiply;
 mod packed;
@@ -15,7 +19,6 @@ mod pool;
 mod rowwise;
 mod sampling;
 mod step;
-mod weights;
 
 use std::sync::Arc;
 
@@ -23,15 +26,16 @@ pub use kernel_set::CpuKernels;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, HostMatrix, KernelError, KvShape,
-    Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, HostMatrix, Int8Matrix, KernelError,
+    KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
+use adapter::Adapter;
 use grid::Buffer;
 use kernel_set::{Detected, dispatch};
 use kv_pool::KvPool;
+use matrix::Matrix;
 use memory::Arena;
 use step::Step;
-use weights::{Adapter, Matrix};
 
 pub struct Cpu {
     kernels: CpuKernels,
@@ -80,11 +84,11 @@ impl Backend for Cpu {
     }
 
     fn load_matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::new(&self.arena, parts, bias)
+        Matrix::bf16(&self.arena, parts, bias)
     }
 
-    fn load_int8(&self, _: &crate::Int8Matrix, _: Option<&[f32]>) -> Result<Matrix> {
-        Err(crate::KernelError::Unsupported("no int8 here".into()))
+    fn load_int8(&self, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Matrix> {
+        Matrix::int8(&self.arena, weights, bias)
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {

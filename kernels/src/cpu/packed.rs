@@ -1,35 +1,45 @@
 //! Weights in the order that the micro-kernel reads them.
 //!
-//! Outputs go in groups of four panels. A group holds, for each pair of inputs in turn, one line of
-//! each of its panels, so a product reads the whole matrix as one sequential stream. The last group
-//! may be narrower, and padding is zero.
+//! Outputs go in groups of four panels. A group holds, for each step in turn, one line of each of
+//! its panels, so a product reads the whole matrix as one sequential stream. The last group may be
+//! narrower, and padding is zero.
 
 use std::ops::Range;
 
+use bytemuck::Pod;
+
+use super::ahead::{Ahead, Span};
 use super::grid::{Grid, GridMut, split};
 use super::isa::{Isa, Line};
-use super::math::{Bf16, LANES, from_bf16, to_bf16};
-use super::multiply::{GROUP_PANELS, Panels, multiply};
+use super::math::{Bf16, LANES, to_bf16};
+use super::multiply::{Format, Panels, multiply};
 use crate::{Dtype, HostMatrix};
 
-/// Pairs of inputs in one pass, so that a block of activations and a group of weights share L2.
+pub(super) const GROUP_PANELS: usize = 4;
+/// Steps in one pass, so that a block of activations and a group of weights share L2.
 const BLOCK_DEPTH: usize = 384;
+/// Up to this depth a group is so little work that several go into one product.
+const SHALLOW: usize = 32;
+const MOST_PANELS: usize = 8 * GROUP_PANELS;
+/// Far enough to cover the latency of memory, and near enough for L1 to hold.
+const LOOKAHEAD: usize = 32;
 
 /// Where one matrix lies within a run of lines.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Packed {
     start: usize,
     pub(super) panels: usize,
-    /// Pairs of inputs.
+    /// Steps: each takes four bytes of an output's weights.
     pub(super) depth: usize,
 }
 
 impl Packed {
-    pub(super) fn new(start: usize, outputs: usize, inputs: usize) -> Self {
+    /// For weights of type `W`.
+    pub(super) fn new<W>(start: usize, outputs: usize, inputs: usize) -> Self {
         Self {
             start,
             panels: outputs.div_ceil(LANES),
-            depth: inputs.div_ceil(2),
+            depth: (inputs * size_of::<W>()).div_ceil(4),
         }
     }
 
@@ -47,8 +57,27 @@ impl Packed {
         )
     }
 
-    /// Writes `parts`, stacked, into zeroed `lines`, after `skip` outputs that stay zero.
-    pub(super) fn fill<'a>(
+    /// Calls `write_row` for each output in turn, padding included, with zeros to overwrite.
+    pub(super) fn fill<W: Pod>(&self, lines: &mut [Line], mut write_row: impl FnMut(&mut [W])) {
+        // A panel at a time, so that each line is written whole.
+        let mut staged = vec![0u32; LANES * self.depth];
+        for panel in 0..self.panels {
+            staged.fill(0);
+            for row in staged.chunks_exact_mut(self.depth) {
+                write_row(bytemuck::cast_slice_mut(row));
+            }
+            let (first, stride) = self.locate(panel);
+            let outputs: [&[u32]; LANES] =
+                std::array::from_fn(|lane| &staged[lane * self.depth..][..self.depth]);
+            for step in 0..self.depth {
+                let words: [u32; LANES] = std::array::from_fn(|lane| outputs[lane][step]);
+                lines[first + step * stride] = bytemuck::cast(words);
+            }
+        }
+    }
+
+    /// Writes `parts`, stacked, after `skip` outputs of zeros.
+    pub(super) fn fill_bf16<'a>(
         &self,
         lines: &mut [Line],
         skip: usize,
@@ -58,69 +87,100 @@ impl Packed {
             .into_iter()
             .flat_map(|part| (0..part.rows()).map(move |row| (part, row)));
         let mut rows = std::iter::repeat_n(None, skip).chain(rows.map(Some));
-        // A panel at a time, so that each line is written whole.
-        let mut staged = vec![[0; 2]; LANES * self.depth];
-        for panel in 0..self.panels {
-            for pairs in staged.chunks_exact_mut(self.depth) {
-                match rows.next().flatten() {
-                    Some((part, row)) => round_row(part, row, pairs.as_flattened_mut()),
-                    None => pairs.fill([0; 2]),
-                }
+        self.fill(lines, |out| {
+            if let Some((part, row)) = rows.next().flatten() {
+                round_row(part, row, out);
             }
-            let (first, stride) = self.locate(panel);
-            let outputs: [&[[Bf16; 2]]; LANES] =
-                std::array::from_fn(|lane| &staged[lane * self.depth..][..self.depth]);
-            for step in 0..self.depth {
-                lines[first + step * stride] = std::array::from_fn(|lane| outputs[lane][step]);
-            }
-        }
+        });
     }
 
-    /// Copies one output's weights, which is how a tied head serves as the embedding table.
-    pub(super) fn read_row(&self, lines: &[Line], output: usize, out: &mut [f32]) {
+    /// One output's weights, which is how a tied head serves as the embedding table.
+    pub(super) fn row<'a, W: Pod>(
+        &self,
+        lines: &'a [Line],
+        output: usize,
+    ) -> impl Iterator<Item = &'a W> {
         assert!(output < self.panels * LANES);
         let (first, stride) = self.locate(output / LANES);
-        for (input, out) in out.iter_mut().enumerate() {
-            *out = from_bf16(lines[first + input / 2 * stride][output % LANES][input % 2]);
-        }
+        let steps = lines[first..].iter().step_by(stride).take(self.depth);
+        steps.flat_map(move |line| bytemuck::cast_slice(&line[output % LANES]))
     }
 
-    /// `y = x · Wᵀ` or `y += x · Wᵀ`, over `panels` of the outputs; `y` holds those alone.
-    pub(super) fn multiply<I: Isa>(
-        &self,
+    /// The panels from `panel` up to `end` that go into one product.
+    #[inline(always)]
+    fn alike_from(&self, panel: usize, end: usize) -> Range<usize> {
+        let group = panel - panel % GROUP_PANELS;
+        let whole_groups = self.panels - self.panels % GROUP_PANELS;
+        let last = match self.depth <= SHALLOW && panel < whole_groups {
+            true => whole_groups.min(group + MOST_PANELS),
+            false => group + GROUP_PANELS,
+        };
+        panel..last.min(end)
+    }
+
+    pub(super) fn within(self, lines: &[Line], first_panel: usize) -> Outputs<'_> {
+        Outputs {
+            packed: self,
+            lines,
+            first_panel,
+        }
+    }
+}
+
+/// A packed matrix's outputs, from one panel on.
+pub(super) struct Outputs<'a> {
+    packed: Packed,
+    lines: &'a [Line],
+    first_panel: usize,
+}
+
+impl Outputs<'_> {
+    /// `y = x · Wᵀ` or `y += x · Wᵀ`, for as many outputs as `y` has columns.
+    pub(super) fn multiply<I: Isa, F: Format<I>>(
+        self,
         isa: I,
-        lines: &[Line],
-        panels: Range<usize>,
-        x: Grid<'_, I::Operand>,
+        x: Grid<'_, F::Input>,
         mut y: GridMut<'_, f32>,
         accumulate: bool,
+        ahead: &mut Ahead<'_>,
     ) {
-        let mut panel = panels.start;
-        while panel < panels.end {
-            let count = (GROUP_PANELS - panel % GROUP_PANELS).min(panels.end - panel);
-            let (first, stride) = self.locate(panel);
-            let column = (panel - panels.start) * LANES;
-            for steps in split(0..self.depth, BLOCK_DEPTH) {
-                let lines = &lines[first + steps.start * stride..];
-                let later = lines.get(steps.len() * stride..).unwrap_or_default();
+        let Self {
+            packed,
+            lines,
+            first_panel,
+        } = self;
+        let (mut panel, end) = (first_panel, first_panel + y.columns() / LANES);
+        let mut starts = [0; MOST_PANELS];
+        while panel < end {
+            let panels = packed.alike_from(panel, end);
+            let starts = &mut starts[..panels.len()];
+            for (start, panel) in starts.iter_mut().zip(panels.clone()) {
+                *start = packed.locate(panel).0;
+            }
+            let step_stride = packed.locate(panel).1;
+            let columns = (panels.start - first_panel) * LANES..(panels.end - first_panel) * LANES;
+            let blocks = 0..packed.depth.div_ceil(F::BLOCK_STEPS);
+            for blocks in split(blocks, BLOCK_DEPTH / F::BLOCK_STEPS) {
+                let first = blocks.start * F::BLOCK_STEPS;
+                let depth = packed.depth.min(blocks.end * F::BLOCK_STEPS) - first;
+                let lines = &lines[first * step_stride..];
+                let later = lines
+                    .get(starts[0] + depth * step_stride..)
+                    .unwrap_or_default();
+                ahead.weights = Span::of(&later[..later.len().min(depth * GROUP_PANELS)]);
                 let block = Panels {
                     lines,
-                    starts: &[0, 1, 2, 3][..count],
-                    depth: steps.len(),
-                    step_stride: stride,
+                    starts,
+                    depth,
+                    step_stride,
                     runs: &[0],
                     run_stride: 0,
+                    lookahead: LOOKAHEAD,
                 };
-                multiply(
-                    isa,
-                    x.from(0, 2 * steps.start),
-                    &block,
-                    y.columns_mut(column..column + count * LANES),
-                    accumulate || steps.start > 0,
-                    &later[..later.len().min(steps.len() * GROUP_PANELS)],
-                );
+                let (x, y) = (x.from(0, F::inputs(first)), y.columns_mut(columns.clone()));
+                multiply::<I, F>(isa, x, &block, y, accumulate || first > 0, ahead);
             }
-            panel += count;
+            panel = panels.end;
         }
     }
 }

@@ -59,11 +59,11 @@ pub(super) fn measure<I: Isa>(isa: I, pool: &mut Pool) -> Result<Peak> {
 /// The micro-kernel's arithmetic, with nothing to load or widen.
 #[inline(always)]
 fn spin<I: Isa, const P: usize>(isa: I) {
-    let x = black_box(I::Operand::from_f32(0.001));
+    let x = black_box([I::Operand::from_f32(0.001); 2]);
     let line: Line = [[black_box(to_bf16(0.001)); 2]; LANES];
     let mut sums = black_box([[isa.load(&[0.0; LANES]); P]; 6]);
     for _ in 0..ROUNDS {
-        isa.multiply_add::<6, P>(&mut sums, [&[x; 2]; 6], [&line; P]);
+        isa.spin::<6, P>(&mut sums, &x, &line);
     }
     black_box(sums);
 }

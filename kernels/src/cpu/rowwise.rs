@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::adapter::Adapter;
 use super::grid::{Buffer, GridMut};
 use super::isa::Isa;
 use super::math::{exp, sum, sum_of};
+use super::matrix::Matrix;
 use super::pool::Pool;
-use super::weights::{Adapter, Matrix};
 use super::{Cpu, Step};
 use crate::{Activation, Batch, NO_TOKEN, Norm, NormKind, Rows};
 
@@ -48,9 +49,7 @@ pub(super) fn embed<I: Isa>(isa: I, step: &mut Step, table: &Matrix, scale: f32,
             let out = &mut out[..table.inputs];
             match batch.tokens[row] {
                 NO_TOKEN => out.fill(0.0),
-                token => table
-                    .packed
-                    .read_row(table.memory.lines(), token as usize, out),
+                token => table.read_row(token as usize, out),
             }
             add(out, batch.patch(row).unwrap_or_default());
             out.iter_mut().for_each(|out| *out *= scale);
@@ -153,7 +152,7 @@ pub(super) fn activate<I: Isa>(
         move |row, out| {
             let (gate, up) = x.row(row).split_at(width);
             for (out, &g) in out.iter_mut().zip(gate) {
-                *out = g / (1.0 + exp(-g * (linear + cubic * g * g)));
+                *out = g / (1.0 + exp::<I>(-g * (linear + cubic * g * g)));
             }
             for (out, up) in out.iter_mut().zip(up) {
                 *out *= up;

@@ -29,7 +29,7 @@ pub(super) fn sample<I: Isa>(
             #[inline(always)]
             |row, logits| {
                 for logit in &mut logits[..rows[row].vocabulary] {
-                    *logit = soft_cap(*logit, cap);
+                    *logit = soft_cap::<I>(*logit, cap);
                 }
             },
         );
@@ -38,7 +38,7 @@ pub(super) fn sample<I: Isa>(
         .for_each_with(&mut step.scratch, rows.len(), |row, scratch| {
             let sampled = isa.vectorize(
                 #[inline(always)]
-                || sample_row(&rows[row], logits.row(row), scratch),
+                || sample_row::<I>(&rows[row], logits.row(row), scratch),
             );
             results[row].get_or_init(|| sampled.unwrap_or_default());
         });
@@ -49,7 +49,11 @@ pub(super) fn sample<I: Isa>(
 }
 
 #[inline(always)]
-fn sample_row(row: &SampleRow, raw: &[f32], scratch: &mut ThreadScratch) -> Option<Sampled> {
+fn sample_row<I: Isa>(
+    row: &SampleRow,
+    raw: &[f32],
+    scratch: &mut ThreadScratch,
+) -> Option<Sampled> {
     let raw = &raw[..row.vocabulary];
     // Only NaN and the infinities give NaN when multiplied by zero.
     if sum_of(raw, |logit| logit * 0.0).is_nan() {
@@ -82,8 +86,8 @@ fn sample_row(row: &SampleRow, raw: &[f32], scratch: &mut ThreadScratch) -> Opti
         _ if largest == f32::NEG_INFINITY => return None,
         Choice::Greedy => first_reaching(logits, largest)?,
         Choice::Draw(draw) => {
-            weigh(logits, largest, draw.temperature, weights);
-            filter(
+            weigh::<I>(logits, largest, draw.temperature, weights);
+            filter::<I>(
                 draw,
                 logits,
                 largest,
@@ -102,7 +106,7 @@ fn sample_row(row: &SampleRow, raw: &[f32], scratch: &mut ThreadScratch) -> Opti
     };
     if let Some(count) = row.logprobs {
         let largest = max(raw);
-        weigh(raw, largest, 1.0, weights);
+        weigh::<I>(raw, largest, 1.0, weights);
         let log_total = total(weights).ln() as f32;
         sampled.logprob = raw[token] - largest - log_total;
         let chosen = raw[token];
@@ -116,9 +120,9 @@ fn sample_row(row: &SampleRow, raw: &[f32], scratch: &mut ThreadScratch) -> Opti
 }
 
 #[inline(always)]
-fn weigh(logits: &[f32], largest: f32, temperature: f32, weights: &mut [f32]) {
+fn weigh<I: Isa>(logits: &[f32], largest: f32, temperature: f32, weights: &mut [f32]) {
     for (weight, logit) in weights.iter_mut().zip(logits) {
-        *weight = exp((logit - largest) / temperature);
+        *weight = exp::<I>((logit - largest) / temperature);
     }
 }
 
@@ -143,7 +147,13 @@ fn first_reaching(logits: &[f32], floor: f32) -> Option<usize> {
 
 /// Zeroes the weights that `min_p`, `top_k` and `top_p` drop.
 #[inline(always)]
-fn filter(draw: Draw, logits: &[f32], largest: f32, weights: &mut [f32], candidates: &mut [f32]) {
+fn filter<I: Isa>(
+    draw: Draw,
+    logits: &[f32],
+    largest: f32,
+    weights: &mut [f32],
+    candidates: &mut [f32],
+) {
     let descending = |a: &f32, b: &f32| b.total_cmp(a);
     if draw.min_p > 0.0 {
         for weight in &mut *weights {
@@ -165,7 +175,7 @@ fn filter(draw: Draw, logits: &[f32], largest: f32, weights: &mut [f32], candida
         let kept = gather(logits, weights, negligible, candidates);
         kept.sort_unstable_by(descending);
         let floor = kept.iter().find(|&&logit| {
-            missing -= f64::from(exp((logit - largest) / draw.temperature));
+            missing -= f64::from(exp::<I>((logit - largest) / draw.temperature));
             missing <= 0.0
         });
         drop_below(floor.copied().unwrap_or(f32::NEG_INFINITY), logits, weights);

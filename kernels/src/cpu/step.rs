@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::adapter::Adapter;
 use super::memory::Scratch;
 use super::pool::Pool;
-use super::weights::Adapter;
 use super::{attention, linear};
 use crate::error::Result;
 use crate::{Batch, KernelError, PAGE_TOKENS};

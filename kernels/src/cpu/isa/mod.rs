@@ -1,6 +1,7 @@
 //! The little that differs between instruction sets.
 //!
-//! Each set supplies one multiply-add over a register tile. All other kernels are plain Rust, which
+//! Each set supplies a multiply-add over a register tile, for bf16 and for int8.
+//! All other kernels are plain Rust, which
 //! the compiler vectorises for the set inside [`Isa::vectorize`]. Rust never reorders
 //! floating-point sums, so vectorising cannot change a result.
 
@@ -10,7 +11,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 #[cfg(target_arch = "aarch64")]
 pub(super) use neon::Neon;
@@ -18,18 +19,25 @@ pub(super) use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub(super) use x86::{Avx2, Avx512Bf16};
 
+use super::int8::Level;
 use super::math::{Bf16, LANES, from_bf16, to_bf16};
 
 /// One cache line of weights: for each of 16 outputs, its weights for two consecutive inputs.
+/// In int8 the same four bytes are four weights.
 pub(super) type Line = [[Bf16; 2]; LANES];
 
 /// The form in which a multiplier reads activations.
 pub(super) trait Operand: Pod + Send + Sync {
+    /// What the x86 set with this operand rounds to beside int8 weights.
+    type Level: Level;
+
     fn from_f32(value: f32) -> Self;
     fn to_f32(self) -> f32;
 }
 
 impl Operand for f32 {
+    type Level = i16;
+
     #[inline(always)]
     fn from_f32(value: f32) -> Self {
         value
@@ -42,6 +50,8 @@ impl Operand for f32 {
 }
 
 impl Operand for Bf16 {
+    type Level = i8;
+
     #[inline(always)]
     fn from_f32(value: f32) -> Self {
         to_bf16(value)
@@ -53,14 +63,36 @@ impl Operand for Bf16 {
     }
 }
 
+/// `out = scale · values`, followed by a zero where that completes the last pair.
+#[inline(always)]
+pub(super) fn to_operands<O: Operand>(values: &[f32], scale: f32, out: &mut [O]) {
+    for (out, &value) in out.iter_mut().zip(values) {
+        *out = O::from_f32(scale * value);
+    }
+    if values.len() % 2 == 1 {
+        out[values.len()] = Zeroable::zeroed();
+    }
+}
+
 /// An instruction set. Holding a value proves that this CPU has it.
 pub(super) trait Isa: Copy + Send + Sync {
     type Operand: Operand;
     /// 16 running sums, in registers.
     type Sums: Copy;
 
-    /// The panels of the widest tile that fits the registers, for 1 to 6 rows.
+    type Level: Level;
+    /// 16 running sums of integers, which wrap.
+    type Counts: Copy;
+
+    /// The panels of the widest tile that fits the registers, for 1 to 6 rows: 1, 2 or 4.
     const TILE_PANELS: [usize; 6];
+    const INT8_TILE_PANELS: [usize; 6];
+
+    /// `a · b + c`, rounded once where the set can. Elsewhere that would be a slow library call.
+    #[inline(always)]
+    fn mul_add(a: f32, b: f32, c: f32) -> f32 {
+        a.mul_add(b, c)
+    }
 
     /// Runs `kernel` compiled for this set. It, and all that it calls, must be `#[inline(always)]`.
     fn vectorize<T>(self, kernel: impl FnOnce() -> T) -> T;
@@ -76,6 +108,33 @@ pub(super) trait Isa: Copy + Send + Sync {
         x: [&[Self::Operand; 2]; R],
         lines: [&Line; P],
     );
+
+    /// As many operations as [`Self::multiply_add`], with no weights to load or widen. It measures
+    /// what the multipliers can do.
+    #[inline(always)]
+    fn spin<const R: usize, const P: usize>(
+        self,
+        sums: &mut [[Self::Sums; P]; R],
+        x: &[Self::Operand; 2],
+        line: &Line,
+    ) {
+        // The compiler lifts the widening out of the caller's loop.
+        self.multiply_add(sums, [x; R], [line; P]);
+    }
+
+    fn splat(self, count: i32) -> Self::Counts;
+
+    /// `counts[r][p][lane] += x[r] · lines[p][lane]`, whose bytes are unsigned. `x` is in
+    /// [`Level::ORDER`].
+    fn dot_add<const R: usize, const P: usize>(
+        self,
+        counts: &mut [[Self::Counts; P]; R],
+        x: [&[Self::Level; 4]; R],
+        lines: [&Line; P],
+    );
+
+    /// `sums + scale · counts`
+    fn scale_add(self, sums: Self::Sums, counts: Self::Counts, scale: f32) -> Self::Sums;
 
     /// Hints that `line`, which may be any address, will be read within a few hundred cycles.
     fn prefetch_near(self, _line: *const Line) {}

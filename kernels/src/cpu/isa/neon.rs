@@ -1,14 +1,15 @@
 //! NEON, which every 64-bit ARM CPU has.
 
 use std::arch::aarch64::{
-    float32x4_t, uint32x4_t, vandq_u32, vdupq_n_u32, vfmaq_n_f32, vreinterpretq_f32_u32,
-    vshlq_n_u32,
+    float32x4_t, int16x8_t, int32x4_t, uint32x4_t, vandq_u32, vcvtq_f32_s32, vdupq_n_u32,
+    vfmaq_n_f32, vget_low_s16, vget_low_u8, vld4q_u8, vmlal_high_n_s16, vmlal_n_s16, vmovl_high_u8,
+    vmovl_u8, vreinterpretq_f32_u32, vshlq_n_u32,
 };
 use std::arch::asm;
 
 use bytemuck::cast;
 
-use super::{Isa, LANES, Line};
+use super::{Isa, LANES, Level, Line};
 
 /// Has AVX2's arithmetic: it widens bf16 weights in registers, and keeps activations in f32.
 #[derive(Debug, Clone, Copy)]
@@ -17,8 +18,11 @@ pub(in crate::cpu) struct Neon;
 impl Isa for Neon {
     type Operand = f32;
     type Sums = [float32x4_t; 4];
+    type Level = i16;
+    type Counts = [int32x4_t; 4];
 
     const TILE_PANELS: [usize; 6] = [4, 2, 2, 1, 1, 1];
+    const INT8_TILE_PANELS: [usize; 6] = Self::TILE_PANELS;
 
     #[inline(never)]
     fn vectorize<T>(self, kernel: impl FnOnce() -> T) -> T {
@@ -61,6 +65,45 @@ impl Isa for Neon {
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    fn splat(self, count: i32) -> Self::Counts {
+        cast([count; LANES])
+    }
+
+    #[inline(always)]
+    fn dot_add<const R: usize, const P: usize>(
+        self,
+        counts: &mut [[Self::Counts; P]; R],
+        x: [&[i16; 4]; R],
+        lines: [&Line; P],
+    ) {
+        for p in 0..P {
+            // SAFETY: the target has NEON, as above, and the load reads exactly the line.
+            unsafe {
+                // Each register gets one input's weights for all 16 outputs.
+                let bytes = vld4q_u8(lines[p].as_ptr().cast());
+                for (place, input) in i16::ORDER.into_iter().enumerate() {
+                    let bytes = [bytes.0, bytes.1, bytes.2, bytes.3][input];
+                    let halves: [int16x8_t; 2] =
+                        cast([vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes)]);
+                    for r in 0..R {
+                        let pairs = counts[r][p].as_chunks_mut::<2>().0;
+                        for ([low, high], weights) in pairs.iter_mut().zip(halves) {
+                            *low = vmlal_n_s16(*low, vget_low_s16(weights), x[r][place]);
+                            *high = vmlal_high_n_s16(*high, weights, x[r][place]);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn scale_add(self, sums: Self::Sums, counts: Self::Counts, scale: f32) -> Self::Sums {
+        // SAFETY: the target has NEON, and these touch only registers.
+        std::array::from_fn(|i| unsafe { vfmaq_n_f32(sums[i], vcvtq_f32_s32(counts[i]), scale) })
     }
 
     #[inline(always)]

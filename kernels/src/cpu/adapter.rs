@@ -1,41 +1,13 @@
-//! Base matrices and adapters, packed for the CPU.
+//! An adapter, packed for the CPU.
 
 use std::ops::Range;
 
 use super::isa::Line;
-use super::math::LANES;
-use super::memory::{Arena, Region, Slab};
+use super::math::{Bf16, LANES};
+use super::memory::Region;
 use super::packed::Packed;
 use crate::error::Result;
 use crate::{AdapterWeights, Affine, HostMatrix, LinearUpdate, NormWeights};
-
-pub struct Matrix {
-    pub(super) memory: Slab,
-    pub(super) packed: Packed,
-    pub(super) inputs: usize,
-    /// Padded to whole panels.
-    pub(super) bias: Option<Vec<f32>>,
-}
-
-impl Matrix {
-    pub(super) fn new(arena: &Arena, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self> {
-        let inputs = parts[0].columns();
-        let packed = Packed::new(0, parts.iter().map(HostMatrix::rows).sum(), inputs);
-        let mut memory = arena.allocate(packed.end())?;
-        packed.fill(memory.lines_mut(), 0, parts);
-        let bias = bias.map(|bias| {
-            let mut padded = bias.to_vec();
-            padded.resize(packed.panels * LANES, 0.0);
-            padded
-        });
-        Ok(Self {
-            memory,
-            packed,
-            inputs,
-            bias,
-        })
-    }
-}
 
 /// All of an adapter's matrices in one mapping, in the order that a step reads them.
 pub struct Adapter {
@@ -54,6 +26,7 @@ pub(super) struct Site {
     pub(super) updates: Vec<Update>,
     /// The panels of the result that the site changes lie below this.
     pub(super) panels: usize,
+    next_shrink_end: usize,
 }
 
 pub(super) struct Update {
@@ -68,19 +41,23 @@ pub(super) struct Update {
 impl Adapter {
     pub(super) fn new(weights: &AdapterWeights) -> Result<Self> {
         let mut lines = 0;
-        let sites: Vec<_> = weights
+        let mut sites: Vec<_> = weights
             .linears
             .iter()
             .map(|linear| Site::lay_out(linear, &mut lines))
             .collect();
+        let mut end = lines;
+        for site in sites.iter_mut().flatten().rev() {
+            site.next_shrink_end = std::mem::replace(&mut end, site.a.end());
+        }
         let mut memory = Region::new(lines * size_of::<Line>(), "an adapter")?;
         for (site, linear) in sites.iter().zip(&weights.linears) {
             let Some(site) = site else { continue };
-            site.a.fill(memory.as_mut_slice(), 0, stacked(linear));
+            site.a.fill_bf16(memory.as_mut_slice(), 0, stacked(linear));
             for (update, pair) in site.updates.iter().zip(&linear.pairs) {
                 update
                     .b
-                    .fill(memory.as_mut_slice(), pair.first_output % LANES, [&pair.b]);
+                    .fill_bf16(memory.as_mut_slice(), pair.first_output % LANES, [&pair.b]);
             }
         }
         Ok(Self {
@@ -96,6 +73,11 @@ impl Adapter {
 
     pub(super) fn site(&self, site: usize) -> Option<&Site> {
         self.sites.get(site)?.as_ref()
+    }
+
+    /// What is read between this site's shrink and the next one's end: its B, and the next A.
+    pub(super) fn read_after_shrink(&self, site: &Site) -> &[Line] {
+        &self.lines()[site.a.end()..site.next_shrink_end]
     }
 
     pub(super) fn norm(&self, site: usize) -> Option<&NormWeights> {
@@ -127,7 +109,7 @@ impl Site {
     /// Places the site's matrices from line `next` on, and moves `next` past them.
     fn lay_out(linear: &LinearUpdate, next: &mut usize) -> Option<Self> {
         let mut place = |outputs, inputs| {
-            let packed = Packed::new(*next, outputs, inputs);
+            let packed = Packed::new::<Bf16>(*next, outputs, inputs);
             *next = packed.end();
             packed
         };
@@ -162,6 +144,7 @@ impl Site {
             affine: linear.affine.clone(),
             updates,
             panels,
+            next_shrink_end: 0,
         })
     }
 }

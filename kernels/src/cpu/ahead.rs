@@ -1,0 +1,84 @@
+//! Pulling memory into the cache while the multipliers are busy.
+//!
+//! In a batch the base product is bound by arithmetic, and the adapters by memory. So each tile of
+//! the base product also prefetches a span of what is read next, and the two costs overlap.
+
+use super::isa::Line;
+use super::multiply::TILE_ROWS;
+
+/// Consecutive lines. It is only ever prefetched, so it borrows nothing and may be any address.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Span {
+    pub(super) address: usize,
+    pub(super) lines: usize,
+}
+
+impl Span {
+    pub(super) fn of(lines: &[Line]) -> Self {
+        Self {
+            address: lines.as_ptr().addr(),
+            lines: lines.len(),
+        }
+    }
+
+    /// Removes up to `lines` from the front, and returns them.
+    #[inline(always)]
+    fn take(&mut self, lines: usize) -> Self {
+        let front = Self {
+            lines: lines.min(self.lines),
+            ..*self
+        };
+        self.address += front.lines * size_of::<Line>();
+        self.lines -= front.lines;
+        front
+    }
+
+    /// Cuts it into pieces of at most `lines`.
+    pub(super) fn pieces(mut self, lines: usize) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || Some(self.take(lines)).filter(|piece| piece.lines > 0))
+    }
+}
+
+/// What the tiles of one task prefetch between them.
+#[derive(Default)]
+pub(super) struct Ahead<'a> {
+    /// The weights that the task goes on to. They come before `others`.
+    pub(super) weights: Span,
+    others: &'a [Span],
+    current: Span,
+    /// Lines for each 16 that a tile reads. An even pace keeps the queue of misses from filling up,
+    /// which would stall the tile's own loads.
+    pace: usize,
+}
+
+impl<'a> Ahead<'a> {
+    /// For a task that multiplies `rows` rows by `own_lines` lines of weights.
+    pub(super) fn new(rows: usize, own_lines: usize, others: &'a [Span]) -> Self {
+        let passes = rows.div_ceil(TILE_ROWS);
+        if passes <= 1 {
+            return Self::default();
+        }
+        let lines = own_lines + others.iter().map(|span| span.lines).sum::<usize>();
+        Self {
+            others,
+            // Half as much again, because a span that ends within a tile wastes the rest of it.
+            pace: (24 * lines).div_ceil(passes * own_lines),
+            ..Self::default()
+        }
+    }
+
+    /// The span, perhaps empty, for a tile that reads `reads` lines and can prefetch `most`.
+    #[inline(always)]
+    pub(super) fn next(&mut self, reads: usize, most: usize) -> Span {
+        let lines = most.min(self.pace * reads / 16);
+        if self.weights.lines > 0 {
+            return self.weights.take(lines);
+        }
+        if self.current.lines == 0
+            && let Some((&first, rest)) = self.others.split_first()
+        {
+            (self.current, self.others) = (first, rest);
+        }
+        self.current.take(lines)
+    }
+}

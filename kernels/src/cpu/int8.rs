@@ -1,0 +1,145 @@
+//! Products with int8 weights, in integer arithmetic.
+//!
+//! A line holds four weights for each of its outputs, each plus 128, because VNNI wants one factor
+//! unsigned. Activations are rounded to integer *levels* in blocks along their row, so that an
+//! outlier coarsens only its own block. A block's integer sum is exact, and no scale depends on
+//! another row, so batch invariance holds as it does in bf16.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::isa::Isa;
+use super::multiply::{Format, Reader, TILE_ROWS};
+use crate::int8::Levels;
+
+/// Added to each weight.
+pub(super) const WEIGHT_OFFSET: i32 = 128;
+
+/// The integers to which an instruction set rounds activations.
+pub(super) trait Level: Pod + Into<i32> {
+    const TOP: i32;
+    /// Inputs that share a scale. `BLOCK · TOP · 127` must fit an i32.
+    const BLOCK: usize;
+    /// Which of a step's four inputs lies at each place in memory.
+    const ORDER: [usize; 4];
+
+    fn wrapping_from(level: i32) -> Self;
+}
+
+/// For VNNI. Longer blocks would be a little faster, and cost too much accuracy.
+impl Level for i8 {
+    const TOP: i32 = i8::MAX as i32;
+    const BLOCK: usize = 32;
+    const ORDER: [usize; 4] = [0, 1, 2, 3];
+
+    #[inline(always)]
+    fn wrapping_from(level: i32) -> Self {
+        level as i8
+    }
+}
+
+/// Without VNNI, bytes multiply no faster than these do.
+impl Level for i16 {
+    const TOP: i32 = i16::MAX as i32;
+    const BLOCK: usize = 512;
+    /// A mask and a shift part a line's bytes into the even and the odd ones.
+    const ORDER: [usize; 4] = [0, 2, 1, 3];
+
+    #[inline(always)]
+    fn wrapping_from(level: i32) -> Self {
+        level as i16
+    }
+}
+
+/// Comes before each block's levels.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    scale: f32,
+    /// Cancels what [`WEIGHT_OFFSET`] adds. The sum may wrap on the way, and ends in range.
+    start: i32,
+}
+
+const HEADER_WORDS: usize = size_of::<Header>() / size_of::<u32>();
+
+/// Gives sums that still lack the weights' own scales.
+pub(super) struct Int8Weights;
+
+impl<I: Isa> Format<I> for Int8Weights {
+    type Input = u32;
+
+    const TILE_PANELS: [usize; TILE_ROWS] = I::INT8_TILE_PANELS;
+    const BLOCK_STEPS: usize = I::Level::BLOCK / 4;
+
+    fn inputs(steps: usize) -> usize {
+        row_words::<I::Level>(4 * steps)
+    }
+
+    #[inline(always)]
+    unsafe fn add<const R: usize, const P: usize>(
+        isa: I,
+        sums: &mut [[I::Sums; P]; R],
+        reader: &mut Reader<R, P>,
+        mut steps: usize,
+    ) {
+        while steps > 0 {
+            let block = steps.min(I::Level::BLOCK / 4);
+            steps -= block;
+            // SAFETY: `inputs` counts a header for each block, and all parts of a row are words.
+            let headers: [&Header; R] = unsafe { reader.inputs() };
+            let mut counts = [[isa.splat(0); P]; R];
+            for (counts, header) in counts.iter_mut().zip(headers) {
+                *counts = [isa.splat(header.start); P];
+            }
+            for _ in 0..block {
+                // SAFETY: the caller vouches for four levels and a line for each step.
+                let (levels, lines) = unsafe { (reader.inputs(), reader.lines(isa)) };
+                isa.dot_add(&mut counts, levels, lines);
+            }
+            for r in 0..R {
+                for p in 0..P {
+                    sums[r][p] = isa.scale_add(sums[r][p], counts[r][p], headers[r].scale);
+                }
+            }
+        }
+    }
+}
+
+/// What a row of `inputs` activations takes once it is rounded.
+pub(super) fn row_words<L: Level>(inputs: usize) -> usize {
+    inputs.div_ceil(4) * size_of::<L>() + inputs.div_ceil(L::BLOCK) * HEADER_WORDS
+}
+
+#[inline(always)]
+pub(super) fn round_row<L: Level>(values: &[f32], out: &mut [u32]) {
+    let mut blocks = out.chunks_mut(row_words::<L>(L::BLOCK));
+    let whole = values.chunks_exact(L::BLOCK);
+    let rest = whole.remainder();
+    // Apart from the rest, so that the compiler knows these blocks' length.
+    for (values, out) in whole.zip(&mut blocks) {
+        round_block::<L>(values, out);
+    }
+    if let Some(out) = blocks.next().filter(|_| !rest.is_empty()) {
+        round_block::<L>(rest, out);
+    }
+}
+
+#[inline(always)]
+fn round_block<L: Level>(values: &[f32], out: &mut [u32]) {
+    let (header, out) = out[..row_words::<L>(values.len())].split_at_mut(HEADER_WORDS);
+    let out: &mut [L] = bytemuck::cast_slice_mut(out);
+    let levels = Levels::spanning(values, L::TOP);
+    let mut total = 0i32;
+    for (out, &value) in out.iter_mut().zip(values) {
+        let level = levels.nearest(value);
+        total = total.wrapping_add(level);
+        *out = L::wrapping_from(level);
+    }
+    out[values.len()..].fill(L::zeroed());
+    for step in out.as_chunks_mut::<4>().0 {
+        *step = std::array::from_fn(|place| step[L::ORDER[place]]);
+    }
+    header.copy_from_slice(bytemuck::cast_slice(&[Header {
+        scale: levels.step,
+        start: total.wrapping_mul(-WEIGHT_OFFSET),
+    }]));
+}

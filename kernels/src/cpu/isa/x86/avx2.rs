@@ -1,0 +1,231 @@
+//! AVX2 with FMA.
+
+use std::arch::asm;
+use std::arch::x86_64::{
+    __m256, __m256i, _MM_HINT_T0, _MM_HINT_T1, _mm256_cvtepi32_ps, _mm256_fmadd_ps, _mm256_set1_ps,
+};
+
+use bytemuck::cast;
+
+use super::prefetch;
+use crate::cpu::isa::{Isa, Line};
+use crate::cpu::math::LANES;
+
+/// Widens bf16 weights to f32 in registers, and keeps activations in f32.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::cpu) struct Avx2(());
+
+impl Avx2 {
+    pub(in crate::cpu) fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+    }
+}
+
+// A full tile needs 15 or all 16 registers. Given intrinsics, the compiler keeps lines and hoists
+// broadcasts until a sum lands on the stack, which costs a third of the speed. So the inner loop's
+// steps are assembly, which stays in source order, and their masks stay in memory.
+
+/// One part of each word of a line, as two registers: masked, or shifted into place.
+macro_rules! part_of_line {
+    ($line:expr, keep $mask:expr) => {{
+        let (low, high);
+        asm!(
+            "vmovdqu {high}, [{mask}]",
+            "vpand {low}, {high}, [{line}]",
+            "vpand {high}, {high}, [{line} + 32]",
+            line = in(reg) $line,
+            mask = in(reg) const { &[$mask; 8] },
+            low = out(ymm_reg) low,
+            high = out(ymm_reg) high,
+            options(readonly, nostack, preserves_flags),
+        );
+        [low, high]
+    }};
+    ($line:expr, $shift:literal by $bits:literal) => {{
+        let (low, high);
+        asm!(
+            "vmovdqu {low}, [{line}]",
+            "vmovdqu {high}, [{line} + 32]",
+            concat!($shift, " {low}, {low}, ", $bits),
+            concat!($shift, " {high}, {high}, ", $bits),
+            line = in(reg) $line,
+            low = out(ymm_reg) low,
+            high = out(ymm_reg) high,
+            options(readonly, nostack, preserves_flags),
+        );
+        [low, high]
+    }};
+}
+
+/// `sums[r][p] += x[r][INPUT] · (the line's weights for that input)`
+#[target_feature(enable = "avx2,fma")]
+#[inline]
+fn add_products<const INPUT: usize, const R: usize, const P: usize>(
+    sums: &mut [[[__m256; 2]; P]; R],
+    p: usize,
+    x: [&[f32; 2]; R],
+    line: &Line,
+) {
+    // SAFETY: the function's features include the instructions. They read only `line`, a 32-byte
+    // mask and an element of `x`, and write only the registers that they name.
+    unsafe {
+        // A bf16 is the top half of an f32.
+        let weights: [__m256; 2] = match INPUT {
+            0 => part_of_line!(line, "vpslld" by 16),
+            _ => part_of_line!(line, keep 0xffff_0000u32),
+        };
+        for (sums, x) in sums.iter_mut().zip(x) {
+            asm!(
+                "vbroadcastss {input}, dword ptr [{x} + {offset}]",
+                "vfmadd231ps {low}, {input}, {low_weights}",
+                "vfmadd231ps {high}, {input}, {high_weights}",
+                x = in(reg) x,
+                offset = const 4 * INPUT,
+                input = out(ymm_reg) _,
+                low_weights = in(ymm_reg) weights[0],
+                high_weights = in(ymm_reg) weights[1],
+                low = inout(ymm_reg) sums[p][0],
+                high = inout(ymm_reg) sums[p][1],
+                options(readonly, nostack, preserves_flags),
+            );
+        }
+    }
+}
+
+/// `counts[r][p] += (that PAIR of x[r]) · (the line's even bytes, or for pair 1 its odd ones)`
+#[target_feature(enable = "avx2")]
+#[inline]
+fn add_pair_products<const PAIR: usize, const R: usize, const P: usize>(
+    counts: &mut [[[__m256i; 2]; P]; R],
+    p: usize,
+    x: [&[i16; 4]; R],
+    line: &Line,
+) {
+    // SAFETY: as in `add_products`.
+    unsafe {
+        let weights: [__m256i; 2] = match PAIR {
+            0 => part_of_line!(line, keep 0x00ff_00ffu32),
+            _ => part_of_line!(line, "vpsrlw" by 8),
+        };
+        for (counts, x) in counts.iter_mut().zip(x) {
+            asm!(
+                "vpbroadcastd {pair}, dword ptr [{x} + {offset}]",
+                "vpmaddwd {product}, {pair}, {low_weights}",
+                "vpmaddwd {pair}, {pair}, {high_weights}",
+                "vpaddd {low}, {low}, {product}",
+                "vpaddd {high}, {high}, {pair}",
+                x = in(reg) x,
+                offset = const 4 * PAIR,
+                pair = out(ymm_reg) _,
+                product = out(ymm_reg) _,
+                low_weights = in(ymm_reg) weights[0],
+                high_weights = in(ymm_reg) weights[1],
+                low = inout(ymm_reg) counts[p][0],
+                high = inout(ymm_reg) counts[p][1],
+                options(readonly, nostack, preserves_flags),
+            );
+        }
+    }
+}
+
+impl Isa for Avx2 {
+    type Operand = f32;
+    type Sums = [__m256; 2];
+    type Level = i16;
+    type Counts = [__m256i; 2];
+
+    const TILE_PANELS: [usize; 6] = [4, 2, 2, 1, 1, 1];
+    const INT8_TILE_PANELS: [usize; 6] = Self::TILE_PANELS;
+
+    #[inline(always)]
+    fn vectorize<T>(self, kernel: impl FnOnce() -> T) -> T {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
+            kernel()
+        }
+        // SAFETY: `self` proves both features, because `detect` is the only constructor.
+        unsafe { with_avx2(kernel) }
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> Self::Sums {
+        cast(*values)
+    }
+
+    #[inline(always)]
+    fn store(self, sums: Self::Sums) -> [f32; LANES] {
+        cast(sums)
+    }
+
+    #[inline(always)]
+    fn multiply_add<const R: usize, const P: usize>(
+        self,
+        sums: &mut [[Self::Sums; P]; R],
+        x: [&[f32; 2]; R],
+        lines: [&Line; P],
+    ) {
+        for (p, line) in lines.into_iter().enumerate() {
+            // SAFETY: `self` proves AVX2 and FMA.
+            unsafe {
+                add_products::<0, R, P>(sums, p, x, line);
+                add_products::<1, R, P>(sums, p, x, line);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn spin<const R: usize, const P: usize>(
+        self,
+        sums: &mut [[Self::Sums; P]; R],
+        x: &[f32; 2],
+        _: &Line,
+    ) {
+        for _ in 0..2 {
+            for sum in sums.as_flattened_mut().as_flattened_mut() {
+                // SAFETY: `self` proves AVX2 and FMA, and these touch only registers.
+                *sum = unsafe { _mm256_fmadd_ps(_mm256_set1_ps(x[0]), _mm256_set1_ps(x[1]), *sum) };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn splat(self, count: i32) -> Self::Counts {
+        cast([count; LANES])
+    }
+
+    #[inline(always)]
+    fn dot_add<const R: usize, const P: usize>(
+        self,
+        counts: &mut [[Self::Counts; P]; R],
+        x: [&[i16; 4]; R],
+        lines: [&Line; P],
+    ) {
+        for (p, line) in lines.into_iter().enumerate() {
+            // SAFETY: `self` proves AVX2.
+            unsafe {
+                add_pair_products::<0, R, P>(counts, p, x, line);
+                add_pair_products::<1, R, P>(counts, p, x, line);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn scale_add(self, mut sums: Self::Sums, counts: Self::Counts, scale: f32) -> Self::Sums {
+        for (sum, count) in sums.iter_mut().zip(counts) {
+            // SAFETY: `self` proves AVX2 and FMA, and these touch only registers.
+            *sum =
+                unsafe { _mm256_fmadd_ps(_mm256_cvtepi32_ps(count), _mm256_set1_ps(scale), *sum) };
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn prefetch_near(self, line: *const Line) {
+        prefetch::<_MM_HINT_T0>(line);
+    }
+
+    #[inline(always)]
+    fn prefetch_far(self, line: *const Line) {
+        prefetch::<_MM_HINT_T1>(line);
+    }
+}

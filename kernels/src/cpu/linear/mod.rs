@@ -1,0 +1,222 @@
+//! A linear layer over a mixed batch: the base GEMM, and SGMV's shrink and expand.
+//!
+//! The base product and every segment's shrink are independent, so they share one parallel loop.
+//! A second loop expands into the base's result. Meanwhile the base product prefetches what the
+//! adapters read next.
+
+mod blocks;
+mod expand;
+
+use bytemuck::Pod;
+
+use super::ahead::{Ahead, Span};
+use super::grid::{Buffer, Grid, GridMut, stride_for};
+use super::int8::{round_row, row_words};
+use super::isa::{Isa, to_operands};
+use super::math::LANES;
+use super::matrix::Activations;
+use super::memory::Scratch;
+use super::multiply::{Bf16Weights, TILE_ROWS};
+use super::packed::GROUP_PANELS;
+use super::pool::Pool;
+use super::rowwise::for_each_row;
+use super::{Cpu, Step};
+use crate::Linear;
+use blocks::{Block, deal};
+use expand::{expand, replace_and_rescale};
+
+/// B is shallow, so an expand task takes many more panels than a base one.
+const EXPAND_PANELS: usize = 32;
+
+/// Adapters are shared out between the base's tasks in spans of this many lines.
+const SPAN_LINES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Workspace {
+    operands: Scratch,
+    levels: Scratch,
+    shrunk: Scratch,
+    blocks: Vec<Block>,
+    order: Vec<usize>,
+    upcoming: Vec<Span>,
+}
+
+pub(super) fn linear<I: Isa>(
+    isa: I,
+    step: &mut Step,
+    linear: &Linear<'_, Cpu>,
+    x: &Buffer,
+    y: &mut Buffer,
+) {
+    let Step {
+        batch,
+        pool,
+        scratch,
+        linear:
+            Workspace {
+                operands,
+                levels,
+                shrunk,
+                blocks,
+                order,
+                upcoming,
+            },
+        ..
+    } = step;
+    let (matrix, rows) = (linear.matrix, batch.count(linear.rows));
+    assert_eq!(x.width, matrix.inputs);
+    let site_of = |segment: usize| {
+        let adapter = &*batch.segments[segment].adapter;
+        Some((adapter, adapter.site(linear.site)?))
+    };
+    let adapted = (0..batch.segments.len()).filter_map(|index| {
+        Some((
+            index,
+            batch.segments[index].range(linear.rows),
+            site_of(index)?.1,
+        ))
+    });
+
+    let x = Activations {
+        // Adapters always read the operands, so that int8 costs them no accuracy.
+        operands: match matrix.is_int8() && adapted.clone().next().is_none() {
+            true => Grid::EMPTY,
+            false => convert(
+                isa,
+                pool,
+                x,
+                rows,
+                x.width,
+                operands,
+                #[inline(always)]
+                |row, out| to_operands(row, 1.0, out),
+            ),
+        },
+        levels: match matrix.is_int8() {
+            true => convert(
+                isa,
+                pool,
+                x,
+                rows,
+                row_words::<I::Level>(x.width),
+                levels,
+                #[inline(always)]
+                |row, out| round_row::<I::Level>(row, out),
+            ),
+            false => Grid::EMPTY,
+        },
+    };
+
+    let widest = adapted
+        .clone()
+        .map(|(.., site)| site.a.panels * LANES)
+        .max()
+        .unwrap_or(0);
+    let shrunk = shrunk.take::<f32>(rows * widest);
+    blocks.clear();
+    blocks.extend(Block::cover(
+        0..rows,
+        matrix.packed.panels,
+        GROUP_PANELS,
+        None,
+    ));
+    let base_blocks = blocks.len();
+    upcoming.clear();
+    if rows > TILE_ROWS {
+        for (index, _, site) in adapted.clone() {
+            let lines = batch.segments[index].adapter.read_after_shrink(site);
+            upcoming.extend(Span::of(lines).pieces(SPAN_LINES));
+        }
+    }
+    for (index, rows, site) in adapted.clone() {
+        blocks.extend(Block::cover(rows, site.a.panels, GROUP_PANELS, Some(index)));
+    }
+    let (y, shrunk_grid) = (y.grid(), GridMut::new(shrunk, rows, widest));
+    deal(base_blocks, blocks.len(), pool.threads(), order);
+    pool.for_each(blocks.len(), |task| {
+        let task = order[task];
+        let block = &blocks[task];
+        let target = if block.segment.is_some() {
+            &shrunk_grid
+        } else {
+            &y
+        };
+        // SAFETY: each block runs once. One cover's blocks are disjoint, the base alone writes `y`,
+        // and `Step::begin` checked that segments share no row.
+        let out = unsafe { target.claim(block.rows.clone(), block.columns()) };
+        match block.segment.and_then(site_of) {
+            Some((adapter, site)) => {
+                let a = site.a.within(adapter.lines(), block.panels.start);
+                let x = x.operands.from(block.rows.start, 0);
+                a.multiply::<I, Bf16Weights>(isa, x, out, false, &mut Ahead::default())
+            }
+            None => {
+                let share = |task: usize| task * upcoming.len() / base_blocks;
+                let lines = block.panels.len() * matrix.packed.depth;
+                let others = &upcoming[share(task)..share(task + 1)];
+                let mut ahead = Ahead::new(block.rows.len(), lines, others);
+                matrix.multiply(
+                    isa,
+                    x,
+                    block.rows.start,
+                    block.panels.start,
+                    out,
+                    &mut ahead,
+                )
+            }
+        }
+    });
+
+    blocks.clear();
+    for (index, rows, site) in adapted {
+        blocks.extend(Block::cover(rows, site.panels, EXPAND_PANELS, Some(index)));
+    }
+    let shrunk = Grid {
+        values: shrunk,
+        stride: widest,
+    };
+    pool.for_each_with(scratch, blocks.len(), |task, scratch| {
+        let block = &blocks[task];
+        let (adapter, site) = block
+            .segment
+            .and_then(site_of)
+            .expect("only adapted segments expand");
+        // SAFETY: as above, these blocks are disjoint and each runs once.
+        let mut out = unsafe { y.claim(block.rows.clone(), block.columns()) };
+        let shrunk = shrunk.from(block.rows.start, 0);
+        replace_and_rescale(site, block, shrunk, &mut out);
+        expand(
+            isa,
+            adapter,
+            site,
+            block,
+            shrunk,
+            out,
+            &mut scratch.operands,
+        );
+    });
+}
+
+/// The first `rows` rows of `x`, each turned into `width` elements by `convert_row`.
+fn convert<'a, I: Isa, T: Pod + Send>(
+    isa: I,
+    pool: &mut Pool,
+    x: &Buffer,
+    rows: usize,
+    width: usize,
+    scratch: &'a mut Scratch,
+    convert_row: impl Fn(&[f32], &mut [T]) + Sync,
+) -> Grid<'a, T> {
+    let stride = stride_for(width);
+    let values = scratch.take(rows * stride);
+    let out = GridMut::new(values, rows, stride);
+    for_each_row(
+        isa,
+        pool,
+        out,
+        rows,
+        #[inline(always)]
+        |row, out| convert_row(x.row(row), out),
+    );
+    Grid { values, stride }
+}

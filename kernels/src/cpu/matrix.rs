@@ -1,0 +1,136 @@
+//! A base model's matrix, packed for the CPU in bf16 or int8.
+
+use super::ahead::Ahead;
+use super::grid::{Grid, GridMut};
+use super::int8::{Int8Weights, WEIGHT_OFFSET};
+use super::isa::Isa;
+use super::math::{Bf16, LANES, from_bf16};
+use super::memory::{Arena, Slab};
+use super::multiply::Bf16Weights;
+use super::packed::Packed;
+use crate::error::Result;
+use crate::{HostMatrix, Int8Matrix};
+
+pub struct Matrix {
+    memory: Slab,
+    pub(super) packed: Packed,
+    pub(super) inputs: usize,
+    /// Only int8 has these. Like the bias, they are padded to whole panels.
+    scales: Option<Vec<f32>>,
+    bias: Option<Vec<f32>>,
+}
+
+/// A block of activations in each form. One that nothing reads may be empty.
+#[derive(Clone, Copy)]
+pub(super) struct Activations<'a, O> {
+    pub(super) operands: Grid<'a, O>,
+    pub(super) levels: Grid<'a, u32>,
+}
+
+impl Matrix {
+    pub(super) fn bf16(arena: &Arena, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self> {
+        let (outputs, inputs) = (parts.iter().map(HostMatrix::rows).sum(), parts[0].columns());
+        let mut matrix = Self::zeroed::<Bf16>(arena, outputs, inputs, bias)?;
+        matrix.packed.fill_bf16(matrix.memory.lines_mut(), 0, parts);
+        Ok(matrix)
+    }
+
+    pub(super) fn int8(arena: &Arena, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Self> {
+        let mut matrix = Self::zeroed::<u8>(arena, weights.rows(), weights.columns(), bias)?;
+        matrix.scales = Some(pad(weights.scales()));
+        let mut rows = (0..weights.rows()).map(|row| weights.row(row));
+        matrix.packed.fill(matrix.memory.lines_mut(), |out| {
+            for (out, &weight) in out.iter_mut().zip(rows.next().unwrap_or_default()) {
+                *out = (i32::from(weight) + WEIGHT_OFFSET) as u8;
+            }
+        });
+        Ok(matrix)
+    }
+
+    fn zeroed<W>(
+        arena: &Arena,
+        outputs: usize,
+        inputs: usize,
+        bias: Option<&[f32]>,
+    ) -> Result<Self> {
+        let packed = Packed::new::<W>(0, outputs, inputs);
+        Ok(Self {
+            memory: arena.allocate(packed.end())?,
+            packed,
+            inputs,
+            scales: None,
+            bias: bias.map(pad),
+        })
+    }
+
+    pub(super) fn is_int8(&self) -> bool {
+        self.scales.is_some()
+    }
+
+    pub(super) fn read_row(&self, output: usize, out: &mut [f32]) {
+        let lines = self.memory.lines();
+        if let Some(scales) = &self.scales {
+            for (out, &weight) in out.iter_mut().zip(self.packed.row::<u8>(lines, output)) {
+                *out = scales[output] * (i32::from(weight) - WEIGHT_OFFSET) as f32;
+            }
+        } else {
+            for (out, &weight) in out.iter_mut().zip(self.packed.row(lines, output)) {
+                *out = from_bf16(weight);
+            }
+        }
+    }
+
+    /// `y = x · Wᵀ + bias`, for the rectangle `y`, which starts at `first_row` and `first_panel`.
+    pub(super) fn multiply<I: Isa>(
+        &self,
+        isa: I,
+        x: Activations<'_, I::Operand>,
+        first_row: usize,
+        first_panel: usize,
+        mut y: GridMut<'_, f32>,
+        ahead: &mut Ahead<'_>,
+    ) {
+        let weights = self.packed.within(self.memory.lines(), first_panel);
+        let sums = y.columns_mut(0..y.columns());
+        if self.is_int8() {
+            weights.multiply::<I, Int8Weights>(
+                isa,
+                x.levels.from(first_row, 0),
+                sums,
+                false,
+                ahead,
+            );
+        } else {
+            weights.multiply::<I, Bf16Weights>(
+                isa,
+                x.operands.from(first_row, 0),
+                sums,
+                false,
+                ahead,
+            );
+        }
+        let first = first_panel * LANES;
+        isa.vectorize(
+            #[inline(always)]
+            || {
+                for row in 0..y.rows() {
+                    let y = y.row(row);
+                    if let Some(scales) = &self.scales {
+                        y.iter_mut()
+                            .zip(&scales[first..])
+                            .for_each(|(y, scale)| *y *= scale);
+                    }
+                    if let Some(bias) = &self.bias {
+                        super::rowwise::add(y, &bias[first..]);
+                    }
+                }
+            },
+        );
+    }
+}
+
+fn pad(values: &[f32]) -> Vec<f32> {
+    let mut padded = values.to_vec();
+    padded.resize(values.len().next_multiple_of(LANES), 0.0);
+    padded
+}
