@@ -61,8 +61,8 @@ impl<'a> Ahead<'a> {
         let lines = own_lines + others.iter().map(|span| span.lines).sum::<usize>();
         Self {
             others,
-            // Half as much again, because a span that ends within a tile wastes the rest of it.
-            pace: (24 * lines).div_ceil(passes * own_lines),
+            // A quarter more, because a span that ends within a tile wastes the rest of it.
+            pace: (20 * lines).div_ceil(passes * own_lines),
             ..Self::default()
         }
     }

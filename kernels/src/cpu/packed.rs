@@ -22,7 +22,7 @@ const BLOCK_DEPTH: usize = 384;
 const SHALLOW: usize = 32;
 const MOST_PANELS: usize = 8 * GROUP_PANELS;
 /// Far enough to cover the latency of memory, and near enough for L1 to hold.
-const LOOKAHEAD: usize = 32;
+const LOOKAHEAD: usize = 24;
 
 /// Where one matrix lies within a run of lines.
 #[derive(Debug, Clone, Copy)]
