@@ -1,8 +1,8 @@
 //! A request's numbers do not depend on how it was run. Floats are compared for equality.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use loraloom_engine::{Engine, EngineOptions, Request, Sampling};
+use loraloom_engine::{Engine, EngineOptions, Quantization, Request, Sampling};
 
 use crate::support::{
     Reply, greedy, load, on_each_cpu_path, prompt, run, run_together, subfolders, tiny,
@@ -32,20 +32,34 @@ fn requests(engine: &Engine, model: &Path) -> Vec<Request> {
 
 #[test]
 fn results_are_identical_alone_batched_chunked_and_preempted() {
+    check_identical(&subfolders(&tiny("")), None);
+}
+
+#[test]
+fn int8_results_are_identical_in_the_same_ways() {
+    // Between them they have biases, a tied head, and adapters that change the embedding.
+    check_identical(
+        &["llama", "phi", "gemma2"].map(tiny),
+        Some(Quantization::Int8),
+    );
+}
+
+fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
     for options in on_each_cpu_path() {
-        for model in subfolders(&tiny("")) {
+        for model in models {
             let options = EngineOptions {
+                quantize,
                 max_model_len: Some(96),
                 ..options.clone()
             };
-            let engine = Engine::load(&model, &options).unwrap();
-            let alone: Vec<Reply> = requests(&engine, &model)
+            let engine = Engine::load(model, &options).unwrap();
+            let alone: Vec<Reply> = requests(&engine, model)
                 .into_iter()
                 .map(|request| run(&engine, request))
                 .collect();
             let compare = |how: &str, options: EngineOptions| {
-                let engine = Engine::load(&model, &options).unwrap();
-                let together = run_together(&engine, requests(&engine, &model));
+                let engine = Engine::load(model, &options).unwrap();
+                let together = run_together(&engine, requests(&engine, model));
                 assert!(
                     together == alone,
                     "{how}: {model:?} on {}",

@@ -3,8 +3,8 @@
 use super::inputs::{Inputs, Mix, batch_of, buffer, lease_now, run_once};
 use super::{Outcome, Results, label_rows};
 use crate::{
-    AdapterWeights, Affine, Backend, Batch, Dtype, Linear, LinearUpdate, Precision,
-    ReplacedOutputs, Rows, Segment,
+    AdapterWeights, Affine, Backend, Batch, Dtype, HostMatrix, Int8Matrix, Linear, LinearUpdate,
+    Precision, ReplacedOutputs, Rows, Segment,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -176,7 +176,31 @@ pub(super) fn int8<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
         let batch = Mix::Skewed.batch(9, || shape.adapter(backend, inputs, [3, 16, 5]))?;
         results.extend(shape.run(backend, inputs, &batch, "with adapters")?);
     }
+    results.extend(int8_extremes(backend)?);
     Ok(results)
+}
+
+/// Every factor is as large as it can be, so an integer sum that can overflow does.
+fn int8_extremes<B: Backend>(backend: &B) -> Outcome {
+    const INPUTS: usize = 2048;
+    let signs = [[1.0; INPUTS], [-1.0; INPUTS]].concat();
+    let weights = Int8Matrix::quantize(&[HostMatrix::from_f32(2, INPUTS, &signs)]);
+    let matrix = backend.load_int8(&weights, None)?;
+    let x = buffer(backend, &signs, INPUTS, Precision::Model)?;
+    let mut y = buffer(backend, &[], 2, Precision::Model)?;
+    let linear = Linear {
+        matrix: &matrix,
+        site: 0,
+        rows: Rows::All,
+    };
+    run_once(backend, &batch_of(&[(0, 2)], 1), |step| {
+        backend.linear(step, linear, &x, &mut y)
+    })?;
+    Ok(label_rows(
+        "the largest sums",
+        &backend.read_buffer(&y, 2)?,
+        2,
+    ))
 }
 
 pub(super) fn sgmv<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {

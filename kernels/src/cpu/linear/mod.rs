@@ -100,6 +100,10 @@ pub(super) fn linear<I: Isa>(
                 rows,
                 row_words::<I::Level>(x.width),
                 levels,
+                #[expect(
+                    clippy::redundant_closure,
+                    reason = "only a closure can demand inlining"
+                )]
                 #[inline(always)]
                 |row, out| round_row::<I::Level>(row, out),
             ),
