@@ -1,13 +1,15 @@
 //! A base model's matrix, packed for the CPU in bf16 or int8.
 
+use super::activations::Activations;
 use super::ahead::Ahead;
-use super::grid::{Grid, GridMut};
+use super::grid::GridMut;
 use super::int8::{Int8Weights, WEIGHT_OFFSET};
 use super::isa::Isa;
 use super::math::{Bf16, LANES, from_bf16};
 use super::memory::{Arena, Slab};
 use super::multiply::Bf16Weights;
 use super::packed::Packed;
+use super::rowwise::add;
 use crate::error::Result;
 use crate::{HostMatrix, Int8Matrix};
 
@@ -18,13 +20,6 @@ pub struct Matrix {
     /// Only int8 has these. Like the bias, they are padded to whole panels.
     scales: Option<Vec<f32>>,
     bias: Option<Vec<f32>>,
-}
-
-/// A block of activations in each form. One that nothing reads may be empty.
-#[derive(Clone, Copy)]
-pub(super) struct Activations<'a, O> {
-    pub(super) operands: Grid<'a, O>,
-    pub(super) levels: Grid<'a, u32>,
 }
 
 impl Matrix {
@@ -121,7 +116,7 @@ impl Matrix {
                             .for_each(|(y, scale)| *y *= scale);
                     }
                     if let Some(bias) = &self.bias {
-                        super::rowwise::add(y, &bias[first..]);
+                        add(y, &bias[first..]);
                     }
                 }
             },

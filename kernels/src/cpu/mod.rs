@@ -1,5 +1,6 @@
 //! The tuned CPU back end. Weights are bf16 or int8, the KV cache is bf16, and sums are f32.
 
+mod activations;
 mod adapter;
 mod ahead;
 mod attention;

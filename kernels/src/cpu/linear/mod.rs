@@ -7,19 +7,14 @@
 mod blocks;
 mod expand;
 
-use bytemuck::Pod;
-
+use super::activations::{Activations, Source};
 use super::ahead::{Ahead, Span};
-use super::grid::{Buffer, Grid, GridMut, stride_for};
-use super::int8::{round_row, row_words};
-use super::isa::{Isa, to_operands};
+use super::grid::{Buffer, Grid, GridMut};
+use super::isa::Isa;
 use super::math::LANES;
-use super::matrix::Activations;
 use super::memory::Scratch;
 use super::multiply::{Bf16Weights, TILE_ROWS};
 use super::packed::GROUP_PANELS;
-use super::pool::Pool;
-use super::rowwise::for_each_row;
 use super::{Cpu, Step};
 use crate::Linear;
 use blocks::{Block, deal};
@@ -77,39 +72,17 @@ pub(super) fn linear<I: Isa>(
         ))
     });
 
-    let x = Activations {
-        // Adapters always read the operands, so that int8 costs them no accuracy.
-        operands: match matrix.is_int8() && adapted.clone().next().is_none() {
-            true => Grid::EMPTY,
-            false => convert(
-                isa,
-                pool,
-                x,
-                rows,
-                x.width,
-                operands,
-                #[inline(always)]
-                |row, out| to_operands(row, 1.0, out),
-            ),
-        },
-        levels: match matrix.is_int8() {
-            true => convert(
-                isa,
-                pool,
-                x,
-                rows,
-                row_words::<I::Level>(x.width),
-                levels,
-                #[expect(
-                    clippy::redundant_closure,
-                    reason = "only a closure can demand inlining"
-                )]
-                #[inline(always)]
-                |row, out| round_row::<I::Level>(row, out),
-            ),
-            false => Grid::EMPTY,
-        },
+    let mut source = Source { isa, pool, x, rows };
+    let mut x = Activations {
+        operands: Grid::EMPTY,
+        levels: Grid::EMPTY,
     };
+    if matrix.is_int8() {
+        x.levels = source.levels(levels);
+    }
+    if !matrix.is_int8() || adapted.clone().next().is_some() {
+        x.operands = source.operands(operands);
+    }
 
     let widest = adapted
         .clone()
@@ -199,28 +172,4 @@ pub(super) fn linear<I: Isa>(
             &mut scratch.operands,
         );
     });
-}
-
-/// The first `rows` rows of `x`, each turned into `width` elements by `convert_row`.
-fn convert<'a, I: Isa, T: Pod + Send>(
-    isa: I,
-    pool: &mut Pool,
-    x: &Buffer,
-    rows: usize,
-    width: usize,
-    scratch: &'a mut Scratch,
-    convert_row: impl Fn(&[f32], &mut [T]) + Sync,
-) -> Grid<'a, T> {
-    let stride = stride_for(width);
-    let values = scratch.take(rows * stride);
-    let out = GridMut::new(values, rows, stride);
-    for_each_row(
-        isa,
-        pool,
-        out,
-        rows,
-        #[inline(always)]
-        |row, out| convert_row(x.row(row), out),
-    );
-    Grid { values, stride }
 }

@@ -1,0 +1,72 @@
+//! A linear layer's input, in the forms that its products read.
+
+use bytemuck::Pod;
+
+use super::grid::{Buffer, Grid, GridMut, stride_for};
+use super::int8::{round_row, row_words};
+use super::isa::{Isa, to_operands};
+use super::memory::Scratch;
+use super::pool::Pool;
+use super::rowwise::for_each_row;
+
+/// A form that nothing reads may be empty.
+#[derive(Clone, Copy)]
+pub(super) struct Activations<'a, O> {
+    /// For bf16 weights, which an adapter's always are.
+    pub(super) operands: Grid<'a, O>,
+    /// For int8 weights.
+    pub(super) levels: Grid<'a, u32>,
+}
+
+/// The first `rows` rows of `x`, about to be converted.
+pub(super) struct Source<'a, I> {
+    pub(super) isa: I,
+    pub(super) pool: &'a mut Pool,
+    pub(super) x: &'a Buffer,
+    pub(super) rows: usize,
+}
+
+impl<I: Isa> Source<'_, I> {
+    pub(super) fn operands<'s>(&mut self, scratch: &'s mut Scratch) -> Grid<'s, I::Operand> {
+        self.convert(
+            self.x.width,
+            scratch,
+            #[inline(always)]
+            |row, out| to_operands(row, 1.0, out),
+        )
+    }
+
+    #[expect(
+        clippy::redundant_closure,
+        reason = "only a closure can demand inlining"
+    )]
+    pub(super) fn levels<'s>(&mut self, scratch: &'s mut Scratch) -> Grid<'s, u32> {
+        let width = row_words::<I::Level>(self.x.width);
+        self.convert(
+            width,
+            scratch,
+            #[inline(always)]
+            |row, out| round_row::<I::Level>(row, out),
+        )
+    }
+
+    fn convert<'s, T: Pod + Send>(
+        &mut self,
+        width: usize,
+        scratch: &'s mut Scratch,
+        convert_row: impl Fn(&[f32], &mut [T]) + Sync,
+    ) -> Grid<'s, T> {
+        let (x, stride) = (self.x, stride_for(width));
+        let values = scratch.take(self.rows * stride);
+        let out = GridMut::new(values, self.rows, stride);
+        for_each_row(
+            self.isa,
+            self.pool,
+            out,
+            self.rows,
+            #[inline(always)]
+            |row, out| convert_row(x.row(row), out),
+        );
+        Grid { values, stride }
+    }
+}
