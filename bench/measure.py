@@ -1,0 +1,182 @@
+#!/usr/bin/env python3
+"""Measures Loraloom against its speed targets, and records each row in a JSON file.
+
+Rows that the file already has are kept, unless they are measured again. See docs/benchmarking.md.
+"""
+
+import argparse
+import json
+import shlex
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from limits import Shape
+from rig import FEW, MANY, REFERENCE, Adapters, Rig
+from servers import REFERENCE_MODEL, Failure, Json
+from targets import table
+
+BATCHES = "single,base,identical,distinct"
+WIDE_LAYERS = 2
+
+
+def throughput(rig: Rig, args: argparse.Namespace) -> Json:
+    with rig.serve(REFERENCE) as server:
+        return rig.load(server, args.workloads or BATCHES)
+
+
+def int8(rig: Rig, args: argparse.Namespace) -> Json:
+    with rig.serve(REFERENCE, "--quantize", "int8") as server:
+        return rig.bench(server.url, args.workloads or "single,identical", "--key", server.key)
+
+
+def zipf(rig: Rig, _: argparse.Namespace) -> Json:
+    with rig.serve(FEW) as server:
+        few = rig.load(server, "zipf", "--adapters", FEW.count)
+        tenth = int(server.gauges("adapter_memory_bytes")[0] / FEW.count * MANY.count / 10)
+    with rig.serve(MANY, "--adapter-memory", tenth) as server:
+        many = rig.load(server, "zipf", "--adapters", MANY.count)
+    return {"few": few, "many": many, "adapter_memory_bytes": tenth}
+
+
+def startup(rig: Rig, _: argparse.Namespace) -> Json:
+    def starts(adapters: Adapters, *flags: object) -> Json:
+        runs = []
+        for _ in range(rig.runs):
+            with rig.serve(adapters, *flags) as server:
+                peak = server.peak_resident_bytes()
+                runs.append({"seconds": server.seconds_to_ready, "peak_bytes": peak})
+        medians = {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+        return {**medians, "runs": runs}
+
+    return {
+        adapters.name: {
+            "registry": starts(adapters),
+            "folder": starts(adapters, "--adapters", rig.prepare(adapters) / "adapters"),
+        }
+        for adapters in (FEW, MANY)
+    }
+
+
+def cold(rig: Rig, _: argparse.Namespace) -> Json:
+    rig.drop_from_page_cache(REFERENCE)
+    result = {}
+    # The first server's reads leave the files in the page cache for the second.
+    for source in ("disk", "page_cache"):
+        with rig.serve(REFERENCE) as server:
+            result[source] = rig.bench(server.url, "cold", "--key", server.key)
+    return result
+
+
+def long(rig: Rig, _: argparse.Namespace) -> Json:
+    with rig.serve(REFERENCE) as server:
+        return rig.load(server, "long")
+
+
+def speculate(rig: Rig, _: argparse.Namespace) -> Json:
+    result = {}
+    for name, flags in (("off", []), ("on", ["--speculate"])):
+        with rig.serve(REFERENCE, *flags) as server:
+            result[name] = rig.bench(server.url, "edit,write", "--key", server.key)
+    return result
+
+
+def wide(rig: Rig, args: argparse.Namespace) -> Json:
+    flags = ["--shape", "llama-3-8b", "--layers", WIDE_LAYERS]
+    lines = rig.device(*flags, "--workloads", args.workloads or "single,distinct")
+    return {"workloads": {line["workload"]: line for line in lines if "workload" in line}}
+
+
+def vllm(rig: Rig, args: argparse.Namespace) -> Json:
+    return rig.bench(args.url, args.workloads or BATCHES)
+
+
+def llama_cpp(rig: Rig, args: argparse.Namespace) -> Json:
+    return rig.bench(args.url, args.workloads or BATCHES, "--llama-cpp")
+
+
+Row = Callable[[Rig, argparse.Namespace], Json]
+USUAL: dict[str, Row] = {
+    row.__name__: row for row in (throughput, int8, zipf, startup, cold, long, speculate)
+}
+PEERS: dict[str, Row] = {"vllm": vllm, "llama.cpp": llama_cpp}
+ROWS = {**USUAL, "wide": wide, **PEERS}
+
+
+def measure(name: str, rig: Rig, args: argparse.Namespace) -> Json:
+    """A row, and the machine's limit: the higher of one taken before it and one taken after."""
+    began, start = datetime.now(UTC), time.perf_counter()
+    [before] = rig.device("--limits-only")
+    result = ROWS[name](rig, args)
+    [after] = rig.device("--limits-only")
+    if before["flop_per_s"] is None:
+        raise Failure(
+            f"{before['device']} has no measured limit; use `--device-flags=--device=cpu`"
+        )
+    peak = {rate: max(before[rate], after[rate]) for rate in ("read_bytes_per_s", "flop_per_s")}
+    return {
+        "began": began.isoformat(timespec="seconds"),
+        "seconds": time.perf_counter() - start,
+        "limit": {**before, **peak, **Shape.of(rig.model).limits(**peak)},
+        **result,
+    }
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path, help="a release build of loraloom")
+    parser.add_argument("results", type=Path, help="the JSON file")
+    names = ", ".join(["prepare", *ROWS])
+    parser.add_argument("rows", nargs="*", help=f"any of {names}; by default {', '.join(USUAL)}")
+    parser.add_argument("--model", default=REFERENCE_MODEL)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--workloads", help="for the rows throughput, int8, wide and the peers")
+    parser.add_argument("--device-flags", default="", help="such as '--cpu-kernels avx2'")
+    parser.add_argument("--url", help="where vllm or llama.cpp is serving")
+    work = Path(__file__).resolve().parents[1] / "target" / "bench"
+    parser.add_argument("--work", type=Path, default=work, help="keeps adapters and registries")
+    args = parser.parse_intermixed_args()
+    args.rows = args.rows or list(USUAL)
+    if unknown := set(args.rows) - {"prepare", *ROWS}:
+        parser.error(f"there is no row {min(unknown)}; use any of {names}")
+    if len(PEERS.keys() & args.rows) != bool(args.url):
+        parser.error("--url goes with exactly one of the rows vllm and llama.cpp")
+    if args.workloads and not {"throughput", "int8", "wide", *PEERS}.intersection(args.rows):
+        parser.error("none of these rows takes --workloads")
+    if args.runs < 1 or not args.binary.is_file():
+        parser.error("--runs must be 1 or more, and the binary must exist")
+    return args
+
+
+def main() -> None:
+    args = parse()
+    rig = Rig(
+        args.binary.resolve(), args.model, shlex.split(args.device_flags), args.work, args.runs
+    )
+    setting: Json = {"model": rig.model, "device_flags": rig.device_flags}
+    results = json.loads(args.results.read_text()) if args.results.exists() else setting
+    if any(results.get(name) != value for name, value in setting.items()):
+        sys.exit(f"{args.results} is of another model or other device flags; name a new file")
+    rows, failed = results.get("rows", {}), []
+    for name in args.rows:
+        print(f"== {name}", file=sys.stderr)
+        try:
+            if name == "prepare":
+                for adapters in (REFERENCE, FEW, MANY):
+                    rig.prepare(adapters)
+            else:
+                rows[name] = measure(name, rig, args)
+        except (Failure, OSError) as failure:
+            print(f"error: {failure}", file=sys.stderr)
+            failed.append(name)
+        args.results.write_text(json.dumps({**setting, "rows": rows}, indent=1) + "\n")
+    print(table(rows))
+    if failed:
+        sys.exit(f"These rows failed, and keep any earlier figures: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
