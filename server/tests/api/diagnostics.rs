@@ -132,7 +132,7 @@ async fn the_benchmark_reports_each_run_and_their_median() {
     assert_eq!(Vec::from_iter(names), ["edit", "write"], "{table}");
 
     let refusal = bench(&server, "--workloads distinct").await.unwrap_err();
-    assert!(refusal.contains("`distinct`") && refusal.contains("404"));
+    assert!(refusal.contains("`distinct`") && refusal.contains("does not exist"));
 }
 
 #[tokio::test]

@@ -2,30 +2,27 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::reply::{Reply, Timing};
+use crate::cli::client::{self, ServerArgs};
 
 pub(super) const COMPLETIONS: &str = "/v1/completions";
 /// Any vocabulary has these, and a token's id does not affect its cost.
 const PROMPT_IDS: std::ops::Range<u32> = 10..256;
 
 #[derive(Clone)]
-pub(super) struct Client {
-    http: reqwest::Client,
-    url: String,
-    key: Option<String>,
-}
+pub(super) struct Client(client::Client);
 
 impl Client {
-    pub(super) fn new(url: &str, key: Option<&str>) -> Self {
-        Self {
-            http: reqwest::Client::new(),
-            url: url.trim_end_matches('/').trim_end_matches("/v1").into(),
-            key: key.map(String::from),
-        }
+    pub(super) fn new(server: &ServerArgs) -> anyhow::Result<Self> {
+        server.client().map(Self)
+    }
+
+    pub(super) fn with_key(&self, key: &str) -> anyhow::Result<Self> {
+        self.0.with_key(key).map(Self)
     }
 
     pub(super) async fn send(
@@ -34,30 +31,17 @@ impl Client {
         path: &str,
         body: Option<Value>,
     ) -> anyhow::Result<reqwest::Response> {
-        let url = format!("{}{path}", self.url);
-        let mut request = self.http.request(method, &url);
+        let path = Vec::from_iter(path.split('/').skip(1));
+        let mut request = self.0.request(method, &path)?;
         if let Some(body) = body {
             request = request.json(&body);
         }
-        if let Some(key) = &self.key {
-            request = request.bearer_auth(key);
-        }
-        let reply = request
-            .send()
-            .await
-            .context("cannot reach the server; start it, or pass --url")?;
-        if !reply.status().is_success() {
-            bail!("{url} answered {}: {}", reply.status(), reply.text().await?);
-        }
-        Ok(reply)
+        self.0.send(request).await
     }
 
     pub(super) async fn first_model(&self) -> anyhow::Result<String> {
-        let models: Value = self
-            .send(Method::GET, "/v1/models", None)
-            .await?
-            .json()
-            .await?;
+        let models = self.send(Method::GET, "/v1/models", None).await?;
+        let models = self.0.read_json(models).await?;
         Ok(models["data"][0]["id"]
             .as_str()
             .context("the server lists no model; pass --model")?
@@ -91,7 +75,7 @@ impl Client {
         body["prompt"] = ids.collect();
         body["max_tokens"] = json!(tokens);
         body["ignore_eos"] = json!(true);
-        let (timing, _) = self.stream(COMPLETIONS, body).await?.finish().await?;
+        let timing = self.stream(COMPLETIONS, body).await?.finish().await?;
         ensure!(
             timing.tokens == tokens,
             "asked for {tokens} tokens, but got {}; the server must honour `ignore_eos`, and have \

@@ -4,6 +4,7 @@ use loraloom_engine::diagnostics::{self, Measurement, Shape, Workload};
 use serde_json::{Value, json};
 
 use crate::cli::device::DeviceArgs;
+use crate::cli::terminal::{self, or_dash};
 
 #[derive(clap::Args)]
 pub(super) struct DeviceBenchArgs {
@@ -37,19 +38,19 @@ pub(super) struct DeviceBenchArgs {
 
 pub(super) fn run(args: &DeviceBenchArgs) -> anyhow::Result<()> {
     let (options, mut tables) = (args.device.engine_options(), Tables::default());
+    let mut printed = Ok(());
     let mut print = |measurement| {
-        if args.json {
-            println!("{}", to_json(measurement));
-        } else {
-            tables.print(measurement);
-        }
+        printed = terminal::print(match args.json {
+            true => to_json(measurement).to_string(),
+            false => tables.line(measurement),
+        });
     };
     if args.limits_only {
         print(diagnostics::limits(&options)?);
     } else {
         diagnostics::benchmark(&options, args.shape, args.layers, &args.workloads, print)?;
     }
-    Ok(())
+    printed
 }
 
 fn to_json(measurement: Measurement) -> Value {
@@ -68,7 +69,7 @@ fn to_json(measurement: Measurement) -> Value {
     }
 }
 
-/// Prints each row as it is measured, since the whole takes minutes.
+/// Grow a line at a time, since the whole takes minutes.
 #[derive(Default)]
 struct Tables {
     heading: String,
@@ -76,31 +77,31 @@ struct Tables {
 }
 
 impl Tables {
-    fn print(&mut self, measurement: Measurement) {
+    fn line(&mut self, measurement: Measurement) -> String {
         match measurement {
             Measurement::Device { name, peak } => {
                 let flops = peak
                     .flops
                     .map(|flops| format!(", {:.0} GFLOP/s", flops / 1e9));
-                println!(
+                format!(
                     "Device: {name}\nLimits: {:.1} GB/s{}",
                     peak.bytes_per_second / 1e9,
                     flops.unwrap_or_default()
-                );
+                )
             }
             Measurement::Sgmv(timing) => {
-                self.under(format!(
+                let heading = self.unless_printed(format!(
                     "SGMV, hidden 4096, rank 16\n{:<10} {:>6} {:>10} {:>13}",
                     "mix", "batch", "µs", "of bandwidth"
                 ));
                 let share = percent(Some(timing.share_of_bandwidth));
-                println!(
-                    "{:<10} {:>6} {:>10.1} {share:>13}",
+                format!(
+                    "{heading}{:<10} {:>6} {:>10.1} {share:>13}",
                     timing.mix, timing.batch, timing.microseconds
-                );
+                )
             }
             Measurement::Serving(found) => {
-                self.under(format!(
+                let heading = self.unless_printed(format!(
                     "{:<10} {:>10} {:>8} {:>10} {:>9}",
                     "workload", "tokens/s", "of base", "limit", "of limit"
                 ));
@@ -108,27 +109,26 @@ impl Tables {
                     self.base_tokens_per_s = Some(found.measured);
                 }
                 let of_base = percent(self.base_tokens_per_s.map(|base| found.measured / base));
-                let limit = found
-                    .limit
-                    .map_or("-".into(), |limit| format!("{limit:.1}"));
+                let limit = or_dash(found.limit.map(|limit| format!("{limit:.1}")));
                 let of_limit = percent(found.limit.map(|limit| found.measured / limit));
-                println!(
-                    "{:<10} {:>10.1} {of_base:>8} {limit:>10} {of_limit:>9}",
+                format!(
+                    "{heading}{:<10} {:>10.1} {of_base:>8} {limit:>10} {of_limit:>9}",
                     found.workload.name(),
                     found.measured
-                );
+                )
             }
         }
     }
 
-    fn under(&mut self, heading: String) {
-        if self.heading != heading {
-            println!("\n{heading}");
-            self.heading = heading;
+    fn unless_printed(&mut self, heading: String) -> String {
+        if self.heading == heading {
+            return String::new();
         }
+        self.heading = heading;
+        format!("\n{}\n", self.heading)
     }
 }
 
 fn percent(share: Option<f64>) -> String {
-    share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share))
+    or_dash(share.map(|share| format!("{:.0}%", 100.0 * share)))
 }

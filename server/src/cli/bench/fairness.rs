@@ -14,20 +14,14 @@ use tokio::task::JoinSet;
 
 use super::client::Client;
 use super::figures::Percentiles;
+use crate::cli::client::ServerArgs;
+use crate::cli::terminal;
 
 /// Replies of one length would all end in the same step.
 const FLOOD_TOKENS: std::ops::RangeInclusive<usize> = OUTPUT_TOKENS / 2..=OUTPUT_TOKENS * 3 / 2;
 
 #[derive(clap::Args)]
 pub(super) struct FairnessArgs {
-    /// A Loraloom server with no other traffic
-    #[arg(long, env = "LORALOOM_URL", default_value = "http://127.0.0.1:8080")]
-    url: String,
-
-    /// The admin key, with which two tenants are made, and deleted afterwards
-    #[arg(long, env = "LORALOOM_KEY", hide_env_values = true)]
-    key: String,
-
     /// The server's --max-num-seqs: the requests that fill its batch
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     batch: u32,
@@ -44,6 +38,9 @@ pub(super) struct FairnessArgs {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    server: ServerArgs,
 }
 
 #[derive(Serialize)]
@@ -70,7 +67,7 @@ struct Bench {
 }
 
 pub(super) async fn run(args: FairnessArgs) -> anyhow::Result<()> {
-    let admin = Client::new(&args.url, Some(&args.key));
+    let admin = Client::new(&args.server)?;
     let suffix = rand::random::<u32>();
     let tenants = ["flood", "probe"].map(|role| format!("bench-{role}-{suffix:08x}"));
     let report = tokio::select! {
@@ -86,17 +83,22 @@ pub(super) async fn run(args: FairnessArgs) -> anyhow::Result<()> {
     }
     let report = report?;
     if args.json {
-        println!("{}", serde_json::to_string(&report)?);
-        return Ok(());
+        return terminal::print_json(&serde_json::to_string(&report)?);
     }
-    println!("one tenant   running   queued   the other's first token ms, p50 / p99");
-    for (name, run) in [("full batch", &report.full_batch), ("flood", &report.flood)] {
-        let Percentiles { p50, p99 } = run.first_token_ms;
-        let (running, queued) = (run.running, run.queued);
-        println!("{name:<10} {running:>9.1} {queued:>8.1}   {p50:.1} / {p99:.1}");
-    }
-    println!("The flood multiplies the p99 by {:.2}.", report.p99_ratio);
-    Ok(())
+    let header = [
+        "ONE TENANT",
+        "RUNNING",
+        "QUEUED",
+        "THE OTHER'S FIRST TOKEN MS, P50/P99",
+    ];
+    let rows = [("full batch", report.full_batch), ("flood", report.flood)].map(|(name, run)| {
+        let (running, queued) = (format!("{:.1}", run.running), format!("{:.1}", run.queued));
+        [name.into(), running, queued, run.first_token_ms.to_string()]
+    });
+    let (table, ratio) = (terminal::table(header, rows), report.p99_ratio);
+    terminal::print(format!(
+        "{table}\nThe flood multiplies the p99 by {ratio:.2}."
+    ))
 }
 
 async fn measure(
@@ -111,7 +113,7 @@ async fn measure(
         let keys = format!("{path}/{name}/keys");
         let created = admin.send(Method::POST, &keys, Some(key)).await?;
         let created: Value = created.json().await?;
-        anyhow::Ok(Client::new(&args.url, created["key"].as_str()))
+        admin.with_key(created["key"].as_str().unwrap_or_default())
     };
     let bench = Bench {
         admin: admin.clone(),

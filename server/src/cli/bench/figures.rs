@@ -1,10 +1,12 @@
 //! What a workload measures, its medians over runs, and the table that shows them.
 
-use comfy_table::{CellAlignment, Table, presets};
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::reply::Timing;
+use crate::cli::terminal::{self, or_dash};
 
 /// In milliseconds.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -23,6 +25,12 @@ impl Percentiles {
             p50: at(50),
             p99: at(99),
         }
+    }
+}
+
+impl fmt::Display for Percentiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.1}/{:.1}", self.p50, self.p99)
     }
 }
 
@@ -106,31 +114,27 @@ fn median(values: Vec<&Value>) -> Value {
 }
 
 pub(super) fn table(reports: &[Report]) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header([
-        "\nworkload",
-        "output\ntokens/s",
-        "first token ms\np50 / p99",
-        "per token ms\np50 / p99",
-        "",
-    ]);
-    for Report {
-        workload, medians, ..
-    } in reports
-    {
-        let both = |ms: Percentiles| format!("{:.1} / {:.1}", ms.p50, ms.p99);
-        table.add_row([
-            workload.to_string(),
-            (medians.output_tokens_per_s).map_or("-".into(), |rate| format!("{rate:.1}")),
-            both(medians.first_token_ms),
-            medians.per_token_ms.map_or("-".into(), both),
-            medians.remarks(),
-        ]);
-    }
-    for column in table.column_iter_mut().skip(1).take(3) {
-        column.set_cell_alignment(CellAlignment::Right);
-    }
-    table.trim_fmt()
+    let header = [
+        "WORKLOAD",
+        "TOKENS/S",
+        "FIRST TOKEN MS, P50/P99",
+        "PER TOKEN MS, P50/P99",
+        "NOTES",
+    ];
+    let rows = reports.iter().map(
+        |Report {
+             workload, medians, ..
+         }| {
+            [
+                workload.to_string(),
+                or_dash(medians.output_tokens_per_s.map(|rate| format!("{rate:.1}"))),
+                medians.first_token_ms.to_string(),
+                or_dash(medians.per_token_ms),
+                medians.remarks(),
+            ]
+        },
+    );
+    terminal::table(header, rows)
 }
 
 #[cfg(test)]

@@ -10,17 +10,11 @@ use super::client::Client;
 use super::figures::{self, Figures, Report};
 use super::subject::Subject;
 use super::{latency, prose, throughput};
+use crate::cli::client::ServerArgs;
+use crate::cli::terminal;
 
 #[derive(clap::Args)]
 pub(super) struct LoadArgs {
-    /// The server, which must hold the adapters that `loraloom bench adapters` writes
-    #[arg(long, env = "LORALOOM_URL", default_value = "http://127.0.0.1:8080")]
-    url: String,
-
-    /// A bearer key, if the server needs one
-    #[arg(long, env = "LORALOOM_KEY", hide_env_values = true)]
-    key: Option<String>,
-
     /// Any of single, base, identical, skewed, distinct, zipf, cold, long, edit and write
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     #[arg(default_value = "single,base,identical,skewed,distinct")]
@@ -47,6 +41,9 @@ pub(super) struct LoadArgs {
     /// Print one JSON object a workload
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    server: ServerArgs,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +86,7 @@ impl FromStr for Workload {
 }
 
 pub(super) async fn run(args: LoadArgs) -> anyhow::Result<()> {
-    let client = Client::new(&args.url, args.key.as_deref());
+    let client = Client::new(&args.server)?;
     let subject = Subject {
         base: match &args.model {
             Some(name) => name.clone(),
@@ -115,13 +112,13 @@ pub(super) async fn run(args: LoadArgs) -> anyhow::Result<()> {
         if done.len() == runs {
             let report = Report::new(name, std::mem::take(done))?;
             if args.json {
-                println!("{}", serde_json::to_string(&report)?);
+                terminal::print_json(&serde_json::to_string(&report)?)?;
             }
             reports.push(report);
         }
     }
     if !args.json {
-        println!("{}", figures::table(&reports));
+        terminal::print(figures::table(&reports))?;
     }
     Ok(())
 }

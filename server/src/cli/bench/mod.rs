@@ -28,7 +28,7 @@ enum Mode {
     Device(device::DeviceBenchArgs),
     /// Write the random adapters that the workloads call
     Adapters(adapters::AdaptersArgs),
-    /// Measure how much one tenant's flood delays another's first token
+    /// Measure how much one tenant's flood delays another's first token, with the admin key
     Fairness(fairness::FairnessArgs),
 }
 

@@ -57,10 +57,9 @@ pub(super) async fn chat(
         } else {
             body["cache_salt"] = json!(hex::encode(rand::random::<[u8; 16]>()));
         }
-        let reply = subject.client.stream("/v1/chat/completions", body).await?;
-        let (timing, text) = reply.finish().await?;
-        replies.push(timing);
-        copied += copied_share(prompt, &text);
+        let mut reply = subject.client.stream("/v1/chat/completions", body).await?;
+        replies.push(reply.finish().await?);
+        copied += copied_share(prompt, &reply.text());
         progress.inc(1);
     }
     Ok(Figures {

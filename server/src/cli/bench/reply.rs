@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde_json::Value;
 
 pub(super) struct Timing {
@@ -20,13 +20,13 @@ impl Timing {
     }
 }
 
+/// It parses as few chunks as it can, since the client may share the server's cores.
 pub(super) struct Reply {
     response: reqwest::Response,
     sent: Instant,
-    /// The bytes past the last whole line.
-    unread: Vec<u8>,
-    text: String,
-    tokens: Option<u64>,
+    events: Vec<u8>,
+    /// Where the first line that has not been looked at starts.
+    unread: usize,
 }
 
 impl Reply {
@@ -34,52 +34,60 @@ impl Reply {
         Self {
             response,
             sent,
-            unread: Vec::new(),
-            text: String::new(),
-            tokens: None,
+            events: Vec::new(),
+            unread: 0,
         }
     }
 
     /// When more tokens came, or `None` at the end of the stream.
     pub(super) async fn next_tokens(&mut self) -> anyhow::Result<Option<Instant>> {
         while let Some(bytes) = self.response.chunk().await? {
-            let (now, mut has_tokens) = (Instant::now(), false);
-            self.unread.extend_from_slice(&bytes);
-            while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
-                let line: Vec<u8> = self.unread.drain(..=end).collect();
-                let data = line.strip_prefix(b"data:").unwrap_or_default();
-                if let Ok(chunk) = serde_json::from_slice(data) {
-                    has_tokens |= self.read(&chunk)?;
-                }
-            }
-            if has_tokens {
+            let now = Instant::now();
+            self.events.extend_from_slice(&bytes);
+            let unread = &self.events[self.unread..];
+            let whole = unread.iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
+            self.unread += whole;
+            if chunks(&unread[..whole]).any(|chunk| text_of(&chunk).is_some()) {
                 return Ok(Some(now));
             }
         }
-        Ok(None)
+        self.tokens().map(|_| None)
     }
 
-    /// Says whether `chunk` stands for tokens. A chat's opening, which has only a role, does not.
-    fn read(&mut self, chunk: &Value) -> anyhow::Result<bool> {
-        ensure!(chunk["error"].is_null(), "a stream failed: {chunk}");
-        self.tokens = chunk["usage"]["completion_tokens"].as_u64().or(self.tokens);
-        let choice = &chunk["choices"][0];
-        let content = choice["delta"]["content"].as_str();
-        let text = (choice["text"].as_str()).or(content.filter(|text| !text.is_empty()));
-        self.text.extend(text);
-        Ok(text.is_some())
-    }
-
-    pub(super) async fn finish(mut self) -> anyhow::Result<(Timing, String)> {
+    pub(super) async fn finish(&mut self) -> anyhow::Result<Timing> {
         let first = self.next_tokens().await?.unwrap_or_else(Instant::now);
-        while self.next_tokens().await?.is_some() {}
-        let tokens = (self.tokens)
-            .context("a stream had no `usage`; the server must honour `stream_options`")?;
-        let timing = Timing {
+        while let Some(bytes) = self.response.chunk().await? {
+            self.events.extend_from_slice(&bytes);
+        }
+        Ok(Timing {
             first: (first - self.sent).as_secs_f64(),
             last: self.sent.elapsed().as_secs_f64(),
-            tokens: tokens as usize,
-        };
-        Ok((timing, self.text))
+            tokens: self.tokens()?,
+        })
     }
+
+    /// Of a stream that has ended. One that failed ends with its error instead.
+    fn tokens(&self) -> anyhow::Result<usize> {
+        let last = chunks(&self.events).next_back().unwrap_or_default();
+        let tokens = last["usage"]["completion_tokens"].as_u64();
+        let tokens = tokens.with_context(|| format!("a stream ended with no `usage`: {last}"))?;
+        Ok(tokens as usize)
+    }
+
+    pub(super) fn text(&self) -> String {
+        let texts = chunks(&self.events).filter_map(|chunk| text_of(&chunk).map(String::from));
+        texts.collect()
+    }
+}
+
+fn chunks(events: &[u8]) -> impl DoubleEndedIterator<Item = Value> {
+    let lines = events.split(|&byte| byte == b'\n');
+    lines.filter_map(|line| serde_json::from_slice(line.strip_prefix(b"data:")?).ok())
+}
+
+/// `None` where `chunk` stands for no token, as a chat's opening does.
+fn text_of(chunk: &Value) -> Option<&str> {
+    let choice = &chunk["choices"][0];
+    let content = choice["delta"]["content"].as_str();
+    (choice["text"].as_str()).or(content.filter(|text| !text.is_empty()))
 }

@@ -51,12 +51,16 @@ impl Subject {
 
 #[cfg(test)]
 mod tests {
+    use clap::{Args, FromArgMatches};
+
     use super::*;
+    use crate::cli::client::ServerArgs;
 
     #[test]
     fn llama_cpp_gets_one_adapter_switched_on_and_the_rest_off() {
+        let flags = ServerArgs::augment_args(clap::Command::new("bench")).get_matches_from([""]);
         let subject = Subject {
-            client: Client::new("", None),
+            client: Client::new(&ServerArgs::from_arg_matches(&flags).unwrap()).unwrap(),
             base: "base".into(),
             is_llama_cpp: true,
         };

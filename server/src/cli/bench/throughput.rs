@@ -34,8 +34,8 @@ pub(super) async fn zipf(
     let random = Xoshiro256PlusPlus::seed_from_u64(run as u64);
     let mut draws = random.sample_iter(popularity).map(Some);
     if run == 0 {
-        // This calls a fifth of the adapters or more. A cache that holds fewer is then as full as
-        // long use would leave it, so each load that is timed comes with an eviction.
+        // Of 2,000 adapters this calls over 400. A cache that holds fewer is then as full as long
+        // use would leave it, so each load that is timed comes with an eviction.
         touch(subject, draws.by_ref().take(population / 2 + 2 * ADAPTERS)).await?;
     }
     let requests = draws.take(2 * ADAPTERS).collect();
