@@ -13,6 +13,11 @@ use crate::{Device, Engine, EngineOptions, LoadError};
 const CPU_PROMPT_ROWS: usize = 128;
 const GPU_PROMPT_ROWS: usize = 2048;
 
+/// About how many rows' arithmetic takes as long as reading the weights once.
+pub(crate) fn free_rows(backend: &impl Backend) -> Result<usize, KernelError> {
+    Ok(if backend.memory()?.is_some() { 64 } else { 6 })
+}
+
 pub(crate) enum Opened {
     Cpu(Cpu),
     Cuda(Box<Cuda>),

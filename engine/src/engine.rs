@@ -98,6 +98,7 @@ impl Engine {
             decoder,
             pool,
             Scheduler::new(limits, pages, cache_pages),
+            options.speculate.then_some(devices::free_rows(&*backend)?),
             Arc::clone(&status),
         );
         let (jobs, queue) = mpsc::channel();

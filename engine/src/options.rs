@@ -104,6 +104,8 @@ pub struct EngineOptions {
     pub kv_memory: Option<usize>,
     /// Whether requests that start with the same tokens share their KV pages.
     pub prefix_caching: bool,
+    /// Whether steps also run guesses at the next tokens, taken from each request's own text.
+    pub speculate: bool,
     /// Requests that run at once.
     pub max_num_seqs: usize,
     /// Tokens in one step. Fewer keep streams smoother while prompts are read.
@@ -145,6 +147,7 @@ impl Default for EngineOptions {
             max_model_len: None,
             kv_memory: None,
             prefix_caching: true,
+            speculate: false,
             max_num_seqs: 256,
             max_num_batched_tokens: None,
             max_queued: 1024,

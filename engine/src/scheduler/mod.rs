@@ -5,20 +5,23 @@
 //! out, the tenant that holds the most for its weight gives up its youngest sequence, which later
 //! reads again whatever of its tokens the prefix cache has not kept.
 
+mod admission;
+mod drafts;
 mod pages;
+mod plan;
 mod tenants;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use loraloom_kernels::{PAGE_TOKENS, StepLimits};
 
 use crate::{Share, TenantStats};
 use pages::Pages;
 pub(crate) use pages::Prefix;
-use tenants::{Tenant, TenantId, Tenants};
+pub(crate) use plan::{Chunk, Readiness};
+use tenants::Tenants;
 
 /// Ids rise in arrival order.
 pub(crate) type SequenceId = u64;
@@ -40,8 +43,8 @@ struct Sequence {
 }
 
 impl Sequence {
-    fn missing_pages(&self) -> usize {
-        self.tokens.div_ceil(PAGE_TOKENS) - self.pages.len()
+    fn pages_needed(&self) -> usize {
+        self.tokens.div_ceil(PAGE_TOKENS)
     }
 
     /// The pages that may come from the cache, which has no logits.
@@ -54,26 +57,6 @@ impl Sequence {
     }
 }
 
-/// One sequence's share of a step.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Chunk {
-    pub(crate) id: SequenceId,
-    pub(crate) adapter: Option<usize>,
-    pub(crate) positions: Range<usize>,
-    /// The last of `positions`, whose logits are wanted. There may be none.
-    pub(crate) outputs: Range<usize>,
-}
-
-/// Whether the sequence that is next in line can start.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Readiness {
-    Ready,
-    /// It will by itself, so other tenants may go ahead.
-    Soon,
-    /// Not until other adapters are given up.
-    NoRoom,
-}
-
 pub(crate) struct Scheduler {
     limits: StepLimits,
     pool: Pages,
@@ -81,13 +64,6 @@ pub(crate) struct Scheduler {
     sequences: BTreeMap<SequenceId, Sequence>,
     tenants: Tenants,
     preemptions: u64,
-}
-
-/// A step being filled, with the rows and output rows that it still has room for.
-struct Plan {
-    chunks: Vec<Chunk>,
-    rows: usize,
-    outputs: usize,
 }
 
 impl Scheduler {
@@ -147,21 +123,25 @@ impl Scheduler {
         self.sequences.remove(&id);
     }
 
+    /// Takes the sequence's pages out of the cache, because its numbers have overflowed. A NaN also
+    /// spreads to earlier positions of its chunk, which other sequences would find sound.
+    pub(crate) fn distrust(&mut self, id: SequenceId) {
+        for &page in &self.sequences[&id].pages {
+            self.pool.unlist(page);
+        }
+    }
+
     /// Takes the sequence's pages back, and leaves it out of every plan until it is resumed.
     pub(crate) fn pause(&mut self, id: SequenceId) {
         let Some(sequence) = self.sequences.get_mut(&id) else {
             return;
         };
         sequence.cached = 0;
-        let free = self.pool.free();
-        for page in sequence.pages.drain(..).rev() {
-            self.pool.release(page);
-        }
         if let Some(tenant) = self.tenants.get_mut(sequence.share.tenant) {
             tenant.running.remove(&id);
             tenant.waiting.remove(&id);
-            tenant.pages -= self.pool.free() - free;
         }
+        self.resize(id, 0);
     }
 
     /// A held sequence sits steps out, but keeps its pages and its place.
@@ -179,80 +159,29 @@ impl Scheduler {
             .insert(id);
     }
 
-    /// The next step's chunks, with those of one adapter together. Empty when nothing can run.
-    ///
-    /// `adapter_of` is asked about each sequence just before it would start.
-    pub(crate) fn plan(
-        &mut self,
-        mut adapter_of: impl FnMut(SequenceId) -> Readiness,
-    ) -> Vec<Chunk> {
-        self.tenants.forget_idle();
-        self.grow_or_preempt();
-        let mut plan = Plan {
-            chunks: Vec::new(),
-            rows: self.limits.rows,
-            outputs: self.limits.output_rows,
-        };
-        let turns = self.tenants.in_turn();
-        let running: Vec<SequenceId> = turns
-            .iter()
-            .flat_map(|&tenant| &self.tenants[tenant].running)
-            .copied()
-            .collect();
-        let (decoding, reading): (Vec<_>, Vec<_>) = running
-            .into_iter()
-            .partition(|id| self.sequences[id].is_decoding());
-        decoding.into_iter().for_each(|id| self.take(&mut plan, id));
-
-        // Once a sequence waits for pages, or for adapter memory, nobody else may take any of it.
-        // Otherwise its room might never come.
-        let (mut has_pages, mut has_adapter_memory) = (true, true);
-        for tenant in turns {
-            for &id in &reading {
-                // It may have been preempted for an earlier tenant.
-                if self.tenants[tenant].running.contains(&id) {
-                    self.take(&mut plan, id);
-                }
-            }
-            while has_pages
-                && plan.rows > 0
-                && let Some(&id) = self.tenants[tenant].waiting.first()
-            {
-                if self.waits_for_its_own(id)
-                    || (self.sequences[&id].adapter.is_some() && !has_adapter_memory)
-                {
-                    break;
-                }
-                match adapter_of(id) {
-                    Readiness::Ready if self.admit(id, &mut plan) => self.take(&mut plan, id),
-                    Readiness::Ready => has_pages = false,
-                    Readiness::Soon => break,
-                    Readiness::NoRoom => has_adapter_memory = false,
-                }
-            }
-        }
-        plan.chunks.sort_by_key(|chunk| chunk.adapter);
-        plan.chunks
-    }
-
-    /// Records that `chunk` has run. If it reached the sequence's end, one token was sampled.
-    pub(crate) fn commit(&mut self, chunk: &Chunk) {
+    /// Records that `chunk` has run. If it reached the sequence's end, the sequence gains the
+    /// `accepted` first tokens of its draft, and one that was sampled after those.
+    pub(crate) fn commit(&mut self, chunk: &Chunk, accepted: usize) {
         let sequence = self
             .sequences
             .get_mut(&chunk.id)
             .expect("planned sequences exist");
-        sequence.cached = chunk.positions.end;
+        // A rejected guess's keys stay behind, past `cached`, until they are overwritten.
+        sequence.cached = chunk.positions.end - (chunk.drafted - accepted);
         let named = sequence.pages.iter().zip(&sequence.prefixes);
         let full = named.take(sequence.cached / PAGE_TOKENS);
         for (&page, &prefix) in full.skip(chunk.positions.start / PAGE_TOKENS) {
             self.pool.publish(page, prefix);
         }
         sequence.next_output = sequence.next_output.max(sequence.cached);
-        sequence.tokens += usize::from(sequence.cached == sequence.tokens);
+        sequence.tokens = sequence.tokens.max(sequence.cached + 1);
         self.tenants
             .get_mut(sequence.share.tenant)
             .expect("it is running")
-            .charge(chunk.positions.len());
+            .charge(sequence.cached - chunk.positions.start);
+        if sequence.pages.len() > sequence.pages_needed() {
+            self.fit(chunk.id);
+        }
     }
 
     /// Empty unless the sequence is running.
@@ -280,133 +209,20 @@ impl Scheduler {
         self.preemptions
     }
 
-    /// Adds as much of the sequence as the plan has room for.
-    fn take(&self, plan: &mut Plan, id: SequenceId) {
-        let sequence = &self.sequences[&id];
-        let end = sequence
-            .tokens
-            .min(sequence.cached + plan.rows)
-            .min(sequence.next_output + plan.outputs);
-        let (positions, outputs) = (sequence.cached..end, sequence.next_output.min(end)..end);
-        if !positions.is_empty() && !sequence.is_held {
-            plan.rows -= positions.len();
-            plan.outputs -= outputs.len();
-            plan.chunks.push(Chunk {
-                id,
-                adapter: sequence.adapter,
-                positions,
-                outputs,
-            });
-        }
+    fn fit(&mut self, id: SequenceId) {
+        self.resize(id, self.sequences[&id].pages_needed());
     }
 
-    /// Gives the sequence pages for all its tokens, the first from the cache if it is starting, and
-    /// counts it as running.
-    fn reserve(&mut self, id: SequenceId) {
-        let sequence = self.sequences.get_mut(&id).expect("queued sequences exist");
-        let tenant = self
-            .tenants
-            .get_mut(sequence.share.tenant)
-            .expect("it is queued");
+    /// Gives the sequence `count` pages in all, by taking free ones or releasing its last.
+    fn resize(&mut self, id: SequenceId, count: usize) {
+        let Sequence { pages, share, .. } = self.sequences.get_mut(&id).expect("it is known");
         let free = self.pool.free();
-        if sequence.pages.is_empty() {
-            sequence.pages = self.pool.find(sequence.reusable()).collect();
-            sequence
-                .pages
-                .iter()
-                .for_each(|&page| self.pool.share(page));
-            sequence.cached = sequence.pages.len() * PAGE_TOKENS;
+        for page in pages.drain(count.min(pages.len())..).rev() {
+            self.pool.release(page);
         }
-        let missing = sequence.missing_pages();
-        sequence
-            .pages
-            .extend((0..missing).map(|_| self.pool.take()));
-        tenant.pages += free - self.pool.free();
-        tenant.waiting.remove(&id);
-        tenant.running.insert(id);
-    }
-
-    fn preempt(&mut self, id: SequenceId) {
-        self.pause(id);
-        self.resume(id);
-        self.preemptions += 1;
-    }
-
-    /// The tenant with the largest weighted `holding` of those that have something running.
-    fn greediest(&self, holding: impl Fn(&Tenant) -> usize) -> Option<(&Tenant, SequenceId)> {
-        let holders = self
-            .tenants
-            .all()
-            .filter_map(|tenant| Some((tenant, *tenant.running.last()?)));
-        holders.max_by(|(a, _), (b, _)| a.weighted(holding(a)).total_cmp(&b.weighted(holding(b))))
-    }
-
-    fn grow_or_preempt(&mut self) {
-        let running = self.tenants.all().flat_map(|tenant| &tenant.running);
-        let growing: Vec<SequenceId> = running
-            .copied()
-            .filter(|id| self.sequences[id].missing_pages() > 0)
-            .collect();
-        for id in growing {
-            // A victim frees nothing if it shares all its pages.
-            while self.pool.free() == 0
-                && !self.pages(id).is_empty()
-                && let Some((_, youngest)) = self.greediest(|tenant| tenant.pages)
-            {
-                self.preempt(youngest);
-            }
-            // A decode needs one more page.
-            if !self.pages(id).is_empty() {
-                self.reserve(id);
-            }
-        }
-    }
-
-    /// The free pages that starting the sequence would take.
-    fn cost(&self, id: SequenceId) -> usize {
-        let sequence = &self.sequences[&id];
-        let hits = self.pool.find(sequence.reusable());
-        sequence.missing_pages() - hits.filter(|&page| self.pool.holders(page) > 0).count()
-    }
-
-    /// Whether the sequence would not fit even if its tenant had the pool to itself. Holding other
-    /// tenants back would not help it.
-    fn waits_for_its_own(&self, id: SequenceId) -> bool {
-        let own = &self.tenants[self.sequences[&id].share.tenant];
-        own.pages + own.running.len() + self.cost(id) > self.pool.total()
-    }
-
-    /// Starts the sequence if there is room, or if a tenant with more than its share can make some.
-    fn admit(&mut self, id: SequenceId, plan: &mut Plan) -> bool {
-        let (own, pages): (TenantId, _) = (self.sequences[&id].share.tenant, self.cost(id));
-        loop {
-            let (own, running) = (&self.tenants[own], self.running());
-            // Another tenant gives way only if it still holds as much afterwards. So two tenants
-            // never take turns at throwing away each other's work.
-            let victim = if running >= self.limits.sequences {
-                let victim = self.greediest(|tenant| tenant.running.len());
-                victim.filter(|(other, _)| {
-                    other.weighted(other.running.len() - 1) >= own.weighted(own.running.len() + 1)
-                })
-            // A spare page for each running sequence keeps the newcomer from being preempted at once.
-            } else if pages + running > self.pool.free() {
-                let victim = self.greediest(|tenant| tenant.pages);
-                victim.filter(|&(other, youngest)| {
-                    other.weighted(other.pages - self.pages(youngest).len())
-                        >= own.weighted(own.pages + pages)
-                })
-            } else {
-                self.reserve(id);
-                return true;
-            };
-            let Some((_, victim)) = victim else {
-                return false;
-            };
-            self.preempt(victim);
-            for chunk in plan.chunks.extract_if(.., |chunk| chunk.id == victim) {
-                plan.rows += chunk.positions.len();
-                plan.outputs += chunk.outputs.len();
-            }
+        pages.resize_with(count, || self.pool.take());
+        if let Some(tenant) = self.tenants.get_mut(share.tenant) {
+            tenant.pages = tenant.pages + free - self.pool.free();
         }
     }
 }

@@ -113,6 +113,13 @@ impl Pages {
         }
     }
 
+    /// Takes a page that is not idle off the list.
+    pub(super) fn unlist(&mut self, page: u32) {
+        if let Some(prefix) = self.pages[page as usize].prefix.take() {
+            self.cache.remove(&prefix);
+        }
+    }
+
     /// Release a sequence's pages from its end, so that those are evicted before what leads to them.
     pub(super) fn release(&mut self, number: u32) {
         let page = &mut self.pages[number as usize];
@@ -132,10 +139,8 @@ impl Pages {
     }
 
     fn evict(&mut self) {
-        if let Some((_, page)) = self.idle.pop_first()
-            && let Some(prefix) = self.pages[page as usize].prefix.take()
-        {
-            self.cache.remove(&prefix);
+        if let Some((_, page)) = self.idle.pop_first() {
+            self.unlist(page);
             self.blank.push(page);
         }
     }

@@ -1,4 +1,5 @@
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -41,21 +42,31 @@ struct Device {
     /// A tenant, a token and a position.
     slots: HashMap<(u32, usize), (u64, u32, usize)>,
     cached_tokens: usize,
+    speculates: bool,
+    drafted: usize,
+    accepted: usize,
     started: BTreeSet<SequenceId>,
     /// For each live sequence, its next output and its last one.
     wanted: BTreeMap<SequenceId, (usize, usize)>,
 }
 
 impl Device {
-    fn name_pages(&self, scheduler: &mut Scheduler, id: SequenceId) {
+    fn name_pages(&self, scheduler: &mut Scheduler, id: SequenceId, length: usize) {
         let text = self.texts.get(&id).copied().unwrap_or_default();
-        let tokens = (0..scheduler.sequences[&id].tokens).map(|at| text.token(id, at));
+        let tokens = (0..length).map(|at| text.token(id, at));
         let scope = Prefix::scope(&[&text.tenant.to_le_bytes()]);
         scheduler.name_pages(id, scope, &Vec::from_iter(tokens));
     }
 
     fn run(&mut self, scheduler: &mut Scheduler) {
-        let plan = scheduler.plan(|_| Readiness::Ready);
+        let mut plan = scheduler.plan(|_| Readiness::Ready);
+        if self.speculates {
+            let lengths: HashMap<_, _> =
+                (plan.iter().map(|chunk| (chunk.id, chunk.positions.end))).collect();
+            scheduler.draft(&mut plan, 64, |id, index| {
+                0.9 * f32::from(lengths[&id] + index <= self.wanted[&id].1)
+            });
+        }
         assert!(plan.len() <= LIMITS.sequences && plan.is_sorted_by_key(|chunk| chunk.adapter));
         assert!(
             plan.iter()
@@ -66,7 +77,14 @@ impl Device {
         assert!(plan.iter().map(|chunk| chunk.outputs.len()).sum::<usize>() <= LIMITS.output_rows);
         for chunk in &plan {
             let text = self.texts.get(&chunk.id).copied().unwrap_or_default();
-            let content = |position| (text.tenant, text.token(chunk.id, position), position);
+            let rejected = (chunk.positions.start + self.drafted) % (chunk.drafted + 1);
+            let (accepted, kept) = (chunk.drafted - rejected, chunk.positions.end - rejected);
+            (self.drafted, self.accepted) =
+                (self.drafted + chunk.drafted, self.accepted + accepted);
+            let content = |position| match position < kept {
+                true => (text.tenant, text.token(chunk.id, position), position),
+                false => (text.tenant, u32::MAX, position),
+            };
             if self.started.insert(chunk.id) {
                 self.cached_tokens += chunk.positions.start;
             }
@@ -87,13 +105,13 @@ impl Device {
                     .all(|position| self.slots[&slot(position)] == content(position))
             );
             let (next, last) = self.wanted.get_mut(&chunk.id).unwrap();
-            for position in chunk.outputs.clone() {
+            for position in chunk.outputs.start..kept {
                 assert_eq!(position, *next, "each output comes once, in order");
                 *next += 1;
             }
-            scheduler.commit(chunk);
             let is_finished = next > last;
-            self.name_pages(scheduler, chunk.id);
+            self.name_pages(scheduler, chunk.id, kept + 1);
+            scheduler.commit(chunk, accepted);
             if is_finished {
                 self.wanted.remove(&chunk.id);
                 scheduler.remove(chunk.id);
@@ -123,13 +141,15 @@ impl Device {
 #[test]
 fn random_traffic_finishes_with_its_cache_intact_and_every_page_free() {
     let (mut preemptions, mut cached_tokens) = (0, 0);
-    for seed in 0..24 {
+    let (mut drafted, mut accepted) = (0, 0);
+    for seed in 0..36 {
         let mut random = SmallRng::seed_from_u64(seed);
         let cache_pages = [0, 2, PAGES][seed as usize % 3];
         let (mut scheduler, mut device) = (
             Scheduler::new(LIMITS, PAGES, cache_pages),
             Device::default(),
         );
+        device.speculates = seed >= 24;
         let mut paused = BTreeSet::new();
         for id in 0..30 {
             let (prompt, score_prompt) = (random.random_range(1..60), random.random_bool(0.2));
@@ -144,7 +164,7 @@ fn random_traffic_finishes_with_its_cache_intact_and_every_page_free() {
             );
             let fork = random.random_range(0..100);
             device.texts.insert(id, Text { fork, tenant });
-            device.name_pages(&mut scheduler, id);
+            device.name_pages(&mut scheduler, id, prompt);
             device
                 .wanted
                 .insert(id, (if score_prompt { 0 } else { prompt - 1 }, last));
@@ -174,7 +194,12 @@ fn random_traffic_finishes_with_its_cache_intact_and_every_page_free() {
         );
         preemptions += scheduler.preemptions();
         cached_tokens += device.cached_tokens;
+        (drafted, accepted) = (drafted + device.drafted, accepted + device.accepted);
     }
+    assert!(
+        accepted > 1000 && drafted - accepted > 1000,
+        "drafts are routine, right and wrong"
+    );
     assert!(cached_tokens > 1000, "hits are routine");
     assert!(
         preemptions > 100,
@@ -189,7 +214,7 @@ fn a_held_sequence_sits_out_and_goes_on_where_it_was() {
     let mut step = |is_held| {
         scheduler.hold(0, is_held);
         let plan = scheduler.plan(|_| Readiness::Ready);
-        plan.iter().for_each(|chunk| scheduler.commit(chunk));
+        plan.iter().for_each(|chunk| scheduler.commit(chunk, 0));
         Vec::from_iter(plan.into_iter().map(|chunk| (chunk.id, chunk.positions)))
     };
     assert_eq!(step(false), [(0, 0..3), (1, 0..3)]);
@@ -204,7 +229,7 @@ fn a_stream_decodes_in_every_step_of_a_long_prompt() {
     scheduler
         .plan(|_| Readiness::Ready)
         .iter()
-        .for_each(|chunk| scheduler.commit(chunk));
+        .for_each(|chunk| scheduler.commit(chunk, 0));
     scheduler.add(0, Share::default(), None, 92, false);
     for step in 0..4 {
         let plan = scheduler.plan(|_| Readiness::Ready);
@@ -216,7 +241,7 @@ fn a_stream_decodes_in_every_step_of_a_long_prompt() {
             shares,
             [(1, 3 + step..4 + step), (0, 23 * step..23 * (step + 1))]
         );
-        plan.iter().for_each(|chunk| scheduler.commit(chunk));
+        plan.iter().for_each(|chunk| scheduler.commit(chunk, 0));
     }
 }
 
@@ -318,4 +343,58 @@ fn a_tenant_that_waits_for_its_own_pages_holds_up_nobody() {
     flood(&mut scheduler, &mut device, share(2, 1), 2..22, 20, 1);
     (0..25).for_each(|_| device.step(&mut scheduler));
     assert_eq!(device.wanted.keys().collect::<Vec<_>>(), [&0, &1]);
+}
+
+/// The draft of each of a step's streams, whose guesses have these chances, beside a new `prompt`.
+fn drafts(free_rows: usize, chances: &[f32], prompt: Option<usize>) -> Vec<usize> {
+    let limits = StepLimits {
+        rows: 512,
+        sequences: 64,
+        output_rows: 128,
+        context: 512,
+    };
+    let mut scheduler = Scheduler::new(limits, 200, 0);
+    let streams = chances.len() as u64;
+    (0..streams).for_each(|id| scheduler.add(id, Share::default(), None, 3, false));
+    let plan = scheduler.plan(|_| Readiness::Ready);
+    plan.iter().for_each(|chunk| scheduler.commit(chunk, 0));
+    if let Some(prompt) = prompt {
+        scheduler.add(streams, Share::default(), None, prompt, false);
+    }
+    let mut plan = scheduler.plan(|_| Readiness::Ready);
+    let chance = |id, _| chances.get(id as usize).copied().unwrap_or(0.0);
+    scheduler.draft(&mut plan, free_rows, chance);
+    Vec::from_iter(plan[..chances.len()].iter().map(|chunk| chunk.drafted))
+}
+
+#[test]
+fn drafts_shrink_with_their_chances_and_as_the_step_fills() {
+    let alone = [1.0, 0.9, 0.5, 0.2, 0.05].map(|chance| drafts(6, &[chance], None)[0]);
+    assert_eq!(alone, [15, 7, 2, 1, 0]);
+    let together = [4, 32].map(|streams| drafts(6, &vec![0.9; streams], None)[0]);
+    assert_eq!(together, [2, 0]);
+    assert_eq!(drafts(6, &[0.2, 0.9, 0.0], None), [0, 5, 0]);
+    assert_eq!(drafts(6, &[0.9], Some(100)), [0]);
+    // With rows to spare, the limit on output rows is what ends them.
+    assert_eq!(drafts(64, &[0.99; 32], None), [3; 32]);
+}
+
+#[test]
+fn the_pages_of_a_sequence_that_overflowed_are_not_reused() {
+    for (is_trusted, start) in [(true, 16), (false, 0)] {
+        let mut scheduler = Scheduler::new(LIMITS, PAGES, PAGES);
+        let mut read = |id| {
+            scheduler.add(id, Share::default(), None, 20, false);
+            scheduler.name_pages(id, Prefix::scope(&[]), &[7; 20]);
+            let plan = scheduler.plan(|_| Readiness::Ready);
+            scheduler.commit(&plan[0], 0);
+            if !is_trusted {
+                scheduler.distrust(id);
+            }
+            scheduler.remove(id);
+            plan[0].positions.start
+        };
+        assert_eq!([read(0), read(1)], [0, start]);
+        assert_eq!(scheduler.free_pages(), PAGES);
+    }
 }

@@ -1,18 +1,17 @@
 //! One request, from its arrival to its last token.
 
-use std::ops::Range;
-
 use loraloom_kernels::{Choice, SampleRow, Sampled};
 use tokio::sync::mpsc;
 
+use super::lookup::Lookup;
 use super::sampler::Sampler;
 use super::status::Place;
-use crate::scheduler::Prefix;
+use crate::scheduler::{Chunk, Prefix};
 use crate::{Adapter, Finish, Guide, Logprobs, Request, Share, Token, TokenEvent, TokenStream};
 
 /// Events that a reader may fall behind by before its request is paused.
 const BACKLOG: usize = 512;
-/// One step sends at most the prompt's scores or its cached length, and a token or a failure.
+/// Beside its draft, one step sends at most the prompt's scores or its cached length, and a token or a failure.
 const EVENTS_A_STEP: usize = 2;
 
 const NOT_FINITE: &str = "no token can be sampled: the model's logits overflowed, or the request \
@@ -32,6 +31,10 @@ pub(crate) struct Job {
     end_tokens: Vec<u32>,
     vocab_size: usize,
     sampler: Sampler,
+    /// Set where the job gets drafts.
+    lookup: Option<Lookup>,
+    /// The guesses that follow `tokens` in the running step.
+    draft: Vec<u32>,
     /// Away while it advances, and the job is held meanwhile.
     pub(super) guide: Option<Guide>,
     logprobs: Option<usize>,
@@ -46,6 +49,8 @@ pub(crate) struct Job {
 pub(super) enum Progress {
     Unfinished,
     Finished,
+    /// No token could be sampled.
+    Stuck,
 }
 
 impl Job {
@@ -75,6 +80,8 @@ impl Job {
             end_tokens: request.end_tokens,
             vocab_size,
             sampler: Sampler::new(request.sampling, &request.prompt),
+            lookup: None,
+            draft: Vec::new(),
             guide: request.guide,
             tokens: request.prompt,
             logprobs: request.logprobs,
@@ -99,6 +106,32 @@ impl Job {
         self.tokens.len() - self.prompt_len
     }
 
+    /// Starts guessing ahead, unless each token has to be known before the next can be sampled.
+    pub(super) fn speculate(&mut self) {
+        self.lookup = (self.guide.is_none() && !self.sampler.counts_output()).then(Lookup::new);
+    }
+
+    /// As [`Lookup::guess`], but none that the reply could not go on from, or that its reader has no
+    /// room for.
+    pub(super) fn guess(&self, index: usize) -> Option<(u32, f32)> {
+        let guess = self.lookup.as_ref()?.guess(&self.tokens, index)?;
+        let fits = self.generated() + index + 1 < self.max_tokens
+            && EVENTS_A_STEP + index < self.events.capacity();
+        (fits && !self.ends_at(guess.0)).then_some(guess)
+    }
+
+    fn ends_at(&self, token: u32) -> bool {
+        self.end_tokens.binary_search(&token).is_ok()
+    }
+
+    /// The tokens at `chunk`'s positions.
+    pub(super) fn inputs(&mut self, chunk: &Chunk) -> impl Iterator<Item = &u32> {
+        let guesses = (0..chunk.drafted).map(|index| self.guess(index).expect("it was planned").0);
+        self.draft = guesses.collect();
+        let known = chunk.positions.start..chunk.positions.end - chunk.drafted;
+        self.tokens[known].iter().chain(&self.draft)
+    }
+
     /// What to do with the logits at `position`.
     pub(super) fn sample_row(&mut self, position: usize) -> SampleRow {
         let vocabulary = self.vocab_size;
@@ -110,8 +143,9 @@ impl Job {
                 ..SampleRow::default()
             };
         }
+        let ahead = position + 1 - self.tokens.len();
         let must_end = self.guide.as_ref().is_some_and(Guide::is_spent);
-        let banned = if self.generated() < self.min_tokens && !must_end {
+        let banned = if self.generated() + ahead < self.min_tokens && !must_end {
             &self.end_tokens[..]
         } else {
             &[]
@@ -120,22 +154,26 @@ impl Job {
             vocabulary,
             adjustments: self.sampler.adjustments(banned),
             allowed: self.guide.as_mut().map(Guide::take_allowed),
-            choice: self.sampler.next_choice(),
+            choice: self.sampler.choice(ahead),
             logprobs: self.logprobs,
         }
     }
 
-    /// Takes the results for `positions`, and hands `send` the events that they give rise to.
+    /// Takes the results for `chunk`'s outputs, and hands `send` the events that they give rise to.
+    ///
+    /// A drafted row was sampled as any other is, and counts if every token before it was guessed
+    /// right. So drafts change how many tokens a step gives, and never which.
     pub(super) fn record(
         &mut self,
-        positions: Range<usize>,
+        chunk: &Chunk,
         results: Vec<Sampled>,
         mut send: impl FnMut(TokenEvent),
     ) -> Progress {
-        for (position, sampled) in positions.zip(results) {
+        let mut draft = std::mem::take(&mut self.draft).into_iter();
+        for (position, sampled) in chunk.outputs.clone().zip(results) {
             let Some(id) = sampled.token else {
                 send(TokenEvent::Unsampleable(NOT_FINITE.into()));
-                return Progress::Finished;
+                return Progress::Stuck;
             };
             let logprobs = Logprobs {
                 logprob: sampled.logprob,
@@ -156,7 +194,7 @@ impl Job {
             }
             self.sampler.record(id, &self.tokens[self.prompt_len..]);
             self.tokens.push(id);
-            let finish = if self.end_tokens.binary_search(&id).is_ok() {
+            let finish = if self.ends_at(id) {
                 Some(Finish::EndToken)
             } else {
                 (self.generated() == self.max_tokens).then_some(Finish::Length)
@@ -168,6 +206,12 @@ impl Job {
             }));
             if finish.is_some() {
                 return Progress::Finished;
+            }
+            if let Some(lookup) = &mut self.lookup {
+                lookup.follow(&self.tokens);
+            }
+            if draft.next() != Some(id) {
+                break;
             }
         }
         Progress::Unfinished

@@ -1,27 +1,28 @@
-//! The engine thread: it takes jobs in, and then plans, executes and commits steps.
+//! The engine thread: it takes jobs in, follows their readers and grammars, and runs steps.
 
 mod job;
+mod lookup;
 mod masks;
 mod sampler;
 mod status;
+mod step;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use loraloom_kernels::{Backend, Batch, KernelError, SampleRow, Sampled, Segment, Sequence};
+use loraloom_kernels::{Backend, Batch, KernelError};
 use tokio::sync::mpsc::Sender;
 
 pub(crate) use job::Job;
-use job::Progress;
 use masks::{Advanced, Masks};
 pub(crate) use status::Status;
 pub use status::{Stats, TenantStats};
 
 use crate::model::Decoder;
-use crate::scheduler::{Chunk, Readiness, Scheduler, SequenceId};
+use crate::scheduler::{Scheduler, SequenceId};
 use crate::{Adapter, TokenEvent};
 
 /// How often to look again when every job waits for its reader, its mask or its adapter's copy.
@@ -42,6 +43,8 @@ pub(crate) struct Worker<B: Backend> {
     decoder: Decoder<B>,
     pool: B::KvPool,
     scheduler: Scheduler,
+    /// Set where jobs get drafts; see [`Scheduler::draft`].
+    free_rows: Option<usize>,
     status: Arc<Status>,
     entries: BTreeMap<SequenceId, Entry<B>>,
     next_id: SequenceId,
@@ -58,6 +61,7 @@ impl<B: Backend> Worker<B> {
         decoder: Decoder<B>,
         pool: B::KvPool,
         scheduler: Scheduler,
+        free_rows: Option<usize>,
         status: Arc<Status>,
     ) -> Self {
         status.stats_mut().kv_pages = scheduler.free_pages();
@@ -66,6 +70,7 @@ impl<B: Backend> Worker<B> {
             decoder,
             pool,
             scheduler,
+            free_rows,
             status,
             entries: BTreeMap::new(),
             next_id: 0,
@@ -106,24 +111,18 @@ impl<B: Backend> Worker<B> {
             jobs.try_iter().for_each(|job| self.accept(job));
             self.follow_readers();
             self.follow_grammars();
-            let plan = self.plan()?;
-            if !plan.is_empty() {
-                let start = Instant::now();
-                let results = self.execute(&plan);
-                self.masks.note_step(start.elapsed());
-                match results {
-                    Ok(results) => self.commit(&plan, results),
-                    Err(cause) => self.abort(plan.iter().map(|chunk| chunk.id), cause)?,
-                }
-            }
+            let has_run = self.step()?;
             self.publish();
-            if plan.is_empty() && !self.entries.is_empty() {
+            if !has_run && !self.entries.is_empty() {
                 self.masks.wait(POLL);
             }
         }
     }
 
-    fn accept(&mut self, job: Job) {
+    fn accept(&mut self, mut job: Job) {
+        if self.free_rows.is_some() {
+            job.speculate();
+        }
         let (id, adapter) = (self.next_id, job.adapter.as_ref().map(Adapter::identity));
         self.scheduler.add(
             id,
@@ -180,110 +179,6 @@ impl<B: Backend> Worker<B> {
         }
     }
 
-    /// Plans a step, and brings onto the device the adapters of the jobs that are next in line.
-    fn plan(&mut self) -> Result<Vec<Chunk>, KernelError> {
-        let (mut next_in_line, mut failures) = (Vec::new(), Vec::new());
-        let plan = self.scheduler.plan(|id| {
-            next_in_line.push(id);
-            let entry = self.entries.get_mut(&id).expect("queued jobs exist");
-            entry.bring_adapter(&self.backend).unwrap_or_else(|cause| {
-                failures.push((id, cause));
-                Readiness::Soon
-            })
-        });
-        for (&id, entry) in &mut self.entries {
-            entry
-                .lease
-                .take_if(|_| self.scheduler.pages(id).is_empty() && !next_in_line.contains(&id));
-        }
-        failures
-            .into_iter()
-            .try_for_each(|(id, cause)| self.abort([id], cause))?;
-        Ok(plan)
-    }
-
-    fn execute(&mut self, plan: &[Chunk]) -> Result<Vec<Sampled>, KernelError> {
-        let (batch, mut samples) = (&mut self.batch, Vec::<SampleRow>::new());
-        let mut previous_adapter = None;
-        for chunk in plan {
-            let Entry { job, lease, .. } =
-                self.entries.get_mut(&chunk.id).expect("planned jobs exist");
-            let (first_row, first_output, first_page) =
-                (batch.tokens.len(), samples.len(), batch.pages.len());
-            batch.tokens.extend(&job.tokens[chunk.positions.clone()]);
-            batch.pages.extend(self.scheduler.pages(chunk.id));
-            let rows = first_row..batch.tokens.len();
-            if let Some(adapter) = &job.adapter {
-                adapter.patch_embeddings(batch, rows.clone());
-            }
-            batch
-                .output_rows
-                .extend((rows.end - chunk.outputs.len()..rows.end).map(|row| row as u32));
-            samples.extend(
-                chunk
-                    .outputs
-                    .clone()
-                    .map(|position| job.sample_row(position)),
-            );
-            batch.sequences.push(Sequence {
-                rows: rows.clone(),
-                first_position: chunk.positions.start,
-                pages: first_page..batch.pages.len(),
-            });
-            match (batch.segments.last_mut(), lease) {
-                (Some(segment), _) if chunk.adapter == previous_adapter => {
-                    (segment.rows.end, segment.outputs.end) = (rows.end, samples.len());
-                }
-                (_, Some(lease)) => batch.segments.push(Segment {
-                    rows,
-                    outputs: first_output..samples.len(),
-                    adapter: lease.clone(),
-                }),
-                (_, None) => {}
-            }
-            previous_adapter = chunk.adapter;
-        }
-        let mut stats = self.status.stats_mut();
-        stats.largest_adapter_mix = stats.largest_adapter_mix.max(batch.segments.len());
-        drop(stats);
-        let results = self.decoder.run(batch, &mut self.pool, &samples);
-        batch.clear();
-        results
-    }
-
-    fn commit(&mut self, plan: &[Chunk], results: Vec<Sampled>) {
-        let mut results = results.into_iter();
-        for chunk in plan {
-            self.scheduler.commit(chunk);
-            let Entry { job, mask_cost, .. } =
-                self.entries.get_mut(&chunk.id).expect("planned jobs exist");
-            let length = job.tokens.len();
-            if !std::mem::replace(&mut job.has_started, true) && chunk.positions.start > 0 {
-                let cached = TokenEvent::Cached(chunk.positions.start);
-                self.outbox.push((job.events.clone(), cached));
-            }
-            let (results, events) = (
-                results.by_ref().take(chunk.outputs.len()).collect(),
-                job.events.clone(),
-            );
-            let send = |event| self.outbox.push((events.clone(), event));
-            if job.record(chunk.outputs.clone(), results, send) == Progress::Finished {
-                self.scheduler.remove(chunk.id);
-                self.entries.remove(&chunk.id);
-                continue;
-            }
-            self.scheduler
-                .name_pages(chunk.id, job.cache_scope, &job.tokens);
-            if let Some(&token) = job.tokens.get(length)
-                && let Some(guide) = job.guide.take()
-            {
-                self.scheduler.hold(chunk.id, true);
-                self.masks
-                    .ask(chunk.id, job.share.tenant, guide, token, *mask_cost);
-            }
-        }
-    }
-
     /// Fails the jobs that `cause` hit, unless it is the end of the device and so of all jobs.
     fn abort(
         &mut self,
@@ -326,21 +221,5 @@ impl<B: Backend> Worker<B> {
             // Jobs are paused before their channel fills, so this fails only for a reader who left.
             let _ = events.try_send(event);
         }
-    }
-}
-
-impl<B: Backend> Entry<B> {
-    fn bring_adapter(&mut self, backend: &B) -> Result<Readiness, KernelError> {
-        let Some(adapter) = &self.job.adapter else {
-            return Ok(Readiness::Ready);
-        };
-        if self.lease.is_none() {
-            self.lease = backend.lease(&adapter.weights::<B>())?;
-        }
-        Ok(match &self.lease {
-            Some(lease) if backend.is_ready(lease)? => Readiness::Ready,
-            Some(_) => Readiness::Soon,
-            None => Readiness::NoRoom,
-        })
     }
 }

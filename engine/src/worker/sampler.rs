@@ -1,6 +1,6 @@
 //! Turns a request's sampling settings and history into each step's [`SampleRow`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use loraloom_kernels::{Adjustment, Choice, Draw};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -13,6 +13,9 @@ pub(super) struct Sampler {
     /// One number is drawn for each token, so a seed's stream is the same in any batch. This
     /// generator's output is fixed across versions of `rand`.
     random: Xoshiro256PlusPlus,
+    /// The numbers for the next tokens. One that a rejected draft used is used again, so a reply
+    /// does not depend on what was drafted.
+    drawn: VecDeque<f32>,
     /// Only tokens whose logit is to change.
     adjustments: BTreeMap<u32, Adjustment>,
 }
@@ -50,11 +53,19 @@ impl Sampler {
         Self {
             settings,
             random,
+            drawn: VecDeque::new(),
             adjustments,
         }
     }
 
-    pub(super) fn next_choice(&mut self) -> Choice {
+    /// Whether a token's adjustments depend on how often others came before it. The repetition
+    /// penalty does not count: a draft holds only tokens that it covers already.
+    pub(super) fn counts_output(&self) -> bool {
+        self.settings.presence_penalty != 0.0 || self.settings.frequency_penalty != 0.0
+    }
+
+    /// For the token that comes `ahead` places after the next.
+    pub(super) fn choice(&mut self, ahead: usize) -> Choice {
         let Sampling {
             temperature,
             min_p,
@@ -67,13 +78,16 @@ impl Sampler {
         if temperature < f32::MIN_POSITIVE {
             return Choice::Greedy;
         }
+        while self.drawn.len() <= ahead {
+            self.drawn.push_back(self.random.random());
+        }
         Choice::Draw(Draw {
             temperature,
             min_p,
             top_k,
             top_p,
             typical_p,
-            uniform: self.random.random(),
+            uniform: self.drawn[ahead],
         })
     }
 
@@ -90,8 +104,9 @@ impl Sampler {
         allowed.copied().chain(banned).collect()
     }
 
-    /// Counts `token`, which has just been generated, in the penalties.
+    /// Moves past `token`, which has just been generated, and counts it in the penalties.
     pub(super) fn record(&mut self, token: u32, earlier_output: &[u32]) {
+        self.drawn.pop_front();
         let Sampling {
             repetition_penalty,
             presence_penalty,

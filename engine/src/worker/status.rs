@@ -17,6 +17,9 @@ pub struct Stats {
     /// Requests that keep an adapter on the device.
     pub adapter_leases: usize,
     pub preemptions: u64,
+    /// Tokens that were run as guesses, and those of them that were right.
+    pub drafted_tokens: u64,
+    pub accepted_tokens: u64,
     /// The most different adapters that have shared one step.
     pub largest_adapter_mix: usize,
 }

@@ -7,5 +7,6 @@ mod loading;
 mod prefix_cache;
 mod reference;
 mod sampling;
+mod speculation;
 mod spellings;
 mod support;

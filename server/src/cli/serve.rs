@@ -107,6 +107,10 @@ pub struct ServeArgs {
     #[arg(action = clap::ArgAction::Set)]
     prefix_caching: bool,
 
+    /// Speed up replies that repeat their prompt, by guessing several tokens a step from it
+    #[arg(long, env = "LORALOOM_SPECULATE")]
+    speculate: bool,
+
     /// The most requests that run at once [default: 256]
     #[arg(long, env = "LORALOOM_MAX_NUM_SEQS", value_name = "COUNT")]
     max_num_seqs: Option<NonZeroUsize>,
@@ -138,6 +142,7 @@ impl ServeArgs {
             max_model_len: self.max_model_len.map(usize::from),
             kv_memory: self.kv_memory.map(|size| size.as_u64() as usize),
             prefix_caching: self.prefix_caching,
+            speculate: self.speculate,
             max_num_seqs: self.max_num_seqs.map_or(defaults.max_num_seqs, usize::from),
             max_num_batched_tokens: self.max_num_batched_tokens.map(usize::from),
             max_queued: self.max_queued_requests.unwrap_or(defaults.max_queued),

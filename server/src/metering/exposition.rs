@@ -188,9 +188,16 @@ impl Snapshot {
         gauge("kv_pages_cached", help, |of| of.cached_kv_pages)?;
         let help = "Choices that keep an adapter on the device.";
         gauge("adapter_leases", help, |of| of.adapter_leases)?;
+        let mut counter = |name, help, read: fn(&Stats) -> u64| {
+            let counts = engines().map(|(labels, of)| (labels, ConstCounter::new(read(of))));
+            family(out, name, help, counts)
+        };
+        let help = "Tokens that were run as guesses.";
+        counter("drafted_tokens", help, |of| of.drafted_tokens)?;
+        let help = "Guessed tokens that were right.";
+        counter("accepted_tokens", help, |of| of.accepted_tokens)?;
         let help = "Times that a choice had to give up its KV pages.";
-        let counts = engines().map(|(labels, of)| (labels, ConstCounter::new(of.preemptions)));
-        family(out, "preemptions", help, counts)
+        counter("preemptions", help, |of| of.preemptions)
     }
 
     fn labelled(&self) -> impl Iterator<Item = (Labels<'_>, &Series)> {

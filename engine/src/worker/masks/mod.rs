@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
+use super::Job;
 use crate::Guide;
 use crate::scheduler::SequenceId;
 use lane::Lane;
@@ -64,7 +65,7 @@ impl Masks {
     pub(super) fn ask(
         &mut self,
         id: SequenceId,
-        tenant: u64,
+        job: &Job,
         mut guide: Guide,
         token: u32,
         last_cost: Duration,
@@ -77,8 +78,12 @@ impl Masks {
         } else {
             &CHEAP_LANE
         };
-        let sender = self.sender.clone();
-        lane.spawn(tenant, move || {
+        let (sender, events) = (self.sender.clone(), job.events.downgrade());
+        lane.spawn(job.share.tenant, move || {
+            // The request may have been cancelled while this waited for a thread.
+            if events.upgrade().is_none_or(|events| events.is_closed()) {
+                return;
+            }
             let start = Instant::now();
             let (advanced, cost) = (guide.advance(token), start.elapsed());
             let guide = match advanced {

@@ -1,6 +1,9 @@
 //! The flags of `vllm serve` and `lorax-launcher` that are not also ours.
 
-use Rule::{Bytes, List, Module, Only, Refused, Renamed, Sets, Switch, Value, Variable};
+use Rule::{
+    Bytes, DraftLength, DraftMethod, List, Module, Only, Refused, Renamed, Sets, Settings, Switch,
+    Value, Variable,
+};
 
 /// Each text says why the flag has no effect, or why it is refused.
 #[derive(Debug, Clone, Copy)]
@@ -14,6 +17,12 @@ pub(super) enum Rule {
     Sets(&'static str, &'static str),
     /// Stands for one of the hub's environment variables.
     Variable(&'static str),
+    /// A JSON object, each of whose keys is a flag: this name, a dot, and the key.
+    Settings(&'static str),
+    /// Stands for `--speculate` if it names prompt lookup.
+    DraftMethod,
+    /// Stands for `--speculate` unless it is 0.
+    DraftLength,
     /// These three have no effect, and take no value, one, or several.
     Switch(&'static str),
     Value(&'static str),
@@ -28,6 +37,7 @@ impl Rule {
         match self {
             Switch(_) | Sets(..) | Refused(_) => 0,
             Renamed(_) | Bytes(_) | Module | Variable(_) | Value(_) | Only(..) => 1,
+            Settings(_) | DraftMethod | DraftLength => 1,
             List(_) => usize::MAX,
         }
     }
@@ -36,6 +46,7 @@ impl Rule {
 const ONE_DEVICE: &str = "a model runs on one device";
 const OWN_KERNELS: &str = "the server chooses its own kernels and graphs";
 const OWN_SCHEDULER: &str = "the scheduler has no such setting";
+pub(super) const OWN_DRAFTS: &str = "--speculate chooses each draft and its length by itself";
 const ADAPTER_MEMORY: &str =
     "adapters of any rank up to 512 share --adapter-memory and --gpu-adapter-memory";
 const LOGS: &str = "RUST_LOG sets what is logged, and a request's text never is";
@@ -97,7 +108,10 @@ const RULES: &[(&str, Rule)] = &[
     ("--tokenizer --tokenizer-revision --skip-tokenizer-init", Refused(OWN_TOKENIZER)),
     ("--kv-cache-dtype", Only(&["auto"], SIXTEEN_BITS)),
     ("--quantization -q", Refused("use --quantize int8, on the model's 16-bit weights")),
-    ("--speculative-config --speculative-model --spec-model", Refused("there is no speculative decoding")),
+    ("--speculative-config -sc", Settings("--speculative-config")),
+    ("--spec-method --spec-model --speculative-model --speculative-config.method --speculative-config.model", DraftMethod),
+    ("--spec-tokens --num-speculative-tokens --speculative-config.num-speculative-tokens", Value(OWN_DRAFTS)),
+    ("--ngram-prompt-lookup-min --ngram-prompt-lookup-max --speculative-config.prompt-lookup-min --speculative-config.prompt-lookup-max", Value(OWN_DRAFTS)),
     ("--hf-overrides --rope-scaling --rope-theta", Refused("change config.json in a copy of the model's folder")),
     ("--hf-token", Variable("HF_TOKEN")),
     ("--download-dir --huggingface-hub-cache", Variable("HF_HUB_CACHE")),
@@ -143,7 +157,7 @@ const RULES: &[(&str, Rule)] = &[
     ("--max-best-of --max-stop-sequences", Value("a request may have a `best_of` of 16, and 256 stops")),
     ("--waiting-served-ratio --max-waiting-tokens --eager-prefill --chunked-prefill --validation-workers", Value(OWN_SCHEDULER)),
     ("--compile --disable-custom-kernels", Switch(OWN_KERNELS)),
-    ("--speculative-tokens", Only(&["0"], "there is no speculative decoding")),
+    ("--speculative-tokens", DraftLength),
 ];
 
 /// vLLM's switches also have a form with `no-`, and its JSON settings one with `.key`.
@@ -155,7 +169,16 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
     };
     let negated = || find(&format!("--{}", name.strip_prefix("--no-")?));
     let whole = || find(name.split_once('.')?.0);
+    let key = || {
+        let (name, key) = name.split_once('.')?;
+        let Settings(name) = find(name)? else {
+            return None;
+        };
+        let unknown = Refused("that setting does not exist here; leave it out");
+        Some(find(&format!("{name}.{key}")).unwrap_or(unknown))
+    };
     find(name)
+        .or_else(key)
         .or_else(|| negated().filter(|rule| matches!(rule, Switch(_))))
         .or_else(|| whole().filter(|rule| matches!(rule, Value(_) | Refused(_))))
 }

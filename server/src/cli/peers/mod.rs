@@ -12,6 +12,7 @@ use std::iter::Peekable;
 use std::vec::IntoIter;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use flags::Rule;
 
@@ -111,6 +112,8 @@ impl Translation {
         values: Vec<OsString>,
     ) -> Result<(), String> {
         if values.is_empty() {
+            // Several flags may stand for one switch, and clap takes it only once.
+            self.words.retain(|word| word != name);
             self.words.push(name.into());
         }
         // argparse lets a later flag replace an earlier one, and launch scripts rely on that.
@@ -164,6 +167,26 @@ impl Translation {
                 let bytes = plain_number(&text).map_or(text.into(), |bytes| bytes.to_string());
                 return self.add_own(serve, own, vec![bytes.into()]);
             }
+            (Rule::Settings(name), Some(json)) => return self.add_settings(serve, name, &json),
+            (Rule::DraftMethod, Some(method)) => {
+                if !["ngram", "[ngram]", "ngram_gpu"].contains(&&*method) {
+                    return Err(format!(
+                        "{name} {method} cannot be honoured: drafts come only from prompt lookup; \
+                         use ngram, or --speculate"
+                    ));
+                }
+                return self.add_own(serve, "--speculate", Vec::new());
+            }
+            (Rule::DraftLength, Some(count)) => match count.parse::<usize>() {
+                Ok(0) => return Ok(()),
+                Ok(_) => {
+                    let why = flags::OWN_DRAFTS;
+                    self.notes
+                        .push(format!("{name}'s count has no effect: {why}"));
+                    return self.add_own(serve, "--speculate", Vec::new());
+                }
+                Err(_) => return Err(format!("{name} takes a count, not {count}")),
+            },
             (Rule::Only(accepted, why), Some(value)) if !accepted.contains(&&*value) => {
                 return Err(format!(
                     "{name} {value} cannot be honoured: {why}; leave it out, or use {}",
@@ -173,6 +196,23 @@ impl Translation {
             (Rule::Value(why) | Rule::List(why) | Rule::Only(_, why), Some(_)) => why,
         };
         self.notes.push(format!("{name} has no effect: {note}"));
+        Ok(())
+    }
+
+    fn add_settings(
+        &mut self,
+        serve: &clap::Command,
+        name: &str,
+        json: &str,
+    ) -> Result<(), String> {
+        let settings: Map<String, Value> = serde_json::from_str(json)
+            .map_err(|cause| format!("{name} must be a JSON object: {cause}"))?;
+        for (key, value) in settings.into_iter().filter(|(_, value)| !value.is_null()) {
+            let name = format!("{name}.{}", key.replace('_', "-"));
+            let rule = flags::rule(&name).expect("every key has a rule");
+            let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            self.add_peer(serve, &name, rule, vec![value.into()])?;
+        }
         Ok(())
     }
 }

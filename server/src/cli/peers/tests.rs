@@ -60,6 +60,18 @@ fn peers_commands_become_our_own() {
             3,
         ),
         (
+            r#"m --speculative-config {"method":"ngram","num_speculative_tokens":5,"model":null}"#,
+            "--model=m --speculate",
+            1,
+        ),
+        (
+            "m --speculative-model [ngram] --speculative-config.prompt_lookup_max 4 --speculate",
+            "--model=m --speculate",
+            1,
+        ),
+        ("m --speculative-tokens 3", "--model=m --speculate", 1),
+        ("m --speculative-tokens 0", "--model=m", 0),
+        (
             "m --preloaded-adapter-ids a/b",
             "--model=m --lora-modules=a/b=a/b",
             0,
@@ -83,7 +95,11 @@ fn what_cannot_be_honoured_is_named() {
             "--max-lora-rank needs a value",
         ),
         ("m --enable-lora=yes", "--enable-lora takes no value"),
-        ("m --speculative-config.method ngram", "no speculative"),
+        ("m -sc.method eagle", "only from prompt lookup"),
+        (r#"m -sc {"model":"org/small"}"#, "only from prompt lookup"),
+        (r#"m -sc {"method":"ngram","a_b":1}"#, "config.a-b cannot"),
+        ("m --speculative-config ngram", "must be a JSON object"),
+        ("m --speculative-tokens many", "takes a count"),
         ("m --no-such-flag 1", "--no-such-flag"),
         ("m --max-model-len 1.5K", "1.5K"),
         ("m --max-model-len é", "é"),
@@ -108,6 +124,8 @@ fn each_flag_has_one_meaning_and_is_in_the_manual() {
         if let Rule::Renamed(own) | Rule::Bytes(own) | Rule::Sets(own, _) = rule {
             assert!(own_flag(&serve, own).is_some(), "{own} is not ours");
         }
+        let key = name.strip_prefix("--speculative-config.");
+        let name = key.map_or(name.into(), |key| key.replace('-', "_"));
         assert!(
             manual.contains(&format!("`{name}`")),
             "the manual lacks {name}"

@@ -88,3 +88,22 @@ async fn gauges_follow_the_queue_and_the_kv_pages() {
         until(name, async || metric(&admin, name, &[]).await == 0.0).await;
     }
 }
+
+#[tokio::test]
+async fn speculation_changes_no_reply_and_is_counted() {
+    let mut replies = Vec::new();
+    for flags in [&[][..], &["--speculate"]] {
+        let app = TestApp::start("llama", flags).await;
+        let body = json!({
+            "prompt": [5, 6, 7], "max_tokens": 40, "seed": 1, "logprobs": 1,
+            "logit_bias": {"50": 100, "51": 97},
+        });
+        let reply = app.admin().post("/v1/completions", body).await.expect(200);
+        replies.push((reply["choices"].clone(), reply["usage"].clone()));
+        let drafted = metric(&app.admin(), "drafted_tokens_total", &[]).await;
+        let accepted = metric(&app.admin(), "accepted_tokens_total", &[]).await;
+        assert_eq!(accepted > 0.0, !flags.is_empty());
+        assert!(accepted <= drafted);
+    }
+    assert_eq!(replies[0], replies[1]);
+}
