@@ -3,6 +3,7 @@
 //! Invariants:
 //! - This crate knows nothing of tensors.
 //! - A route needs a key unless `router` lists it as open.
+//! - A route is in `/openapi.json`, unless it is one of the console's files.
 //! - Every lookup takes the tenant, so another tenant's thing is the same 404 as a missing one.
 //! - A version's blobs are on disk before its row commits, and a change is acknowledged only after
 //!   its commit.
@@ -10,6 +11,7 @@
 
 mod adapters;
 mod admin;
+mod apidoc;
 mod app;
 mod auth;
 mod bases;
@@ -33,6 +35,7 @@ mod storage;
 mod vllm;
 
 pub use cli::{Cli, ServeArgs};
+pub use hub::stay_offline;
 pub use startup::Server;
 
 /// The same cases in every run, unless `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for others.

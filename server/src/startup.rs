@@ -84,11 +84,6 @@ impl Server {
         })
     }
 
-    /// Every route, for the test that calls them all.
-    pub fn router(&self) -> axum::Router {
-        router::router(self.app.clone())
-    }
-
     pub fn address(&self) -> SocketAddr {
         self.port.address()
     }

@@ -4,9 +4,10 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
-use loraloom_engine::turns::{Stop, Turns};
+use loraloom_engine::turns::{Profile, Stop, Turns};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 
 use super::Managed;
 use super::tagged::Tagged;
@@ -17,8 +18,9 @@ use crate::http::{ApiError, Json, Path, Query, parse_json};
 use crate::names::{AdapterRef, parse_version};
 use crate::registry::{Page, PageRequest, Precondition, Tenant, Version};
 
-/// A version with what follows from it under `/v1`.
-#[derive(Serialize)]
+/// A version, with the stops and warnings that it has under `/v1`.
+#[derive(Serialize, ToSchema)]
+#[schema(as = ServedVersion)]
 pub(super) struct VersionBody {
     #[serde(flatten)]
     version: Version,
@@ -85,6 +87,12 @@ impl AdapterPath {
     }
 }
 
+/// List adapters
+#[utoipa::path(
+    get, path = "/adapters", operation_id = "list_adapters", tag = "Adapters",
+    params(PageRequest),
+    responses((status = 200, description = "Each adapter's newest version", body = Page<Version>)),
+)]
 pub(super) async fn list(
     State(app): State<App>,
     tenant: Managed,
@@ -98,6 +106,12 @@ pub(super) async fn list(
     Ok(adapters.await?.into())
 }
 
+/// List an adapter's versions
+#[utoipa::path(
+    get, path = "/adapters/{name}/versions", operation_id = "list_versions", tag = "Adapters",
+    params(PageRequest),
+    responses((status = 200, description = "A page, oldest first", body = Page<Version>)),
+)]
 pub(super) async fn list_versions(
     State(app): State<App>,
     tenant: Managed,
@@ -112,6 +126,13 @@ pub(super) async fn list_versions(
         .into())
 }
 
+/// Read an adapter's newest version
+#[utoipa::path(
+    get, path = "/adapters/{name}", operation_id = "get_adapter", tag = "Adapters",
+    responses(
+        (status = 200, description = "The version", body = VersionBody, headers(("ETag" = String))),
+    ),
+)]
 pub(super) async fn read(
     State(app): State<App>,
     tenant: Managed,
@@ -121,6 +142,36 @@ pub(super) async fn read(
     VersionBody::describe(&app, &tenant, found).await
 }
 
+/// Read a version
+#[utoipa::path(
+    get, path = "/adapters/{name}/versions/{version}",
+    operation_id = "get_version", tag = "Adapters",
+    responses(
+        (status = 200, description = "The version", body = VersionBody, headers(("ETag" = String))),
+    ),
+)]
+pub(super) async fn read_version(
+    app: State<App>,
+    tenant: Managed,
+    path: Path<AdapterPath>,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    read(app, tenant, path).await
+}
+
+/// Change an adapter's profile
+///
+/// Each field replaces that field, and null clears it. The result is a new version that shares the
+/// stored files, unless nothing changed.
+#[utoipa::path(
+    patch, path = "/adapters/{name}", operation_id = "update_adapter", tag = "Adapters",
+    params(Precondition),
+    request_body(content = Profile, example = json!({"stop": ["END"]})),
+    responses(
+        (status = 200, description = "The newest version", body = VersionBody,
+         headers(("ETag" = String))),
+        (status = 409, description = "This server lacks its base model"),
+    ),
+)]
 pub(super) async fn patch(
     State(app): State<App>,
     tenant: Managed,
@@ -133,12 +184,27 @@ pub(super) async fn patch(
     Ok(VersionBody::tagged(version, Ok(turns)))
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({"version": 1}))]
 struct Rollback {
+    /// By default, the one before the newest.
     version: Option<i64>,
 }
 
+/// Make a copy of an earlier version the newest
+///
+/// A second rollback goes one step further back.
+#[utoipa::path(
+    post, path = "/adapters/{name}/rollback", operation_id = "roll_back_adapter", tag = "Adapters",
+    params(Precondition),
+    request_body = Option<Rollback>,
+    responses(
+        (status = 200, description = "The newest version", body = VersionBody,
+         headers(("ETag" = String))),
+        (status = 409, description = "There is no version to return to"),
+    ),
+)]
 pub(super) async fn roll_back(
     State(app): State<App>,
     tenant: Managed,
@@ -155,6 +221,15 @@ pub(super) async fn roll_back(
     VersionBody::describe(&app, &tenant, restored).await
 }
 
+/// Delete an adapter, with all of its versions
+#[utoipa::path(
+    delete, path = "/adapters/{name}", operation_id = "delete_adapter", tag = "Adapters",
+    params(Precondition),
+    responses(
+        (status = 204, description = "Done"),
+        (status = 409, description = "An alias or a deployment uses it"),
+    ),
+)]
 pub(super) async fn delete(
     State(app): State<App>,
     tenant: Managed,
@@ -163,6 +238,25 @@ pub(super) async fn delete(
 ) -> Result<StatusCode, ApiError> {
     adapters::delete(&app, &tenant, &path.reference()?, &precondition).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete a version
+#[utoipa::path(
+    delete, path = "/adapters/{name}/versions/{version}",
+    operation_id = "delete_version", tag = "Adapters",
+    params(Precondition),
+    responses(
+        (status = 204, description = "Done"),
+        (status = 409, description = "An alias or a deployment uses it"),
+    ),
+)]
+pub(super) async fn delete_version(
+    app: State<App>,
+    tenant: Managed,
+    path: Path<AdapterPath>,
+    precondition: Precondition,
+) -> Result<StatusCode, ApiError> {
+    delete(app, tenant, path, precondition).await
 }
 
 pub(super) async fn find(

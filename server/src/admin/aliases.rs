@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 use super::Managed;
 use super::adapters::{AdapterPath, find};
@@ -32,10 +33,14 @@ impl AliasPath {
     }
 }
 
-#[derive(Deserialize)]
+/// Either `version` or `split`.
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(as = AliasTarget, example = json!({"version": 1}))]
 pub(super) struct AliasBody {
     version: Option<i64>,
+    /// Each request draws one of these, by weight.
+    #[schema(min_items = 1, max_items = 16)]
     split: Option<Vec<Portion>>,
 }
 
@@ -66,6 +71,12 @@ impl AliasBody {
     }
 }
 
+/// List an adapter's aliases
+#[utoipa::path(
+    get, path = "/adapters/{name}/aliases", operation_id = "list_aliases", tag = "Releases",
+    params(PageRequest),
+    responses((status = 200, description = "A page, by name", body = Page<Alias>)),
+)]
 pub(super) async fn list(
     State(app): State<App>,
     tenant: Managed,
@@ -80,6 +91,11 @@ pub(super) async fn list(
         .into())
 }
 
+/// Read an alias
+#[utoipa::path(
+    get, path = "/adapters/{name}/aliases/{alias}", operation_id = "get_alias", tag = "Releases",
+    responses((status = 200, description = "The alias", body = Alias, headers(("ETag" = String)))),
+)]
 pub(super) async fn read(
     State(app): State<App>,
     tenant: Managed,
@@ -88,6 +104,13 @@ pub(super) async fn read(
     Ok(tagged(path.find(&app, &tenant).await?))
 }
 
+/// List an alias's last 100 moves
+#[utoipa::path(
+    get, path = "/adapters/{name}/aliases/{alias}/history",
+    operation_id = "list_alias_moves", tag = "Releases",
+    params(PageRequest),
+    responses((status = 200, description = "A page, oldest first", body = Page<Alias>)),
+)]
 pub(super) async fn history(
     State(app): State<App>,
     tenant: Managed,
@@ -101,7 +124,18 @@ pub(super) async fn history(
     Ok(history.await?.into())
 }
 
-/// Loads the versions first, so that traffic never moves to one that cannot be loaded.
+/// Create or move an alias
+///
+/// It loads the versions first, so that traffic never moves to one that cannot be loaded.
+#[utoipa::path(
+    put, path = "/adapters/{name}/aliases/{alias}", operation_id = "put_alias", tag = "Releases",
+    params(Precondition),
+    responses(
+        (status = 200, description = "The alias", body = Alias, headers(("ETag" = String))),
+        (status = 409, description = "Too many aliases, or it would break a deployment"),
+        (status = 422, description = "A version cannot be loaded"),
+    ),
+)]
 pub(super) async fn put(
     State(app): State<App>,
     tenant: Managed,
@@ -121,6 +155,16 @@ pub(super) async fn put(
     Ok(tagged(moving.await?))
 }
 
+/// Undo an alias's last move
+#[utoipa::path(
+    post, path = "/adapters/{name}/aliases/{alias}/rollback",
+    operation_id = "roll_back_alias", tag = "Releases",
+    params(Precondition),
+    responses(
+        (status = 200, description = "The alias", body = Alias, headers(("ETag" = String))),
+        (status = 409, description = "There is no place to return to"),
+    ),
+)]
 pub(super) async fn roll_back(
     State(app): State<App>,
     tenant: Managed,
@@ -133,6 +177,16 @@ pub(super) async fn roll_back(
     Ok(tagged(moving.await?))
 }
 
+/// Delete an alias and its history
+#[utoipa::path(
+    delete, path = "/adapters/{name}/aliases/{alias}",
+    operation_id = "delete_alias", tag = "Releases",
+    params(Precondition),
+    responses(
+        (status = 204, description = "Done"),
+        (status = 409, description = "A deployment uses it"),
+    ),
+)]
 pub(super) async fn delete(
     State(app): State<App>,
     tenant: Managed,

@@ -2,27 +2,43 @@
 
 use axum::extract::State;
 use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::Managed;
 use crate::app::App;
 use crate::http::{ApiError, Query};
 use crate::registry::{AuditEntry, Order, Page, PageRequest, Tenant};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AuditQuery {
+    #[param(minimum = 1, maximum = 1000, default = 100)]
     limit: Option<i64>,
+    /// The `next` of the page before, or an entry's id.
     after: Option<String>,
+    #[param(inline)]
     #[serde(default)]
     order: Order,
 }
 
 type Entries = Result<axum::Json<Page<AuditEntry>>, ApiError>;
 
+/// Read all tenants' audit log
+#[utoipa::path(
+    get, path = "/audit", operation_id = "list_all_audit_entries", tag = "Records",
+    params(AuditQuery),
+    responses((status = 200, description = "A page", body = Page<AuditEntry>)),
+)]
 pub(super) async fn list_all(State(app): State<App>, Query(query): Query<AuditQuery>) -> Entries {
     entries(&app, None, query).await
 }
 
+/// Read a tenant's audit log
+#[utoipa::path(
+    get, path = "/audit", operation_id = "list_audit_entries", tag = "Records",
+    params(AuditQuery),
+    responses((status = 200, description = "A page", body = Page<AuditEntry>)),
+)]
 pub(super) async fn list(
     State(app): State<App>,
     tenant: Managed,

@@ -10,7 +10,18 @@ use crate::http::{ApiError, Path};
 use crate::metering::Lane;
 use crate::serving::Endpoint;
 
-/// Tries the version as `/v1` serves it.
+/// Try an adapter's newest version
+///
+/// It answers three questions, as `/v1` serves it. They count towards limits and usage.
+#[utoipa::path(
+    post, path = "/adapters/{name}/check", operation_id = "check_adapter", tag = "Adapters",
+    responses(
+        (status = 200, description = "The findings", body = Report),
+        (status = 409, description = "The adapter has a base model's name"),
+        (status = 422, description = "It cannot give a reply"),
+        (status = 429, description = "One of the tenant's limits"),
+    ),
+)]
 pub(super) async fn check(
     State(app): State<App>,
     tenant: Managed,
@@ -25,7 +36,8 @@ pub(super) async fn check(
         .adapter
         .ok_or_else(|| ApiError::conflict(format!("`{model}` is the base model's name")))?;
     let admission = target.meter.admit(&[0], 1)?;
-    let check = move || turns::check(&target.engine, target.share, &adapter, &target.turns);
+    let share = target.meter.share();
+    let check = move || turns::check(&target.base.engine, share, &adapter, &target.turns);
     match Lane::Admin.run(check).await? {
         Ok(report) => {
             admission.settle(report.prompt_tokens, report.completion_tokens());
@@ -36,4 +48,23 @@ pub(super) async fn check(
         Err(CheckError::Submit(cause)) => Err(cause.into()),
         Err(cause) => Err(ApiError::internal(cause)),
     }
+}
+
+/// Try a version
+#[utoipa::path(
+    post, path = "/adapters/{name}/versions/{version}/check",
+    operation_id = "check_version", tag = "Adapters",
+    responses(
+        (status = 200, description = "The findings", body = Report),
+        (status = 409, description = "The adapter has a base model's name"),
+        (status = 422, description = "It cannot give a reply"),
+        (status = 429, description = "One of the tenant's limits"),
+    ),
+)]
+pub(super) async fn check_version(
+    app: State<App>,
+    tenant: Managed,
+    path: Path<AdapterPath>,
+) -> Result<axum::Json<Report>, ApiError> {
+    check(app, tenant, path).await
 }

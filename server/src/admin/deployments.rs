@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use loraloom_engine::turns::{Profile, only_object};
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 use super::Managed;
 use super::tagged::Tagged;
@@ -19,15 +20,27 @@ pub(super) struct DeploymentPath {
     name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(as = DeploymentSettings)]
+#[schema(example = json!({"adapter": "support", "profile": {"stop": ["END"]}}))]
 pub(super) struct DeploymentBody {
+    /// By default, the server's first.
     base_model: Option<String>,
+    /// `NAME`, `NAME/VERSION` or `NAME@ALIAS`. It serves the requests that name no model.
     adapter: Option<String>,
     #[serde(default, deserialize_with = "only_object")]
     profile: Option<Profile>,
 }
 
+/// List deployments
+///
+/// The base models' own come first, then the others by name.
+#[utoipa::path(
+    get, path = "/deployments", operation_id = "list_deployments", tag = "Deployments",
+    params(PageRequest),
+    responses((status = 200, description = "A page", body = Page<Deployment>)),
+)]
 pub(super) async fn list(
     State(app): State<App>,
     tenant: Managed,
@@ -48,6 +61,14 @@ pub(super) async fn list(
     Ok(deployments.await?.into())
 }
 
+/// Read a deployment
+#[utoipa::path(
+    get, path = "/deployments/{name}", operation_id = "get_deployment", tag = "Deployments",
+    responses(
+        (status = 200, description = "The deployment", body = Deployment,
+         headers(("ETag" = String))),
+    ),
+)]
 pub(super) async fn read(
     State(app): State<App>,
     tenant: Managed,
@@ -57,6 +78,15 @@ pub(super) async fn read(
     Ok(Tagged(deployment.tag(), deployment))
 }
 
+/// Create or replace a deployment
+#[utoipa::path(
+    put, path = "/deployments/{name}", operation_id = "put_deployment", tag = "Deployments",
+    params(Precondition),
+    responses(
+        (status = 200, description = "Replaced", body = Deployment, headers(("ETag" = String))),
+        (status = 201, description = "Created", body = Deployment, headers(("ETag" = String))),
+    ),
+)]
 pub(super) async fn put(
     State(app): State<App>,
     tenant: Managed,
@@ -101,7 +131,14 @@ pub(super) async fn put(
     Ok((status, Tagged(deployment.tag(), deployment)))
 }
 
-/// The implicit deployment cannot go, so deleting it clears what was put.
+/// Delete a deployment
+///
+/// A base model's own cannot go, so deleting it clears what was put.
+#[utoipa::path(
+    delete, path = "/deployments/{name}", operation_id = "delete_deployment", tag = "Deployments",
+    params(Precondition),
+    responses((status = 204, description = "Done")),
+)]
 pub(super) async fn delete(
     State(app): State<App>,
     tenant: Managed,

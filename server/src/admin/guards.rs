@@ -1,6 +1,8 @@
-//! The layers that decide who may call an admin route.
+//! The layers that decide who may call an admin route, and with what.
 
+use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, Request, State};
+use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use serde::Deserialize;
@@ -8,6 +10,8 @@ use serde::Deserialize;
 use crate::app::App;
 use crate::auth::{Access, Caller};
 use crate::http::{ApiError, Path};
+use crate::metering::Visit;
+use crate::names::Quoted;
 use crate::registry::{Scope, Tenant};
 
 pub(crate) async fn admin_only(caller: Caller, request: Request) -> Result<Request, ApiError> {
@@ -75,4 +79,31 @@ pub(super) async fn unless_database_is_down(
 ) -> Result<Response, ApiError> {
     let handling = async { Ok(next.run(request).await) };
     app.registry.unless_down(handling).await
+}
+
+/// Ignoring it would make `DELETE …/adapters/x?version=1` delete every version.
+pub(super) async fn refuse_unread_input(request: Request) -> Result<Request, ApiError> {
+    if let Some(query) = request.uri().query().filter(|query| !query.is_empty()) {
+        let message = format!("this route takes no query; remove {}", Quoted(query));
+        return Err(ApiError::bad_request(message));
+    }
+    match *request.method() {
+        Method::DELETE => refuse_body(request).await,
+        _ => Ok(request),
+    }
+}
+
+/// Some clients cannot leave a body out, so one that says nothing passes.
+pub(super) async fn refuse_body(request: Request) -> Result<Request, ApiError> {
+    let (parts, body) = request.into_parts();
+    match to_bytes(body, 64).await.as_deref().map(<[u8]>::trim_ascii) {
+        Ok(b"" | b"{}" | b"null") => Ok(Request::from_parts(parts, Body::empty())),
+        _ => Err(ApiError::bad_request("this route takes no body; remove it")),
+    }
+}
+
+/// A handler is normally dropped when its client leaves. One that had just committed would then
+/// tell the caches late, and one that had written blobs would leave them behind.
+pub(crate) async fn run_to_the_end(request: Request, next: Next) -> Result<Response, ApiError> {
+    Ok(tokio::spawn(Visit::carry(next.run(request))).await?)
 }

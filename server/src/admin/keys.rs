@@ -4,7 +4,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::Managed;
 use crate::app::App;
@@ -13,19 +14,41 @@ use crate::digest;
 use crate::http::{ApiError, Json, Path, Query};
 use crate::registry::{Editor, Grant, Key, Limits, Names, Page, PageRequest, Role, Scope, now};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({"role": "infer", "adapters": ["support"]}))]
 pub(super) struct NewKey {
     role: Role,
+    #[schema(value_type = Option<Expiry>, inline)]
     expires_at: Option<Value>,
+    /// The only adapters that it may touch. By default, those of the key that creates it.
+    #[schema(value_type = Option<Vec<String>>, max_items = 1000)]
     adapters: Names,
+    /// The only deployments that it may touch. By default, those of the key that creates it.
+    #[schema(value_type = Option<Vec<String>>, max_items = 1000)]
     deployments: Names,
 }
 
-#[derive(Serialize)]
+/// Unix seconds, or an RFC 3339 time.
+#[derive(ToSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it describes what `parse_expiry` reads")]
+enum Expiry {
+    Seconds(f64),
+    Time(String),
+}
+
+#[derive(Serialize, ToSchema)]
 pub(super) struct CreatedKey {
     #[serde(flatten)]
     record: Key,
+    /// Shown only here.
+    key: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct AdminKey {
+    /// Shown only here.
     key: String,
 }
 
@@ -34,7 +57,13 @@ pub(super) struct KeyPath {
     id: String,
 }
 
+/// Create a key
+///
 /// The new key can do nothing that the caller cannot, and for no longer.
+#[utoipa::path(
+    post, path = "/keys", operation_id = "create_key", tag = "Keys",
+    responses((status = 201, description = "The key", body = CreatedKey)),
+)]
 pub(super) async fn create(
     State(app): State<App>,
     caller: Caller,
@@ -78,7 +107,14 @@ fn parse_expiry(value: &Value) -> Result<i64, ApiError> {
     Err(ApiError::bad_request(message).param("expires_at"))
 }
 
+/// List keys
+///
 /// A scoped caller sees only the keys that are no wider than itself.
+#[utoipa::path(
+    get, path = "/keys", operation_id = "list_keys", tag = "Keys",
+    params(PageRequest),
+    responses((status = 200, description = "A page, oldest first", body = Page<Key>)),
+)]
 pub(super) async fn list(
     State(app): State<App>,
     tenant: Managed,
@@ -98,6 +134,11 @@ pub(super) async fn list(
     Ok(keys.await?.into())
 }
 
+/// Read a key, without its secret
+#[utoipa::path(
+    get, path = "/keys/{id}", operation_id = "get_key", tag = "Keys",
+    responses((status = 200, description = "The key", body = Key)),
+)]
 pub(super) async fn read(
     State(app): State<App>,
     tenant: Managed,
@@ -106,6 +147,11 @@ pub(super) async fn read(
     Ok(find(&app, &tenant, &id).await?.into())
 }
 
+/// Revoke a key
+#[utoipa::path(
+    delete, path = "/keys/{id}", operation_id = "delete_key", tag = "Keys",
+    responses((status = 204, description = "Done")),
+)]
 pub(super) async fn delete(
     State(app): State<App>,
     tenant: Managed,
@@ -122,10 +168,20 @@ async fn find(app: &App, tenant: &Editor, id: &str) -> Result<Key, ApiError> {
     visible.ok_or_else(|| Key::not_found(id))
 }
 
+/// Replace the admin key
+///
+/// The old one stops working.
+#[utoipa::path(
+    post, path = "/admin-key/rotate", operation_id = "rotate_admin_key", tag = "Keys",
+    responses(
+        (status = 200, description = "The new key", body = AdminKey),
+        (status = 409, description = "The key comes from `--admin-key`"),
+    ),
+)]
 pub(super) async fn rotate_admin_key(
     State(app): State<App>,
     caller: Caller,
-) -> Result<axum::Json<Value>, ApiError> {
+) -> Result<axum::Json<AdminKey>, ApiError> {
     if app.keys.admin_key_is_given() {
         return Err(ApiError::conflict(
             "this server's admin key comes from --admin-key; change it there and restart",
@@ -134,13 +190,14 @@ pub(super) async fn rotate_admin_key(
     let key = auth::new_key();
     let (editor, digest) = (caller.editor(), digest::of_bytes(&key));
     app.registry.replace_admin_key(&editor, &digest).await?;
-    Ok(json!({"key": key}).into())
+    Ok(AdminKey { key }.into())
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(super) struct Identity {
     id: String,
     tenant: String,
+    /// `admin`, `manage` or `infer`.
     role: &'static str,
     expires_at: Option<i64>,
     #[serde(flatten)]
@@ -148,6 +205,13 @@ pub(super) struct Identity {
     limits: Limits,
 }
 
+/// Describe the caller's own key
+///
+/// Any key may call this.
+#[utoipa::path(
+    get, path = "/whoami", operation_id = "whoami", tag = "Keys",
+    responses((status = 200, description = "The caller", body = Identity)),
+)]
 pub(super) async fn whoami(caller: Caller) -> axum::Json<Identity> {
     axum::Json(Identity {
         id: caller.actor.name.to_string(),

@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::Managed;
 use super::adapters::{AdapterPath, find};
@@ -10,7 +11,7 @@ use crate::app::App;
 use crate::http::{ApiError, Path};
 use crate::registry::{Tenant, VersionId};
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(super) struct Pin {
     pinned_at: i64,
     versions: Vec<i64>,
@@ -18,6 +19,11 @@ pub(super) struct Pin {
     in_memory: Vec<i64>,
 }
 
+/// Read an adapter's pin
+#[utoipa::path(
+    get, path = "/adapters/{name}/pin", operation_id = "get_pin", tag = "Releases",
+    responses((status = 200, description = "The pin", body = Pin)),
+)]
 pub(super) async fn read(
     State(app): State<App>,
     tenant: Managed,
@@ -26,6 +32,17 @@ pub(super) async fn read(
     Ok(describe(&app, &tenant, &path.name).await?.into())
 }
 
+/// Keep an adapter in memory
+///
+/// Every replica keeps its newest version, and each that an alias points to.
+#[utoipa::path(
+    put, path = "/adapters/{name}/pin", operation_id = "put_pin", tag = "Releases",
+    responses(
+        (status = 200, description = "The pin", body = Pin),
+        (status = 409, description = "It does not fit in the memory for pins"),
+        (status = 422, description = "A version cannot be loaded"),
+    ),
+)]
 pub(super) async fn put(
     State(app): State<App>,
     tenant: Managed,
@@ -35,6 +52,11 @@ pub(super) async fn put(
     Ok(describe(&app, &tenant, &path.name).await?.into())
 }
 
+/// Unpin an adapter
+#[utoipa::path(
+    delete, path = "/adapters/{name}/pin", operation_id = "delete_pin", tag = "Releases",
+    responses((status = 204, description = "Done")),
+)]
 pub(super) async fn delete(
     State(app): State<App>,
     tenant: Managed,
@@ -44,7 +66,17 @@ pub(super) async fn delete(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Answers once this replica has loaded the version. The others follow.
+/// Load a version into memory
+///
+/// It answers once this replica has loaded the version. The others follow.
+#[utoipa::path(
+    post, path = "/adapters/{name}/versions/{version}/preload",
+    operation_id = "preload_version", tag = "Releases",
+    responses(
+        (status = 204, description = "Done"),
+        (status = 422, description = "It cannot be loaded"),
+    ),
+)]
 pub(super) async fn preload(
     State(app): State<App>,
     tenant: Managed,

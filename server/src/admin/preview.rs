@@ -1,5 +1,6 @@
 //! `POST /tenants/{tenant}/preview`: what a profile would do, without storing it.
 
+use utoipa::ToSchema;
 use axum::extract::State;
 use loraloom_engine::turns::{Chat, Message, Profile, Stop, StopTarget, Turns, only_object};
 use serde::{Deserialize, Serialize};
@@ -13,8 +14,12 @@ use crate::http::{ApiError, Json};
 use crate::metering::off_thread;
 use crate::names::{AdapterRef, check_name};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({
+    "adapter": "support", "profile": {"stop": ["END"]},
+    "messages": [{"role": "user", "content": "Hello"}],
+}))]
 pub(super) struct PreviewRequest {
     /// The adapter whose newest version would get the profile. Without one, a deployment would.
     adapter: Option<String>,
@@ -27,14 +32,14 @@ pub(super) struct PreviewRequest {
     messages: Vec<PreviewMessage>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct PreviewMessage {
     role: String,
     content: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(super) struct Preview {
     /// The Jinja text that applies, from whichever layer.
     chat_template: Option<String>,
@@ -45,14 +50,14 @@ pub(super) struct Preview {
     warnings: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct PreviewToken {
     id: u32,
     text: String,
     special: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct PreviewStop {
     #[serde(flatten)]
     stop: Stop,
@@ -61,6 +66,14 @@ struct PreviewStop {
     token: Option<String>,
 }
 
+/// Show what a profile would do, without storing it
+#[utoipa::path(
+    post, path = "/preview", operation_id = "preview_profile", tag = "Adapters",
+    responses(
+        (status = 200, description = "The prompt, its tokens and the stops", body = Preview),
+        (status = 409, description = "This server lacks the adapter's base model"),
+    ),
+)]
 pub(super) async fn preview(
     State(app): State<App>,
     tenant: Managed,

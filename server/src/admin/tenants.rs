@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use loraloom_engine::turns::only_object;
 use serde::{Deserialize, Deserializer};
+use utoipa::ToSchema;
 
 use crate::app::App;
 use crate::auth::Caller;
@@ -11,20 +12,25 @@ use crate::http::{ApiError, Json, Path, Query};
 use crate::names::check_name;
 use crate::registry::{DEFAULT_TENANT, Limits, LimitsPatch, Page, PageRequest, Tenant};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({"name": "acme", "limits": {"requests_per_minute": 600}}))]
 pub(super) struct NewTenant {
+    #[schema(pattern = "^[A-Za-z0-9._-]{1,128}$")]
     name: String,
     #[serde(default, deserialize_with = "only_object")]
     limits: Option<LimitsPatch>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(example = json!({"limits": {"tokens_per_minute": 200000, "weight": 2}}))]
 pub(super) struct TenantPatch {
     /// Null lifts every limit.
+    #[schema(value_type = Option<LimitsPatch>)]
     #[serde(default, deserialize_with = "given")]
     limits: Option<Option<LimitsPatch>>,
+    /// Refuses all of the tenant's keys, and keeps its data.
     suspended: Option<bool>,
 }
 
@@ -32,6 +38,14 @@ fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<LimitsPatc
     only_object(field).map(Some)
 }
 
+/// Create a tenant
+#[utoipa::path(
+    post, path = "/tenants", operation_id = "create_tenant", tag = "Tenants",
+    responses(
+        (status = 201, description = "The tenant", body = Tenant),
+        (status = 409, description = "The name is taken"),
+    ),
+)]
 pub(super) async fn create(
     State(app): State<App>,
     caller: Caller,
@@ -47,6 +61,12 @@ pub(super) async fn create(
     ))
 }
 
+/// List tenants
+#[utoipa::path(
+    get, path = "/tenants", operation_id = "list_tenants", tag = "Tenants",
+    params(PageRequest),
+    responses((status = 200, description = "A page, by name", body = Page<Tenant>)),
+)]
 pub(super) async fn list(
     State(app): State<App>,
     Query(page): Query<PageRequest>,
@@ -54,6 +74,11 @@ pub(super) async fn list(
     Ok(app.registry.tenants(&page).await?.into())
 }
 
+/// Read a tenant
+#[utoipa::path(
+    get, path = "/tenants/{tenant}", operation_id = "get_tenant", tag = "Tenants",
+    responses((status = 200, description = "The tenant", body = Tenant)),
+)]
 pub(super) async fn read(
     State(app): State<App>,
     Path(name): Path<String>,
@@ -61,6 +86,14 @@ pub(super) async fn read(
     Ok(find(&app, &name).await?.into())
 }
 
+/// Change a tenant's limits, or suspend it
+#[utoipa::path(
+    patch, path = "/tenants/{tenant}", operation_id = "update_tenant", tag = "Tenants",
+    responses(
+        (status = 200, description = "The tenant", body = Tenant),
+        (status = 409, description = "Tenant `default` cannot be suspended"),
+    ),
+)]
 pub(super) async fn patch(
     State(app): State<App>,
     caller: Caller,
@@ -83,6 +116,14 @@ pub(super) async fn patch(
     Ok(updating.await?.into())
 }
 
+/// Delete a tenant and all that it owns
+#[utoipa::path(
+    delete, path = "/tenants/{tenant}", operation_id = "delete_tenant", tag = "Tenants",
+    responses(
+        (status = 204, description = "Done"),
+        (status = 409, description = "Tenant `default` cannot be deleted"),
+    ),
+)]
 pub(super) async fn delete(
     State(app): State<App>,
     caller: Caller,

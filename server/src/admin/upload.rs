@@ -7,10 +7,12 @@ use std::time::Duration;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
 use axum::http::{StatusCode, header};
+use loraloom_engine::turns::Profile;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::io::{AsyncWriteExt, BufWriter};
+use utoipa::{IntoParams, ToSchema};
 
 use super::Managed;
 use super::adapters::{AdapterPath, VersionBody};
@@ -30,12 +32,42 @@ const MAX_PROFILE_BYTES: usize = 1 << 20;
 /// A client that sends nothing for this long loses its scratch space.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub(super) struct UploadQuery {
+    /// By default, the server's first.
     base_model: Option<String>,
 }
 
+#[derive(ToSchema)]
+#[schema(as = Upload)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "it describes what `read_upload` reads")]
+struct UploadForm {
+    /// The adapter's files under their own names, or one zip, tar or tar.gz.
+    #[schema(value_type = Vec<String>, format = Binary)]
+    file: (),
+    profile: Option<Profile>,
+}
+
+/// Upload or import a version
+///
+/// With no profile and no `loraloom.json`, it inherits the previous version's. What is refused
+/// leaves nothing behind.
+#[utoipa::path(
+    post, path = "/adapters/{name}/versions", operation_id = "create_version", tag = "Adapters",
+    params(UploadQuery, Precondition),
+    request_body(content((UploadForm = "multipart/form-data"), (ImportBody = "application/json"))),
+    responses(
+        (status = 201, description = "The version", body = VersionBody, headers(("ETag" = String))),
+        (status = 408, description = "The upload stalled"),
+        (status = 409, description = "It would take a deployment to another base model"),
+        (status = 422, description = "The adapter cannot be served exactly, or is missing"),
+        (status = 429, description = "The tenant's `storage_bytes` limit"),
+        (status = 502, description = "The source failed"),
+        (status = 507, description = "The server's disk is full"),
+    ),
+)]
 pub(super) async fn upload(
     State(app): State<App>,
     tenant: Managed,
@@ -63,11 +95,15 @@ pub(super) async fn upload(
     Ok((StatusCode::CREATED, VersionBody::tagged(version, Ok(turns))))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(as = Import, example = json!({"source": "hf://acme/support-lora@main"}))]
 struct ImportBody {
+    /// `hf://OWNER/NAME[@REVISION][/FOLDER]`, or a folder or an archive as `s3://BUCKET/PATH`.
     source: String,
+    /// The tenant's own hub token, which is not stored.
     token: Option<String>,
+    #[schema(value_type = Option<Profile>)]
     profile: Option<Box<RawValue>>,
 }
 

@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use jiff::ToSpan;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::Managed;
 use crate::app::App;
@@ -17,32 +18,41 @@ use crate::registry::UsageRow;
 const USUAL_DAYS: i32 = 31;
 const MAX_DAYS: i32 = 366;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub(super) struct UsageQuery {
+    /// The first UTC day. By default the report covers 31 days, and at most 366.
+    #[param(format = Date)]
     from: Option<String>,
+    /// The last UTC day, today by default.
+    #[param(format = Date)]
     to: Option<String>,
+    /// By default `json`, or `csv` if the request has `Accept: text/csv`.
+    #[param(inline)]
     format: Option<Format>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Format {
     Json,
     Csv,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = UsageReport)]
 struct Report {
     from: String,
     to: String,
     data: Vec<Row>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = UsageRow)]
 struct Row {
     day: String,
     base_model: String,
+    /// Null for the base model itself.
     adapter: Option<String>,
     requests: i64,
     prompt_tokens: i64,
@@ -53,7 +63,9 @@ struct Row {
     finished_tool_calls: i64,
     finished_cancelled: i64,
     finished_error: i64,
+    /// The sum over the choices that ended with `stop`, `length` or `tool_calls`.
     first_token_seconds: f64,
+    /// Over the same choices.
     last_token_seconds: f64,
 }
 
@@ -79,6 +91,15 @@ impl From<UsageRow> for Row {
     }
 }
 
+/// Read a tenant's usage
+#[utoipa::path(
+    get, path = "/usage", operation_id = "get_usage", tag = "Records",
+    params(UsageQuery),
+    responses(
+        (status = 200, description = "A row for each day, base model and adapter",
+         content((Report = "application/json"), (String = "text/csv"))),
+    ),
+)]
 pub(super) async fn read(
     State(app): State<App>,
     tenant: Managed,

@@ -115,8 +115,8 @@ impl Generation {
         for prompt in prompts.into_iter().map(Arc::new) {
             let reader = rules.reader(&prompt);
             for sample in 0..settings.samples {
-                let tokens = target.engine.submit(Request {
-                    share: target.share,
+                let tokens = target.base.engine.submit(Request {
+                    share: target.meter.share(),
                     adapter: target.adapter.clone(),
                     prompt: prompt.ids.clone(),
                     cache_salt: settings.cache_salt.clone(),

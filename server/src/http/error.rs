@@ -7,7 +7,9 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use loraloom_engine::turns::TurnsError;
 use loraloom_engine::{InvalidValue, SubmitError};
+use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
@@ -15,6 +17,27 @@ pub(crate) struct ApiError {
     status: StatusCode,
     message: String,
     param: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub(crate) struct ErrorBody<'a> {
+    #[schema(inline)]
+    error: ErrorDetails<'a>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ErrorDetails<'a> {
+    #[schema(example = "`temperature` must be from 0 to 2, but is 3")]
+    message: &'a str,
+    #[schema(example = "BadRequestError")]
+    r#type: &'static str,
+    /// The request's field that is at fault.
+    #[schema(example = "temperature")]
+    param: Option<&'a str>,
+    /// The status.
+    #[schema(example = 400)]
+    code: u16,
 }
 
 impl ApiError {
@@ -83,12 +106,13 @@ impl ApiError {
             status if status.is_client_error() => "BadRequestError",
             _ => "InternalServerError",
         };
-        json!({"error": {
-            "message": self.message,
-            "type": kind,
-            "param": self.param,
-            "code": self.status.as_u16(),
-        }})
+        let error = ErrorDetails {
+            message: &self.message,
+            r#type: kind,
+            param: self.param.as_deref(),
+            code: self.status.as_u16(),
+        };
+        json!(ErrorBody { error })
     }
 }
 

@@ -5,6 +5,7 @@ mod cors;
 mod drain;
 mod error;
 mod extract;
+mod fields;
 mod linger;
 mod listener;
 mod port;
@@ -12,7 +13,8 @@ mod stall;
 mod tls;
 
 pub(crate) use drain::Signals;
-pub(crate) use error::ApiError;
+pub(crate) use error::{ApiError, ErrorBody};
 pub(crate) use extract::{Json, MAX_JSON_BYTES, Path, Query, from_json, parse_json};
+pub(crate) use fields::{Fields, invalid, refuse};
 pub(crate) use linger::read_unread_body;
 pub(crate) use port::{HttpArgs, Port};

@@ -175,6 +175,11 @@ pub(crate) fn replace_variables(variables: HashMap<&'static str, String>) {
     REPLACED_VARIABLES.get_or_init(|| variables);
 }
 
+/// As `HF_HUB_OFFLINE=1`, for tests whose servers run in their own process.
+pub fn stay_offline() {
+    replace_variables(HashMap::from([("HF_HUB_OFFLINE", "1".into())]));
+}
+
 fn variable(name: &str) -> Option<String> {
     let replaced = REPLACED_VARIABLES
         .get()

@@ -2,21 +2,22 @@
 
 use axum::http::StatusCode;
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 use super::merges::Merge;
 use crate::adapters::{Import, Source, publish_from};
 use crate::auth::{Access, Caller};
 use crate::digest;
-use crate::http::ApiError;
+use crate::http::{ApiError, Fields, invalid};
 use crate::metering::Visit;
 use crate::names::{AdapterRef, Quoted, is_name, without_slashes};
-use crate::openai::{Fields, invalid};
 use crate::registry::Precondition;
 use crate::serving::{Endpoint, Target};
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+/// Where an adapter that the tenant lacks is imported from.
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum AdapterSource {
+pub(super) enum AdapterSource {
     Hub,
     Local,
     S3,

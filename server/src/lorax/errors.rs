@@ -7,32 +7,44 @@ use axum::middleware::Next;
 use axum::response::Response;
 use serde::Serialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
-#[derive(Serialize)]
-pub(super) struct LoraxError {
+#[derive(Serialize, ToSchema)]
+pub(crate) struct LoraxError {
     #[serde(skip)]
     status: StatusCode,
     error: String,
+    /// Picks the exception in LoRAX's client.
+    #[schema(example = "validation")]
     error_type: &'static str,
 }
 
 impl LoraxError {
+    /// LoRAX's status for what the other routes give `status`.
+    pub(crate) fn status_for(status: u16) -> u16 {
+        match status {
+            400 => 422,
+            409 | 422 | 502 => 424,
+            same => same,
+        }
+    }
+
     /// From OpenAI's error body.
     pub(super) fn of(body: &Value) -> Option<Self> {
         let error = &body["error"];
         let code = u16::try_from(error["code"].as_u64()?).ok()?;
-        let (code, error_type) = match code {
-            400 => (422, "validation"),
-            401 => (code, "unauthorized"),
-            403 => (code, "forbidden"),
+        let code = Self::status_for(code);
+        let error_type = match code {
+            401 => "unauthorized",
+            403 => "forbidden",
             // To LoRAX's client, a missing adapter is one that fails to load.
-            404 if error["param"] == "model" => (code, "generation"),
-            404 => (code, "not_found"),
-            409 | 422 | 502 => (424, "generation"),
-            429 => (code, "overloaded"),
-            503 => (code, "unavailable"),
-            500.. => (code, "incomplete_generation"),
-            _ => (code, "validation"),
+            404 if error["param"] == "model" => "generation",
+            404 => "not_found",
+            424 => "generation",
+            429 => "overloaded",
+            503 => "unavailable",
+            500.. => "incomplete_generation",
+            _ => "validation",
         };
         Some(Self {
             status: StatusCode::from_u16(code).ok()?,

@@ -5,15 +5,15 @@ use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 
 use super::adapters::resolve_parameters;
+use super::bodies::{GenerateRequest, RootRequest};
 use super::errors::LoraxError;
 use super::parameters::plan;
-use super::reply::Stream;
+use super::reply::{Generated, Stream};
 use crate::auth::Caller;
 use crate::events;
 use crate::generation::Generation;
-use crate::http::{ApiError, Json};
+use crate::http::{ApiError, Fields, Json};
 use crate::metering::{Lane, off_thread};
-use crate::openai::Fields;
 use crate::serving::Endpoint;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +26,18 @@ enum Form {
 
 type Outcome = Result<Response, ApiError>;
 
+/// Continue a raw prompt, streamed or not
+#[utoipa::path(
+    post, path = "/", operation_id = "generate_either_way", tag = "LoRAX",
+    request_body = RootRequest,
+    responses(
+        (status = 200, description = "A list of one reply, or its events",
+         content((Vec<Generated> = "application/json"), (String = "text/event-stream")),
+         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
+        (status = 424, description = "An adapter cannot be imported or merged"),
+        (status = 429, description = "One of the tenant's limits, or a full queue"),
+    ),
+)]
 pub(super) async fn either(
     endpoint: Endpoint,
     caller: Caller,
@@ -37,10 +49,35 @@ pub(super) async fn either(
     }
 }
 
+/// Continue a raw prompt
+#[utoipa::path(
+    post, path = "/generate", operation_id = "generate", tag = "LoRAX",
+    request_body = GenerateRequest,
+    responses(
+        (status = 200, description = "The reply", body = Generated,
+         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
+        (status = 424, description = "An adapter cannot be imported or merged"),
+        (status = 429, description = "One of the tenant's limits, or a full queue"),
+    ),
+)]
 pub(super) async fn whole(endpoint: Endpoint, caller: Caller, Json(body): Json<Fields>) -> Outcome {
     generate(endpoint, caller, body, Form::Object).await
 }
 
+/// Continue a raw prompt, token by token
+///
+/// Each event has a `token`, and the last also `generated_text` and `details`. What would be a 422
+/// or a 424 is the only event instead.
+#[utoipa::path(
+    post, path = "/generate_stream", operation_id = "generate_stream", tag = "LoRAX",
+    request_body = GenerateRequest,
+    responses(
+        (status = 200, description = "The events",
+         content((String = "text/event-stream")),
+         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
+        (status = 429, description = "One of the tenant's limits, or a full queue"),
+    ),
+)]
 pub(super) async fn streamed(
     endpoint: Endpoint,
     caller: Caller,
@@ -62,7 +99,9 @@ async fn generate(endpoint: Endpoint, caller: Caller, body: Fields, form: Form) 
         let (shape, plan) = plan(&body, &parameters, &target, form == Form::Events)?;
         let generation = Generation::start(&target, plan).map_err(|error| {
             // LoRAX's status for a full queue.
-            match error.status() == StatusCode::SERVICE_UNAVAILABLE && target.engine.is_healthy() {
+            match error.status() == StatusCode::SERVICE_UNAVAILABLE
+                && target.base.engine.is_healthy()
+            {
                 true => ApiError::new(StatusCode::TOO_MANY_REQUESTS, error),
                 false => error,
             }

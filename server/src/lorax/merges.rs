@@ -2,9 +2,9 @@
 
 use loraloom_engine::{Elementwise, MergeMethod, Pruning, SignElection};
 use serde::Deserialize;
+use utoipa::ToSchema;
 
-use crate::http::ApiError;
-use crate::openai::{Fields, invalid};
+use crate::http::{ApiError, Fields, invalid};
 
 const FIELD: &str = "merged_adapters";
 /// A merge that is not in memory reads every member from the blob store.
@@ -16,18 +16,26 @@ pub(super) struct Merge {
     pub method: MergeMethod,
 }
 
-/// A misspelt field would give another model without a word.
-#[derive(Deserialize)]
+/// Unknown fields are refused, as a misspelt one would give another model without a word.
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct WireMerge {
+#[schema(as = Merge)]
+pub(super) struct WireMerge {
+    /// The first supplies the template and the stops.
+    #[schema(min_items = 1, max_items = 16)]
     ids: Vec<String>,
+    /// One for each id.
     weights: Vec<f32>,
+    /// `cat` is the exact weighted sum. The default is `linear`.
+    #[schema(inline)]
     merge_strategy: Option<Strategy>,
+    #[schema(minimum = 0, maximum = 1)]
     density: Option<f32>,
+    #[schema(inline)]
     majority_sign_method: Option<SignMethod>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum Strategy {
     Linear,
@@ -37,7 +45,7 @@ enum Strategy {
     Cat,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum SignMethod {
     Total,

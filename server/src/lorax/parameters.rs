@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::reply::Shape;
 use crate::generation::{Plan, Settings};
-use crate::http::ApiError;
-use crate::openai::{Fields, invalid, refuse, schema};
+use crate::http::{ApiError, Fields, invalid, refuse};
+use crate::openai::schema;
 use crate::serving::Target;
 
 pub(super) const MAX_BEST_OF: usize = 16;
@@ -20,7 +20,7 @@ pub(super) fn plan(
     is_streamed: bool,
 ) -> Result<(Shape, Plan), ApiError> {
     refuse(parameters, "watermark", &["false"])?;
-    let (turns, context) = (&target.turns, target.engine.info().max_model_len);
+    let (turns, context) = (&target.turns, target.context());
     let inputs: String = body.require("inputs")?;
     if inputs.is_empty() {
         return Err(invalid("inputs", "`inputs` is empty; send some text"));

@@ -2,6 +2,7 @@
 
 use loraloom_engine::turns::{Ending, StopReason, Turns};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::errors::LoraxError;
 use crate::events::{EventWriter, write_event};
@@ -23,7 +24,8 @@ pub(super) struct Shape {
     pub seed: Option<u64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = LoraxToken)]
 struct Token {
     id: u32,
     text: String,
@@ -34,7 +36,8 @@ struct Token {
     alternative_tokens: Option<Vec<ScoredToken>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = LoraxScoredToken)]
 struct ScoredToken {
     id: u32,
     text: String,
@@ -42,11 +45,13 @@ struct ScoredToken {
 }
 
 /// One of a request's `best_of` replies.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = LoraxSequence)]
 pub(super) struct Sequence {
     generated_text: String,
     finish_reason: Option<&'static str>,
     generated_tokens: usize,
+    #[schema(format = "uint64")]
     seed: Option<u64>,
     prefill: Vec<ScoredToken>,
     tokens: Vec<Token>,
@@ -54,25 +59,30 @@ pub(super) struct Sequence {
     total_logprob: f64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = GenerateReply)]
 pub(super) struct Generated {
     generated_text: String,
-    /// LiteLLM fails on a null here.
+    // LiteLLM fails on a null here.
     #[serde(skip_serializing_if = "Option::is_none")]
     details: Option<Details>,
     #[serde(skip)]
     pub generated_tokens: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = LoraxSummary)]
 struct Summary {
+    /// `length`, `eos_token` or `stop_sequence`.
     finish_reason: Option<&'static str>,
     prompt_tokens: usize,
     generated_tokens: usize,
+    #[schema(format = "uint64")]
     seed: Option<u64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = LoraxDetails)]
 struct Details {
     #[serde(flatten)]
     summary: Summary,

@@ -2,15 +2,17 @@
 
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::errors::rewrite;
-use crate::http::ApiError;
+use crate::http::{ApiError, Fields};
 use crate::metering::off_thread;
-use crate::openai::Fields;
 use crate::serving::Endpoint;
 
-#[derive(Serialize)]
-struct Piece {
+/// A token, with its offsets in characters.
+#[derive(Serialize, ToSchema)]
+#[schema(as = LoraxPiece)]
+pub(crate) struct Piece {
     id: u32,
     text: String,
     start: usize,
@@ -29,7 +31,7 @@ async fn pieces(endpoint: Endpoint, body: Fields) -> Result<Response, ApiError> 
     let adapter = parameters.get::<String>("adapter_id")?;
     let target = endpoint.resolve(adapter.as_deref()).await?;
     let tokenize = move || {
-        let (turns, context) = (&target.turns, target.engine.info().max_model_len);
+        let (turns, context) = (&target.turns, target.context());
         let inputs: String = body.require("inputs")?;
         let spans =
             turns.token_spans(&inputs, body.get_or("add_special_tokens", true)?, context)?;

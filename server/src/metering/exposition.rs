@@ -25,6 +25,14 @@ use crate::http::ApiError;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// Read this replica's metrics
+#[utoipa::path(
+    get, path = "/metrics", operation_id = "get_metrics", tag = "Server",
+    responses(
+        (status = 200, description = "In the OpenMetrics text format",
+         content((String = "application/openmetrics-text"))),
+    ),
+)]
 pub(crate) async fn metrics(State(app): State<App>) -> Result<impl IntoResponse, ApiError> {
     let encode = move || {
         let (mut registry, mut body) = (Registry::with_prefix("loraloom"), String::new());

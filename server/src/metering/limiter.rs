@@ -108,8 +108,8 @@ impl Limiter {
         }
     }
 
-    /// Takes all of `cost`, or none of it.
-    pub(super) fn admit(
+    /// Whether there is room for `cost`.
+    pub(super) fn check(
         &mut self,
         limits: Limits,
         cost: Cost,
@@ -125,9 +125,18 @@ impl Limiter {
             tokens.refusal("tokens_per_minute", "prompt tokens", cost.tokens.max(1)),
         ];
         let refusals = refusals.into_iter().flatten();
-        if let Some(longest) = refusals.max_by_key(|each| each.wait.unwrap_or(Duration::MAX)) {
-            return Err(longest);
-        }
+        let longest = refusals.max_by_key(|each| each.wait.unwrap_or(Duration::MAX));
+        longest.map_or(Ok(()), Err)
+    }
+
+    /// Takes all of `cost`, or none of it.
+    pub(super) fn admit(
+        &mut self,
+        limits: Limits,
+        cost: Cost,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        self.check(limits, cost, now)?;
         self.requests.add(cost.choices as f64);
         self.tokens.add(cost.tokens as f64);
         self.unfinished += cost.choices;

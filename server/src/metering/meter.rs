@@ -9,7 +9,7 @@ use loraloom_engine::Share;
 use loraloom_engine::turns::{Ending, Reply, ReplyEvent};
 
 use super::account::{Account, Model, Tab};
-use super::limiter::Cost;
+use super::limiter::{Cost, Limiter, Refusal};
 use super::series::Finish;
 use super::{Metering, Visit, lock};
 use crate::http::ApiError;
@@ -66,20 +66,11 @@ impl Meter {
             tokens: (prompt_lengths.iter().sum::<usize>() * samples) as u64,
         };
         let now = Instant::now();
-        let mut limiter = lock(&self.account.limiter);
-        let verdict = limiter.admit(self.limits, cost, now);
-        let mut headers = limiter.headers();
-        drop(limiter);
-        if let Err(refusal) = &verdict {
-            refusal.add_headers(&mut headers);
-            self.tab.series.count_refusal(refusal.limit);
-        }
+        self.consult(|limiter| limiter.admit(self.limits, cost, now))?;
         if let Some(visit) = &self.visit {
             let mut notes = visit.notes();
-            (notes.reply_headers, notes.body_room) = (headers, None);
-            notes.was_admitted = verdict.is_ok();
+            (notes.was_admitted, notes.body_room) = (true, None);
         }
-        verdict.map_err(|refusal| ApiError::new(StatusCode::TOO_MANY_REQUESTS, refusal.message))?;
         let unread = prompt_lengths.iter().map(|&length| (length as u64).into());
         Ok(Admission(Arc::new(Admitted {
             meter: self.clone(),
@@ -89,6 +80,34 @@ impl Meter {
             watched: AtomicUsize::new(0),
             unread_prompts: unread.collect(),
         })))
+    }
+
+    /// Refuses a tenant that could start no request at all. It costs nothing.
+    pub(crate) fn check_room(&self) -> Result<(), ApiError> {
+        let least = Cost {
+            choices: 1,
+            tokens: 0,
+        };
+        self.consult(|limiter| limiter.check(self.limits, least, Instant::now()))
+    }
+
+    /// Gives the limiter's verdict, and notes the headers that the reply gains from it.
+    fn consult(
+        &self,
+        ask: impl FnOnce(&mut Limiter) -> Result<(), Refusal>,
+    ) -> Result<(), ApiError> {
+        let mut limiter = lock(&self.account.limiter);
+        let verdict = ask(&mut limiter);
+        let mut headers = limiter.headers();
+        drop(limiter);
+        if let Err(refusal) = &verdict {
+            refusal.add_headers(&mut headers);
+            self.tab.series.count_refusal(refusal.limit);
+        }
+        if let Some(visit) = &self.visit {
+            visit.notes().reply_headers = headers;
+        }
+        verdict.map_err(|refusal| ApiError::new(StatusCode::TOO_MANY_REQUESTS, refusal.message))
     }
 
     fn count_prompt(&self, tokens: u64) {

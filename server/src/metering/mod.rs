@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use prometheus_client::metrics::histogram::Histogram;
 
-pub(crate) use exposition::metrics;
+pub(crate) use exposition::{__path_metrics, metrics};
 pub(crate) use lanes::{
     CONNECTIONS, Lane, database_turn, load_turn, make_room_for_body, off_thread, upload_turn,
 };

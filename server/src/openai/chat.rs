@@ -1,19 +1,46 @@
 //! `POST /v1/chat/completions`
 
+use axum::http::HeaderMap;
+use axum::response::Response;
 use loraloom_engine::MAX_LOGPROBS;
 use loraloom_engine::turns::{CallPart, Turns};
 use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::fields::Fields;
-use super::invalid;
+use super::bodies::ChatRequest;
 use super::logprobs::{ChatLogprobs, PromptDetails};
 use super::messages::read_chat;
-use super::respond::{Reasons, Route};
+use super::respond::{Envelope, Reasons, Route, respond};
 use super::settings::{Output, RouteSettings, read_settings, truncate};
-use super::unsupported::refuse;
+use crate::auth::Caller;
 use crate::generation::{Delta, Plan};
-use crate::http::ApiError;
-use crate::serving::Target;
+use crate::http::{ApiError, Fields, Json, invalid, refuse};
+use crate::serving::{Endpoint, Target};
+
+/// Answer a conversation
+///
+/// It goes through the adapter's own chat template, and ends at its stored stops. A stream has a
+/// `data:` line for each token, shaped like the whole reply, and ends with `data: [DONE]`.
+#[utoipa::path(
+    post, path = "/v1/chat/completions", operation_id = "create_chat_completion", tag = "OpenAI",
+    request_body = ChatRequest,
+    responses(
+        (status = 200, description = "The reply, or its events",
+         content((Envelope<Choice> = "application/json"), (String = "text/event-stream")),
+         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
+        (status = 422, description = "An adapter cannot be imported or merged"),
+        (status = 429, description = "One of the tenant's limits"),
+        (status = 502, description = "An import's source failed"),
+    ),
+)]
+pub(super) async fn serve(
+    endpoint: Endpoint,
+    caller: Caller,
+    headers: HeaderMap,
+    Json(fields): Json<Fields>,
+) -> Result<Response, ApiError> {
+    respond::<ChatCompletions>(endpoint, caller, &headers, fields).await
+}
 
 pub(super) struct ChatCompletions {
     turns: Turns,
@@ -22,7 +49,8 @@ pub(super) struct ChatCompletions {
     include_reasoning: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = ChatCompletionChoice)]
 pub(super) struct Choice {
     index: usize,
     #[serde(flatten)]
@@ -34,8 +62,10 @@ pub(super) struct Choice {
     token_ids: Option<Vec<u32>>,
 }
 
-#[derive(Serialize)]
+/// A whole reply has `message`, and a chunk has `delta`.
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = ChatText)]
 enum Text {
     Message {
         role: &'static str,
@@ -57,7 +87,8 @@ enum Text {
 }
 
 /// Clients join the strings that a stream repeats, so the id, type and name go out once.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = ToolCall)]
 struct Call {
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<usize>,
@@ -65,10 +96,11 @@ struct Call {
     id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     r#type: Option<&'static str>,
+    #[schema(inline)]
     function: Function,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Function {
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
@@ -98,7 +130,7 @@ impl Route for ChatCompletions {
 
     fn plan(fields: &Fields, target: &Target, output: Output) -> Result<(Self, Plan), ApiError> {
         refuse(fields, "echo", &["false"])?;
-        let context = target.engine.info().max_model_len;
+        let context = target.context();
         let logprobs = read_logprobs(fields)?;
         let settings = read_settings(
             fields,

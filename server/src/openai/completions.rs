@@ -1,18 +1,45 @@
 //! `POST /v1/completions`
 
+use axum::http::HeaderMap;
+use axum::response::Response;
 use loraloom_engine::MAX_LOGPROBS;
 use loraloom_engine::turns::{Prompt, Turns};
 use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::fields::Fields;
-use super::invalid;
+use super::bodies::CompletionRequest;
 use super::logprobs::{CompletionLogprobs, PromptDetails};
-use super::respond::{Reasons, Route};
+use super::respond::{Envelope, Reasons, Route, respond};
 use super::settings::{Output, RouteSettings, read_settings, truncate};
-use super::unsupported::refuse;
+use crate::auth::Caller;
 use crate::generation::{Delta, Plan, check_choices};
-use crate::http::ApiError;
-use crate::serving::Target;
+use crate::http::{ApiError, Fields, Json, invalid, refuse};
+use crate::serving::{Endpoint, Target};
+
+/// Continue raw prompts
+///
+/// A stream has a `data:` line for each token, shaped like the whole reply, and ends with `data:
+/// [DONE]`.
+#[utoipa::path(
+    post, path = "/v1/completions", operation_id = "create_completion", tag = "OpenAI",
+    request_body = CompletionRequest,
+    responses(
+        (status = 200, description = "The reply, or its events",
+         content((Envelope<Choice> = "application/json"), (String = "text/event-stream")),
+         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
+        (status = 422, description = "An adapter cannot be imported or merged"),
+        (status = 429, description = "One of the tenant's limits"),
+        (status = 502, description = "An import's source failed"),
+    ),
+)]
+pub(super) async fn serve(
+    endpoint: Endpoint,
+    caller: Caller,
+    headers: HeaderMap,
+    Json(fields): Json<Fields>,
+) -> Result<Response, ApiError> {
+    respond::<Completions>(endpoint, caller, &headers, fields).await
+}
 
 pub(super) struct Completions {
     turns: Turns,
@@ -23,7 +50,8 @@ pub(super) struct Completions {
     offsets: Vec<usize>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = CompletionChoice)]
 pub(super) struct Choice {
     index: usize,
     text: String,
@@ -131,7 +159,7 @@ fn read_prompts(fields: &Fields, target: &Target, samples: usize) -> Result<Vec<
     };
     check_choices(inputs.len(), samples)?;
     let add_special_tokens = fields.get_or("add_special_tokens", true)?;
-    let (turns, context) = (&target.turns, target.engine.info().max_model_len);
+    let (turns, context) = (&target.turns, target.context());
     let read = |input| match input {
         Input::Text(text) if !text.is_empty() => {
             let mut prompt = turns.text_prompt(text, add_special_tokens, context)?;

@@ -3,20 +3,21 @@
 use loraloom_engine::turns::Constraint;
 use serde::Deserialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
-use super::fields::Fields;
-use super::invalid;
-use crate::http::ApiError;
+use crate::http::{ApiError, Fields, invalid};
 
-#[derive(Deserialize)]
-struct ResponseFormat {
+#[derive(Deserialize, ToSchema)]
+pub(super) struct ResponseFormat {
+    #[schema(inline)]
     r#type: Kind,
+    #[schema(inline)]
     json_schema: Option<NamedSchema>,
     /// LoRAX's, beside `json_object`.
     schema: Option<Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum Kind {
     Text,
@@ -24,21 +25,26 @@ enum Kind {
     JsonSchema,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct NamedSchema {
     schema: Value,
 }
 
-#[derive(Deserialize)]
-struct StructuredOutputs {
+/// Exactly one of `json`, `regex`, `choice`, `grammar` and `json_object`.
+#[derive(Deserialize, ToSchema)]
+pub(super) struct StructuredOutputs {
     json: Option<Value>,
     regex: Option<String>,
     choice: Option<Vec<String>>,
     grammar: Option<String>,
     json_object: Option<bool>,
+    #[schema(ignore)]
     structural_tag: Option<Value>,
+    #[schema(ignore)]
     whitespace_pattern: Option<Value>,
+    #[schema(ignore)]
     disable_any_whitespace: Option<bool>,
+    #[schema(ignore)]
     disable_additional_properties: Option<bool>,
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use loraloom_engine::Logprobs;
 use loraloom_engine::turns::Turns;
 use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
 
 use super::settings::Output;
 use crate::generation::Opening;
@@ -31,22 +32,23 @@ fn candidates(id: u32, scores: &Logprobs, count: usize) -> impl Iterator<Item = 
     all.map(|(id, logprob, rank)| (id, floored(logprob), rank))
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(super) struct ChatLogprobs {
     content: Vec<ChatEntry>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct ChatEntry {
     #[serde(flatten)]
     token: ChatToken,
     top_logprobs: Vec<ChatToken>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct ChatToken {
     token: String,
     logprob: f32,
+    #[schema(value_type = Vec<u32>)]
     bytes: Vec<u8>,
 }
 
@@ -73,10 +75,11 @@ impl ChatLogprobs {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 pub(super) struct CompletionLogprobs {
     tokens: Vec<String>,
     token_logprobs: Vec<Option<f32>>,
+    #[schema(value_type = Vec<Option<BTreeMap<String, f32>>>)]
     top_logprobs: Vec<Option<Alternatives>>,
     text_offset: Vec<usize>,
 }
@@ -124,15 +127,17 @@ impl CompletionLogprobs {
 }
 
 /// vLLM's additions: at the top level of a chat reply, and in each choice of a completion.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 pub(super) struct PromptDetails {
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt_token_ids: Option<Vec<u32>>,
+    /// For each token after the first, its candidates by id.
+    #[schema(value_type = Option<Vec<Option<BTreeMap<String, RankedToken>>>>)]
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt_logprobs: Option<Vec<Option<BTreeMap<u32, RankedToken>>>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct RankedToken {
     logprob: f32,
     rank: usize,

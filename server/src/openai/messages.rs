@@ -3,10 +3,10 @@
 use loraloom_engine::turns::{Chat, Content, Message, ToolChoice, Turns};
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
-use super::fields::Fields;
-use super::invalid;
-use crate::http::ApiError;
+use super::bodies::MessageContent;
+use crate::http::{ApiError, Fields, invalid};
 
 pub(super) fn read_chat(fields: &Fields, turns: &Turns) -> Result<Chat, ApiError> {
     let messages: Vec<WireMessage> = fields.require("messages")?;
@@ -66,12 +66,17 @@ fn read_tool_choice(fields: &Fields) -> Result<ToolChoice, ApiError> {
     }
 }
 
-#[derive(Deserialize)]
+/// Its other fields, such as `name`, `tool_calls` and `tool_call_id`, reach the template.
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "a message with a `role` and a `content`")]
-struct WireMessage {
+#[schema(as = Message)]
+pub(super) struct WireMessage {
+    #[schema(example = "user")]
     role: String,
+    #[schema(value_type = Option<MessageContent>)]
     #[serde(default)]
     content: Value,
+    #[schema(ignore)]
     #[serde(flatten)]
     fields: Map<String, Value>,
 }

@@ -4,15 +4,15 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use loraloom_engine::turns::{Ending, StopReason};
 use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::fields::Fields;
 use super::logprobs::PromptDetails;
 use super::settings::Output;
 use super::unsupported::refuse_unsupported;
 use crate::auth::Caller;
 use crate::events::{self, EventWriter, write_event};
 use crate::generation::{Delta, Generation, Plan};
-use crate::http::{ApiError, Json};
+use crate::http::{ApiError, Fields};
 use crate::lorax::resolve_model;
 use crate::metering::{Lane, Visit, off_thread};
 use crate::serving::{Endpoint, Target};
@@ -42,15 +42,15 @@ pub(super) trait Route: Sized + Send + 'static {
     fn choice(&mut self, delta: Delta) -> Self::Choice;
 }
 
-pub(super) async fn serve<R: Route>(
+pub(super) async fn respond<R: Route>(
     endpoint: Endpoint,
     caller: Caller,
-    headers: HeaderMap,
-    Json(fields): Json<Fields>,
+    headers: &HeaderMap,
+    fields: Fields,
 ) -> Result<Response, ApiError> {
     refuse_unsupported(&fields)?;
     let output = Output::read(&fields)?;
-    let id = format!("{}-{}", R::ID_PREFIX, request_id(&headers, &fields)?);
+    let id = format!("{}-{}", R::ID_PREFIX, request_id(headers, &fields)?);
     let target = resolve_model(&endpoint, &caller, &fields).await?;
     let (route, generation, target) = off_thread(move || {
         let (route, plan) = R::plan(&fields, &target, output)?;
@@ -95,10 +95,12 @@ fn request_id(headers: &HeaderMap, fields: &Fields) -> Result<String, ApiError> 
     }
 }
 
-/// The fields that end a choice, on both routes.
-#[derive(Default, Serialize)]
+/// Why a choice ended. Both are null until it has.
+#[derive(Default, Serialize, ToSchema)]
 pub(super) struct Reasons {
+    /// `stop`, `length` or `tool_calls`.
     finish_reason: Option<&'static str>,
+    /// The stop string or the token's id. Null for the tokeniser's own EOS token.
     stop_reason: Option<StopReason>,
 }
 
@@ -118,8 +120,9 @@ impl From<Option<Ending>> for Reasons {
     }
 }
 
-#[derive(Serialize)]
-struct Envelope<'a, Choice> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Reply)]
+pub(super) struct Envelope<'a, Choice> {
     id: &'a str,
     object: &'static str,
     created: i64,
@@ -131,15 +134,16 @@ struct Envelope<'a, Choice> {
     prompt: PromptDetails,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Usage {
     prompt_tokens: usize,
     completion_tokens: usize,
     total_tokens: usize,
+    #[schema(inline)]
     prompt_tokens_details: PromptTokensDetails,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct PromptTokensDetails {
     cached_tokens: usize,
 }

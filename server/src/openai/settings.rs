@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use loraloom_engine::turns::{ReplyOptions, SamplingDefaults, one_or_many};
 use loraloom_engine::{MAX_LOGPROBS, Sampling};
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 use super::constraint::read_constraint;
-use super::fields::Fields;
-use super::invalid;
 use crate::generation::{MAX_CHOICES, Settings};
-use crate::http::ApiError;
+use crate::http::{ApiError, Fields, invalid};
 use crate::serving::Target;
 
 /// In `logit_bias`, and in `stop_token_ids`. Each choice gets its own copy of both.
@@ -32,7 +31,7 @@ pub(super) fn read_settings(
     #[derive(Deserialize)]
     struct Stop(#[serde(deserialize_with = "one_or_many")] Option<Vec<String>>);
 
-    let context = target.engine.info().max_model_len;
+    let context = target.context();
     let defaults = target.turns.defaults();
     let max_tokens = read_max_tokens(fields, context, route.echo)?;
     let max_tokens = max_tokens
@@ -75,19 +74,20 @@ pub(super) fn read_settings(
     })
 }
 
+/// The end of a prompt that is cut off.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Side {
+    Left,
+    Right,
+}
+
 /// Applies `truncate_prompt_tokens` to a prompt's ids.
 pub(super) fn truncate(
     fields: &Fields,
     ids: &mut Vec<u32>,
     context: usize,
 ) -> Result<(), ApiError> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "snake_case")]
-    enum Side {
-        Left,
-        Right,
-    }
-
     const NAME: &str = "truncate_prompt_tokens";
     let count = match fields.get::<i64>(NAME)? {
         Some(-1) => Some(context),
@@ -162,6 +162,14 @@ fn read_sampling(fields: &Fields, defaults: SamplingDefaults) -> Result<Sampling
     })
 }
 
+#[derive(Default, Deserialize, ToSchema)]
+pub(super) struct StreamOptions {
+    /// Adds a last chunk with `usage` and no choices.
+    include_usage: Option<bool>,
+    /// With `include_usage`, puts its choice's usage so far on each chunk.
+    continuous_usage_stats: Option<bool>,
+}
+
 /// How the reply is sent, and what it tells beyond its text.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Output {
@@ -174,12 +182,6 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn read(fields: &Fields) -> Result<Self, ApiError> {
-        #[derive(Default, Deserialize)]
-        struct StreamOptions {
-            include_usage: Option<bool>,
-            continuous_usage_stats: Option<bool>,
-        }
-
         let stream = fields.get_or("stream", false)?;
         let options: Option<StreamOptions> = fields.get("stream_options")?;
         if options.is_some() && !stream {

@@ -2,24 +2,35 @@
 
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::fields::Fields;
-use super::invalid;
+use super::bodies::{TokenizeReply, TokenizeRequest};
 use super::messages::read_chat;
-use super::unsupported::refuse;
-use crate::http::{ApiError, Json};
+use crate::http::{ApiError, Fields, Json, invalid, refuse};
 use crate::lorax;
 use crate::metering::off_thread;
 use crate::serving::{Endpoint, Target};
 
-#[derive(Serialize)]
-struct Tokenized {
+#[derive(Serialize, ToSchema)]
+pub(super) struct Tokenized {
     count: usize,
     max_model_len: usize,
     tokens: Vec<u32>,
+    /// Null unless `return_token_strs` is true.
     token_strs: Option<Vec<Option<String>>>,
 }
 
+/// Show the tokens that a model would be given
+///
+/// A body with `inputs` is LoRAX's request, and gets its reply and its errors.
+#[utoipa::path(
+    post, path = "/tokenize", operation_id = "tokenize", tag = "vLLM",
+    request_body = TokenizeRequest,
+    responses(
+        (status = 200, description = "The tokens", body = TokenizeReply),
+        (status = 422, description = "A bad value in LoRAX's request"),
+    ),
+)]
 pub(super) async fn serve(
     endpoint: Endpoint,
     Json(fields): Json<Fields>,
@@ -37,7 +48,7 @@ pub(super) async fn serve(
 }
 
 fn tokenize(fields: &Fields, target: &Target) -> Result<Tokenized, ApiError> {
-    let (turns, context) = (&target.turns, target.engine.info().max_model_len);
+    let (turns, context) = (&target.turns, target.context());
     let prompt = match (fields.get("prompt")?, fields.raw("messages")) {
         (Some(text), None) => {
             turns.text_prompt(text, fields.get_or("add_special_tokens", true)?, context)

@@ -1,11 +1,7 @@
 //! Fields that clients know and this server does not honour. Ignoring one would give a reply that
 //! looks right and is not, so each is refused unless its value asks for nothing.
 
-use serde_json::Value;
-
-use super::fields::Fields;
-use super::invalid;
-use crate::http::ApiError;
+use crate::http::{ApiError, Fields, refuse};
 
 /// Each with the JSON values, besides null, that have no effect.
 const UNSUPPORTED: &[(&str, &[&str])] = &[
@@ -55,32 +51,6 @@ pub(super) fn refuse_unsupported(fields: &Fields) -> Result<(), ApiError> {
     UNSUPPORTED
         .iter()
         .try_for_each(|(name, harmless)| refuse(fields, name, harmless))
-}
-
-pub(crate) fn refuse(fields: &Fields, name: &str, harmless: &[&str]) -> Result<(), ApiError> {
-    let Some(json) = fields.raw(name) else {
-        return Ok(());
-    };
-    // A long value is none of the harmless ones, and is not worth parsing.
-    if json.len() < 1000 && harmless.iter().any(|other| same_json(json, other)) {
-        return Ok(());
-    }
-    let or_set = harmless
-        .first()
-        .map(|value| format!(", or set it to {value}"));
-    let message = format!(
-        "`{name}` is not supported; leave it out{}",
-        or_set.unwrap_or_default()
-    );
-    Err(invalid(name, message))
-}
-
-fn same_json(a: &str, b: &str) -> bool {
-    let parse = |json| serde_json::from_str::<Value>(json).ok();
-    match (parse(a), parse(b)) {
-        (Some(Value::Number(a)), Some(Value::Number(b))) => a.as_f64() == b.as_f64(),
-        (a, b) => a == b,
-    }
 }
 
 #[cfg(test)]

@@ -4,19 +4,22 @@ use loraloom_engine::turns::Profile;
 use serde::Serialize;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, FromRow, Row};
+use utoipa::ToSchema;
 
 use super::{Page, PageRequest, Registry, Tenant, from_column};
 use crate::digest::Manifest;
 use crate::http::ApiError;
 use crate::names::{AdapterRef, Quoted, Selector, is_name, parse_version};
 
-#[derive(Debug, Clone, Serialize)]
+/// Files and a profile, which never change.
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub(crate) struct Version {
     pub(crate) name: String,
     pub(crate) version: i64,
     pub(crate) base_model: String,
     /// Of the base model's weights when its files came.
     pub(crate) base_digest: String,
+    /// The SHA-256 of what `sha256sum` prints for its files, in order of name.
     pub(crate) digest: String,
     pub(crate) rank: i64,
     /// Kept so that its turns can be worked out without loading its weights.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, FromRow, Row};
+use utoipa::ToSchema;
 
 use super::{
     Change, Editor, Event, Page, PageRequest, Precondition, Registry, Subject, Tenant, Version,
@@ -16,12 +17,13 @@ const MAX_ALIASES: usize = 100;
 const KEPT_MOVES: i64 = 100;
 
 /// Where one move left an alias.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Alias {
     pub(crate) name: String,
-    /// `None` while it splits its traffic.
+    /// Null while it splits its traffic.
     version: Option<i64>,
     pub(crate) split: Vec<Portion>,
+    /// Counts the moves of all the adapter's aliases.
     pub(crate) revision: i64,
     /// The revision to which a rollback returns.
     #[serde(skip)]
@@ -29,10 +31,11 @@ pub(crate) struct Alias {
     moved_at: i64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Portion {
     pub(crate) version: i64,
+    #[schema(maximum = 1000000)]
     pub(crate) weight: u32,
 }
 

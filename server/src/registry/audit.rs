@@ -4,17 +4,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
+use utoipa::ToSchema;
 
 use super::{Page, PageRequest, Registry, Tenant, from_column};
 use crate::http::ApiError;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct AuditEntry {
     id: i64,
     created_at: i64,
     tenant: Option<String>,
+    /// `admin`, a key's id, `jwt:SUB` or `command_line`.
     actor: String,
     request_id: Option<String>,
+    #[schema(example = "version.create")]
     action: String,
     target: String,
     details: Value,
@@ -35,7 +38,7 @@ impl FromRow<'_, AnyRow> for AuditEntry {
     }
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Order {
     #[default]

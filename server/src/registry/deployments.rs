@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, FromRow, Row};
+use utoipa::ToSchema;
 
 use super::{
     Editor, Event, Page, PageRequest, Precondition, Registry, Subject, Tenant, Version, adapters,
@@ -14,10 +15,13 @@ use crate::digest;
 use crate::http::ApiError;
 use crate::names::{AdapterRef, Quoted, Selector, is_name};
 
-#[derive(Debug, Clone, Serialize)]
+/// A tenant's named endpoint.
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub(crate) struct Deployment {
     pub(crate) name: String,
     pub(crate) base_model: String,
+    /// Serves the requests that name no model.
+    #[schema(value_type = Option<String>)]
     pub(crate) adapter: Option<AdapterRef>,
     pub(crate) profile: Profile,
     pub(crate) created_at: i64,

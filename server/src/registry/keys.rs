@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::any::AnyRow;
 use sqlx::{FromRow, Row};
+use utoipa::ToSchema;
 
 use super::{
     Editor, Event, Page, PageRequest, Registry, Scope, Subject, Tenant, from_column, new_id, now,
@@ -14,7 +15,7 @@ use crate::names::{Quoted, is_name};
 
 const ADMIN_KEY_SETTING: &str = "admin_key_digest";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Role {
     Infer,
@@ -31,7 +32,7 @@ impl Role {
 }
 
 /// What a key or a token allows within its tenant.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Grant {
     pub(crate) role: Role,
     pub(crate) expires_at: Option<i64>,
@@ -39,7 +40,7 @@ pub(crate) struct Grant {
     pub(crate) scope: Scope,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Key {
     pub(crate) id: String,
     #[serde(flatten)]

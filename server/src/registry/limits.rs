@@ -1,6 +1,7 @@
 //! A tenant's limits, as they are stored and changed.
 
 use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
 
 use crate::http::ApiError;
 
@@ -8,8 +9,8 @@ use crate::http::ApiError;
 const MAX_LIMIT: u64 = (1 << 53) - 1;
 const MAX_WEIGHT: u64 = 1000;
 
-/// `None` is no limit, or a weight of 1.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+/// Null is no limit, or a weight of 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub(crate) struct Limits {
     pub(crate) requests_per_minute: Option<u64>,
     pub(crate) tokens_per_minute: Option<u64>,
@@ -19,17 +20,23 @@ pub(crate) struct Limits {
 }
 
 /// A field that is absent leaves its limit alone, and a null lifts it.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct LimitsPatch {
+    #[schema(value_type = Option<u64>, minimum = 1)]
     #[serde(deserialize_with = "given")]
     requests_per_minute: Option<Option<u64>>,
+    #[schema(value_type = Option<u64>, minimum = 1)]
     #[serde(deserialize_with = "given")]
     tokens_per_minute: Option<Option<u64>>,
+    #[schema(value_type = Option<u64>, minimum = 1)]
     #[serde(deserialize_with = "given")]
     concurrent_requests: Option<Option<u64>>,
+    #[schema(value_type = Option<u64>)]
     #[serde(deserialize_with = "given")]
     storage_bytes: Option<Option<u64>>,
+    /// The tenant's share of a busy server.
+    #[schema(value_type = Option<u64>, minimum = 1, maximum = 1000)]
     #[serde(deserialize_with = "given")]
     weight: Option<Option<u64>>,
 }

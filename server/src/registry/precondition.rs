@@ -5,13 +5,19 @@ use std::fmt::Display;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use utoipa::IntoParams;
 
 use crate::http::ApiError;
 
 /// The default always holds.
-#[derive(Default)]
+#[derive(Default, IntoParams)]
+#[into_params(parameter_in = Header)]
 pub(crate) struct Precondition {
+    /// Makes the change only if this is still the `ETag`.
+    #[param(rename = "If-Match", value_type = String, required = false)]
     if_match: Option<Vec<String>>,
+    /// `*` creates, and never replaces.
+    #[param(rename = "If-None-Match", value_type = String, required = false)]
     if_none_match: Option<Vec<String>>,
 }
 

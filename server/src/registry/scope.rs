@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Grant, Role};
 use crate::http::ApiError;
@@ -13,9 +14,12 @@ const MAX_NAMES: usize = 1000;
 /// `None` is every name, now and later.
 pub(crate) type Names = Option<BTreeSet<String>>;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+/// The names that a key may touch. Null is every name.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Scope {
+    #[schema(value_type = Option<Vec<String>>)]
     adapters: Names,
+    #[schema(value_type = Option<Vec<String>>)]
     deployments: Names,
 }
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, FromRow, Row};
+use utoipa::ToSchema;
 
 use super::{Actor, Editor, Event, Limits, Page, PageRequest, Registry, Subject, new_id, now};
 use crate::http::ApiError;
@@ -25,7 +26,7 @@ macro_rules! select_tenants {
     };
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub(crate) struct Tenant {
     #[serde(skip)]
     pub(crate) id: String,

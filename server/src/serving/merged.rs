@@ -50,11 +50,8 @@ impl Endpoint {
             return self.load(&members[0].0, arms[0]).await;
         }
         // Any weights make a new merge, which takes others' place in memory. So a tenant that has
-        // reached a limit is refused now. The admission is dropped, and costs nothing.
-        let (base, first) = (&arms[0].base.name, arms[0].version.as_ref());
-        let first = first.map(|(name, _)| name.as_str());
-        let meter = self.app.metering.meter(&self.tenant, base, first);
-        meter.admit(&[0], 1)?;
+        // reached a limit is refused now.
+        self.meter(arms[0]).check_room()?;
         let turns = self.turns(&members[0].0, arms[0]).await?;
         let merged = self.app.merged(&arms[0].base, &parts, method).await?;
         let mut target = self.target(&members[0].0, arms[0], turns, Some(merged));

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, StatusCode};
+use loraloom_engine::Adapter;
 use loraloom_engine::turns::Turns;
-use loraloom_engine::{Adapter, Engine, Share};
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
 
@@ -49,8 +49,6 @@ pub(crate) struct Endpoint {
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) base: Base,
-    pub(crate) engine: Engine,
-    pub(crate) share: Share,
     pub(crate) meter: Meter,
     pub(crate) adapter: Option<Adapter>,
     pub(crate) turns: Turns,
@@ -58,6 +56,13 @@ pub(crate) struct Target {
     pub(crate) model: String,
     /// Names the version, if an adapter serves.
     pub(crate) headers: HeaderMap,
+}
+
+impl Target {
+    /// The most tokens in a prompt plus its reply.
+    pub(crate) fn context(&self) -> usize {
+        self.base.engine.info().max_model_len
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -232,14 +237,15 @@ impl Endpoint {
         })
     }
 
-    fn target(&self, model: &str, arm: &Arm, turns: Turns, adapter: Option<Adapter>) -> Target {
+    fn meter(&self, arm: &Arm) -> Meter {
         let name = arm.version.as_ref().map(|(name, _)| name.as_str());
-        let meter = self.app.metering.meter(&self.tenant, &arm.base.name, name);
+        self.app.metering.meter(&self.tenant, &arm.base.name, name)
+    }
+
+    fn target(&self, model: &str, arm: &Arm, turns: Turns, adapter: Option<Adapter>) -> Target {
         Target {
             base: arm.base.clone(),
-            engine: arm.base.engine.clone(),
-            share: meter.share(),
-            meter,
+            meter: self.meter(arm),
             adapter,
             turns,
             model: model.into(),

@@ -2,27 +2,27 @@
 
 use std::path::Path;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{from_fn, map_request};
-use axum::routing::post;
 use serde::Deserialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
 use crate::adapters::{self, Import, Source, check_adapter_name, publish_from};
 use crate::admin::run_to_the_end;
+use crate::apidoc::Routes;
 use crate::app::App;
 use crate::auth::{Access, Caller};
-use crate::http::{ApiError, Json};
+use crate::http::{ApiError, Json, invalid};
 use crate::names::{AdapterRef, Quoted, without_slashes};
-use crate::openai::invalid;
 use crate::registry::Precondition;
 use crate::serving::Endpoint;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new()
-        .route("/v1/load_lora_adapter", post(load))
-        .route("/v1/unload_lora_adapter", post(unload))
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(load))
+        .routes(routes!(unload))
         .route_layer(from_fn(run_to_the_end))
         .route_layer(map_request(managers_only))
 }
@@ -31,13 +31,30 @@ async fn managers_only(caller: Caller, request: Request) -> Result<Request, ApiE
     caller.require_manage().map(|()| request)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = LoadAdapter)]
+#[schema(example = json!({"lora_name": "support", "lora_path": "acme/support-lora"}))]
 struct Load {
     lora_name: String,
+    /// A hub id, an `hf://` or `s3://` URL or, for the admin key, a folder on the server.
     lora_path: String,
+    /// Gives an adapter that exists a new version.
     load_inplace: Option<bool>,
 }
 
+/// Import an adapter
+///
+/// It needs a `manage` key.
+#[utoipa::path(
+    post, path = "/v1/load_lora_adapter", operation_id = "load_lora_adapter", tag = "vLLM",
+    responses(
+        (status = 200, description = "One line of text", body = String),
+        (status = 409, description = "It would take a deployment to another base model"),
+        (status = 422, description = "The adapter cannot be served exactly, or is missing"),
+        (status = 429, description = "The tenant's `storage_bytes` limit"),
+        (status = 502, description = "The source failed"),
+    ),
+)]
 async fn load(
     endpoint: Endpoint,
     caller: Caller,
@@ -69,11 +86,22 @@ async fn load(
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = UnloadAdapter, example = json!({"lora_name": "retired"}))]
 struct Unload {
     lora_name: String,
 }
 
+/// Delete an adapter, with all of its versions
+///
+/// It needs a `manage` key.
+#[utoipa::path(
+    post, path = "/v1/unload_lora_adapter", operation_id = "unload_lora_adapter", tag = "vLLM",
+    responses(
+        (status = 200, description = "One line of text", body = String),
+        (status = 409, description = "An alias or a deployment uses it"),
+    ),
+)]
 async fn unload(
     endpoint: Endpoint,
     caller: Caller,

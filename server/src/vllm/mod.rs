@@ -3,21 +3,33 @@
 mod adapters;
 mod tokenizer;
 
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use serde_json::{Value, json};
+use axum::Json;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
-use crate::app::App;
+use crate::apidoc::Routes;
 use crate::serving::Endpoint;
 
-pub(crate) fn routes() -> Router<App> {
-    Router::new()
-        .route("/detokenize", post(tokenizer::detokenize))
-        .route("/tokenizer_info", get(tokenizer::info))
-        .route("/version", get(version))
+pub(crate) fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(tokenizer::detokenize))
+        .routes(routes!(tokenizer::info))
+        .routes(routes!(version))
         .merge(adapters::routes())
 }
 
-async fn version(_: Endpoint) -> Json<Value> {
-    Json(json!({"version": env!("CARGO_PKG_VERSION")}))
+#[derive(Serialize, ToSchema)]
+struct ServerVersion {
+    version: &'static str,
+}
+
+/// Read the server's version
+#[utoipa::path(
+    get, path = "/version", operation_id = "get_server_version", tag = "vLLM",
+    responses((status = 200, description = "The version", body = ServerVersion)),
+)]
+async fn version(_: Endpoint) -> Json<ServerVersion> {
+    let version = env!("CARGO_PKG_VERSION");
+    Json(ServerVersion { version })
 }

@@ -8,6 +8,7 @@ mod support;
 
 mod access;
 mod adapters;
+mod apidoc;
 mod check;
 mod command_line;
 mod console;

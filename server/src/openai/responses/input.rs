@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::http::ApiError;
-use crate::openai::{Fields, invalid};
+use crate::http::{ApiError, Fields, invalid};
 
 pub(super) fn read_messages(fields: &Fields) -> Result<Vec<Value>, ApiError> {
     let instructions = fields.get::<String>("instructions")?;

@@ -2,6 +2,7 @@
 //!
 //! The body is rewritten into a chat request, so the two routes cannot differ in what they generate.
 
+mod bodies;
 mod input;
 mod output;
 mod request;
@@ -10,19 +11,34 @@ use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 
 use super::chat::ChatCompletions;
-use super::fields::Fields;
 use super::respond::Route;
 use super::settings::Output;
 use super::unsupported::refuse_unsupported;
 use crate::auth::Caller;
 use crate::events;
 use crate::generation::Generation;
-use crate::http::{ApiError, Json};
+use crate::http::{ApiError, Fields, Json};
 use crate::lorax::resolve_model;
 use crate::metering::{Lane, off_thread};
 use crate::serving::Endpoint;
+use bodies::{ResponseBody, ResponseRequest};
 use output::Writer;
 
+/// Answer a conversation, in the Responses API
+///
+/// Nothing is stored. In a stream each event has an `event:` line, and there is no `[DONE]`.
+#[utoipa::path(
+    post, path = "/v1/responses", operation_id = "create_response", tag = "OpenAI",
+    request_body = ResponseRequest,
+    responses(
+        (status = 200, description = "The reply, or its events",
+         content((ResponseBody = "application/json"), (String = "text/event-stream")),
+         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
+        (status = 422, description = "An adapter cannot be imported or merged"),
+        (status = 429, description = "One of the tenant's limits"),
+        (status = 502, description = "An import's source failed"),
+    ),
+)]
 pub(super) async fn serve(
     endpoint: Endpoint,
     caller: Caller,

@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
 use super::input::read_messages;
-use crate::http::ApiError;
-use crate::openai::{Fields, invalid, refuse};
+use crate::http::{ApiError, Fields, invalid, refuse};
 use crate::serving::Target;
 
 /// Chat's name for each field that differs, and this route's.
@@ -15,6 +15,21 @@ const NAMES: [(&str, &str); 4] = [
     ("response_format", "text.format"),
     ("reasoning_effort", "reasoning.effort"),
 ];
+
+#[derive(Default, Deserialize, ToSchema)]
+pub(super) struct Text {
+    /// Its `type` is `text`, `json_object`, or `json_schema` with a `schema` beside it.
+    #[schema(value_type = Option<Object>)]
+    format: Option<Map<String, Value>>,
+    #[schema(ignore)]
+    verbosity: Option<String>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+pub(super) struct Reasoning {
+    /// As chat's `reasoning_effort`.
+    effort: Option<String>,
+}
 
 /// What needs stored state, and chat's fields for which a response has no place.
 pub(super) fn refuse_unserved(fields: &Fields) -> Result<(), ApiError> {
@@ -38,17 +53,7 @@ pub(super) fn refuse_unserved(fields: &Fields) -> Result<(), ApiError> {
 
 /// Gives the request's settings, which a response repeats.
 pub(super) fn rewrite_as_chat(fields: &mut Fields, target: &Target) -> Result<Value, ApiError> {
-    #[derive(Default, Deserialize)]
-    struct Text {
-        format: Option<Map<String, Value>>,
-        verbosity: Option<String>,
-    }
-    #[derive(Default, Deserialize)]
-    struct Reasoning {
-        effort: Option<String>,
-    }
-
-    let context = target.engine.info().max_model_len;
+    let context = target.context();
     let max_tokens = fields.count("max_output_tokens", 1..=context)?;
     let tools: Vec<Map<String, Value>> = fields.get_or("tools", Vec::new())?;
     let tool_choice: Option<Value> = fields.get("tool_choice")?;

@@ -76,7 +76,7 @@ async fn tenants_with_one_adapter_name_get_their_own(database: Database) {
 }
 
 #[tokio::test]
-async fn only_health_and_ready_are_open_and_other_misses_are_json() {
+async fn the_probes_are_open_and_misses_are_json() {
     let app = TestApp::start("llama", &[]).await;
     for path in ["/health", "/ready"] {
         app.anonymous().get(path).await.expect(200);

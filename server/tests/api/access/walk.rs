@@ -1,14 +1,14 @@
 //! Every route of the real router, called by everyone who must not get through.
 //!
-//! The routes come from the router, and the lists below only relax the rules. A new route is so
-//! held to the strictest that its path allows, until someone adds it to a list on purpose.
+//! The routes come from `/openapi.json`, and the lists below only relax the rules. A new route is
+//! so held to the strictest that its path allows, until someone adds it to a list on purpose.
 
 use reqwest::Method;
 
 use super::key_from;
 use crate::support::{Client, Reply, TestApp, adapter, json};
 
-const OPEN: [&str; 2] = ["/health", "/ready"];
+const OPEN: [&str; 3] = ["/health", "/ready", "/openapi.json"];
 
 /// Any key may call these, at the root or under a deployment.
 const FOR_INFERENCE: &[&str] = &[
@@ -26,7 +26,7 @@ const FOR_INFERENCE: &[&str] = &[
     "/v1/chat/completions",
     "/v1/completions",
     "/v1/models",
-    "/v1/models/{*id}",
+    "/v1/models/{id}",
     "/v1/responses",
     "/version",
 ];
@@ -91,20 +91,14 @@ impl Route {
     }
 }
 
-/// axum shows a router's paths only in its `Debug` text, and a path's methods in `Allow`.
+/// Each path's methods must also be all that the router lists for it in `Allow`.
 async fn discover(app: &TestApp, key_id: &str) -> Vec<Route> {
-    let text = format!("{:?}", app.router);
-    let (routed, _) = text.split_once("fallback_router").unwrap();
-    let (_, paths) = routed.split_once("paths: {").unwrap();
+    let document = app.anonymous().get("/openapi.json").await.expect(200);
     let mut routes = Vec::new();
-    for pattern in paths.split('"').skip(1).step_by(2) {
-        assert!(
-            !pattern.contains("__private__"),
-            "{pattern} hides its routes in a service"
-        );
+    for (pattern, operations) in document["paths"].as_object().unwrap() {
         let fill = |segment| match segment {
             "{tenant}" => segment,
-            "{id}" => key_id,
+            "{id}" if pattern.contains("/keys/") => key_id,
             "{version}" => "1",
             _ if segment.starts_with('{') => OWNED,
             _ => segment,
@@ -114,20 +108,20 @@ async fn discover(app: &TestApp, key_id: &str) -> Vec<Route> {
             .anonymous()
             .request(Method::TRACE, &path.replace("{tenant}", "acme"));
         let reply = Reply::read(probe).await;
-        let allowed = reply
-            .headers
-            .get("allow")
-            .map(|list| list.to_str().unwrap());
-        let allowed = allowed.unwrap_or("GET,POST,PUT,PATCH,DELETE").split(',');
-        routes.extend(
-            allowed
-                .filter(|method| *method != "HEAD")
-                .map(|method| Route {
-                    method: method.parse().unwrap(),
-                    pattern: pattern.into(),
-                    path: path.clone(),
-                }),
-        );
+        let allowed = reply.headers["allow"].to_str().unwrap().split(',');
+        let mut allowed: Vec<_> = allowed.filter(|method| *method != "HEAD").collect();
+        for (method, operation) in operations.as_object().unwrap() {
+            let method = method.to_uppercase();
+            allowed.retain(|other| *other != method);
+            let is_open = operation["security"] == json!([]);
+            assert_eq!(is_open, OPEN.contains(&pattern.as_str()), "{pattern}");
+            routes.push(Route {
+                method: method.parse().unwrap(),
+                pattern: pattern.clone(),
+                path: path.clone(),
+            });
+        }
+        assert!(allowed.is_empty(), "{allowed:?} {pattern} is not described");
     }
     routes
 }
@@ -160,7 +154,6 @@ async fn every_route_refuses_no_key_a_wrong_role_and_another_tenant() {
         |route: &Route| route.method == Method::PATCH && route.pattern.starts_with(TENANT);
     assert!(routes.iter().any(is_patch));
     routes.retain(|route| !OPEN.contains(&route.pattern.as_str()));
-    routes.retain(|route| !route.pattern.starts_with("/console"));
     let changes = admin.list("/admin/v1/audit", "id").await;
 
     for route in &routes {

@@ -102,11 +102,11 @@ fn with_defaults(flags: &[&str]) -> Vec<String> {
     all.map(String::from).collect()
 }
 
-/// A server in this process, on a free port. Its base model is served as `base`.
+/// A server in this process, on a free port. Its base model is served as `base`, and it never
+/// calls the hub.
 pub(crate) struct TestApp {
     url: String,
     engine: Engine,
-    pub(crate) router: axum::Router,
     task: JoinHandle<anyhow::Result<()>>,
     data_dir: TempDir,
     _database: Database,
@@ -118,6 +118,7 @@ impl TestApp {
     }
 
     pub(crate) async fn start_on(database: Database, model: &str, flags: &[&str]) -> Self {
+        loraloom::stay_offline();
         let (model, data_dir) = (tiny(model), TempDir::new().unwrap());
         let mut all = vec!["--model", model.to_str().unwrap(), "--admin-key", ADMIN_KEY];
         all.extend(["--data-dir", data_dir.path().to_str().unwrap()]);
@@ -130,7 +131,6 @@ impl TestApp {
         Self {
             url: format!("http://{}", server.address()),
             engine: server.engine().clone(),
-            router: server.router(),
             task: tokio::spawn(server.run()),
             data_dir,
             _database: database,

@@ -7,10 +7,10 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::invalid;
-use crate::http::ApiError;
+use super::ApiError;
 
 #[derive(Default, Deserialize)]
 #[serde(transparent)]
@@ -19,13 +19,15 @@ pub(crate) struct Fields(HashMap<String, Box<RawValue>>);
 impl Fields {
     /// The field's JSON text. Null counts as absent.
     pub(crate) fn raw(&self, name: &str) -> Option<&str> {
+        #[cfg(test)]
+        crate::apidoc::tests::note_read(name);
         self.0
             .get(name)
             .map(|value| value.get())
             .filter(|json| *json != "null")
     }
 
-    pub(super) fn set(&mut self, name: &str, value: &serde_json::Value) {
+    pub(crate) fn set(&mut self, name: &str, value: &Value) {
         let json = serde_json::value::to_raw_value(value).expect("a value's keys are strings");
         self.0.insert(name.into(), json);
     }
@@ -86,5 +88,36 @@ impl Fields {
                 ))
             }
         }
+    }
+}
+
+pub(crate) fn invalid(field: &str, message: impl std::fmt::Display) -> ApiError {
+    ApiError::bad_request(message).param(field)
+}
+
+/// Refuses the field unless it is absent, or one of the JSON values in `harmless`.
+pub(crate) fn refuse(fields: &Fields, name: &str, harmless: &[&str]) -> Result<(), ApiError> {
+    let Some(json) = fields.raw(name) else {
+        return Ok(());
+    };
+    // A long value is none of the harmless ones, and is not worth parsing.
+    if json.len() < 1000 && harmless.iter().any(|other| same_json(json, other)) {
+        return Ok(());
+    }
+    let or_set = harmless
+        .first()
+        .map(|value| format!(", or set it to {value}"));
+    let message = format!(
+        "`{name}` is not supported; leave it out{}",
+        or_set.unwrap_or_default()
+    );
+    Err(invalid(name, message))
+}
+
+fn same_json(a: &str, b: &str) -> bool {
+    let parse = |json| serde_json::from_str::<Value>(json).ok();
+    match (parse(a), parse(b)) {
+        (Some(Value::Number(a)), Some(Value::Number(b))) => a.as_f64() == b.as_f64(),
+        (a, b) => a == b,
     }
 }
