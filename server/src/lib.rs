@@ -24,6 +24,7 @@ mod http;
 mod hub;
 mod logging;
 mod lorax;
+mod lru;
 mod metering;
 mod names;
 mod openai;

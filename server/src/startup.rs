@@ -137,7 +137,7 @@ async fn open_storage(args: &ServeArgs) -> anyhow::Result<(DataDir, Registry, Bl
         Some(url) => Registry::open_postgres(url, args.access.outage_grace()).await?,
         None => Registry::open_sqlite(&data_dir.sqlite_file()).await?,
     };
-    let blobs = Blobs::open(&args.storage, &data_dir, &registry.id().await?).await?;
-    blobs.sweep(&registry).await;
+    let blobs = Blobs::open(&args.storage, &data_dir, &registry).await?;
+    blobs.sweep().await;
     Ok((data_dir, registry, blobs))
 }

@@ -114,7 +114,10 @@ def serve(
     command += ["--port", "0", "--data-dir", folder / "data", *flags]
     with running(command, folder / "server.log") as process:
         url = process.printed(r"Listening on (http://\S+)\s")
-        key = process.printed(r"Admin key: (\S+)\s")
+        if "--admin-key" in flags:
+            key = str(flags[flags.index("--admin-key") + 1])
+        else:
+            key = process.printed(r"Admin key: (\S+)\s")
         with httpx2.Client(base_url=url, timeout=PATIENCE_SECONDS, trust_env=False) as http:
             http.get("/health").raise_for_status()
             yield Server(process, Client(http, key))

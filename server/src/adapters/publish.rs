@@ -81,7 +81,7 @@ pub(crate) async fn publish(
     let published = store(app, tenant, name, &candidate, &checked).await;
     // A lease that became a version is gone already. One that cannot be dropped now runs out.
     if let Ok(true) = app.registry.drop_lease(&checked.lease).await {
-        app.blobs.collect(&app.registry).await;
+        app.blobs.collect().await;
     }
     if published.is_ok() {
         let files = Files::weights(base, &checked.files);
@@ -136,9 +136,7 @@ async fn store(
             if candidate.import.is_none() {
                 app.registry.check_storage(tenant, lease).await?;
             }
-            app.blobs
-                .write(&app.registry, lease, folder, &checked.files)
-                .await?;
+            app.blobs.write(lease, folder, &checked.files).await?;
             is_written = true;
         }
         let draft = Draft {

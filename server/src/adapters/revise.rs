@@ -91,11 +91,10 @@ pub(crate) async fn delete(
     precondition: &Precondition,
 ) -> Result<(), ApiError> {
     editor.scope.check_adapter_change(&reference.name)?;
-    let registry = &app.registry;
-    registry
+    app.registry
         .delete_versions(editor, reference, precondition)
         .await?;
-    app.blobs.collect(registry).await;
+    app.blobs.collect().await;
     Ok(())
 }
 

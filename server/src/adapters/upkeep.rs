@@ -31,6 +31,6 @@ async fn sweep_blobs(app: Weak<State>) {
     loop {
         tokio::time::sleep(SWEEP).await;
         let Some(app) = app.upgrade() else { return };
-        app.blobs.sweep(&app.registry).await;
+        app.blobs.sweep().await;
     }
 }

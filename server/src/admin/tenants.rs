@@ -132,7 +132,7 @@ pub(super) async fn delete(
     spare_default(&name, "deleted")?;
     let editor = caller.editor_of(find(&app, &name).await?);
     app.registry.delete_tenant(&editor).await?;
-    app.blobs.collect(&app.registry).await;
+    app.blobs.collect().await;
     Ok(StatusCode::NO_CONTENT)
 }
 

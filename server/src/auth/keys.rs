@@ -3,17 +3,16 @@
 use std::sync::{Arc, OnceLock};
 
 use moka::future::Cache;
-use moka::policy::EvictionPolicy;
 
 use super::args::check_given_key;
 use super::jwt::Tokens;
 use super::{AccessArgs, Caller, unauthorized};
-use crate::digest;
 use crate::http::ApiError;
 use crate::names::Quoted;
 use crate::registry::{
     DEFAULT_TENANT, Editor, Grant, Registry, Remembered, Role, Scope, Subject, Tenant,
 };
+use crate::{digest, lru};
 
 const PREFIX: &str = "llk_";
 const RANDOM_BYTES: usize = 24;
@@ -41,14 +40,6 @@ pub(crate) struct Keys {
     tenants: Cache<String, Arc<Remembered<Arc<Tenant>>>>,
 }
 
-fn cache<V: Clone + Send + Sync + 'static>() -> Cache<String, V> {
-    Cache::builder()
-        .max_capacity(CACHED_CALLERS)
-        // The default policy may turn a newcomer away, which an outage would then lock out.
-        .eviction_policy(EvictionPolicy::lru())
-        .build()
-}
-
 impl Keys {
     pub(crate) fn new(admin_key: Option<&str>, args: &AccessArgs) -> anyhow::Result<Self> {
         admin_key.map_or(Ok(()), |key| check_given_key("--admin-key", key))?;
@@ -60,8 +51,8 @@ impl Keys {
             given_infer_digests: args.api_key.iter().map(digest::of_bytes).collect(),
             default_tenant: OnceLock::new(),
             tokens: Tokens::new(&args.jwt)?,
-            callers: cache(),
-            tenants: cache(),
+            callers: lru::with_capacity(CACHED_CALLERS).build(),
+            tenants: lru::with_capacity(CACHED_CALLERS).build(),
         })
     }
 

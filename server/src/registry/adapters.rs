@@ -11,6 +11,17 @@ use crate::digest::Manifest;
 use crate::http::ApiError;
 use crate::names::{AdapterRef, Quoted, Selector, is_name, parse_version};
 
+/// The table must go by the name `v`.
+macro_rules! select_versions {
+    ($rest:literal) => {
+        concat!(
+            "SELECT v.adapter, v.version, v.base_model, v.base_digest, v.digest, v.lora_rank,
+                    v.vocab_size, v.profile, v.warnings, v.source, v.restores, v.created_at ",
+            $rest
+        )
+    };
+}
+
 /// Files and a profile, which never change.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub(crate) struct Version {
@@ -84,14 +95,12 @@ impl Registry {
             return Ok(None);
         }
         // One statement, so that a concurrent delete cannot leave a version without its files.
-        let rows = sqlx::query(
-            "SELECT v.adapter, v.version, v.base_model, v.base_digest, v.digest, v.lora_rank,
-                    v.vocab_size, v.profile, v.warnings, v.source, v.restores, v.created_at,
-                    f.name AS file_name, f.digest AS file_digest
+        let rows = sqlx::query(select_versions!(
+            ", f.name AS file_name, f.digest AS file_digest
              FROM versions v JOIN version_files f USING (tenant_id, adapter, version)
              WHERE v.tenant_id = $1 AND v.adapter = $2 AND v.version = COALESCE($3,
-                 (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))",
-        )
+                 (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))"
+        ))
         .bind(tenant_id)
         .bind(name)
         .bind(number)
@@ -171,13 +180,11 @@ impl Registry {
         tenant: &Tenant,
         page: &PageRequest,
     ) -> Result<Page<Version>, ApiError> {
-        let rows = sqlx::query_as(
-            "SELECT adapter, version, base_model, base_digest, digest, lora_rank, vocab_size,
-                    profile, warnings, source, restores, created_at
-             FROM versions v WHERE tenant_id = $1 AND adapter > $2 AND version =
+        let rows = sqlx::query_as(select_versions!(
+            "FROM versions v WHERE tenant_id = $1 AND adapter > $2 AND version =
                  (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = v.adapter)
-             ORDER BY adapter LIMIT $3",
-        )
+             ORDER BY adapter LIMIT $3"
+        ))
         .bind(&tenant.id)
         .bind(page.after()?)
         .bind(page.rows()?)
@@ -216,12 +223,10 @@ impl Registry {
             "" => 0,
             after => parse_version(after).ok_or_else(PageRequest::bad_cursor)?,
         };
-        let rows = sqlx::query_as(
-            "SELECT adapter, version, base_model, base_digest, digest, lora_rank, vocab_size,
-                    profile, warnings, source, restores, created_at
-             FROM versions WHERE tenant_id = $1 AND adapter = $2 AND version > $3
-             ORDER BY version LIMIT $4",
-        )
+        let rows = sqlx::query_as(select_versions!(
+            "FROM versions v WHERE tenant_id = $1 AND adapter = $2 AND version > $3
+             ORDER BY version LIMIT $4"
+        ))
         .bind(&tenant.id)
         .bind(name)
         .bind(after)
@@ -242,12 +247,10 @@ pub(super) async fn head(
     if !is_name(name) {
         return Ok(None);
     }
-    sqlx::query_as(
-        "SELECT adapter, version, base_model, base_digest, digest, lora_rank, vocab_size, profile,
-                warnings, source, restores, created_at
-         FROM versions WHERE tenant_id = $1 AND adapter = $2 AND version = COALESCE($3,
-             (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))",
-    )
+    sqlx::query_as(select_versions!(
+        "FROM versions v WHERE tenant_id = $1 AND adapter = $2 AND version = COALESCE($3,
+             (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))"
+    ))
     .bind(&tenant.id)
     .bind(name)
     .bind(number)

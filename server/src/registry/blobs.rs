@@ -102,6 +102,16 @@ impl Registry {
         Ok(query.fetch_all(&mut *self.connection().await?).await?)
     }
 
+    pub(crate) async fn is_blob_in_use(&self, digest: &str) -> Result<bool, ApiError> {
+        let query = sqlx::query("SELECT name FROM version_files WHERE digest = $1 LIMIT 1");
+        let connection = &mut *self.connection().await?;
+        Ok(query
+            .bind(digest)
+            .fetch_optional(connection)
+            .await?
+            .is_some())
+    }
+
     pub(crate) async fn lock_idle_blob(&self, digest: &str) -> Result<Option<IdleBlob>, ApiError> {
         let mut lock = self.transaction().await?;
         // A statement of its own: one that waits for a lock does not see what its holder added.

@@ -15,6 +15,16 @@ use crate::digest;
 use crate::http::ApiError;
 use crate::names::{AdapterRef, Quoted, Selector, is_name};
 
+macro_rules! select_deployments {
+    ($rest:literal) => {
+        concat!(
+            "SELECT name, base_model, adapter, adapter_version, adapter_alias, profile, created_at
+             FROM deployments ",
+            $rest
+        )
+    };
+}
+
 /// A tenant's named endpoint.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub(crate) struct Deployment {
@@ -102,10 +112,9 @@ impl Registry {
                     .await?,
             );
         }
-        let stored: Vec<Deployment> = sqlx::query_as(
-            "SELECT name, base_model, adapter, adapter_version, adapter_alias, profile, created_at
-             FROM deployments WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3",
-        )
+        let stored: Vec<Deployment> = sqlx::query_as(select_deployments!(
+            "WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3"
+        ))
         .bind(&tenant.id)
         .bind(after)
         .bind(page.rows()? + implicit.len() as i64)
@@ -194,14 +203,12 @@ async fn find(
     if implicit.is_none() && !is_name(name) {
         return Ok(None);
     }
-    let stored: Option<Deployment> = sqlx::query_as(
-        "SELECT name, base_model, adapter, adapter_version, adapter_alias, profile, created_at
-         FROM deployments WHERE tenant_id = $1 AND name = $2",
-    )
-    .bind(&tenant.id)
-    .bind(name)
-    .fetch_optional(connection)
-    .await?;
+    let stored: Option<Deployment> =
+        sqlx::query_as(select_deployments!("WHERE tenant_id = $1 AND name = $2"))
+            .bind(&tenant.id)
+            .bind(name)
+            .fetch_optional(connection)
+            .await?;
     let stands_in = |stored: &Deployment| {
         (implicit.as_ref()).is_none_or(|implicit| implicit.base_model == stored.base_model)
     };
@@ -239,10 +246,9 @@ pub(super) async fn check_users(
     adapter: &str,
     moved: &Selector,
 ) -> Result<(), ApiError> {
-    let users: Vec<Deployment> = sqlx::query_as(
-        "SELECT name, base_model, adapter, adapter_version, adapter_alias, profile, created_at
-         FROM deployments WHERE tenant_id = $1 AND adapter = $2 ORDER BY name",
-    )
+    let users: Vec<Deployment> = sqlx::query_as(select_deployments!(
+        "WHERE tenant_id = $1 AND adapter = $2 ORDER BY name"
+    ))
     .bind(&tenant.id)
     .bind(adapter)
     .fetch_all(&mut *change)

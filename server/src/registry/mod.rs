@@ -53,6 +53,7 @@ pub(crate) use versions::Draft;
 
 use crate::http::ApiError;
 
+#[derive(Clone)]
 pub(crate) struct Registry {
     pool: pool::Pool,
     freshness: Arc<freshness::Freshness>,

@@ -14,6 +14,7 @@ use crate::metering::{CONNECTIONS, database_turn};
 /// A replica that freezes or is cut off in mid-change would otherwise keep its locks for hours.
 const IDLE_LIMIT: &str = "SET LOCAL idle_in_transaction_session_timeout = '10s'";
 
+#[derive(Clone)]
 pub(super) struct Pool {
     connections: AnyPool,
     /// For all the requests whose key is still to be looked up.

@@ -15,7 +15,6 @@ use axum::http::{HeaderMap, HeaderName, StatusCode};
 use loraloom_engine::Adapter;
 use loraloom_engine::turns::Turns;
 use moka::future::Cache;
-use moka::policy::EvictionPolicy;
 
 use ahead::Watched;
 pub(crate) use ahead::start_reading_ahead;
@@ -26,6 +25,7 @@ use crate::app::App;
 use crate::auth::Caller;
 use crate::bases::Base;
 use crate::http::ApiError;
+use crate::lru;
 use crate::metering::Meter;
 use crate::names::AdapterRef;
 use crate::registry::{Deployment, Remembered, Scope, Tenant};
@@ -81,18 +81,14 @@ pub(crate) struct Selections {
 
 impl Selections {
     pub(crate) fn new() -> Self {
-        // The default policy may turn a newcomer away, which an outage would then lock out.
-        let by_model = Cache::builder()
-            .max_capacity(SELECTION_CACHE_BYTES)
-            .weigher(|_, selection: &Arc<Remembered<Selection>>| {
+        let by_model = lru::with_capacity(SELECTION_CACHE_BYTES).weigher(
+            |_, selection: &Arc<Remembered<Selection>>| {
                 let bytes = (selection.value.arms.iter()).map(|arm| 2048 + arm.turns.bytes());
                 u32::try_from(bytes.sum::<usize>()).unwrap_or(u32::MAX)
-            })
-            .eviction_policy(EvictionPolicy::lru());
-        let lists = Cache::builder()
-            .max_capacity(LISTED_MODELS_KEPT)
-            .weigher(|_, list: &Arc<[ListedModel]>| list.len() as u32)
-            .eviction_policy(EvictionPolicy::lru());
+            },
+        );
+        let lists = lru::with_capacity(LISTED_MODELS_KEPT)
+            .weigher(|_, list: &Arc<[ListedModel]>| list.len() as u32);
         Self {
             by_model: by_model.build(),
             lists: lists.build(),

@@ -29,6 +29,8 @@ pub(crate) struct Blobs {
     /// Holds the blobs, unless a bucket does.
     folder: Option<PathBuf>,
     runs: Runs,
+    /// Knows which blobs are in use.
+    registry: Registry,
 }
 
 impl Blobs {
@@ -36,39 +38,42 @@ impl Blobs {
     pub(crate) async fn open(
         args: &StorageArgs,
         data_dir: &DataDir,
-        registry_id: &str,
+        registry: &Registry,
     ) -> anyhow::Result<Self> {
-        let runs = data_dir.runs().clone();
-        let root = match &args.blob_url {
+        let registry_id = registry.id().await?;
+        let in_folder = |parent: &Path| {
+            let root = parent.join(&registry_id);
+            let store =
+                open_folder(&root).with_context(|| format!("cannot use {}", root.display()));
+            anyhow::Ok((store?, Some(root.join(ALGORITHM))))
+        };
+        let (store, folder) = match &args.blob_url {
             Some(BlobUrl::Bucket(url)) => {
-                let store = open_bucket(url, registry_id).await;
-                let store = store.with_context(|| format!("cannot use --blob-url {url}"))?;
-                let folder = None;
-                return Ok(Self {
-                    store,
-                    folder,
-                    runs,
-                });
+                let store = open_bucket(url, &registry_id).await;
+                (
+                    store.with_context(|| format!("cannot use --blob-url {url}"))?,
+                    None,
+                )
             }
-            Some(BlobUrl::Folder(root)) => root.join(registry_id),
-            None => data_dir.blobs().join(registry_id),
+            Some(BlobUrl::Folder(parent)) => in_folder(parent)?,
+            None => in_folder(&data_dir.blobs())?,
         };
         Ok(Self {
-            store: open_folder(&root).with_context(|| format!("cannot use {}", root.display()))?,
-            folder: Some(root.join(ALGORITHM)),
-            runs,
+            store,
+            folder,
+            runs: data_dir.runs().clone(),
+            registry: registry.clone(),
         })
     }
 
     /// Stores `files` from `folder` durably. They are safe from `collect` until `lease` ends.
     pub(crate) async fn write(
         &self,
-        registry: &Registry,
         lease: &Lease,
         folder: &Path,
         files: &Manifest,
     ) -> Result<(), ApiError> {
-        registry.take_lease(lease, &self.runs.this).await?;
+        self.registry.take_lease(lease, &self.runs.this).await?;
         // A blob that exists is written again, so uploading an adapter repairs a damaged copy.
         for (name, digest) in &files.0 {
             let file = tokio::fs::File::open(folder.join(name)).await?;
@@ -95,6 +100,9 @@ impl Blobs {
                     continue;
                 }
                 "is damaged in"
+            } else if let Ok(false) = self.registry.is_blob_in_use(digest).await {
+                let message = "the adapter was deleted while it was being loaded";
+                return Err(ApiError::not_found(message));
             } else {
                 "is missing from"
             };
@@ -130,10 +138,10 @@ impl Blobs {
 
     /// Removes the blobs that no version uses and no upload holds. What fails now is tried again
     /// the next time.
-    pub(crate) async fn collect(&self, registry: &Registry) {
+    pub(crate) async fn collect(&self) {
         let collecting = async {
-            for digest in registry.unused_blobs().await? {
-                self.remove_if_unused(registry, &digest, None).await?;
+            for digest in self.registry.unused_blobs().await? {
+                self.remove_if_unused(&digest, None).await?;
             }
             Ok::<_, ApiError>(())
         };
@@ -143,31 +151,25 @@ impl Blobs {
     }
 
     /// Also removes what crashed uploads left.
-    pub(crate) async fn sweep(&self, registry: &Registry) {
+    pub(crate) async fn sweep(&self) {
         let sweeping = async {
-            registry.drop_dead_leases(&self.runs.previous).await?;
+            self.registry.drop_dead_leases(&self.runs.previous).await?;
             let folder = self.folder.clone();
             let partial = move || folder.map_or(Ok(Vec::new()), |folder| partial_files(&folder));
             for (digest, file) in tokio::task::spawn_blocking(partial).await?? {
-                self.remove_if_unused(registry, &digest, Some(&file))
-                    .await?;
+                self.remove_if_unused(&digest, Some(&file)).await?;
             }
             Ok::<_, ApiError>(())
         };
         match sweeping.await {
-            Ok(()) => self.collect(registry).await,
+            Ok(()) => self.collect().await,
             Err(_) => tracing::warn!("what crashed uploads left stays until the next collection"),
         }
     }
 
     /// `partial` goes even if the blob is in use, unless somebody may be writing it.
-    async fn remove_if_unused(
-        &self,
-        registry: &Registry,
-        digest: &str,
-        partial: Option<&Path>,
-    ) -> Result<(), ApiError> {
-        let Some(idle) = registry.lock_idle_blob(digest).await? else {
+    async fn remove_if_unused(&self, digest: &str, partial: Option<&Path>) -> Result<(), ApiError> {
+        let Some(idle) = self.registry.lock_idle_blob(digest).await? else {
             return Ok(());
         };
         if let Some(partial) = partial {
@@ -240,4 +242,28 @@ fn store_failure(cause: impl std::error::Error + 'static) -> ApiError {
     }
     tracing::error!("blob store: {cause}");
     ApiError::unavailable("the store of adapters' files cannot be used; try again shortly")
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::http::StatusCode;
+    use clap::Parser;
+
+    use super::*;
+    use crate::ServeArgs;
+
+    /// So it is for a request that chose its version just before a delete.
+    #[tokio::test]
+    async fn a_blob_that_no_version_uses_is_not_found_and_no_failure() {
+        let home = tempfile::tempdir().unwrap();
+        let data_dir = DataDir::open(Some(home.path())).unwrap();
+        let registry = Registry::open_sqlite(&data_dir.sqlite_file())
+            .await
+            .unwrap();
+        let args = ServeArgs::parse_from(["serve", "--model", "any"]);
+        let blobs = Blobs::open(&args.storage, &data_dir, &registry).await;
+        let files = Manifest([("config.json".into(), digest::of_bytes("{}"))].into());
+        let refusal = blobs.unwrap().read(&files, home.path()).await.unwrap_err();
+        assert_eq!(refusal.status(), StatusCode::NOT_FOUND, "{refusal}");
+    }
 }

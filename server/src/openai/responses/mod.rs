@@ -4,6 +4,7 @@
 
 mod bodies;
 mod input;
+mod item;
 mod output;
 mod request;
 

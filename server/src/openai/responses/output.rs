@@ -3,70 +3,15 @@
 use std::io::Write;
 use std::mem::take;
 
-use loraloom_engine::turns::{CallOpening, Ending, Turns};
+use loraloom_engine::turns::{Ending, Turns};
 use serde_json::{Value, json};
 
+use super::item::{Item, Kind};
 use crate::events::{EventWriter, write_event};
 use crate::generation::{Delta, Plan};
 use crate::http::ApiError;
 use crate::openai::logprobs::ChatLogprobs;
 use crate::serving::Target;
-
-enum Kind {
-    Reasoning,
-    Message,
-    Call(CallOpening),
-}
-
-/// The item that is being written.
-struct Item {
-    id: String,
-    kind: Kind,
-    text: String,
-    logprobs: Vec<Value>,
-}
-
-impl Kind {
-    /// Of its id, and of the events that carry its text.
-    fn prefixes(&self) -> (&'static str, &'static str) {
-        match self {
-            Self::Reasoning => ("rs", "response.reasoning_text"),
-            Self::Message => ("msg", "response.output_text"),
-            Self::Call(_) => ("fc", "response.function_call_arguments"),
-        }
-    }
-}
-
-impl Item {
-    /// A call has none.
-    fn part(&self) -> Option<Value> {
-        let Self { text, logprobs, .. } = self;
-        match self.kind {
-            Kind::Reasoning => Some(json!({"type": "reasoning_text", "text": text})),
-            Kind::Message => Some(json!({
-                "type": "output_text", "text": text, "annotations": [], "logprobs": logprobs,
-            })),
-            Kind::Call(_) => None,
-        }
-    }
-
-    fn describe(&self, status: &str, part: Option<Value>) -> Value {
-        let (id, content) = (&self.id, Vec::from_iter(part));
-        match &self.kind {
-            Kind::Reasoning => json!({
-                "type": "reasoning", "id": id, "status": status, "summary": [], "content": content,
-            }),
-            Kind::Message => json!({
-                "type": "message", "id": id, "status": status, "role": "assistant",
-                "content": content,
-            }),
-            Kind::Call(call) => json!({
-                "type": "function_call", "id": id, "status": status, "call_id": call.id,
-                "name": call.name, "arguments": self.text,
-            }),
-        }
-    }
-}
 
 pub(super) struct Writer {
     /// The response, but for its output.

@@ -94,10 +94,15 @@ async fn a_damaged_blob_is_never_served_and_an_upload_repairs_it() {
         .refused(500, cause);
     upload_all(&admin, "b", &["all"]).await;
     server.kill().await;
-    assert_eq!(
-        serve.start().await.admin().complete("a").await.logprobs(),
-        expected
-    );
+    let server = serve.start().await;
+    assert_eq!(server.admin().complete("a").await.logprobs(), expected);
+    server.kill().await;
+
+    fs::remove_file(weights.unwrap()).unwrap();
+    let server = serve.start().await;
+    let lost = server.admin().complete("a").await;
+    lost.refused(500, "adapter_model.safetensors is missing");
+    assert!(server.log().contains("is missing from the blob store"));
 }
 
 #[tokio::test]
