@@ -18,9 +18,7 @@ mod upkeep;
 
 use std::path::Path;
 
-use loraloom_engine::turns::{self, TurnsError};
-
-use crate::http::ApiError;
+use loraloom_engine::turns;
 
 pub(crate) use archive::{has_archive_name, unpack};
 pub(crate) use download::Download;
@@ -79,13 +77,4 @@ pub(crate) fn used_files(folder: &Path) -> Vec<&'static str> {
 /// The files of which only the name matters, for a warning or a refusal.
 pub(crate) fn noticed_files() -> impl Iterator<Item = &'static str> {
     unread::unread_files().chain(MERGED_MODEL_FILES)
-}
-
-/// For a profile in a JSON body. In an upload, the same fault is a 422.
-pub(crate) fn bad_profile(cause: TurnsError) -> ApiError {
-    let refusal = ApiError::bad_request(&cause);
-    match cause.field() {
-        Some(field) => refusal.param(field),
-        None => refusal,
-    }
 }

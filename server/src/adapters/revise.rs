@@ -3,8 +3,8 @@
 use loraloom_engine::turns::Turns;
 use serde_json::{Map, Value};
 
+use super::TurnsRecipe;
 use super::publish::overlay;
-use super::{TurnsRecipe, bad_profile};
 use crate::app::State;
 use crate::digest::Manifest;
 use crate::http::ApiError;
@@ -34,7 +34,7 @@ pub(crate) async fn patch_profile(
         let turns = match app.turns(&recipe).await {
             // A delete has taken its blobs meanwhile.
             Err(_) if app.registry.version(editor, &reference).await?.is_none() => continue,
-            turns => turns?.map_err(bad_profile)?,
+            turns => turns??,
         };
         if patched.profile == newest.profile {
             return Ok((newest, turns));

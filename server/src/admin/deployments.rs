@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::Managed;
 use super::tagged::Tagged;
-use crate::adapters::{TurnsRecipe, bad_profile};
+use crate::adapters::TurnsRecipe;
 use crate::app::App;
 use crate::bases::Base;
 use crate::http::{ApiError, Json, Path, Query};
@@ -171,7 +171,7 @@ async fn check_servable(
     deployment: &Deployment,
 ) -> Result<(), ApiError> {
     let alone = TurnsRecipe::new(base, deployment.profile.clone(), None);
-    app.turns(&alone).await?.map_err(bad_profile)?;
+    app.turns(&alone).await??;
     let Some(reference) = &deployment.adapter else {
         return Ok(());
     };
@@ -184,7 +184,7 @@ async fn check_servable(
             return Err(ApiError::bad_request(mismatch).param("adapter"));
         }
         let both = TurnsRecipe::new(base, deployment.profile.clone(), Some((version, files)));
-        app.turns(&both).await?.map_err(bad_profile)?;
+        app.turns(&both).await??;
     }
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! `POST /tenants/{tenant}/preview`: what a profile would do, without storing it.
 
-use utoipa::ToSchema;
 use axum::extract::State;
 use loraloom_engine::turns::{Chat, Message, Profile, Stop, StopTarget, Turns, only_object};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::Managed;
 use super::adapters::find;
-use crate::adapters::{TurnsRecipe, bad_profile};
+use crate::adapters::TurnsRecipe;
 use crate::app::App;
 use crate::bases::Base;
 use crate::http::{ApiError, Json};
@@ -91,7 +91,7 @@ pub(super) async fn preview(
             return Err(ApiError::bad_request(message).param("base_model"));
         }
     };
-    let turns = app.passing_turns(&recipe).await?.map_err(bad_profile)?;
+    let turns = app.passing_turns(&recipe).await??;
     let context = base.engine.info().max_model_len;
     let preview = off_thread(move || Preview::of(&turns, &body.messages, context));
     Ok(preview.await?.into())

@@ -16,11 +16,29 @@ pub(crate) type Names = Option<BTreeSet<String>>;
 
 /// The names that a key may touch. Null is every name.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(from = "StoredScope")]
 pub(crate) struct Scope {
     #[schema(value_type = Option<Vec<String>>)]
     adapters: Names,
     #[schema(value_type = Option<Vec<String>>)]
     deployments: Names,
+}
+
+/// During an upgrade, to ignore a restriction that a later release adds would widen the key.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredScope {
+    adapters: Names,
+    deployments: Names,
+}
+
+impl From<StoredScope> for Scope {
+    fn from(stored: StoredScope) -> Self {
+        Self {
+            adapters: stored.adapters,
+            deployments: stored.deployments,
+        }
+    }
 }
 
 impl Scope {
@@ -146,4 +164,17 @@ fn check_names(field: &str, names: &Names) -> Result<(), ApiError> {
         },
     };
     Err(ApiError::bad_request(message).param(field))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Scope;
+    use crate::registry::from_column;
+
+    #[test]
+    fn a_stored_restriction_that_is_not_known_is_not_ignored() {
+        let known: Scope = from_column(r#"{"adapters": ["a"]}"#).unwrap();
+        assert!(known.has_adapter("a") && !known.has_adapter("b"));
+        assert!(from_column::<Scope>(r#"{"networks": ["10.0.0.0/8"]}"#).is_err());
+    }
 }
