@@ -12,9 +12,10 @@ use crate::registry::{AuditEntry, Order, Page, PageRequest, Tenant};
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AuditQuery {
-    #[param(minimum = 1, maximum = 1000, default = 100)]
+    #[param(minimum = 1, maximum = 1000, default = 100, nullable = false)]
     limit: Option<i64>,
     /// The `next` of the page before, or an entry's id.
+    #[param(nullable = false)]
     after: Option<String>,
     #[param(inline)]
     #[serde(default)]

@@ -36,6 +36,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 #[serde(deny_unknown_fields)]
 pub(super) struct UploadQuery {
     /// By default, the server's first.
+    #[param(nullable = false)]
     base_model: Option<String>,
 }
 

@@ -22,13 +22,13 @@ const MAX_DAYS: i32 = 366;
 #[serde(deny_unknown_fields)]
 pub(super) struct UsageQuery {
     /// The first UTC day. By default the report covers 31 days, and at most 366.
-    #[param(format = Date)]
+    #[param(format = Date, nullable = false)]
     from: Option<String>,
     /// The last UTC day, today by default.
-    #[param(format = Date)]
+    #[param(format = Date, nullable = false)]
     to: Option<String>,
     /// By default `json`, or `csv` if the request has `Accept: text/csv`.
-    #[param(inline)]
+    #[param(inline, nullable = false)]
     format: Option<Format>,
 }
 

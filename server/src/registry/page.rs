@@ -11,9 +11,10 @@ const MAX_LIMIT: i64 = 1000;
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PageRequest {
-    #[param(minimum = 1, maximum = 1000, default = 100)]
+    #[param(minimum = 1, maximum = 1000, default = 100, nullable = false)]
     limit: Option<i64>,
     /// The `next` of the page before.
+    #[param(nullable = false)]
     after: Option<String>,
 }
 

@@ -49,6 +49,8 @@ pub(super) async fn detokenize(
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct ModelQuery {
+    /// As in a chat request.
+    #[param(nullable = false)]
     model: Option<String>,
 }
 
