@@ -106,6 +106,14 @@ TEST(conversions_round_ties_to_even_and_put_the_first_source_high) {
     EXPECT((download<unsigned>(stream, out, 2) == std::vector{0x3F804780u, 0x3C007C00u}));
 }
 
+TEST(bytes_are_picked_and_halves_subtracted_from_the_low_end) {
+    const CUstream stream = open_device("T4");
+    const CUdeviceptr out = allocate(8);
+    // In f16 these are (1025, 1279) and (3, 2), and their difference is (1022, 1277).
+    OK(launch(stream, kernel("rearrange"), {1}, out, 0x64FF6401u, 0x40004200u));
+    EXPECT((download<unsigned>(stream, out, 2) == std::vector{0x40FF0142u, 0x64FD63FCu}));
+}
+
 TEST(shuffles_follow_their_width_and_mask) {
     const CUstream stream = open_device();
     const CUdeviceptr out = allocate(640);

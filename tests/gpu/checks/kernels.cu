@@ -57,6 +57,11 @@ extern "C" __global__ void shuffles(int* to) {
     to[128 + lane] = __ballot_sync(lane < 16 ? 0xFFFFu : 0xFFFF0000u, lane % 2);
 }
 
+extern "C" __global__ void rearrange(unsigned* to, unsigned a, unsigned b) {
+    to[0] = __byte_perm(a, b, 0x7205);
+    asm("sub.f16x2 %0, %1, %2;" : "=r"(to[1]) : "r"(a), "r"(b));
+}
+
 // Lanes from `lanes` on exit early.
 extern "C" __global__ void mma_k8(const unsigned* a, const unsigned* b, float* c, int lanes) {
     if (threadIdx.x >= lanes) return;

@@ -6,8 +6,6 @@
 #include "ptx.h"
 
 #define __device__
-#define __host__
-#define __grid_constant__
 #define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
@@ -15,7 +13,6 @@
 #define blockIdx (emu::position.block)
 #define blockDim (emu::position.block_size)
 #define gridDim (emu::position.grid_size)
-constexpr int warpSize = 32;
 
 using size_t = emu::usize;
 
@@ -30,20 +27,10 @@ EMU_VECTORS(float, float)
 
 // Barriers and warp-wide exchanges.
 
-inline void __syncthreads(int line = __builtin_LINE()) { emu::block_barrier(line, false); }
-inline int __syncthreads_count(int predicate, int line = __builtin_LINE()) {
-    return emu::block_barrier(line, predicate);
-}
-inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) {
-    return emu::block_barrier(line, predicate) > 0;
-}
+inline void __syncthreads(int line = __builtin_LINE()) { emu::block_barrier(line); }
 inline void __syncwarp(unsigned mask = ~0u) { emu::warp_barrier(mask); }
-inline void __threadfence() {}
-[[noreturn]] inline void __trap() { emu::trap("the kernel called __trap()"); }
 
 inline unsigned __ballot_sync(unsigned mask, int predicate) { return emu::ballot(mask, predicate); }
-inline int __any_sync(unsigned mask, int predicate) { return emu::ballot(mask, predicate) != 0; }
-inline int __all_sync(unsigned mask, int predicate) { return emu::ballot(mask, !predicate) == 0; }
 
 namespace emu {
 
@@ -82,63 +69,19 @@ T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
     return emu::read_lane(mask, value, source <= (lane | (width - 1)) ? source : lane);
 }
 
-// Memory. Fibres change only at meeting points, so a plain update is atomic.
+// Memory. There are no atomics, because no kernel may use one.
 
 inline size_t __cvta_generic_to_shared(const void* pointer) { return emu::shared_address(pointer); }
-
-template <class T>
-T __ldg(const T* pointer) {
-    return *pointer;
-}
-template <class T>
-T __ldcg(const T* pointer) {
-    return *pointer;
-}
-template <class T>
-T __ldcs(const T* pointer) {
-    return *pointer;
-}
-
-template <class T>
-T atomicExch(T* address, decltype(T()) value) {
-    const T old = *address;
-    *address = value;
-    return old;
-}
-template <class T>
-T atomicAdd(T* address, decltype(T()) value) {
-    return atomicExch(address, *address + value);
-}
-template <class T>
-T atomicOr(T* address, decltype(T()) value) {
-    return atomicExch(address, *address | value);
-}
-template <class T>
-T atomicMax(T* address, decltype(T()) value) {
-    return atomicExch(address, *address < value ? value : *address);
-}
-template <class T>
-T atomicMin(T* address, decltype(T()) value) {
-    return atomicExch(address, value < *address ? value : *address);
-}
 
 // Arithmetic. The fast intrinsics are more exact here than on a GPU.
 
 extern "C" {
-float expf(float), exp2f(float), logf(float), log2f(float), log1pf(float), powf(float, float);
-float sinf(float), cosf(float), tanhf(float), erff(float), sqrtf(float), fabsf(float);
-float floorf(float), ceilf(float), fmaxf(float, float), fminf(float, float);
-float fmaf(float, float, float);
-void sincosf(float, float*, float*);
-double exp(double), log(double);
-void* memcpy(void*, const void*, size_t);
+float expf(float), sinf(float), cosf(float), tanhf(float), sqrtf(float), fabsf(float);
+float fmaxf(float, float), fminf(float, float);
+double log(double);
 }
 
-inline float __expf(float x) { return expf(x); }
-inline float __logf(float x) { return logf(x); }
 inline float __fdividef(float x, float y) { return x / y; }
-inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline bool isnan(float x) { return x != x; }
 
 /// Never fused with a later addition.
 inline float __fmul_rn(float x, float y) {
@@ -151,11 +94,13 @@ inline auto max(auto a, auto b) { return a < b ? b : a; }
 inline float min(float a, float b) { return fminf(a, b); }
 inline float max(float a, float b) { return fmaxf(a, b); }
 
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline int __ffs(int x) { return __builtin_ffs(x); }
-inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+/// Each of the low four nibbles of `selector` picks a byte: 0 to 3 from `x`, and 4 to 7 from `y`.
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
+    const emu::u64 bytes = x | emu::u64{y} << 32;
+    unsigned picked = 0;
+    for (int i = 0; i < 4; i++) picked |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
+    return picked;
+}
 
 inline unsigned __float_as_uint(float x) { return emu::bit_cast<unsigned>(x); }
-inline int __float_as_int(float x) { return emu::bit_cast<int>(x); }
 inline float __uint_as_float(unsigned x) { return emu::bit_cast<float>(x); }
-inline float __int_as_float(int x) { return emu::bit_cast<float>(x); }

@@ -10,12 +10,17 @@
 namespace emu::ptx {
 
 inline void mov_b32(u32& d, u16 low, u16 high) { d = low | u32{high} << 16; }
-inline void mov_b32(u16& low, u16& high, u32 a) { low = a, high = a >> 16; }
 
 inline void cvt_f32_f16(float& d, u16 a) { d = widen(Format::f16, a); }
 inline void cvt_rn_f16_f32(u16& d, float a) { d = narrow(Format::f16, a); }
 
-inline void ex2_approx_f32(float& d, float a) { d = __builtin_exp2f(a); }
+inline void sub_f16x2(u32& d, u32 a, u32 b) {
+    const auto sub = [](u16 x, u16 y) {
+        return narrow(Format::f16, widen(Format::f16, x) - widen(Format::f16, y));
+    };
+    mov_b32(d, sub(a, b), sub(a >> 16, b >> 16));
+}
+
 inline void ex2_approx_ftz_f32(float& d, float a) { d = a < -126 ? 0 : __builtin_exp2f(a); }
 
 /// Read-only global memory. Where an instruction names a cache, its twin ignores that.
@@ -24,24 +29,12 @@ inline void ld_global_nc_L1_no_allocate_v4_u32(u32& d0, u32& d1, u32& d2, u32& d
     d0 = words[0], d1 = words[1], d2 = words[2], d3 = words[3];
 }
 
-inline void ldmatrix_x2(bool transpose, u32& r0, u32& r1, u32 address) {
-    u32 r[2];
-    ldmatrix(2, transpose, r, address);
-    r0 = r[0], r1 = r[1];
-}
-
 inline void ldmatrix_x4(bool transpose, u32& r0, u32& r1, u32& r2, u32& r3, u32 address) {
     u32 r[4];
-    ldmatrix(4, transpose, r, address);
+    ldmatrix(transpose, r, address);
     r0 = r[0], r1 = r[1], r2 = r[2], r3 = r[3];
 }
 
-inline void ldmatrix_sync_aligned_m8n8_x2_shared_b16(auto&... operands) {
-    ldmatrix_x2(false, operands...);
-}
-inline void ldmatrix_sync_aligned_m8n8_x2_trans_shared_b16(auto&... operands) {
-    ldmatrix_x2(true, operands...);
-}
 inline void ldmatrix_sync_aligned_m8n8_x4_shared_b16(auto&... operands) {
     ldmatrix_x4(false, operands...);
 }
@@ -62,8 +55,6 @@ inline void mma_sync_aligned_m16n8k8_row_col_f32_f16_f16_f32(auto&... operands) 
 }
 
 #if __CUDA_ARCH__ >= 800
-
-inline void cvt_rn_bf16_f32(u16& d, float a) { d = narrow(Format::bf16, a); }
 
 // The first source goes to the upper half.
 inline void cvt_rn_f16x2_f32(u32& d, float a, float b) {
@@ -92,22 +83,12 @@ inline void mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32(auto&... operand
     mma_m16n8k16(Format::bf16, operands...);
 }
 
-inline void cp_async_ca_shared_global(u32 address, u64 source, u32 bytes, u32 source_bytes) {
-    copy_async(address, source, bytes, source_bytes);
-}
 inline void cp_async_cg_shared_global(u32 address, u64 source, u32 bytes, u32 source_bytes) {
     if (bytes != 16) trap("cp.async.cg copies only 16 bytes");
     copy_async(address, source, bytes, source_bytes);
 }
-inline void cp_async_ca_shared_global(u32 address, u64 source, u32 bytes) {
-    cp_async_ca_shared_global(address, source, bytes, bytes);
-}
-inline void cp_async_cg_shared_global(u32 address, u64 source, u32 bytes) {
-    cp_async_cg_shared_global(address, source, bytes, bytes);
-}
 inline void cp_async_commit_group() { commit_copies(); }
 inline void cp_async_wait_group(u32 pending) { wait_for_copies(pending); }
-inline void cp_async_wait_all() { commit_copies(), wait_for_copies(0); }
 
 #endif
 

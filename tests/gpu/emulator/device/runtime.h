@@ -40,8 +40,8 @@ extern Position position;
 /// Stops the launch with a fatal error, as a device exception does.
 [[noreturn]] void trap(const char* reason);
 
-/// `__syncthreads`. Returns how many threads passed a true `predicate`.
-int block_barrier(int line, bool predicate);
+/// `__syncthreads`.
+void block_barrier(int line);
 void warp_barrier(u32 mask);
 u32 shuffle(u32 mask, u32 value, int source_lane);
 u32 ballot(u32 mask, bool predicate);
@@ -59,7 +59,7 @@ enum class Format { f16, bf16 };
 
 /// `d = a b + c` for a 16×`k` by `k`×8 product. The arrays are this lane's fragments.
 void mma(Format format, int k, float* d, const u32* a, const u32* b, const float* c);
-void ldmatrix(int matrices, bool transpose, u32* registers, u32 address);
+void ldmatrix(bool transpose, u32* registers, u32 address);
 
 void copy_async(u32 address, u64 source, u32 bytes, u32 source_bytes);
 void commit_copies();

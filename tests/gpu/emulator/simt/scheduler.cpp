@@ -36,7 +36,7 @@ struct Warp {
 };
 
 struct Barrier {
-    unsigned arrived, votes;
+    unsigned arrived;
     int line;
 };
 
@@ -48,7 +48,6 @@ struct Block {
     unsigned warp_count, live_threads, running;
     bool lanes_ascend;
     Barrier barrier;
-    int last_barrier_votes;
     Fibre launcher;
     std::optional<Refusal> fault;
 };
@@ -75,7 +74,6 @@ char* stack_top(unsigned thread) {
 }
 
 void release_barrier() {
-    block.last_barrier_votes = block.barrier.votes;
     block.barrier = {};
     for (unsigned w = 0; w < block.warp_count; w++) block.warps[w].ready = block.warps[w].live;
 }
@@ -218,16 +216,14 @@ void meet(u32 mask, WarpInstruction instruction, void* operands) {
     run_another(&thread.fibre);
 }
 
-int block_barrier(int line, bool predicate) {
+void block_barrier(int line) {
     if (block.barrier.arrived++ > 0 && block.barrier.line != line) {
         fault(CUDA_ERROR_LAUNCH_FAILED,
               format("threads wait at different barriers, on lines %d and %d", block.barrier.line,
                      line));
     }
     block.barrier.line = line;
-    block.barrier.votes += predicate;
     run_another(&block.threads[block.running].fibre);
-    return block.last_barrier_votes;
 }
 
 }  // namespace emu

@@ -101,7 +101,7 @@ struct Ldmatrix {
 
 /// Lanes `8m` to `8m + 7` name the rows of matrix `m`. Four lanes in turn share a row of it, or
 /// with `transpose` a column, and each takes two neighbouring elements into register `m`.
-template <unsigned matrices, bool transpose>
+template <bool transpose>
 void run_ldmatrix(Lanes& lanes) {
     u16 rows[WARP][8];
     for (unsigned lane = 0; lane < WARP; lane++) {
@@ -109,7 +109,7 @@ void run_ldmatrix(Lanes& lanes) {
         std::memcpy(rows[lane], row, sizeof rows[lane]);
     }
     for (unsigned lane = 0; lane < WARP; lane++) {
-        for (unsigned m = 0; m < matrices; m++) {
+        for (unsigned m = 0; m < 4; m++) {
             const auto at = [&](unsigned i) -> u32 {
                 return transpose ? rows[8 * m + i][lane / 4] : rows[8 * m + lane / 4][i];
             };
@@ -145,13 +145,9 @@ void mma(Format format, int k, float* d, const u32* a, const u32* b, const float
     meet(~0u, forms[format == Format::bf16][k == 16], &own);
 }
 
-void ldmatrix(int matrices, bool transpose, u32* registers, u32 address) {
-    static constexpr WarpInstruction forms[2][2] = {
-        {run_ldmatrix<2, false>, run_ldmatrix<2, true>},
-        {run_ldmatrix<4, false>, run_ldmatrix<4, true>}};
-    // sm_75 needs a valid address even from the lanes whose rows are not read.
+void ldmatrix(bool transpose, u32* registers, u32 address) {
     Ldmatrix own{registers, shared_bytes(address, 16, "ldmatrix")};
-    meet(~0u, forms[matrices == 4][transpose], &own);
+    meet(~0u, transpose ? run_ldmatrix<true> : run_ldmatrix<false>, &own);
 }
 
 }  // namespace emu
