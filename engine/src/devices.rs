@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use loraloom_kernels::{Backend, Cpu, CpuKernels, Cuda, CudaOptions, KernelError, StepLimits};
+use loraloom_kernels::{
+    Backend, Cpu, CpuKernels, Cuda, CudaOptions, DeviceMemory, KernelError, StepLimits,
+};
 
 use crate::adapter::BaseModel;
-use crate::model::{Decoder, Weights};
+use crate::model::{Decoder, Description, Layout, Weights};
 use crate::sizing::{self, Pools};
 use crate::{Device, Engine, EngineOptions, LoadError};
 
@@ -99,22 +101,31 @@ fn start_on_gpu(cuda: Cuda, base: BaseModel, options: &EngineOptions) -> Result<
             model.architecture
         )));
     }
-    let limits = sizing::step_limits(options, GPU_PROMPT_ROWS, model.context)?;
     let memory = cuda.memory()?.expect("a GPU has memory of its own");
-    let pools = Pools::on_gpu(
-        memory,
-        model.weight_bytes(&base.layout, options.quantize),
-        model.buffer_bytes(limits),
-        options,
-    )?;
-    let limits = StepLimits {
-        context: sizing::context(model, pools.kv_bytes, options)?,
-        ..limits
-    };
+    let (pools, limits) = fit_on_gpu(memory, model, &base.layout, options)?;
     cuda.set_adapter_memory(pools.adapter_bytes.unwrap_or(0))?;
     let cuda = Arc::new(cuda);
     let decoder = load_decoder(&cuda, &base, limits, options)?;
     Engine::start(cuda, base, decoder, limits, pools, options)
+}
+
+fn fit_on_gpu(
+    memory: DeviceMemory,
+    model: &Description,
+    layout: &Layout,
+    options: &EngineOptions,
+) -> Result<(Pools, StepLimits), LoadError> {
+    let limits = sizing::step_limits(options, GPU_PROMPT_ROWS, model.context)?;
+    let weights = model.weight_bytes(layout, options.quantize);
+    let scratch = options.quantize.map_or(0, |_| Cuda::INT8_SCRATCH_BYTES);
+    let pools = Pools::on_gpu(
+        memory,
+        weights,
+        model.buffer_bytes(limits) + scratch,
+        options,
+    )?;
+    let context = sizing::context(model, pools.kv_bytes, options)?;
+    Ok((pools, StepLimits { context, ..limits }))
 }
 
 fn load_decoder<B: Backend>(
@@ -136,4 +147,44 @@ fn load_decoder<B: Backend>(
         weights,
         limits,
     )?)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Quantization;
+
+    #[test]
+    fn llama_3_8b_fits_a_t4_only_in_int8() {
+        let config = json!({
+            "model_type": "llama", "vocab_size": 128_256, "hidden_size": 4096,
+            "intermediate_size": 14_336, "num_hidden_layers": 32, "num_attention_heads": 32,
+            "num_key_value_heads": 8, "max_position_embeddings": 131_072,
+        });
+        let model = Description::parse(serde_json::from_value(config).unwrap()).unwrap();
+        // Error correction and the driver take the rest of its 16 GB.
+        let (free, total) = (14_700 << 20, 14_900 << 20);
+        let fit = |quantize| {
+            let options = EngineOptions {
+                quantize,
+                ..EngineOptions::default()
+            };
+            fit_on_gpu(
+                DeviceMemory { free, total },
+                &model,
+                &Layout::new(&model),
+                &options,
+            )
+        };
+        let refusal = fit(None).err().unwrap().to_string();
+        assert!(refusal.contains("15.0 GiB for weights"), "{refusal}");
+        assert!(refusal.contains("--quantize int8"), "{refusal}");
+
+        let (pools, limits) = fit(Some(Quantization::Int8)).unwrap();
+        assert_eq!(limits.context / 1000, 30);
+        // A rank-16 adapter on every projection takes 80 MiB.
+        assert_eq!(pools.adapter_bytes.unwrap() / (80 << 20), 15);
+    }
 }

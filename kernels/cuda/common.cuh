@@ -64,6 +64,15 @@ __device__ __forceinline__ void store8(float* to, const Eight& v) {
   *(float4*)(to + 4) = float4{v.at[4], v.at[5], v.at[6], v.at[7]};
 }
 
+// Sixteen bytes, or zeros where a tile overhangs. Weights are read once, and so bypass L1.
+__device__ __forceinline__ uint4 weights_if(bool wanted, const uint4* from) {
+  return wanted ? ptx::ld_stream(from) : uint4{0, 0, 0, 0};
+}
+
+__device__ __forceinline__ uint4 inputs_if(bool wanted, const half_t* from) {
+  return wanted ? *(const uint4*)from : uint4{0, 0, 0, 0};
+}
+
 // Rows of activations whose precision is known only at run time: f32 if `full`, else 16 bits.
 struct Output {
   void* data;

@@ -1,4 +1,6 @@
 // The kernels that do not depend on the head size. Compile with -DBF16=0 or -DBF16=1.
+#include "bandwidth.cuh"
+#include "int8.cuh"
 #include "rows.cuh"
 #include "sampling.cuh"
 #include "sgmv.cuh"

@@ -32,6 +32,13 @@ __device__ __forceinline__ float cvt_f32_f16(unsigned short bits) {
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
 }
+
+// a − b, in each half.
+__device__ __forceinline__ unsigned sub_f16x2(unsigned a, unsigned b) {
+  unsigned difference;
+  asm("sub.f16x2 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
+  return difference;
+}
 #endif
 
 // 2 to the power x. Subnormal results become 0.

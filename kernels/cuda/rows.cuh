@@ -5,22 +5,28 @@
 
 constexpr int ROW_THREADS = 256;
 
-// out[row] = scale · (table[tokens[row]] + patches[row])
-// A negative token embeds as zeros, and a row's patch may be null. Patches have no padding.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-embed(const int* __restrict__ tokens, const float* const* __restrict__ patches,
-      const half_t* __restrict__ table, float scale, void* out_data, int out_full, int width) {
-  const Output out{out_data, out_full};
+// out[row] = scale · (table[tokens[row]] + patches[row]), where read(token, at) gives eight of the
+// table. A negative token embeds as zeros, and a row's patch may be null. Patches have no padding.
+template <typename Read>
+__device__ __forceinline__ void embed_row(const int* tokens, const float* const* patches,
+                                          float scale, Output out, int width, Read read) {
   const int token = tokens[blockIdx.x];
   const float* patch = patches[blockIdx.x];
   for (int at = 8 * threadIdx.x; at < width; at += 8 * ROW_THREADS) {
-    Eight v = token >= 0 ? load8(table + (size_t)token * padded(width) + at) : Eight{};
+    Eight v = token >= 0 ? read(token, at) : Eight{};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       v.at[i] = scale * (v.at[i] + (patch && at + i < width ? patch[at + i] : 0.0f));
     }
     out.store_eight((size_t)blockIdx.x * padded(width) + at, v);
   }
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+embed(const int* __restrict__ tokens, const float* const* __restrict__ patches,
+      const half_t* __restrict__ table, float scale, void* out_data, int out_full, int width) {
+  embed_row(tokens, patches, scale, Output{out_data, out_full}, width,
+            [&](int token, int at) { return load8(table + (size_t)token * padded(width) + at); });
 }
 
 // angles[row] = magnitude · [cos θ₀ … , sin θ₀ …], where θᵢ = positions[row] · frequencies[i]
@@ -129,19 +135,4 @@ activate(const half_t* __restrict__ x, half_t* __restrict__ out, int width, int 
     v.at[i] = column + i < width ? g / (1.0f + expf(-z)) * up.at[i] : 0.0f;
   }
   store8(out + (size_t)blockIdx.x * padded(width) + column, v);
-}
-
-// Reads memory as fast as the device can, to measure its bandwidth.
-// Each block reads 4 · ROW_THREADS words.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-read_memory(const uint4* words, unsigned* sink) {
-  words += (size_t)blockIdx.x * 4 * ROW_THREADS + threadIdx.x;
-  unsigned folded = 0;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const uint4 v = ptx::ld_stream(words + i * ROW_THREADS);
-    folded |= v.x | v.y | v.z | v.w;
-  }
-  // No word is zero, but the compiler cannot know that and so keeps the loads.
-  if (folded == 0) *sink = 1;
 }

@@ -8,7 +8,7 @@
 // One warp for each bin of a search.
 constexpr int BINS = 16;
 constexpr int SAMPLE_THREADS = 32 * BINS;
-constexpr int NO_TOKEN = 0x7fffffff;
+constexpr int NO_CHOICE = 0x7fffffff;
 constexpr float LARGEST_FLOAT = 3.402823466e38f;
 constexpr float SMALLEST_NORMAL_FLOAT = 1.175494351e-38f;
 
@@ -110,7 +110,7 @@ __device__ __forceinline__ Scored block_first(Scored best) {
 
 // The likeliest token that comes after `previous`.
 __device__ __forceinline__ Scored next_likeliest(Logits logits, Scored previous) {
-  Scored best{NO_TOKEN, NEGATIVE_INFINITY};
+  Scored best{NO_CHOICE, NEGATIVE_INFINITY};
   logits.for_each([&](int token, float logit) {
     const Scored candidate{token, logit};
     if (precedes(previous, candidate) && precedes(candidate, best)) best = candidate;
@@ -253,14 +253,14 @@ __device__ __forceinline__ int draw(Logits logits, const SampleRow& row, float l
       part += sum;
     }
     const int bin = search.narrow(part);
-    if (bin < 0) return NO_TOKEN;
+    if (bin < 0) return NO_CHOICE;
     begin += bin * span;
     end = min(begin + span, end);
   }
   return begin;
 }
 
-// A row's first result is the chosen token, or NO_TOKEN, with its log-probability. The second has
+// A row's first result is the chosen token, or NO_CHOICE, with its log-probability. The second has
 // its rank in place of a token. A `softcap` of 0 is none.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 1)
 sample(const SampleRow* __restrict__ rows, Adjustment* adjustments,
@@ -274,7 +274,7 @@ sample(const SampleRow* __restrict__ rows, Adjustment* adjustments,
   const Scored before_all{-1, -NEGATIVE_INFINITY};
 
   // A logit that is not finite stands in as +∞, so one pass both checks the row and finds its peak.
-  Scored best{NO_TOKEN, NEGATIVE_INFINITY};
+  Scored best{NO_CHOICE, NEGATIVE_INFINITY};
   raw.for_each([&](int token, float logit) {
     if (softcap > 0.0f) logits[token] = logit = softcap * tanhf(logit / softcap);
     const float value = fabsf(logit) <= LARGEST_FLOAT ? logit : before_all.value;
@@ -282,7 +282,7 @@ sample(const SampleRow* __restrict__ rows, Adjustment* adjustments,
   });
   best = block_first(best);
   if (best.value > LARGEST_FLOAT) {
-    if (threadIdx.x == 0) results[0] = Scored{NO_TOKEN, 0.0f};
+    if (threadIdx.x == 0) results[0] = Scored{NO_CHOICE, 0.0f};
     return;
   }
 
@@ -316,8 +316,8 @@ sample(const SampleRow* __restrict__ rows, Adjustment* adjustments,
     const unsigned* allowed = row.first_allowed < 0 ? nullptr : masks + row.first_allowed;
     const Logits adjusted{logits, row.vocabulary, allowed};
     if (row.adjustments > 0 || allowed) best = next_likeliest(adjusted, before_all);
-    token = best.value == NEGATIVE_INFINITY ? NO_TOKEN : best.token;
-    if (token != NO_TOKEN && row.choice == DRAW) token = draw(adjusted, row, best.value);
+    token = best.value == NEGATIVE_INFINITY ? NO_CHOICE : best.token;
+    if (token != NO_CHOICE && row.choice == DRAW) token = draw(adjusted, row, best.value);
 
     for (int i = threadIdx.x; i < row.adjustments; i += SAMPLE_THREADS) {
       logits[adjustments[i].token] = adjustments[i].raw;
@@ -326,7 +326,7 @@ sample(const SampleRow* __restrict__ rows, Adjustment* adjustments,
   }
   float logprob = 0.0f;
   int rank = 0;
-  if (token != NO_TOKEN && row.logprobs >= 0) {
+  if (token != NO_CHOICE && row.logprobs >= 0) {
     const float chosen = logits[token];
     logprob = chosen - raw_largest - log_total;
     if (chosen < raw_largest) {

@@ -30,14 +30,6 @@ struct alignas(16) Chunk {
   }
 };
 
-__device__ __forceinline__ uint4 weights_if(bool wanted, const uint4* from) {
-  return wanted ? ptx::ld_stream(from) : uint4{0, 0, 0, 0};
-}
-
-__device__ __forceinline__ uint4 inputs_if(bool wanted, const half_t* from) {
-  return wanted ? *(const uint4*)from : uint4{0, 0, 0, 0};
-}
-
 // One warp's share of 16 ranks over the steps [begin, end): sums[row][rank] = A[rank] · x[row].
 template <bool ONE_ROW>
 __device__ __forceinline__ void shrink_warp(float (&sums)[CHUNK_ROWS][16], const uint4* a,

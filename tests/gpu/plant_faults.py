@@ -19,6 +19,7 @@ BARRIER = "__syncthreads();"
 NEAREST_TESTS = {
     "attention.cu": ("reused_pages", "attention"),
     "common.cuh": ("norm", "sgmv"),
+    "int8.cuh": ("int8",),
     "ptx.cuh": ("sgmv",),
     "rows.cuh": ("embed",),
     "sampling.cuh": ("sampling",),
@@ -77,6 +78,24 @@ FAULTS = [
         "common.cuh",
         "(c, a2, a3, b1)",
         "(c, a3, a2, b1)",
+    ),
+    Fault(
+        "int8: a weight takes its neighbour's scale",
+        "int8.cuh",
+        "scales[output] * sum",
+        "scales[output ^ 1] * sum",
+    ),
+    Fault(
+        "int8: every slice is the first",
+        "int8.cuh",
+        "inputs, first_output + blockIdx.x",
+        "inputs, blockIdx.x",
+    ),
+    Fault(
+        "int8: f16 levels are one too low",
+        "int8.cuh",
+        "0x00800080u",
+        "0x00810080u",
     ),
     Fault("cp.async: waits for one group too few", "attention.cu", "wait<1>", "wait<2>"),
     Fault(

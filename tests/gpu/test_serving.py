@@ -67,13 +67,19 @@ def test_gemma_is_refused_in_float16(tmp_path: Path) -> None:
             id="no card",
         ),
         pytest.param(
-            emulated(driver="11.8"), [], ["CUDA 11.8", "12.0 or later", "update"], id="old driver"
+            emulated(driver="11.8"), [], ["CUDA 11.8", "12.0 or later", "525"], id="old driver"
         ),
         pytest.param(
             emulated(driver="12.4", toolkit="13.0"),
             [],
             ["from CUDA 13", "only CUDA 12", "update the driver"],
             id="libraries newer than the driver",
+        ),
+        pytest.param(
+            emulated(driver="12.4", toolkit="11.8"),
+            [],
+            ["from CUDA 11", "12 or later"],
+            id="old libraries",
         ),
         pytest.param(emulated(card="V100"), [], ["V100", "sm_70", "sm_75"], id="old card"),
         pytest.param(
@@ -113,6 +119,7 @@ def test_an_unusable_gpu_is_explained(
     ("wrapper", "device"),
     [
         pytest.param([], r"\bCPU\b", id="no driver", marks=without_a_driver),
+        pytest.param(["env", "CUDA_VISIBLE_DEVICES=", EMULATE], r"\bCPU\b", id="no card"),
         pytest.param(emulated(card="T4"), r"cuda .*T4.* float16.*emulator-tested", id="T4"),
         pytest.param(
             emulated(driver="12.0", toolkit="12.8"), r"cuda .*A100.* bfloat16", id="A100, CUDA 12"

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::Cuda;
 use super::compile::Program;
 use super::context::Context;
-use super::memory::Allocation;
+use super::memory::{Allocation, NULL};
 use super::module::{Kernel, Module};
 use super::step::Step;
+use super::table::Lists;
 use super::tensor::Buffer;
 use crate::error::Result;
 use crate::{Attention, Dtype, KernelError, KvShape, PAGE_TOKENS, Rows};
@@ -108,7 +109,7 @@ impl KvPool {
             .reserve(&self.context, bytes, "attention's scratch space")?;
         let partials = partials.address();
 
-        let (shape, at, stream) = (step.plan.shape, step.plan.offsets, step.stream);
+        let (shape, stream) = (step.plan.shape, step.stream);
         let rows = step.rows(Rows::All, &[angles, qkv, out]);
         let layer_bytes = self.memory.bytes() / layers;
         let cache = self.memory.span(layer * layer_bytes, layer_bytes);
@@ -120,10 +121,16 @@ impl KvPool {
             .reserve(&self.context, query_bytes, "the queries")?
             .address();
         let (qkv, out) = (qkv.floats(), out.halves());
-        let [slots, pages, prefills, decodes, merges] =
-            [at.slots, at.pages, at.prefills, at.decodes, at.merges].map(|at| step.list(at));
-        let adapters = step.list(at.norm_adapters);
-        let [query, key] = head_norms.map_or([(0, 0, 0.0); 2], |norms| {
+        let Lists {
+            slots,
+            pages,
+            prefills,
+            decodes,
+            merges,
+            norm_adapters: adapters,
+            ..
+        } = step.lists;
+        let [query, key] = head_norms.map_or([(NULL, 0, 0.0); 2], |norms| {
             assert!(norms.iter().all(|norm| norm.weight.length == head_size));
             norms
                 .each_ref()

@@ -22,10 +22,12 @@ macro_rules! source {
     };
 }
 
-const HEADERS: [Source; 6] = [
+const HEADERS: [Source; 8] = [
     source!("adapter.cuh"),
-    source!("ptx.cuh"),
+    source!("bandwidth.cuh"),
     source!("common.cuh"),
+    source!("int8.cuh"),
+    source!("ptx.cuh"),
     source!("rows.cuh"),
     source!("sampling.cuh"),
     source!("sgmv.cuh"),

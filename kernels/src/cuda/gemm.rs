@@ -1,7 +1,8 @@
-//! The base model's matrix products, by cuBLASLt.
+//! Products of 16-bit matrices, by cuBLASLt.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::cublaslt::sys::{
@@ -12,8 +13,8 @@ use cudarc::cublaslt::sys::{
 
 use super::context::{Context, Owned, Stream};
 use super::graph::between_captures;
-use super::memory::Allocation;
-use super::tensor::{Buffer, Matrix, padded};
+use super::memory::{Address, Allocation};
+use super::tensor::Buffer;
 use crate::error::Result;
 use crate::{Dtype, KernelError};
 
@@ -21,6 +22,12 @@ use crate::{Dtype, KernelError};
 const TRANSPOSE: i32 = 1;
 
 type Layout = Owned<lt::cublasLtMatrixLayoutOpaque_t, Status>;
+
+/// A matrix, or a slice of one: from the start of `memory`, a padded row for each of `outputs`.
+pub(super) struct Weights<'a> {
+    pub memory: &'a Allocation,
+    pub outputs: Range<usize>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Size {
@@ -188,21 +195,22 @@ impl Gemms {
         })
     }
 
-    /// `y = W x`, or with `accumulate` `y += W x`, over the first `rows` rows.
+    /// `y = W x`, or with `accumulate` `y += W x`, over `outputs` of the first `rows` rows.
     pub(super) fn multiply(
         &mut self,
         stream: Stream,
-        matrix: &Matrix,
+        Weights { memory, outputs }: Weights,
         x: &Buffer,
         y: &mut Buffer,
         rows: usize,
         accumulate: bool,
     ) -> Result<()> {
-        assert!(x.width == matrix.inputs && y.width >= matrix.outputs);
-        assert!(rows <= x.rows.min(y.rows));
+        assert!(rows <= x.rows.min(y.rows) && outputs.end <= y.stride());
+        let weights = memory.span(0, 2 * outputs.len() * x.stride());
+        let out = y.address() + (outputs.start * y.dtype.bytes()) as Address;
         let size = Size {
             rows,
-            outputs: padded(matrix.outputs),
+            outputs: outputs.len(),
             inputs: x.stride(),
             y_stride: y.stride(),
             full: y.is_full(),
@@ -215,20 +223,20 @@ impl Gemms {
         let (alpha, beta) = (1.0f32, f32::from(u8::from(accumulate)));
         library.handle.context.enter()?;
         // SAFETY: every handle is live, the factors are host f32s as the description says, and the
-        // asserts show that the three allocations are as large as their layouts.
+        // assert and `span` show that the three allocations are as large as their layouts.
         let status = unsafe {
             lt::cublasLtMatmul(
                 library.handle.raw,
                 library.description.raw,
                 (&raw const alpha).cast(),
-                matrix.address() as _,
+                weights as _,
                 product.weights.raw,
                 x.halves() as _,
                 product.x.raw,
                 (&raw const beta).cast(),
-                y.address() as _,
+                out as _,
                 product.y.raw,
-                y.address() as _,
+                out as _,
                 product.y.raw,
                 &product.algorithm,
                 self.workspace.address() as _,

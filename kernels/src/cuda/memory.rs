@@ -10,8 +10,10 @@ use super::context::Context;
 use crate::KernelError;
 use crate::error::Result;
 
-/// A place in device memory; 0 is null.
+/// A place in device memory.
 pub(super) type Address = cu::CUdeviceptr;
+
+pub(super) const NULL: Address = 0;
 
 pub(super) struct Allocation {
     context: Arc<Context>,

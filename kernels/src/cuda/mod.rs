@@ -9,11 +9,14 @@
 
 mod adapter;
 mod attention;
+mod bandwidth;
 mod card;
 mod compile;
 mod context;
 mod gemm;
 mod graph;
+mod linear;
+mod matrix;
 mod memory;
 mod module;
 mod plan;
@@ -22,6 +25,7 @@ mod rows;
 mod sampling;
 mod sgmv;
 mod step;
+mod table;
 mod tensor;
 
 use std::sync::Arc;
@@ -29,21 +33,23 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::{
     Activation, AdapterWeights, Attention, Backend, Batch, DeviceMemory, Dtype, HostMatrix,
-    KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Int8Matrix, KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
 use adapter::Adapter;
 use attention::KvPool;
 use card::Card;
 use compile::Program;
 use context::Context;
+use linear::BaseProducts;
+use matrix::Matrix;
 use module::{Kernel, Module};
 use residency::{Lease, Residency};
 use rows::RowKernels;
 use sgmv::Sgmv;
 use step::Step;
-use tensor::{Buffer, Matrix, Vector};
+use tensor::{Buffer, Vector};
 
-/// The one architecture on which the kernels have run on a real card.
+/// The one architecture on which the 16-bit kernels have run on a real card.
 const TRIED_ARCHITECTURE: i32 = 90;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -57,13 +63,18 @@ pub struct CudaOptions {
 pub struct Cuda {
     context: Arc<Context>,
     dtype: Dtype,
+    module: Arc<Module>,
     rows: RowKernels,
+    base: BaseProducts,
     sgmv: Sgmv,
     sample: Kernel,
     residency: Residency,
 }
 
 impl Cuda {
+    /// The device memory that a step takes, beside its other scratch space, if any matrix is int8.
+    pub const INT8_SCRATCH_BYTES: usize = linear::SLICE_BYTES;
+
     /// Fails with [`NoDevice`](crate::KernelError::NoDevice) where there is no NVIDIA driver or
     /// card, and with another error where there is one that cannot be used.
     pub fn open(options: CudaOptions) -> Result<Self> {
@@ -74,9 +85,11 @@ impl Cuda {
         Ok(Self {
             dtype,
             rows: RowKernels::new(&module)?,
+            base: BaseProducts::new(&context, &module)?,
             sgmv: Sgmv::new(&module, context.card.multiprocessors)?,
             sample: module.kernel(c"sample", sampling::THREADS)?,
             residency: Residency::new(&context)?,
+            module,
             context,
         })
     }
@@ -128,7 +141,7 @@ impl Backend for Cuda {
     }
 
     fn measure_peak(&self) -> Result<Peak> {
-        let bytes_per_second = self.rows.measure_bandwidth(&self.context)?;
+        let bytes_per_second = bandwidth::measure(&self.context, &self.module)?;
         Ok(Peak {
             bytes_per_second,
             flops: None,
@@ -139,8 +152,8 @@ impl Backend for Cuda {
         Matrix::load(&self.context, self.dtype, parts, bias)
     }
 
-    fn load_int8(&self, _: &crate::Int8Matrix, _: Option<&[f32]>) -> Result<Matrix> {
-        Err(crate::KernelError::Unsupported("no int8 here".into()))
+    fn load_int8(&self, matrix: &Int8Matrix, bias: Option<&[f32]>) -> Result<Matrix> {
+        Matrix::load_int8(&self.context, self.dtype, matrix, bias)
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vector> {
@@ -237,12 +250,7 @@ impl Backend for Cuda {
         if count == 0 {
             return Ok(());
         }
-        if let Some(bias) = &matrix.bias {
-            self.rows.write_bias(step, bias, y, count)?;
-        }
-        let accumulate = matrix.bias.is_some();
-        step.gemms
-            .multiply(step.stream, matrix, x, y, count, accumulate)?;
+        self.base.multiply(step, matrix, x, y, count)?;
         self.sgmv.apply(step, site, rows, x, y)
     }
 

@@ -1,39 +1,35 @@
-//! Launches the kernels of kernels/cuda/rows.cuh.
+//! Launches the kernels that treat each row alone, from kernels/cuda/rows.cuh.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::Cuda;
-use super::context::Context;
-use super::memory::{Address, Allocation};
+use super::matrix::Matrix;
+use super::memory::NULL;
 use super::module::{Kernel, Module};
 use super::step::Step;
-use super::tensor::{Buffer, Matrix, Vector};
+use super::tensor::{Buffer, Vector};
 use crate::error::Result;
 use crate::{Activation, Norm, NormKind, Rows};
 
-const THREADS: usize = 256;
-const BLOCK_COLUMNS: usize = 8 * THREADS;
-const NULL: Address = 0;
+pub(super) const THREADS: usize = 256;
+pub(super) const BLOCK_COLUMNS: usize = 8 * THREADS;
 
 pub(super) struct RowKernels {
     embed: Kernel,
+    embed_int8: Kernel,
     rotary_angles: Kernel,
     normalise: Kernel,
-    write_bias: Kernel,
     activate: Kernel,
-    read_memory: Kernel,
 }
 
 impl RowKernels {
     pub(super) fn new(module: &Arc<Module>) -> Result<Self> {
         Ok(Self {
             embed: module.kernel(c"embed", THREADS)?,
+            embed_int8: module.kernel(c"embed_int8", THREADS)?,
             rotary_angles: module.kernel(c"rotary_angles", THREADS)?,
             normalise: module.kernel(c"normalise", THREADS)?,
-            write_bias: module.kernel(c"write_bias", THREADS)?,
             activate: module.kernel(c"activate", THREADS)?,
-            read_memory: module.kernel(c"read_memory", THREADS)?,
         })
     }
 
@@ -46,23 +42,25 @@ impl RowKernels {
     ) -> Result<()> {
         assert!(out.width == table.inputs && step.highest_token < table.outputs);
         assert!(step.patch_width.is_none_or(|width| width == out.width));
-        let [tokens, patches] =
-            [step.plan.offsets.tokens, step.plan.offsets.patches].map(|at| step.list(at));
-        // SAFETY: the list matches the kernel's parameters.
+        let (tokens, patches) = (step.lists.tokens, step.lists.patches);
+        let (weights, grid) = (table.weights.address(), [step.rows(Rows::All, &[out]), 1]);
+        let (out, full, width) = (out.address(), out.is_full(), out.width);
+        // SAFETY: each list matches the kernel's parameters.
         unsafe {
-            self.embed.launch(
-                step.stream,
-                [step.rows(Rows::All, &[out]), 1],
-                [
-                    &tokens,
-                    &patches,
-                    &table.address(),
-                    &scale,
-                    &out.address(),
-                    &out.is_full(),
-                    &out.width,
-                ],
-            )
+            match table.scales.as_ref().map(Vector::address) {
+                None => self.embed.launch(
+                    step.stream,
+                    grid,
+                    [&tokens, &patches, &weights, &scale, &out, &full, &width],
+                ),
+                Some(scales) => self.embed_int8.launch(
+                    step.stream,
+                    grid,
+                    [
+                        &tokens, &patches, &weights, &scales, &scale, &out, &full, &width,
+                    ],
+                ),
+            }
         }
     }
 
@@ -74,14 +72,13 @@ impl RowKernels {
         angles: &mut Buffer,
     ) -> Result<()> {
         assert_eq!(angles.width, 2 * frequencies.length);
-        let positions = step.list(step.plan.offsets.positions);
         // SAFETY: the list matches the kernel's parameters.
         unsafe {
             self.rotary_angles.launch(
                 step.stream,
                 [step.rows(Rows::All, &[angles]), 1],
                 [
-                    &positions,
+                    &step.lists.positions,
                     &frequencies.address(),
                     &magnitude,
                     &angles.floats(),
@@ -113,14 +110,10 @@ impl RowKernels {
             .min(step.rows(Rows::All, &[x]));
         let (count, gather) = match rows {
             Rows::All => (step.rows(rows, &[out]).min(sources), NULL),
-            Rows::Outputs => (
-                step.rows(rows, &[out]),
-                step.list(step.plan.offsets.output_rows),
-            ),
+            Rows::Outputs => (step.rows(rows, &[out]), step.lists.output_rows),
         };
         let [first, second] =
             [0, 1].map(|i| branches.get(i).map_or(NULL, |branch| branch.address()));
-        let adapters = step.list(step.plan.offsets.norm_adapters);
         let (weight, bias) = (
             norm.weight.address(),
             norm.bias.as_ref().map_or(NULL, Vector::address),
@@ -137,7 +130,7 @@ impl RowKernels {
                     &second,
                     &x.address(),
                     &x.is_full(),
-                    &adapters,
+                    &step.lists.norm_adapters,
                     &norm.site,
                     &weight,
                     &bias,
@@ -146,32 +139,6 @@ impl RowKernels {
                     &x.width,
                     &centre,
                     &norm.epsilon,
-                ],
-            )
-        }
-    }
-
-    /// cuBLASLt's own bias epilogue would save this launch, but it is not offered for every
-    /// pairing of input and output formats.
-    pub(super) fn write_bias(
-        &self,
-        step: &Step,
-        bias: &Vector,
-        y: &mut Buffer,
-        rows: usize,
-    ) -> Result<()> {
-        assert!(bias.length <= y.width);
-        // SAFETY: the list matches the kernel's parameters.
-        unsafe {
-            self.write_bias.launch(
-                step.stream,
-                [rows, bias.length.div_ceil(BLOCK_COLUMNS)],
-                [
-                    &bias.address(),
-                    &bias.length,
-                    &y.address(),
-                    &y.is_full(),
-                    &y.stride(),
                 ],
             )
         }
@@ -201,30 +168,5 @@ impl RowKernels {
                 [&x.halves(), &out.halves(), &out.width, &gated, &gelu],
             )
         }
-    }
-
-    /// Bytes read each second, from a block too large for the L2 cache to help.
-    pub(super) fn measure_bandwidth(&self, context: &Arc<Context>) -> Result<f64> {
-        const BLOCK_BYTES: usize = 4 * 16 * THREADS;
-        const PASSES: usize = 8;
-        let bytes = (32 * context.card.l2_bytes).min(context.memory()?.free / 2);
-        let blocks = (bytes / BLOCK_BYTES).max(1);
-        let memory = Allocation::new(context, blocks * BLOCK_BYTES, "the bandwidth probe")?;
-        memory.fill(1)?;
-        let (words, stream) = (memory.address(), context.compute);
-        let read = |passes: usize| {
-            let start = Instant::now();
-            for _ in 0..passes {
-                // SAFETY: the list matches the kernel's parameters.
-                unsafe {
-                    self.read_memory
-                        .launch(stream, [blocks, 1], [&words, &words])
-                }?;
-            }
-            context.wait_for(stream)?;
-            Ok((passes * memory.bytes()) as f64 / start.elapsed().as_secs_f64())
-        };
-        // The first passes bring the clocks up.
-        read(PASSES / 2).and_then(|_| read(PASSES))
     }
 }

@@ -12,9 +12,9 @@ use crate::error::Result;
 use crate::{Choice, SampleRow, Sampled};
 
 pub(super) const THREADS: usize = 512;
-const NO_TOKEN: u32 = i32::MAX as u32;
 
-// These mirror the types of sampling.cuh.
+// These mirror the constants and types of sampling.cuh.
+const NO_CHOICE: u32 = i32::MAX as u32;
 const GREEDY: u32 = 0;
 const DRAW: u32 = 1;
 const GIVEN: u32 = 2;
@@ -188,7 +188,7 @@ impl Sampler {
             let results = &results[row.first_result as usize..];
             let (chosen, top) = (results[0], &results[2..][..row.logprobs.max(0) as usize]);
             match chosen.token {
-                NO_TOKEN => Sampled::default(),
+                NO_CHOICE => Sampled::default(),
                 token => Sampled {
                     token: Some(token),
                     logprob: chosen.logprob,

@@ -85,9 +85,7 @@ impl Sgmv {
         let blocks = (self.full_grid / splits).clamp(chunks, chunks * MAX_SHARERS);
         // Each update may end in a run that is only partly used.
         let runs = y.width.div_ceil(BLOCK_SPAN) + MAX_UPDATES - 1;
-        let lists = |list: usize| {
-            [plan.offsets.chunks[list], plan.offsets.live_chunks[list]].map(|at| step.list(at))
-        };
+        let lists = |list: usize| [step.lists.chunks[list], step.lists.live_chunks[list]];
         let ([table, live], [replacing, live_replacing]) = (lists(list), lists(REPLACING));
         let replaces = rows == Rows::Outputs && plan.shape.chunks[REPLACING] > 0;
         let shrunk = step.shrunk.memory.address();

@@ -8,11 +8,12 @@ use super::adapter::Adapter;
 use super::context::Stream;
 use super::gemm::Gemms;
 use super::graph::{Graph, Recorder};
-use super::memory::{Address, Allocation, Scratch};
+use super::memory::{Allocation, Scratch};
 use super::plan::{Plan, Shape};
 use super::residency::Lease;
 use super::sampling::Sampler;
 use super::sgmv::Shrunk;
+use super::table::{Lists, Table};
 use super::tensor::Buffer;
 use crate::error::Result;
 use crate::{Batch, NO_TOKEN, Rows, StepLimits};
@@ -30,7 +31,9 @@ enum Replay {
 pub struct Step {
     pub(super) limits: StepLimits,
     pub(super) plan: Plan,
-    table: Allocation,
+    table: Table,
+    uploaded_table: Allocation,
+    pub(super) lists: Lists,
     /// Where operations are queued: the compute stream, or the recorder's.
     pub(super) stream: Stream,
     /// While operations are being queued: the batch's adapters, its highest token, and the width
@@ -41,6 +44,8 @@ pub struct Step {
     /// The table holds their addresses, so they may move without spoiling a graph.
     patches: Scratch,
     pub(super) gemms: Gemms,
+    /// Part of an int8 matrix, in 16 bits.
+    pub(super) slice: Scratch,
     pub(super) shrunk: Shrunk,
     pub(super) partials: Scratch,
     /// The rotated queries, in 16 bits.
@@ -54,16 +59,21 @@ impl Step {
     pub(super) fn new(cuda: &Cuda, limits: StepLimits) -> Result<Self> {
         let context = &cuda.context;
         let plan = Plan::new(limits, context.card.multiprocessors);
+        let table_bytes = Table::most_bytes(&plan, limits);
+        let uploaded_table = Allocation::new(context, table_bytes, "a step's tables")?;
         Ok(Self {
             limits,
-            table: Allocation::new(context, plan.most_bytes(limits), "a step's tables")?,
             plan,
+            table: Table::new(uploaded_table.address()),
+            uploaded_table,
+            lists: Lists::default(),
             stream: context.compute,
             adapters: Vec::new(),
             highest_token: 0,
             patch_width: None,
             patches: Scratch::default(),
             gemms: Gemms::new(context)?,
+            slice: Scratch::default(),
             shrunk: Shrunk::new(context, limits)?,
             partials: Scratch::default(),
             queries: Scratch::default(),
@@ -71,11 +81,6 @@ impl Step {
             recorder: Arc::new(Recorder::new(context)?),
             replays: HashMap::new(),
         })
-    }
-
-    /// The list at `offset`, one of the plan's offsets, on the device.
-    pub(super) fn list(&self, offset: usize) -> Address {
-        self.table.span(offset, 0)
     }
 
     /// How many rows an operation on `buffers` covers, padding included.
@@ -104,8 +109,9 @@ impl Step {
             .patches
             .reserve(&cuda.context, patch_bytes, "adapters' embeddings")?;
         patches.write(0, &batch.patches)?;
-        self.plan.build(batch, patches.address(), Lease::placed);
-        self.table.write(0, &self.plan.table)?;
+        self.plan.build(batch, Lease::placed);
+        self.lists = (self.table).fill(&self.plan, batch, patches.address(), Lease::placed);
+        self.uploaded_table.write(0, &self.table.bytes)?;
 
         let shape = self.plan.shape;
         let replay = self.replays.get(&shape).filter(|_| self.plan.replayable);

@@ -1,4 +1,4 @@
-//! Weights and activations on the device.
+//! Vectors and activations on the device, and its 16-bit format.
 //!
 //! Every row is padded with zeros to a multiple of 8 elements, and a matrix to a multiple of 8 rows.
 //! The kernels then move 16 bytes at a time, and cuBLASLt uses the tensor cores even for an odd
@@ -13,9 +13,6 @@ use super::context::Context;
 use super::memory::{Address, Allocation};
 use crate::error::Result;
 use crate::{Dtype, HostMatrix, KernelError};
-
-/// A matrix goes up in pieces of about this many elements, so the host holds no second copy of it.
-const UPLOAD_ELEMENTS: usize = 8 << 20;
 
 pub(super) fn padded(width: usize) -> usize {
     width.next_multiple_of(8)
@@ -57,21 +54,21 @@ impl Encoder {
         self.values.clear();
         self.values.extend(matrix.row(row));
         narrow(self.dtype, &self.values, out);
-        let overflows = |value: &f32| value.abs() >= 65_520.0;
-        // Folding with no early exit lets the loop vectorise.
-        if self.dtype == Dtype::F16 && self.values.iter().fold(false, |any, v| any | overflows(v)) {
-            let value = self
-                .values
-                .iter()
-                .copied()
-                .find(overflows)
-                .unwrap_or_default();
-            return Err(KernelError::Unsupported(format!(
-                "a weight is {value}, but float16 ends at 65504; use --dtype bfloat16 or --device cpu"
-            )));
-        }
-        Ok(())
+        check_range(self.dtype, &self.values)
     }
+}
+
+/// Refuses weights that would round to infinity in `dtype`.
+pub(super) fn check_range(dtype: Dtype, weights: &[f32]) -> Result<()> {
+    let overflows = |value: &f32| value.abs() >= 65_520.0;
+    // Folding with no early exit lets the loop vectorise.
+    if dtype == Dtype::F16 && weights.iter().fold(false, |any, v| any | overflows(v)) {
+        let value = weights.iter().copied().find(overflows).unwrap_or_default();
+        return Err(KernelError::Unsupported(format!(
+            "a weight is {value}, but float16 ends at 65504; use --dtype bfloat16 or --device cpu"
+        )));
+    }
+    Ok(())
 }
 
 pub struct Vector {
@@ -87,52 +84,6 @@ impl Vector {
         memory.write(0, &row)?;
         let length = values.len();
         Ok(Self { memory, length })
-    }
-
-    pub(super) fn address(&self) -> Address {
-        self.memory.address()
-    }
-}
-
-pub struct Matrix {
-    memory: Allocation,
-    pub(super) outputs: usize,
-    pub(super) inputs: usize,
-    pub(super) bias: Option<Vector>,
-}
-
-impl Matrix {
-    pub(super) fn load(
-        context: &Arc<Context>,
-        dtype: Dtype,
-        parts: &[HostMatrix],
-        bias: Option<&[f32]>,
-    ) -> Result<Self> {
-        let (outputs, inputs) = (parts.iter().map(HostMatrix::rows).sum(), parts[0].columns());
-        assert!(parts.iter().all(|part| part.columns() == inputs));
-        assert!(bias.is_none_or(|bias| bias.len() == outputs));
-        let (height, stride) = (padded(outputs), padded(inputs));
-        let memory = Allocation::new(context, 2 * height * stride, "the model's weights")?;
-
-        let mut rows = parts
-            .iter()
-            .flat_map(|part| (0..part.rows()).map(move |row| (part, row)));
-        let (mut encoder, mut piece) = (Encoder::new(dtype), Vec::new());
-        let piece_rows = UPLOAD_ELEMENTS.div_ceil(stride);
-        for first in (0..height).step_by(piece_rows) {
-            piece.clear();
-            piece.resize(piece_rows.min(height - first) * stride, 0);
-            for (out, (part, row)) in piece.chunks_mut(stride).zip(&mut rows) {
-                encoder.row(part, row, out)?;
-            }
-            memory.write(2 * first * stride, &piece)?;
-        }
-        Ok(Self {
-            memory,
-            outputs,
-            inputs,
-            bias: bias.map(|bias| Vector::load(context, bias)).transpose()?,
-        })
     }
 
     pub(super) fn address(&self) -> Address {

@@ -16,7 +16,7 @@ const SEQUENCE_PAGES: usize = 20;
 const LIMITS: StepLimits = StepLimits {
     rows: 320,
     sequences: SEQUENCES,
-    output_rows: SEQUENCES,
+    output_rows: 2 * SEQUENCES,
     context: SEQUENCE_PAGES * PAGE_TOKENS,
 };
 
@@ -188,6 +188,24 @@ impl<'a, B: Backend> Decoder<'a, B> {
             }
         }
         batch
+    }
+
+    /// Like [`Self::step`], but every row is an output. Each sequence's rows after its first are
+    /// wrong guesses, so its next step writes their positions again.
+    pub(super) fn step_with_drafts(&mut self, shares: &[Share<B::Lease>]) -> Vec<f32> {
+        let mut batch = self.batch(shares);
+        batch.output_rows = (0..batch.tokens.len() as u32).collect();
+        for segment in &mut batch.segments {
+            segment.outputs = segment.rows.clone();
+        }
+        for (&(number, count, _), sequence) in shares.iter().zip(&batch.sequences) {
+            self.lengths[number] -= count - 1;
+            for token in &mut batch.tokens[sequence.rows.clone()][1..] {
+                *token = VOCABULARY as u32 - 1 - *token;
+            }
+        }
+        self.queue(&batch);
+        self.logits(batch.tokens.len())
     }
 
     /// Queues a step, and does not wait for it.

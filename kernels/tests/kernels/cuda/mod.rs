@@ -1,6 +1,7 @@
 //! What only the CUDA back end does. With no GPU, run these under tests/gpu/emulate.
 
 mod decoder;
+mod int8;
 mod refusals;
 mod replay;
 mod residency;

@@ -64,6 +64,37 @@ fn one_graph_for_each_size_serves_every_mix() {
 }
 
 #[test]
+fn drafts_replay_the_graph_of_as_many_decodes() {
+    fn steps<B: Backend>(backend: &B) -> (Vec<Vec<f32>>, usize) {
+        let leases = [HEADS.adapter(1, 8), HEADS.elaborate_adapter(2)]
+            .map(|weights| lease(backend, &load(backend, &weights)));
+        let adapter = |sequence: usize| leases.get(sequence % 3);
+        let shares = |rows: &[usize]| -> Vec<_> {
+            let rows = rows.iter().enumerate();
+            rows.map(|(sequence, &rows)| (sequence, rows, adapter(sequence)))
+                .collect()
+        };
+        let mut decoder = Decoder::new(backend, HEADS);
+        // The drafts of the second will cross a page, and the keys of the third will be split.
+        let mut logits = vec![decoder.step(&shares(&[3, 12, 280]))];
+        logits.extend([(); 2].map(|()| decoder.step(&shares(&[1; 13]))));
+        // The last is too large for a graph.
+        for rows in [&[1, 3, 9][..], &[9, 5, 1], &[16], &[2, 2, 5], &[16, 1, 9]] {
+            logits.push(decoder.step_with_drafts(&shares(rows)));
+        }
+        logits.push(decoder.step(&shares(&[1; 13])));
+        (logits, decoder.calls)
+    }
+    let Some(cuda) = open_or_skip() else { return };
+    let ((found, calls), (expected, _)) = (steps(&cuda), steps(&Reference));
+    for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
+        assert_close(found, expected, &format!("step {step}"));
+    }
+    // The prompts, the rehearsal, the recording, and the step that was too large.
+    assert_eq!(calls, 4);
+}
+
+#[test]
 fn a_graph_recorded_without_adapters_is_not_used_with_them() {
     fn steps<B: Backend>(backend: &B) -> Vec<f32> {
         let adapter = lease(backend, &load(backend, &HEADS.adapter(1, 8)));
