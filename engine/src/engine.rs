@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use loraloom_kernels::{Backend, KernelError, PAGE_TOKENS, StepLimits};
 
 use crate::adapter::{AdapterLoader, BaseModel};
-use crate::model::{Checkpoint, Decoder, Description};
+use crate::model::{Decoder, Description};
 use crate::scheduler::Scheduler;
 use crate::sizing::Pools;
 use crate::worker::{Job, Status, Worker};
@@ -43,16 +43,12 @@ pub struct ModelInfo {
 impl Engine {
     /// Blocks until the model in `folder` can generate.
     pub fn load(folder: &Path, options: &EngineOptions) -> Result<Self, LoadError> {
-        let mut model = Description::read(folder)?;
-        let checkpoint = Checkpoint::open(folder, &mut model)?;
-        devices::start(BaseModel::new(model, Box::new(checkpoint)), options)
+        devices::start(BaseModel::open(folder)?, options)
     }
 
     /// What the weights in `folder` take once they are loaded. This reads only their headers.
     pub fn weight_bytes(folder: &Path, options: &EngineOptions) -> Result<usize, LoadError> {
-        let mut model = Description::read(folder)?;
-        let checkpoint = Checkpoint::open(folder, &mut model)?;
-        let base = BaseModel::new(model, Box::new(checkpoint));
+        let base = BaseModel::open(folder)?;
         Ok(base
             .description
             .weight_bytes(&base.layout, options.quantize))

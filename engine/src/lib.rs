@@ -13,12 +13,13 @@ mod adapter;
 mod devices;
 pub mod diagnostics;
 mod engine;
+mod events;
+mod files;
 mod guide;
-mod json_file;
 mod model;
 mod options;
 mod request;
-mod safetensors_file;
+mod sampling;
 mod scheduler;
 mod sizing;
 pub mod turns;
@@ -28,14 +29,13 @@ pub use adapter::{
     Adapter, AdapterError, Elementwise, MergeMember, MergeMethod, Pruning, SignElection,
 };
 pub use engine::{Engine, ModelInfo};
+pub use events::{Finish, Logprobs, Token, TokenEvent, TokenStream};
+pub use files::{FileError, read_json};
 pub use guide::Guide;
-pub use json_file::{JsonFileError, read_json};
 pub use loraloom_kernels::CpuKernels;
 pub use model::LoadError;
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
-pub use request::{
-    Finish, InvalidValue, Logprobs, MAX_LOGPROBS, Request, Sampling, Share, SubmitError, Token,
-    TokenEvent, TokenStream,
-};
+pub use request::{InvalidValue, MAX_LOGPROBS, Request, Share, SubmitError};
+pub use sampling::Sampling;
 pub use sizing::host_memory;
 pub use worker::{Stats, TenantStats};

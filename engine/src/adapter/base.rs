@@ -1,12 +1,13 @@
 //! The base model, as adapters are checked against it.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use loraloom_kernels::HostMatrix;
 
 use super::untrained::Typical;
-use crate::model::{Description, Layout, LoadError, TensorSource};
+use crate::model::{Checkpoint, Description, Layout, LoadError, TensorSource};
 
 pub(crate) struct BaseModel {
     pub(crate) description: Description,
@@ -25,6 +26,12 @@ impl BaseModel {
             typical_embedding: OnceLock::new(),
             embedding_table: Mutex::default(),
         }
+    }
+
+    pub(crate) fn open(folder: &Path) -> Result<Self, LoadError> {
+        let mut description = Description::read(folder)?;
+        let checkpoint = Checkpoint::open(folder, &mut description)?;
+        Ok(Self::new(description, Box::new(checkpoint)))
     }
 
     pub(super) fn weight(&self, module: &str, shape: [usize; 2]) -> Result<HostMatrix, LoadError> {

@@ -41,7 +41,7 @@ pub(super) fn read(folder: &Path, base: &BaseModel) -> Result<(AdapterWeights, F
     };
 
     let mut report = Report::default();
-    let layers = &base.layout.projections[..base.layout.head_site()];
+    let layers = base.layout.layer_projections();
     let linears = layers
         .iter()
         .map(|projection| linear::projection(&source, projection, &mut report));

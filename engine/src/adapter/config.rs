@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::fields::Fields;
 use super::patterns::Patterns;
 use super::{Result, refuse};
-use crate::json_file::excerpt;
+use crate::files::excerpt;
 
 pub(super) const FILE: &str = "adapter_config.json";
 pub(super) const MAX_RANK: usize = 512;

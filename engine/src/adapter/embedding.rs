@@ -78,13 +78,11 @@ impl Embedding {
 
     /// Leaves out the base table, which adapters share.
     pub(super) fn bytes(&self) -> usize {
-        let bytes = |matrix: &HostMatrix| matrix.rows() * matrix.columns() * matrix.dtype().bytes();
         size_of_val(&self.rows.ids[..])
-            + bytes(&self.rows.values)
-            + self
-                .update
-                .as_ref()
-                .map_or(0, |update| bytes(&update.a) + size_of_val(&update.b[..]))
+            + self.rows.values.bytes().len()
+            + self.update.as_ref().map_or(0, |update| {
+                update.a.bytes().len() + size_of_val(&update.b[..])
+            })
     }
 
     /// The row that stands in for the base model's.

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::config::FILE;
 use super::{Result, refuse};
-use crate::json_file::excerpt;
+use crate::files::excerpt;
 
 /// peft's options that are not served.
 const VARIANTS: [&str; 10] = [

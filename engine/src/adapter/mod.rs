@@ -29,17 +29,14 @@ pub(crate) use base::BaseModel;
 use embedding::Embedding;
 pub use merge::{Elementwise, MergeMember, MergeMethod, Pruning, SignElection};
 
-use crate::JsonFileError;
+use crate::FileError;
 use crate::model::LoadError;
-use crate::safetensors_file::TensorFileError;
 use crate::sizing::size;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdapterError {
     #[error(transparent)]
-    Json(#[from] JsonFileError),
-    #[error(transparent)]
-    Tensors(#[from] TensorFileError),
+    File(#[from] FileError),
     /// The text names the cause and the fix.
     #[error("{0}")]
     Refused(String),

@@ -4,7 +4,7 @@ use fancy_regex::RegexBuilder;
 
 use super::config::FILE;
 use super::{Result, refuse};
-use crate::json_file::excerpt;
+use crate::files::excerpt;
 
 /// Tools write a key for each module, and a 405B model has 882. Those keys need no regex engine.
 const MAX_KEYS: usize = 4096;

@@ -9,9 +9,8 @@ use loraloom_kernels::HostMatrix;
 
 use super::names::{Name, Owner, Part};
 use super::{Result, refuse};
-use crate::json_file::excerpt;
+use crate::files::{SafetensorsFile, excerpt};
 use crate::model::Layout;
-use crate::safetensors_file::SafetensorsFile;
 
 /// peft's name, and MLX's.
 const FILES: [&str; 2] = ["adapter_model.safetensors", "adapters.safetensors"];

@@ -9,7 +9,7 @@ use super::config::{FILE, is_named};
 use super::names::{Owner, Part};
 use super::saved::{OTHER_MODEL, Tensor};
 use super::{Result, refuse};
-use crate::json_file::excerpt;
+use crate::files::excerpt;
 use crate::model::{Layout, MAX_ADDED_TOKENS};
 
 const EMBEDDING: &str = Layout::EMBEDDING;

@@ -27,14 +27,12 @@ impl RandomAdapters {
     /// For the model in `folder`. With no `targets`, every linear layer but the head is one.
     pub fn new(folder: &Path, rank: usize, targets: &[String]) -> Result<Self, LoadError> {
         let layout = Layout::new(&Description::read(folder)?);
-        let modules = layout.projections[..layout.head_site()]
-            .iter()
-            .flat_map(|projection| {
-                projection
-                    .modules
-                    .iter()
-                    .map(|module| (module.name.clone(), projection.inputs, module.outputs))
-            });
+        let modules = layout.layer_projections().iter().flat_map(|projection| {
+            projection
+                .modules
+                .iter()
+                .map(|module| (module.name.clone(), projection.inputs, module.outputs))
+        });
         let mut adapters = Self {
             rank,
             modules: modules.collect(),

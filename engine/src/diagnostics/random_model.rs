@@ -99,24 +99,22 @@ pub(super) fn pair(
 /// An adapter of `rank` on every linear layer but the head.
 pub(super) fn adapter_weights(base: &BaseModel, rank: usize) -> AdapterWeights {
     let inputs = &mut Inputs::seeded(rank as u64);
-    let linears = base.layout.projections[..base.layout.head_site()]
-        .iter()
-        .map(|projection| {
-            let modules = projection.modules.iter();
-            let pairs = modules.map(|module| {
-                pair(
-                    inputs,
-                    rank,
-                    projection.inputs,
-                    module.outputs,
-                    module.first_output,
-                )
-            });
-            LinearUpdate {
-                pairs: pairs.collect(),
-                ..LinearUpdate::default()
-            }
+    let linears = base.layout.layer_projections().iter().map(|projection| {
+        let modules = projection.modules.iter();
+        let pairs = modules.map(|module| {
+            pair(
+                inputs,
+                rank,
+                projection.inputs,
+                module.outputs,
+                module.first_output,
+            )
         });
+        LinearUpdate {
+            pairs: pairs.collect(),
+            ..LinearUpdate::default()
+        }
+    });
     AdapterWeights {
         linears: linears.collect(),
         norms: Vec::new(),

@@ -180,7 +180,7 @@ fn share_out(
 }
 
 pub(super) fn adapter_parameters(base: &BaseModel) -> usize {
-    let body = base.layout.projections[..base.layout.head_site()].iter();
+    let body = base.layout.layer_projections().iter();
     let widths =
         body.map(|projection| projection.modules.len() * projection.inputs + projection.outputs());
     RANK * widths.sum::<usize>()

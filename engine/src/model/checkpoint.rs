@@ -8,8 +8,7 @@ use loraloom_kernels::HostMatrix;
 use serde::Deserialize;
 
 use super::{Description, Layout, LoadError};
-use crate::read_json;
-use crate::safetensors_file::SafetensorsFile;
+use crate::files::{SafetensorsFile, read_json};
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";

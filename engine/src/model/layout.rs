@@ -84,6 +84,11 @@ impl Layout {
         self.projections.len() - 1
     }
 
+    /// All but the head.
+    pub(crate) fn layer_projections(&self) -> &[Projection] {
+        &self.projections[..self.head_site()]
+    }
+
     pub(crate) fn linear_names(&self) -> impl Iterator<Item = &str> {
         let modules = self
             .projections

@@ -4,6 +4,7 @@ mod checkpoint;
 mod config;
 mod decoder;
 mod description;
+mod fields;
 mod layout;
 mod rope;
 mod weights;
@@ -16,16 +17,13 @@ pub(crate) use description::Description;
 pub(crate) use layout::{Layout, NormModule, Projection};
 pub(crate) use weights::Weights;
 
-use crate::JsonFileError;
-use crate::safetensors_file::TensorFileError;
+use crate::FileError;
 
 /// Why a base model cannot be served.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error(transparent)]
-    Json(#[from] JsonFileError),
-    #[error(transparent)]
-    Tensors(#[from] TensorFileError),
+    File(#[from] FileError),
     #[error(transparent)]
     Device(#[from] KernelError),
     #[error("config.json: {0}")]

@@ -3,7 +3,8 @@
 use std::f64::consts::TAU;
 
 use super::LoadError;
-use super::config::{Fields, ModelType, ensure};
+use super::config::ModelType;
+use super::fields::{Fields, ensure};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Rope {

@@ -1,6 +1,5 @@
 //! Tries an adapter on a few questions: does it change anything, and does it end its turns?
 
-use std::fmt;
 use std::sync::LazyLock;
 
 use fancy_regex::Regex;
@@ -8,8 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    Chat, Ending, Message, Prompt, ReplyEvent, ReplyOptions, Stop, StopReason, StopTarget, Turns,
-    TurnsError,
+    Chat, Ending, Message, Prompt, ReplyEvent, ReplyOptions, Stop, StopReason, Turns, TurnsError,
 };
 use crate::{Adapter, Engine, LoadError, Request, Sampling, Share, SubmitError};
 
@@ -57,13 +55,13 @@ impl Report {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Sample {
-    question: &'static str,
+    pub question: &'static str,
     /// With its special tokens.
-    reply: String,
-    finish_reason: &'static str,
-    stop_reason: Option<StopReason>,
+    pub reply: String,
+    pub finish_reason: &'static str,
+    pub stop_reason: Option<StopReason>,
     #[serde(skip)]
-    tokens: usize,
+    pub tokens: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -224,57 +222,5 @@ impl Turns {
             )
         };
         Ok(untrained.into_iter().map(warning).collect())
-    }
-}
-
-/// For a terminal. Texts are quoted, so that white space shows and control characters stay text.
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "Changes")?;
-        self.changes
-            .iter()
-            .try_for_each(|change| writeln!(out, "  {change}"))?;
-        writeln!(out, "Prompt\n  {:?}\nStops", self.prompt)?;
-        for Stop { target, source } in &self.stops {
-            match target {
-                StopTarget::Text(text) => writeln!(out, "  {text:?}, from {source}")?,
-                StopTarget::TokenId(id) => writeln!(out, "  token {id}, from {source}")?,
-            }
-        }
-        writeln!(out, "Replies")?;
-        for sample in &self.samples {
-            let ending = match &sample.stop_reason {
-                Some(StopReason::Text(text)) => format!("stopped at {text:?}"),
-                Some(StopReason::Token(id)) => format!("stopped at token {id}"),
-                None if sample.finish_reason == "stop" => "stopped at EOS".into(),
-                None => "did not stop".into(),
-            };
-            writeln!(
-                out,
-                "  {}\n    {:?} ({ending})",
-                sample.question, sample.reply
-            )?;
-        }
-        self.warnings
-            .iter()
-            .try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
-        match self.differs_from_base {
-            true => writeln!(out, "The adapter differs from the base model.")?,
-            false => writeln!(out, "The adapter does NOT differ from the base model.")?,
-        }
-        match &self.suggested_stop {
-            _ if self.ends_its_turns => writeln!(out, "It ends its turns."),
-            Some(stop) => {
-                let profile = serde_json::json!({"stop": [stop]});
-                writeln!(
-                    out,
-                    "It runs on. Add this to its profile, or save it as loraloom.json: {profile}"
-                )
-            }
-            None => writeln!(
-                out,
-                "It did not end a turn within {MAX_TOKENS} tokens, and wrote no marker to stop at."
-            ),
-        }
     }
 }

@@ -1,4 +1,4 @@
-use crate::JsonFileError;
+use crate::{FileError, InvalidValue};
 
 /// A profile, a file or a request that cannot be used. The message names the cause and the fix,
 /// and never a path on the server.
@@ -30,8 +30,14 @@ impl TurnsError {
     }
 }
 
-impl From<JsonFileError> for TurnsError {
-    fn from(error: JsonFileError) -> Self {
+impl From<FileError> for TurnsError {
+    fn from(error: FileError) -> Self {
         Self::new(error.to_string())
+    }
+}
+
+impl From<InvalidValue> for TurnsError {
+    fn from(invalid: InvalidValue) -> Self {
+        Self::of(invalid.field, invalid.to_string())
     }
 }

@@ -1,17 +1,15 @@
 //! What the small files in a model's or an adapter's folder say about turns.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::profile::{MAX_STOPS, check_stop_strings, one_or_many};
+use super::profile::MAX_STOPS;
 use super::tokenizer::Tokenizer;
 use super::{SamplingDefaults, TurnsError};
-use crate::json_file::{LFS_POINTER, is_lfs_pointer};
-use crate::read_json;
+use crate::files::{self, read_json};
 
 pub(super) const CONFIG: &str = "config.json";
 pub(super) const GENERATION_CONFIG: &str = "generation_config.json";
@@ -23,7 +21,8 @@ pub(super) const TEMPLATE_JINJA: &str = "chat_template.jinja";
 pub(super) const TEMPLATE_JSON: &str = "chat_template.json";
 pub(super) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+/// For a tokeniser or a template.
+const MAX_MIB: u64 = 64;
 
 pub(super) type Object = Map<String, Value>;
 
@@ -119,47 +118,6 @@ impl Folder {
         Ok(())
     }
 
-    fn read_generation_config(&mut self, config: &Object) -> Result<(), TurnsError> {
-        let in_file = |cause: String| TurnsError::new(format!("{GENERATION_CONFIG}: {cause}"));
-        for (key, value) in config.iter().filter(|(_, value)| !value.is_null()) {
-            let has_effect = match key.as_str() {
-                "stop_strings" => {
-                    self.stop_strings = one_or_many(value)
-                        .map_err(|cause| in_file(format!("`stop_strings`: {cause}")))?
-                        .unwrap_or_default();
-                    check_stop_strings("stop_strings", &self.stop_strings)
-                        .map_err(|cause| in_file(cause.to_string()))?;
-                    false
-                }
-                "temperature" | "top_p" | "top_k" | "min_p" | "repetition_penalty"
-                | "presence_penalty" | "frequency_penalty" | "max_new_tokens" => {
-                    let field = key.replace("max_new_tokens", "max_tokens");
-                    let alone = Value::Object(Map::from_iter([(field, value.clone())]));
-                    match SamplingDefaults::deserialize(alone) {
-                        Ok(default) if default.validate().is_ok() => {
-                            self.defaults = default.or(self.defaults);
-                            false
-                        }
-                        _ => true,
-                    }
-                }
-                _ => changes_generation(key, value),
-            };
-            if key == "do_sample" && value == false {
-                self.warnings.push(format!(
-                    "{GENERATION_CONFIG}: `do_sample: false` is not applied; for greedy replies, \
-                     set `temperature` to 0 in the request or in the profile's `defaults`"
-                ));
-            } else if has_effect {
-                self.warnings.push(format!(
-                    "{GENERATION_CONFIG}: `{key}` is not applied, because this server does not \
-                     support that setting or its value"
-                ));
-            }
-        }
-        Ok(())
-    }
-
     fn read_named_tokens(&mut self, object: &Object, file: &'static str) {
         let extra = object
             .get("extra_special_tokens")
@@ -210,43 +168,6 @@ impl Folder {
     }
 }
 
-/// Whether a setting that has no counterpart here would change what transformers generates.
-/// `max_length` is left out, since published models use it to state their context.
-fn changes_generation(key: &str, value: &Value) -> bool {
-    match key {
-        "num_beams"
-        | "num_beam_groups"
-        | "num_return_sequences"
-        | "typical_p"
-        | "guidance_scale"
-        | "encoder_repetition_penalty" => value.as_f64() != Some(1.0),
-        "no_repeat_ngram_size"
-        | "encoder_no_repeat_ngram_size"
-        | "min_length"
-        | "min_new_tokens"
-        | "epsilon_cutoff"
-        | "eta_cutoff"
-        | "penalty_alpha"
-        | "diversity_penalty" => value.as_f64() != Some(0.0),
-        "suppress_tokens"
-        | "begin_suppress_tokens"
-        | "bad_words_ids"
-        | "sequence_bias"
-        | "force_words_ids"
-        | "forced_decoder_ids"
-        | "constraints"
-        | "forced_bos_token_id"
-        | "forced_eos_token_id"
-        | "exponential_decay_length_penalty"
-        | "max_time"
-        | "top_h"
-        | "dola_layers"
-        | "watermarking_config" => value.as_array().is_none_or(|items| !items.is_empty()),
-        "token_healing" => value != false,
-        _ => false,
-    }
-}
-
 pub(super) fn token_text(token: &Value) -> Option<&str> {
     let text = token.get("content").unwrap_or(token).as_str();
     text.filter(|text| !text.is_empty())
@@ -293,32 +214,6 @@ fn read_template(
     Ok(None)
 }
 
-/// A UTF-8 file without its byte-order mark, or `None` where there is no such file.
 pub(super) fn read_text(folder: &Path, file: &str) -> Result<Option<String>, TurnsError> {
-    let error = |cause: &str| TurnsError::new(format!("{file}: {cause}"));
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(folder.join(file))
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    match read {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(cause) => return Err(error(&cause.to_string())),
-        Ok(size) if size as u64 > MAX_FILE_BYTES => {
-            return Err(error(&format!(
-                "it is larger than {} MiB",
-                MAX_FILE_BYTES >> 20
-            )));
-        }
-        // A template may begin with the same word as a pointer does.
-        Ok(_) if is_lfs_pointer(&bytes) && !bytes.contains(&b'{') => {
-            return Err(error(LFS_POINTER));
-        }
-        Ok(_) => {}
-    }
-    if bytes.starts_with(b"\xef\xbb\xbf") {
-        bytes.drain(..3);
-    }
-    match String::from_utf8(bytes) {
-        Ok(text) => Ok(Some(text)),
-        Err(_) => Err(error("it is not UTF-8 text; save it as UTF-8")),
-    }
+    Ok(files::read_text(folder, file, MAX_MIB)?)
 }

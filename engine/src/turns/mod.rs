@@ -8,11 +8,14 @@
 //! Loading, resolving, making prompts and compiling grammars block; reading a reply does not.
 
 mod check;
+mod defaults;
 mod error;
 mod folder;
+mod generation_config;
 mod grammar;
 mod infer;
 mod inspect;
+mod json_shapes;
 mod layers;
 mod listed_tokens;
 mod matcher;
@@ -32,15 +35,16 @@ mod tokenizer;
 mod tools;
 
 pub use check::{CheckError, Report, check};
+pub use defaults::SamplingDefaults;
 pub use error::TurnsError;
 pub use grammar::Constraint;
+pub use json_shapes::{Strings, one_or_many, only_object};
 pub use layers::{AdapterLayer, BaseLayer, FILES};
 pub use message::{Content, Message};
-pub use profile::{MAX_STOPS, Profile, SamplingDefaults, Strings, one_or_many, only_object};
+pub use profile::{MAX_STOPS, Profile};
 pub use prompt::{Chat, Prompt};
 pub use reasoning::ReasoningFormat;
 pub use reply::{Ending, Reply, ReplyEvent, ReplyReader, Step, StopReason};
 pub use resolve::{Stop, StopTarget, Turns};
 pub use rules::{ReplyOptions, ReplyRules};
-pub use template::BUILT_IN_TEMPLATES;
 pub use tools::{CallOpening, CallPart, ToolChoice, ToolFormat};

@@ -1,16 +1,14 @@
 //! What an operator or a tenant stores about turns. Its JSON is a stored format.
 
-use std::marker::PhantomData;
 use std::path::Path;
 
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::json_shapes::{OnlyObject, Strings, one_or_many, only_object};
 use super::template::Template;
-use super::{ReasoningFormat, ToolFormat, TurnsError};
-use crate::{Sampling, read_json};
+use super::{ReasoningFormat, SamplingDefaults, ToolFormat, TurnsError};
+use crate::read_json;
 
 /// In one list of stops.
 pub const MAX_STOPS: usize = 256;
@@ -90,124 +88,6 @@ impl Profile {
     }
 }
 
-/// Sampling settings that may be left to a lower layer.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SamplingDefaults {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub temperature: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub top_p: Option<f64>,
-    /// 0 and -1 are off.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub top_k: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min_p: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub repetition_penalty: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub presence_penalty: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub frequency_penalty: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_tokens: Option<usize>,
-}
-
-impl SamplingDefaults {
-    /// Takes from `lower` each field that is not set here.
-    pub fn or(self, lower: Self) -> Self {
-        Self {
-            temperature: self.temperature.or(lower.temperature),
-            top_p: self.top_p.or(lower.top_p),
-            top_k: self.top_k.or(lower.top_k),
-            min_p: self.min_p.or(lower.min_p),
-            repetition_penalty: self.repetition_penalty.or(lower.repetition_penalty),
-            presence_penalty: self.presence_penalty.or(lower.presence_penalty),
-            frequency_penalty: self.frequency_penalty.or(lower.frequency_penalty),
-            max_tokens: self.max_tokens.or(lower.max_tokens),
-        }
-    }
-
-    /// The checked settings, with neutral values where none is set.
-    pub fn sampling(&self) -> Result<Sampling, TurnsError> {
-        let neutral = Sampling::default();
-        let or = |value: Option<f64>, neutral| value.map_or(neutral, |value| value as f32);
-        let top_k = match self.top_k.unwrap_or(0) {
-            -1 => 0,
-            count => usize::try_from(count).map_err(|_| {
-                let message = format!("`top_k` must be -1, 0 or more, but is {count}");
-                TurnsError::of("top_k", message)
-            })?,
-        };
-        let sampling = Sampling {
-            temperature: or(self.temperature, neutral.temperature),
-            top_p: or(self.top_p, neutral.top_p),
-            top_k,
-            min_p: or(self.min_p, neutral.min_p),
-            repetition_penalty: or(self.repetition_penalty, neutral.repetition_penalty),
-            presence_penalty: or(self.presence_penalty, neutral.presence_penalty),
-            frequency_penalty: or(self.frequency_penalty, neutral.frequency_penalty),
-            ..neutral
-        };
-        match sampling.validate() {
-            Ok(()) => Ok(sampling),
-            Err(invalid) => Err(TurnsError::of(invalid.field, invalid.to_string())),
-        }
-    }
-
-    pub(super) fn validate(&self) -> Result<(), TurnsError> {
-        if self.max_tokens == Some(0) {
-            let message = "`max_tokens` must be at least 1, but is 0";
-            return Err(TurnsError::of("max_tokens", message));
-        }
-        self.sampling().map(drop)
-    }
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a string or a list of strings")]
-pub enum Strings {
-    One(String),
-    Many(Vec<String>),
-}
-
-/// Reads null, a string or a list of strings.
-pub fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
-    Ok(Option::deserialize(input)?.map(|strings| match strings {
-        Strings::One(string) => vec![string],
-        Strings::Many(strings) => strings,
-    }))
-}
-
-/// Reads null or an object. Left alone, serde would also fill a struct from a list, by position.
-pub fn only_object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    input: D,
-) -> Result<Option<T>, D::Error> {
-    Ok(Option::<OnlyObject<T>>::deserialize(input)?.map(|object| object.0))
-}
-
-struct OnlyObject<T>(T);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for OnlyObject<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Fields<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
-            type Value = T;
-
-            fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                out.write_str("a JSON object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<T, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(fields))
-            }
-        }
-
-        input.deserialize_map(Fields(PhantomData)).map(Self)
-    }
-}
-
 pub(super) fn check_stop_strings(field: &'static str, stops: &[String]) -> Result<(), TurnsError> {
     let longest = stops.iter().map(String::len).max().unwrap_or(0);
     let fault = if stops.len() > MAX_STOPS {
@@ -218,21 +98,6 @@ pub(super) fn check_stop_strings(field: &'static str, stops: &[String]) -> Resul
         "has an empty string, which would end every reply at once; remove it".into()
     } else {
         return Ok(());
-    };
-    Err(TurnsError::of(field, format!("`{field}` {fault}")))
-}
-
-pub(super) fn check_ids(
-    field: &'static str,
-    ids: &[u32],
-    vocab_size: usize,
-) -> Result<(), TurnsError> {
-    let fault = match ids.iter().find(|&&id| id as usize >= vocab_size) {
-        Some(id) => format!(
-            "holds token id {id}, but this model's ids end at {}",
-            vocab_size - 1
-        ),
-        None => return Ok(()),
     };
     Err(TurnsError::of(field, format!("`{field}` {fault}")))
 }

@@ -6,10 +6,10 @@ use serde_json::{Map, Value};
 
 use super::message::{Content, Message, fold_developer_role};
 use super::parts::Syntax;
-use super::profile::check_ids;
 use super::tokenizer::Disguise;
 use super::tools::{Toolbox, fit_to_template};
 use super::{ToolChoice, Turns, TurnsError};
+use crate::request::check_ids;
 
 /// Marks the end of an open message in the rendered text. Its space shows whether the template trims.
 const OPEN_END: &str = "LORALOOM_OPEN_END ";

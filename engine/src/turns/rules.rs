@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::grammar::Demand;
 use super::matcher::{Kind, Matcher, Pattern};
 use super::parts::{Splitter, all_markers};
-use super::profile::{check_ids, check_stop_strings};
+use super::profile::check_stop_strings;
 use super::tokenizer::Detokenizer;
 use super::{Constraint, Prompt, ReplyReader, Turns, TurnsError};
 use crate::Guide;
 use crate::guide::Ends;
+use crate::request::check_ids;
 
 #[derive(Debug, Clone)]
 pub struct ReplyOptions {

@@ -7,15 +7,14 @@ use serde_json::{Map, Value};
 use super::folder::{Folder, GENERATION_CONFIG};
 use super::infer::{Markers, infer, written_markers};
 use super::matcher::{Kind, Pattern};
-use super::profile::check_ids;
 use super::resolve::Resolved;
-use super::template::Template;
+use super::template::{BUILT_IN_TEMPLATES, Template};
 use super::tokenizer::Tokenizer;
 use super::tools::ToolSupport;
 use super::{
-    BUILT_IN_TEMPLATES, Profile, ReasoningFormat, SamplingDefaults, Stop, StopTarget, ToolFormat,
-    Turns, TurnsError,
+    Profile, ReasoningFormat, SamplingDefaults, Stop, StopTarget, ToolFormat, Turns, TurnsError,
 };
+use crate::request::check_ids;
 
 const PROFILE: &str = "profile";
 const CHAT_TEMPLATE: &str = "chat_template";

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::TurnsError;
 
-pub const BUILT_IN_TEMPLATES: [&str; 6] =
+pub(super) const BUILT_IN_TEMPLATES: [&str; 6] =
     ["chatml", "llama2", "llama3", "mistral", "alpaca", "vicuna"];
 
 const BUILT_IN_SOURCES: [&str; 6] = [

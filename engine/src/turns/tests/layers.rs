@@ -41,6 +41,22 @@ fn the_most_specific_template_wins_but_not_a_copy_of_the_bases() {
 }
 
 #[test]
+fn a_template_may_be_utf16_only_with_its_mark() {
+    let (base, folder) = (base("llama", json!({})), folder(json!({})));
+    let prompt = |text: &str| {
+        let bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        std::fs::write(folder.path().join("chat_template.jinja"), bytes).unwrap();
+        let layer = base.read_adapter(folder.path(), base.vocab_size)?;
+        let none = Profile::default();
+        Ok::<_, TurnsError>(ask(&base.resolve(&none, Some((&layer, &none)))?, "Hi").text)
+    };
+    let marked = prompt("\u{feff}é {{ messages[0].content }}\r\n");
+    assert_eq!(marked.unwrap(), "é Hi");
+    let refusal = prompt("{{ messages[0].content }}").unwrap_err().to_string();
+    assert!(refusal.contains("save it as UTF-8"), "{refusal}");
+}
+
+#[test]
 fn stops_are_the_union_of_the_layers_and_name_their_sources() {
     let files = json!({
         "generation_config.json": {"eos_token_id": [322, 7], "stop_strings": "FILE"},

@@ -4,6 +4,7 @@
 //! message can stay text and adapters can share one vocabulary. Truncation and padding are training
 //! settings, and are never read.
 
+mod compare;
 mod decode;
 mod disguise;
 mod growth;
@@ -16,8 +17,8 @@ use serde::Deserialize;
 use tokenizers::models::bpe::BPE;
 use tokenizers::{
     AddedToken, AddedVocabulary, Encoding, Model, ModelWrapper, NormalizerWrapper,
-    OffsetReferential, OffsetType, PostProcessor, PostProcessorWrapper, PreTokenizer,
-    PreTokenizerWrapper, Token,
+    OffsetReferential, OffsetType, PostProcessor, PostProcessorWrapper, PreTokenizedString,
+    PreTokenizer, PreTokenizerWrapper, Token,
 };
 
 pub(super) use decode::Detokenizer;
@@ -29,15 +30,6 @@ use growth::growth;
 use super::TurnsError;
 use super::folder::{ADDED_TOKENS, TOKENIZER, TOKENIZER_CONFIG};
 use super::listed_tokens::ListedTokens;
-
-/// Tells a changed pipeline from one that was only saved again. It has no digit after white space,
-/// where the pre-tokenisers that transformers rebuilds are known to differ from the originals.
-const PROBE: &str =
-    "Hello, World!  It's A1b2024.\n\n\tfn x() -> [u8]; CAFÉ e\u{301} \u{fb01} 你好 🙂 ";
-
-/// A prompt is refused unread only if it has more bytes than a context of the longest token, so an
-/// adapter may not raise that length far.
-const MAX_TOKEN_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Tokenizer {
@@ -155,7 +147,23 @@ impl Tokenizer {
     /// The library's ids for `text` with the disguise taken off, except that what was disguised is
     /// never a special token.
     pub(super) fn encode(&self, text: &str, disguise: &Disguise) -> Result<Vec<u32>, TurnsError> {
-        let encode = || -> tokenizers::Result<_> {
+        self.tokenize(text, disguise, |pieces| {
+            let pieces = pieces.get_splits(OffsetReferential::Normalized, OffsetType::None);
+            let tokens = pieces
+                .iter()
+                .flat_map(|(_, _, tokens)| tokens.iter().flatten());
+            Ok(tokens.map(|token| token.id).collect())
+        })
+    }
+
+    /// Runs every stage on `text`, and then `read` on the pieces.
+    fn tokenize<T>(
+        &self,
+        text: &str,
+        disguise: &Disguise,
+        read: impl FnOnce(PreTokenizedString) -> tokenizers::Result<T>,
+    ) -> Result<T, TurnsError> {
+        let stages = || {
             let mut pieces = self
                 .added
                 .extract_and_normalize(self.normalizer.as_ref(), text);
@@ -169,13 +177,9 @@ impl Tokenizer {
                 pre_tokenizer.pre_tokenize(&mut pieces)?;
             }
             pieces.tokenize(|piece| self.model.tokenize(piece.get()))?;
-            let pieces = pieces.get_splits(OffsetReferential::Normalized, OffsetType::None);
-            let tokens = pieces
-                .iter()
-                .flat_map(|(_, _, tokens)| tokens.iter().flatten());
-            Ok(tokens.map(|token| token.id).collect())
+            read(pieces)
         };
-        without_panic(encode)
+        without_panic(stages)
             .map_err(|cause| TurnsError::new(format!("the text cannot be tokenised: {cause}")))
     }
 
@@ -239,53 +243,6 @@ impl Tokenizer {
         added
             .chain(last)
             .filter(move |&(id, _)| id as usize >= vocab_size)
-    }
-
-    pub(super) fn share_vocabulary(&mut self, other: &Self) {
-        if Arc::ptr_eq(&self.model, &other.model) || self.model == other.model {
-            self.model = other.model.clone();
-        }
-    }
-
-    /// Refuses an adapter's tokeniser that would fail on requests, or make them costly.
-    pub(super) fn check_beside(&self, base: &Self) -> Result<(), TurnsError> {
-        let limit = base.longest_token.max(MAX_TOKEN_BYTES);
-        if self.longest_token > limit {
-            return Err(TurnsError::new(format!(
-                "the tokeniser has a token of {} bytes, but the limit is {limit}; shorten it",
-                self.longest_token
-            )));
-        }
-        match self.encode(PROBE, &Disguise::default()) {
-            Ok(_) => Ok(()),
-            Err(cause) => Err(TurnsError::new(format!(
-                "{TOKENIZER} fails on a sample: {cause}"
-            ))),
-        }
-    }
-
-    /// Whether this is `other` as a newer library writes it. Call `share_vocabulary` first.
-    pub(super) fn is_saved_copy_of(&self, other: &Self) -> bool {
-        let marker = self.special.first().map_or("", String::as_str);
-        let probe = format!("{PROBE}{marker}{PROBE}{marker} {PROBE}");
-        let plain = Disguise::default();
-        Arc::ptr_eq(&self.model, &other.model)
-            && self.added.get_vocab() == other.added.get_vocab()
-            && (&self.special, &self.frame) == (&other.special, &other.frame)
-            && self.spelling == other.spelling
-            && self.encode(&probe, &plain) == other.encode(&probe, &plain)
-    }
-
-    /// An estimate: the library keeps each token in two maps, and about as many merges.
-    pub(super) fn bytes_beyond(&self, base: &Self) -> usize {
-        let mut tokens = 0;
-        if !std::ptr::eq(self, base) {
-            tokens += self.added.len();
-        }
-        if !Arc::ptr_eq(&self.model, &base.model) {
-            tokens += self.model.get_vocab_size();
-        }
-        tokens * 200
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use tokenizers::{Model, OffsetType, PreTokenizer};
+use tokenizers::OffsetType;
 
-use super::{Tokenizer, without_panic};
+use super::{Disguise, Tokenizer};
 use crate::turns::TurnsError;
 
 impl Tokenizer {
@@ -14,18 +14,9 @@ impl Tokenizer {
         text: &str,
         framed: bool,
     ) -> Result<Vec<(u32, Range<usize>)>, TurnsError> {
-        let encode = || {
-            let mut pieces = self
-                .added
-                .extract_and_normalize(self.normalizer.as_ref(), text);
-            if let Some(pre_tokenizer) = &self.pre_tokenizer {
-                pre_tokenizer.pre_tokenize(&mut pieces)?;
-            }
-            pieces.tokenize(|piece| self.model.tokenize(piece.get()))?;
+        let encoding = self.tokenize(text, &Disguise::default(), |pieces| {
             pieces.into_encoding(None, 0, OffsetType::Char)
-        };
-        let encoding = without_panic(encode)
-            .map_err(|cause| TurnsError::new(format!("the text cannot be tokenised: {cause}")))?;
+        })?;
         let ids = encoding.get_ids();
         let spans = encoding.get_offsets().iter().map(|&(from, to)| from..to);
         let spans = ids.iter().copied().zip(spans);

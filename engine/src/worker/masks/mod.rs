@@ -120,3 +120,49 @@ impl Masks {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use llguidance::api::TopLevelGrammar;
+    use llguidance::toktrie::ApproximateTokEnv;
+    use llguidance::{Matcher, ParserFactory};
+
+    use super::*;
+    use crate::Request;
+    use crate::guide::Ends;
+    use crate::worker::Status;
+
+    #[test]
+    fn a_cancelled_requests_mask_is_not_computed() {
+        let tokens = ApproximateTokEnv::single_byte_env();
+        let factory = ParserFactory::new_simple(&tokens).unwrap();
+        let parser = factory.create_parser(TopLevelGrammar::from_regex("ab"));
+        let ends = Ends {
+            early: vec![0],
+            all: vec![0],
+        };
+        let guide = Guide::new(Matcher::new(parser), 256, ends).unwrap();
+        let status = Arc::new(Status::default());
+        let job = || {
+            Job::new(
+                Request::default(),
+                256,
+                16,
+                status.take_place(0, 2).unwrap(),
+            )
+        };
+        let ((cancelled, stream), (read, _stream)) = (job(), job());
+        drop(stream);
+        let mut masks = Masks::new();
+        for (id, job) in [(0, &cancelled), (1, &read)] {
+            masks.ask(id, job, guide.clone(), b'a'.into(), Duration::ZERO);
+        }
+        drop(masks.sender);
+        assert_eq!(
+            Vec::from_iter(masks.receiver.iter().map(|mask| mask.id)),
+            [1]
+        );
+    }
+}

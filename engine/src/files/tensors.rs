@@ -8,17 +8,11 @@ use std::path::Path;
 use loraloom_kernels::{Dtype, HostMatrix};
 use safetensors::tensor::Metadata;
 
-use crate::json_file::{LFS_POINTER, check_limits, excerpt, is_lfs_pointer};
+use super::json::check_limits;
+use super::{FileError, LFS_POINTER, excerpt, is_lfs_pointer};
 
 /// An adapter of a 405B model, with DoRA, has a header of under 1 MiB.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{file}: {cause}")]
-pub struct TensorFileError {
-    file: String,
-    cause: String,
-}
 
 pub(crate) struct SafetensorsFile {
     name: String,
@@ -28,11 +22,8 @@ pub(crate) struct SafetensorsFile {
 }
 
 impl SafetensorsFile {
-    pub(crate) fn open(folder: &Path, name: &str) -> Result<Self, TensorFileError> {
-        Self::read_header(folder, name).map_err(|cause| TensorFileError {
-            file: name.into(),
-            cause,
-        })
+    pub(crate) fn open(folder: &Path, name: &str) -> Result<Self, FileError> {
+        Self::read_header(folder, name).map_err(|cause| FileError::new(name, cause))
     }
 
     fn read_header(folder: &Path, name: &str) -> Result<Self, String> {
@@ -93,7 +84,7 @@ impl SafetensorsFile {
     }
 
     /// A vector comes back as a matrix of one row.
-    pub(crate) fn read(&self, tensor: &str) -> Result<HostMatrix, TensorFileError> {
+    pub(crate) fn read(&self, tensor: &str) -> Result<HostMatrix, FileError> {
         self.read_rows(tensor, 0..usize::MAX)
     }
 
@@ -102,10 +93,10 @@ impl SafetensorsFile {
         &self,
         tensor: &str,
         wanted: Range<usize>,
-    ) -> Result<HostMatrix, TensorFileError> {
-        let error = |cause: String| TensorFileError {
-            file: self.name.clone(),
-            cause: format!("tensor `{}` {}", excerpt(tensor), excerpt(cause)),
+    ) -> Result<HostMatrix, FileError> {
+        let error = |cause: String| {
+            let cause = format!("tensor `{}` {}", excerpt(tensor), excerpt(cause));
+            FileError::new(&self.name, cause)
         };
         let info = self
             .header

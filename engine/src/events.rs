@@ -1,0 +1,61 @@
+//! What the engine answers, in token ids.
+
+use tokio::sync::mpsc;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum TokenEvent {
+    /// How many of the prompt's tokens came from the prefix cache. Sent first, unless it is 0 or
+    /// the prompt is scored.
+    Cached(usize),
+    /// One entry for each prompt token after the first. Sent first, and only on request.
+    PromptLogprobs(Vec<Logprobs>),
+    Token(Token),
+    /// The request or its adapter left no token to sample, so trying again will not help. Nothing
+    /// follows.
+    Unsampleable(String),
+    /// The engine's own fault. Nothing follows.
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Token {
+    pub id: u32,
+    pub logprobs: Option<Logprobs>,
+    /// Set on the last token.
+    pub finish: Option<Finish>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Finish {
+    /// The token is one of [`Request::end_tokens`](crate::Request::end_tokens). This wins over `Length`.
+    EndToken,
+    Length,
+}
+
+/// From the raw logits, before any bias, penalty or temperature.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Logprobs {
+    pub logprob: f32,
+    /// 1 for the likeliest token.
+    pub rank: usize,
+    /// The likeliest tokens first. It need not hold the token itself.
+    pub top: Vec<(u32, f32)>,
+}
+
+/// A request's events. Dropping it cancels the request and frees its work.
+///
+/// It ends after a token with `finish` set or after a failure; with `max_tokens: 0`, it ends once
+/// the prompt has been read. A reader that falls far behind is paused, and never slows another.
+#[derive(Debug)]
+pub struct TokenStream(pub(crate) mpsc::Receiver<TokenEvent>);
+
+impl TokenStream {
+    pub async fn next(&mut self) -> Option<TokenEvent> {
+        self.0.recv().await
+    }
+
+    /// For callers outside an async runtime.
+    pub fn blocking_next(&mut self) -> Option<TokenEvent> {
+        self.0.blocking_recv()
+    }
+}

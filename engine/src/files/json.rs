@@ -1,0 +1,66 @@
+//! Reads JSON files within limits on what they may allocate.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use super::{FileError, excerpt, read_text};
+
+/// Gemma 3's tokenizer_config.json, the largest in common use, has 1.2 MB.
+const MAX_MIB: u64 = 4;
+/// As parsed, a value takes up to 40 times the bytes of its text, so their number has a limit too.
+const MAX_VALUES: usize = 500_000;
+const MAX_NESTING: usize = 64;
+
+/// Parses `folder/file`, or gives `None` where there is no such file.
+pub fn read_json<T: DeserializeOwned>(folder: &Path, file: &str) -> Result<Option<T>, FileError> {
+    let text = read_text(folder, file, MAX_MIB)?;
+    let parsed = text.as_deref().map(parse).transpose();
+    parsed.map_err(|cause| FileError::new(file, cause))
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    if text.trim().is_empty() {
+        return Err("it is empty; copy or save it again".into());
+    }
+    check_limits(text.as_bytes())?;
+    let not_json = |cause: &serde_json::Error| format!("it is not valid JSON: {cause}");
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let value = serde_path_to_error::deserialize(&mut parser).map_err(|cause| {
+        if cause.inner().is_data() {
+            excerpt(&cause)
+        } else {
+            not_json(cause.inner())
+        }
+    })?;
+    parser.end().map_err(|cause| not_json(&cause))?;
+    Ok(value)
+}
+
+/// Bounds what parsing `json` will allocate, without allocating.
+pub(super) fn check_limits(json: &[u8]) -> Result<(), String> {
+    let (mut depth, mut values, mut in_string, mut at) = (0usize, 0, false, 0);
+    while at < json.len() {
+        match json[at] {
+            b'"' => in_string = !in_string,
+            b'\\' => at += 1,
+            _ if in_string => {}
+            b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' => values += 1,
+            _ => {}
+        }
+        if depth > MAX_NESTING {
+            return Err(format!(
+                "it nests deeper than the limit of {MAX_NESTING} levels"
+            ));
+        }
+        at += 1;
+    }
+    if values > MAX_VALUES {
+        return Err(format!(
+            "it holds more than the limit of {MAX_VALUES} values"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Reads single settings of config.json, with errors that name them.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::LoadError;
+
+type Result<T> = std::result::Result<T, LoadError>;
+
+/// A JSON object of settings.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Fields(pub(super) Map<String, Value>);
+
+impl Fields {
+    /// `None` for a field that is absent or null.
+    pub(super) fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.nullable(name, None)
+    }
+
+    /// For a field in which null means "off", and absence means `default`.
+    pub(super) fn nullable<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        default: Option<T>,
+    ) -> Result<Option<T>> {
+        self.0.get(name).map_or(Ok(default), |value| {
+            serde::Deserialize::deserialize(value)
+                .map_err(|cause| LoadError::Config(format!("`{name}`: {cause}")))
+        })
+    }
+
+    pub(super) fn require<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        self.get(name)?
+            .ok_or_else(|| LoadError::Config(format!("`{name}` is missing")))
+    }
+
+    pub(super) fn flag(&self, name: &str) -> Result<bool> {
+        Ok(self.get(name)?.unwrap_or(false))
+    }
+
+    /// A count, bounded so that products of a few of them cannot overflow.
+    pub(super) fn size(&self, name: &str, default: Option<usize>) -> Result<usize> {
+        let size = match default {
+            Some(default) => self.get(name)?.unwrap_or(default),
+            None => self.require(name)?,
+        };
+        ensure((1..=1 << 24).contains(&size), || {
+            format!("`{name}` cannot be {size}")
+        })?;
+        Ok(size)
+    }
+
+    pub(super) fn object(&self, name: &str) -> Result<Option<Self>> {
+        Ok(self
+            .get::<Map<String, Value>>(name)?
+            .filter(|map| !map.is_empty())
+            .map(Self))
+    }
+
+    /// Takes `other`'s field `from` as `name`, unless `name` is set already.
+    pub(super) fn inherit(&mut self, name: &str, other: &Self, from: &str) {
+        if let (None | Some(Value::Null), Some(value)) = (self.0.get(name), other.0.get(from)) {
+            self.0.insert(name.into(), value.clone());
+        }
+    }
+}
+
+pub(super) fn ensure(holds: bool, cause: impl FnOnce() -> String) -> Result<()> {
+    if holds {
+        Ok(())
+    } else {
+        Err(LoadError::Config(cause()))
+    }
+}
