@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::config::FILE;
 use super::{Result, refuse};
-use crate::files::excerpt;
+use crate::files::{excerpt, type_fault};
 
 /// peft's options that are not served.
 const VARIANTS: [&str; 10] = [
@@ -108,10 +108,6 @@ impl Fields {
 }
 
 fn convert<T: DeserializeOwned>(name: &str, value: Value) -> Result<T> {
-    T::deserialize(value).or_else(|cause| {
-        let cause = excerpt(cause)
-            .replace("usize", "a whole number")
-            .replace("f64", "a number");
-        refuse(format!("{FILE}: `{name}`: {cause}"))
-    })
+    T::deserialize(value)
+        .or_else(|cause| refuse(format!("{FILE}: `{name}`: {}", type_fault(cause))))
 }

@@ -28,13 +28,22 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut parser = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(|cause| {
         if cause.inner().is_data() {
-            excerpt(&cause)
+            type_fault(&cause)
         } else {
             not_json(cause.inner())
         }
     })?;
     parser.end().map_err(|cause| not_json(&cause))?;
     Ok(value)
+}
+
+/// serde's complaint about a value, with words in place of Rust's types.
+pub(crate) fn type_fault(cause: impl ToString) -> String {
+    excerpt(cause)
+        .replace("expected usize", "expected a whole number")
+        .replace("expected u32", "expected a whole number")
+        .replace("expected i64", "expected a whole number")
+        .replace("expected f64", "expected a number")
 }
 
 /// Bounds what parsing `json` will allocate, without allocating.

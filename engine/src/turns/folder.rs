@@ -59,9 +59,9 @@ impl Folder {
             vocab_size: config
                 .get("vocab_size")
                 .and_then(|size| usize::deserialize(size).ok()),
-            template: read_template(path, &tokenizer_config)?,
             ..Self::default()
         };
+        folder.template = read_template(path, &tokenizer_config, &mut folder.warnings)?;
         folder.read_tool_template(path)?;
         folder.read_eos_ids(&generation, GENERATION_CONFIG)?;
         folder.read_eos_ids(&config, CONFIG)?;
@@ -176,8 +176,15 @@ pub(super) fn token_text(token: &Value) -> Option<&str> {
 fn read_template(
     path: &Path,
     tokenizer_config: &Object,
+    warnings: &mut Vec<String>,
 ) -> Result<Option<TemplateText>, TurnsError> {
-    if let Some(default) = read_text(path, TEMPLATE_JINJA)?.filter(|text| !text.is_empty()) {
+    let mut jinja = read_text(path, TEMPLATE_JINJA)?;
+    if jinja.take_if(|text| text.trim().is_empty()).is_some() {
+        warnings.push(format!(
+            "{TEMPLATE_JINJA} is empty, so it is not used; save it again"
+        ));
+    }
+    if let Some(default) = jinja {
         return Ok(Some(TemplateText {
             default,
             tool_use: None,

@@ -41,6 +41,21 @@ fn the_most_specific_template_wins_but_not_a_copy_of_the_bases() {
 }
 
 #[test]
+fn an_empty_template_file_is_passed_over_with_a_warning() {
+    let files = json!({"chat_template.jinja": "\r\n"});
+    let emptied = with_adapter(&base("llama", json!({})), json!({}), files, json!({})).unwrap();
+    assert_eq!(
+        ask(&emptied, "Hi").text,
+        ask(&turns("llama", json!({})), "Hi").text
+    );
+    let warnings = emptied.warnings().join("\n");
+    assert!(
+        warnings.contains("chat_template.jinja is empty"),
+        "{warnings}"
+    );
+}
+
+#[test]
 fn a_template_may_be_utf16_only_with_its_mark() {
     let (base, folder) = (base("llama", json!({})), folder(json!({})));
     let prompt = |text: &str| {

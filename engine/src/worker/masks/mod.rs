@@ -143,7 +143,12 @@ mod tests {
             early: vec![0],
             all: vec![0],
         };
-        let guide = Guide::new(Matcher::new(parser), 256, ends).unwrap();
+        let guide = Guide::new(
+            Matcher::new(parser),
+            tokens.tok_trie().vocab_size() - 1,
+            ends,
+        )
+        .unwrap();
         let status = Arc::new(Status::default());
         let job = || {
             Job::new(
