@@ -2,6 +2,7 @@
 -- digests read `sha256:<hex>`. A released migration is never edited, since its checksum is stored.
 
 -- `registry_id` names this registry's folder of blobs; `admin_key_digest` is the generated key's.
+-- A build does not start if `required_migration` numbers a migration that it lacks.
 CREATE TABLE settings (
     name  TEXT NOT NULL PRIMARY KEY,
     value TEXT NOT NULL
@@ -165,10 +166,12 @@ CREATE TABLE folder_imports (
 
 -- Its one row holds the id of the last audit entry. A change locks it to take the next id and keeps
 -- it until it commits, so entries become visible in order. A sequence would not promise that.
+-- Under logical replication, Postgres updates no table that lacks a primary key.
 CREATE TABLE audit_clock (
+    id      BIGINT NOT NULL PRIMARY KEY CHECK (id = 1),
     last_id BIGINT NOT NULL
 );
-INSERT INTO audit_clock (last_id) VALUES (0);
+INSERT INTO audit_clock (id, last_id) VALUES (1, 0);
 
 -- Replicas read new entries to learn what has changed. An entry outlives its tenant, and one about
 -- the whole server has none. `details` is a JSON object.
