@@ -6,6 +6,7 @@ mod blobs;
 mod bucket;
 mod imports;
 mod pins;
+mod stored_format;
 mod versions;
 
 use std::fs;
