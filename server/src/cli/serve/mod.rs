@@ -1,24 +1,23 @@
-//! `loraloom serve`: its flags, and what it prints once it is ready.
+//! `loraloom serve`, and its flags.
 
-use std::fmt::Write as _;
-use std::io::Write as _;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+mod banner;
+
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use bytesize::ByteSize;
 use loraloom_engine::EngineOptions;
 use loraloom_engine::turns::Profile;
-use serde_json::json;
 
 use super::device::DeviceArgs;
+use super::profile::read_template;
+use super::terminal;
 use crate::adapters::AdapterFolder;
 use crate::auth::AccessArgs;
 use crate::bases::ModelArgs;
 use crate::http::{HttpArgs, Signals};
 use crate::logging::LogFormat;
-use crate::serving::Endpoint;
 use crate::startup::Server;
 use crate::storage::StorageArgs;
 
@@ -157,16 +156,9 @@ impl ServeArgs {
     }
 
     pub(crate) fn base_profile(&self) -> anyhow::Result<Profile> {
-        let chat_template = match &self.chat_template {
-            Some(file) if Path::new(file).exists() => {
-                let text = std::fs::read_to_string(file);
-                let text = text.with_context(|| format!("cannot read --chat-template {file}"))?;
-                Some(text.trim_start_matches('\u{feff}').to_owned())
-            }
-            name => name.clone(),
-        };
+        let chat_template = self.chat_template.as_deref().map(read_template);
         let profile = Profile {
-            chat_template,
+            chat_template: chat_template.transpose()?,
             stop: (!self.stop.is_empty()).then(|| self.stop.clone()),
             ..Profile::default()
         };
@@ -184,97 +176,9 @@ pub(super) async fn run(args: ServeArgs) -> anyhow::Result<()> {
         // Nothing needs draining yet, and returning would wait for the thread that loads the model.
         _ = signals.next() => std::process::exit(0),
     };
-    let banner = banner(&server, &args).await;
+    let banner = banner::banner(&server, &args).await;
     // A reader that has closed our output is no reason to stop serving.
-    _ = std::io::stdout().write_all(banner.as_bytes());
+    _ = terminal::print_part(&banner);
     server.run_until(signals).await;
     Ok(())
-}
-
-async fn banner(server: &Server, args: &ServeArgs) -> String {
-    let app = &server.app;
-    let registry = if args.database_url.is_some() {
-        "Postgres"
-    } else {
-        "SQLite"
-    };
-    let mut text = String::new();
-    for base in app.bases.iter() {
-        let info = base.engine.info();
-        _ = writeln!(
-            text,
-            "Model: {} ({}, context {} tokens, KV cache {} tokens)",
-            base.name, info.architecture, info.max_model_len, info.kv_tokens,
-        );
-    }
-    let (device, data) = (&server.engine().info().device, app.data_dir.path());
-    _ = writeln!(
-        text,
-        "Device: {device}\nData: {} ({registry})",
-        data.display()
-    );
-    _ = match (&server.new_admin_key, &args.admin_key) {
-        (Some(key), _) => writeln!(
-            text,
-            "Admin key: {key}\n  Keep it: it is shown only this once."
-        ),
-        (None, Some(_)) => writeln!(text, "The admin key is the one that you gave."),
-        (None, None) => writeln!(
-            text,
-            "The admin key was printed at first start. If it is lost, run `loraloom reset-admin-key`."
-        ),
-    };
-    let (curl, scheme) = (example(server).await, server.port.scheme());
-    format!(
-        "{text}Try it:\n  {curl}\nConsole: {scheme}://{}/console/\nListening on {scheme}://{}\n",
-        reachable(server.address()),
-        server.address()
-    )
-}
-
-/// A curl command for the first adapter on the command line, or else for the base model.
-async fn example(server: &Server) -> String {
-    let endpoint = Endpoint::of(&server.app, server.default_tenant.clone());
-    let (model, has_template) = match endpoint.preview(server.first_adapter.as_deref()).await {
-        Ok(found) => found,
-        Err(_) => (server.app.bases.first().name.clone(), false),
-    };
-    let max_tokens = server.engine().info().max_model_len.min(64);
-    let (route, body) = if has_template {
-        let messages = json!([{"role": "user", "content": "What is the capital of France?"}]);
-        let body = json!({"model": model, "messages": messages, "max_tokens": max_tokens});
-        ("chat/completions", body)
-    } else {
-        let prompt = "The capital of France is";
-        (
-            "completions",
-            json!({"model": model, "prompt": prompt, "max_tokens": max_tokens}),
-        )
-    };
-    // A key that the user gave is never echoed, since this output often goes to a log.
-    let key = server
-        .new_admin_key
-        .as_deref()
-        .unwrap_or("$LORALOOM_ADMIN_KEY");
-    let quoted = |text: String| text.replace('\'', r"'\''");
-    let certificate = server.port.self_signed.as_ref();
-    let trust =
-        certificate.map(|file| format!("--cacert '{}' ", quoted(file.display().to_string())));
-    format!(
-        "curl {}'{}://{}/v1/{route}' -H \"Authorization: Bearer {key}\" \
-         -H 'Content-Type: application/json' -d '{}'",
-        trust.unwrap_or_default(),
-        server.port.scheme(),
-        reachable(server.address()),
-        quoted(body.to_string()),
-    )
-}
-
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    match address {
-        _ if !address.ip().is_unspecified() => {}
-        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-    }
-    address
 }
