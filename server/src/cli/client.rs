@@ -186,8 +186,28 @@ impl Client {
             (StatusCode::PRECONDITION_FAILED, _) => {
                 "another change came first, so this one was not made\nRun the command again.".into()
             }
+            (StatusCode::NOT_FOUND, _) => match listing_for(&message) {
+                Some(words) => format!("{message}\n`loraloom {words}` shows what there is."),
+                None => message,
+            },
             (_, Some(seconds)) => format!("{message}\nTry again in {seconds} s."),
             _ => message,
         })
     }
+}
+
+/// The command that lists the kind of thing that `message` says is missing.
+fn listing_for(message: &str) -> Option<&'static str> {
+    let listings = [
+        ("there is no adapter", "adapter list"),
+        ("the model", "adapter list"),
+        ("there is no alias", "adapter alias NAME"),
+        ("there is no deployment", "deployment list"),
+        ("there is no key", "key list"),
+        ("there is no tenant", "tenant list"),
+    ];
+    let found = listings
+        .iter()
+        .find(|(start, _)| message.starts_with(start));
+    found.map(|&(_, words)| words)
 }

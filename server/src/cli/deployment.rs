@@ -16,12 +16,14 @@ pub(super) enum DeploymentCommand {
     List(TenantApiArgs),
     /// Show a deployment, with its URL
     Show {
+        /// The deployment's name
         name: String,
         #[command(flatten)]
         api: TenantApiArgs,
     },
     /// Delete a deployment; a base model's own only loses its adapter and profile
     Rm {
+        /// The deployment's name
         name: String,
         #[command(flatten)]
         api: TenantApiArgs,
@@ -30,6 +32,7 @@ pub(super) enum DeploymentCommand {
 
 #[derive(clap::Args)]
 pub(super) struct SetArgs {
+    /// The deployment's name, new or in use
     name: String,
 
     /// Serves requests that name no model: NAME, NAME/VERSION or NAME@ALIAS. `--clear adapter`

@@ -43,14 +43,6 @@ impl Exit {
             message: message.into(),
         })
     }
-
-    /// Adds a line that says what to do next, if `error` is of this kind.
-    pub(super) fn advise(self, error: anyhow::Error, advice: &str) -> anyhow::Error {
-        match Self::of(&error) == self {
-            true => self.because(format!("{error:#}\n{advice}")),
-            false => error,
-        }
-    }
 }
 
 impl From<Exit> for ExitCode {

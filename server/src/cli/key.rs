@@ -31,7 +31,7 @@ pub(super) struct CreateArgs {
     #[arg(long, value_parser = ["infer", "manage"], default_value = "infer")]
     role: String,
 
-    /// A span such as 30d, or a time such as 2030-01-31T12:00:00Z [default: with your own key]
+    /// A span such as 30d, or a time such as 2030-01-31T12:00:00Z [default: when your key does]
     #[arg(long, value_name = "WHEN", value_parser = parse_expiry)]
     expires: Option<Timestamp>,
 

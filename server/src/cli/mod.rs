@@ -118,19 +118,13 @@ impl Cli {
 
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
-        let see_list = |kind: &'static str| {
-            let advice = format!("`loraloom {kind} list` shows what there is.");
-            move |error| Exit::NotFound.advise(error, &advice)
-        };
         match self {
             Self::Serve(args) => serve::run(*args).await,
-            Self::Adapter(command) => adapter::run(command).await.map_err(see_list("adapter")),
+            Self::Adapter(command) => adapter::run(command).await,
             Self::Chat(args) => chat::run(args).await,
-            Self::Deployment(command) => {
-                (deployment::run(command).await).map_err(see_list("deployment"))
-            }
-            Self::Key(command) => key::run(command).await.map_err(see_list("key")),
-            Self::Tenant(command) => tenant::run(command).await.map_err(see_list("tenant")),
+            Self::Deployment(command) => deployment::run(command).await,
+            Self::Key(command) => key::run(command).await,
+            Self::Tenant(command) => tenant::run(command).await,
             Self::Usage(args) => usage::run(args).await,
             Self::Whoami(api) => key::whoami(api).await,
             Self::Bench(args) => bench::run(args).await,

@@ -11,10 +11,13 @@ use super::api::ApiArgs;
 use super::exit::Exit;
 use super::terminal::{self, time};
 
+const LIMITS: &str = "Limits, which `none` lifts";
+
 #[derive(clap::Subcommand)]
 pub(super) enum TenantCommand {
     /// Create a tenant
     Create {
+        /// The tenant's name
         name: String,
         #[command(flatten)]
         limits: LimitArgs,
@@ -25,12 +28,14 @@ pub(super) enum TenantCommand {
     List(ApiArgs),
     /// Show a tenant
     Show {
+        /// The tenant's name
         name: String,
         #[command(flatten)]
         api: ApiArgs,
     },
     /// Change a tenant's limits, or suspend it
     Set {
+        /// The tenant's name
         name: String,
         /// Refuse all its keys, and keep its data
         #[arg(long, value_name = "BOOL")]
@@ -42,6 +47,7 @@ pub(super) enum TenantCommand {
     },
     /// Delete a tenant, with its keys, adapters, deployments and usage
     Rm {
+        /// The tenant's name
         name: String,
         /// Do not ask first
         #[arg(long, short)]
@@ -52,26 +58,25 @@ pub(super) enum TenantCommand {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Limits, which `none` lifts")]
 pub(super) struct LimitArgs {
     /// Requests that it may start in a minute
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, value_name = "COUNT", help_heading = LIMITS)]
     requests_per_minute: Option<Limit<u64>>,
 
     /// Tokens of prompts and replies in a minute
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, value_name = "COUNT", help_heading = LIMITS)]
     tokens_per_minute: Option<Limit<u64>>,
 
     /// Requests that may be open at once
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, value_name = "COUNT", help_heading = LIMITS)]
     concurrent_requests: Option<Limit<u64>>,
 
     /// Space for its adapters' files, such as 10GiB
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
     storage_bytes: Option<Limit<ByteSize>>,
 
     /// Its share of a busy server, from 1 to 1000
-    #[arg(long, value_name = "WEIGHT")]
+    #[arg(long, value_name = "WEIGHT", help_heading = LIMITS)]
     weight: Option<Limit<u64>>,
 }
 

@@ -33,6 +33,7 @@ pub(super) enum AdapterCommand {
     },
     /// List an adapter's versions
     Versions {
+        /// The adapter's name
         #[arg(value_parser = parse_name)]
         name: String,
         #[command(flatten)]
@@ -40,6 +41,7 @@ pub(super) enum AdapterCommand {
     },
     /// Change an adapter's profile, which makes a new version with the same weights
     Set {
+        /// The adapter's name
         #[arg(value_parser = parse_name)]
         name: String,
         #[command(flatten)]

@@ -15,6 +15,7 @@ use crate::cli::profile::ProfileArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct PushArgs {
+    /// The adapter's name, new or in use
     #[arg(value_parser = parse_name)]
     name: String,
 

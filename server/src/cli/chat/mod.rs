@@ -123,10 +123,13 @@ impl Chat<'_> {
         let Err(error) = self.turn(message, interrupt).await else {
             return Ok(());
         };
-        match Exit::of(&error) {
-            Exit::Denied | Exit::NotFound | Exit::OutputClosed => return Err(error),
-            _ if self.history.is_empty() => terminal::report(&error),
-            _ => terminal::report(&Exit::Refused.advise(error, "/clear starts again.")),
+        let exit = Exit::of(&error);
+        if matches!(exit, Exit::Denied | Exit::NotFound | Exit::OutputClosed) {
+            return Err(error);
+        }
+        terminal::report(&error);
+        if exit == Exit::Refused && !self.history.is_empty() {
+            terminal::remark("If the conversation is too long, /clear starts again.");
         }
         Ok(())
     }

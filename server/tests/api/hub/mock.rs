@@ -15,33 +15,33 @@ use tokio::net::TcpListener;
 
 use crate::support::{read_files, tiny};
 
-pub(super) const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+pub(crate) const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 /// What a download of weights gets before a `Fault` sets in.
 pub(super) const GOOD_BYTES: usize = 1_500_000;
 
 #[derive(Clone, Copy)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     Cut,
     Stall,
     Corrupt,
 }
 
 #[derive(Default)]
-pub(super) struct Hub {
+pub(crate) struct Hub {
     pub(super) files: BTreeMap<String, Vec<u8>>,
-    pub(super) token: Option<&'static str>,
+    pub(crate) token: Option<&'static str>,
     /// Strikes the next download of weights.
     pub(super) fault: Option<Fault>,
     /// `METHOD FILE`, and for the other host `STORE FILE OFFSET`.
     pub(super) calls: Vec<String>,
     pub(super) token_left_the_hub: bool,
-    pub(super) url: String,
+    pub(crate) url: String,
     store_url: String,
 }
 
-pub(super) type Shared = Arc<Mutex<Hub>>;
+pub(crate) type Shared = Arc<Mutex<Hub>>;
 
-pub(super) async fn start(model: &str) -> Shared {
+pub(crate) async fn start(model: &str) -> Shared {
     let hub = Shared::default();
     let serve = async |router: Router<Shared>| {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -2,7 +2,7 @@
 
 mod adapters;
 mod dialects;
-mod mock;
+pub(crate) mod mock;
 
 use std::path::PathBuf;
 
