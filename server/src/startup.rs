@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use loraloom_engine::Engine;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
@@ -21,8 +20,6 @@ use crate::router;
 use crate::serving::{self, Selections};
 use crate::storage::{Blobs, DataDir};
 
-/// While one import waits for the disk, another can compute.
-const CONCURRENT_IMPORTS: usize = 4;
 /// For an engine to finish the step that it was in when its last requests were cut off.
 const LAST_STEP: Duration = Duration::from_secs(1);
 
@@ -55,17 +52,14 @@ impl Server {
             blobs,
             data_dir,
             keys,
-            loaded: Loaded::new(args.adapter_memory()),
+            loaded: Loaded::new(args.adapter_memory())?,
             pins: Pins::default(),
             sources,
             selections: Selections::new(),
             metering: Metering::new(),
         });
-        stream::iter(0..folders.len())
-            .map(|index| adapters::import(&app, &default_tenant, &folders[index]))
-            .buffered(CONCURRENT_IMPORTS)
-            .try_collect::<()>()
-            .await?;
+        let first_adapter = folders.first().map(|folder| folder.name.clone());
+        adapters::import(&app, &default_tenant, folders).await?;
         adapters::start_upkeep(&app);
         // SQLite has no outages.
         if args.database_url.is_some() {
@@ -79,7 +73,7 @@ impl Server {
             app,
             default_tenant,
             new_admin_key,
-            first_adapter: folders.into_iter().next().map(|folder| folder.name),
+            first_adapter,
             port,
         })
     }

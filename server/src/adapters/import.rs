@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::staging::Staged;
 use super::{
@@ -19,6 +20,9 @@ use crate::hub::{HubUrl, operators_token};
 use crate::names::{AdapterRef, without_slashes};
 use crate::registry::{Editor, FolderImport, Precondition, Tenant};
 
+/// While one import waits for the disk, another can compute.
+const CONCURRENT_IMPORTS: usize = 4;
+
 #[derive(Debug, Clone)]
 pub(crate) struct AdapterFolder {
     pub(crate) name: String,
@@ -30,6 +34,14 @@ impl AdapterFolder {
     fn hub_url(&self) -> Option<HubUrl> {
         let id = self.path.to_str().filter(|_| !self.path.is_dir())?;
         format!("hf://{id}").parse().ok()
+    }
+
+    fn stamp(&self) -> anyhow::Result<String> {
+        match self.hub_url() {
+            // Like a cached base model, it is never updated, so a restart needs no network.
+            Some(url) => Ok(url.to_string()),
+            None => digest::stamp(&self.path, used_files(&self.path)),
+        }
     }
 }
 
@@ -100,17 +112,32 @@ fn looks_like_adapter(folder: &Path) -> bool {
     names.any(|name| folder.join(name).symlink_metadata().is_ok())
 }
 
+/// Usually nothing has changed. Finding that out takes one query, however many folders there are.
 pub(crate) async fn import(
     app: &State,
     tenant: &Tenant,
-    folder: &AdapterFolder,
+    mut folders: Vec<AdapterFolder>,
 ) -> anyhow::Result<()> {
+    if folders.is_empty() {
+        return Ok(());
+    }
+    let stamps = (app.registry.import_stamps(tenant, &app.bases.first().name)).await?;
+    folders.retain(|folder| {
+        let is_known = |last: &String| folder.stamp().is_ok_and(|stamp| stamp == *last);
+        check_adapter_name(app, &folder.name).is_err()
+            || !stamps.get(&folder.name).is_some_and(is_known)
+    });
+    let imports = stream::iter(folders).map(|folder| import_one(app, tenant, folder));
+    imports.buffered(CONCURRENT_IMPORTS).try_collect().await
+}
+
+async fn import_one(app: &State, tenant: &Tenant, folder: AdapterFolder) -> anyhow::Result<()> {
     let (name, path) = (&folder.name, folder.path.display());
     let context = || match folder.hub_url() {
         Some(_) => format!("{path} is not a folder, and adapter `{name}` cannot come from the hub"),
         None => format!("cannot register adapter `{name}` from {path}"),
     };
-    import_if_changed(app, tenant, folder)
+    import_if_changed(app, tenant, &folder)
         .await
         .with_context(context)
 }
@@ -123,12 +150,8 @@ async fn import_if_changed(
     let (name, base) = (&folder.name, app.bases.first());
     check_adapter_name(app, name)?;
     let url = folder.hub_url();
-    let stamp = match &url {
-        // Like a cached base model, it is never updated, so a restart needs no network.
-        Some(url) => url.to_string(),
-        // Taken before any read, so a write that comes meanwhile shows at the next start.
-        None => digest::stamp(&folder.path, used_files(&folder.path))?,
-    };
+    // Taken before any read, so a write that comes meanwhile shows at the next start.
+    let stamp = folder.stamp()?;
     let last = app.registry.last_import(tenant, name).await?;
     if let Some(last) = last.filter(|last| last.base_model == base.name) {
         if last.stamp == stamp {

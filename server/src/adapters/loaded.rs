@@ -6,11 +6,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Context;
 use bytesize::ByteSize;
 use loraloom_engine::turns::{self, AdapterLayer, Profile, Turns, TurnsError};
 use loraloom_engine::{Adapter, AdapterError};
 use moka::future::Cache;
 use moka::policy::EvictionPolicy;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
@@ -22,6 +24,7 @@ use crate::digest::{self, Manifest};
 use crate::http::ApiError;
 use crate::metering::{Lane, load_turn};
 use crate::registry::Version;
+use crate::storage::Blobs;
 
 /// For adapters' templates and tokenisers, apart from `--adapter-memory`.
 const TURNS_MEMORY: u64 = 256 << 20;
@@ -115,6 +118,9 @@ pub(crate) struct Loaded {
     loads: Arc<Semaphore>,
     /// Any request can ask for a new merge, so merges have one turn, and never take the loads'.
     pub(super) merges: Arc<Semaphore>,
+    /// One for each of those turns. malloc keeps a load's second copy for the thread that freed it,
+    /// so on the runtime's many blocking threads there would in time be many such copies.
+    threads: Arc<ThreadPool>,
 }
 
 fn cache<V: Clone + Send + Sync + 'static>(bytes: u64, size: fn(&V) -> usize) -> Cache<String, V> {
@@ -127,14 +133,17 @@ fn cache<V: Clone + Send + Sync + 'static>(bytes: u64, size: fn(&V) -> usize) ->
 }
 
 impl Loaded {
-    pub(crate) fn new(adapter_memory: u64) -> Self {
-        Self {
+    pub(crate) fn new(adapter_memory: u64) -> anyhow::Result<Self> {
+        let threads = ThreadPoolBuilder::new().num_threads(CONCURRENT_LOADS + 1);
+        let threads = threads.thread_name(|_| "adapter-load".into()).build();
+        Ok(Self {
             weights: WeightsCache::new(adapter_memory),
             layers: cache(TURNS_MEMORY, |layer: &AdapterLayer| layer.bytes() + 1024),
             turns: cache(TURNS_MEMORY, |(_, bytes)| *bytes),
             loads: Arc::new(Semaphore::new(CONCURRENT_LOADS)),
             merges: Arc::new(Semaphore::new(1)),
-        }
+            threads: Arc::new(threads.context("cannot start the threads that load adapters")?),
+        })
     }
 }
 
@@ -156,9 +165,10 @@ impl State {
         make: impl FnOnce() -> Result<Adapter, AdapterError> + Send + 'static,
     ) -> Result<Adapter, ApiError> {
         let permit = turns.clone().acquire_owned().await;
+        let threads = self.loaded.threads.clone();
         let load = move || {
             let _permit = permit;
-            make()
+            threads.install(make)
         };
         let adapter = match tokio::task::spawn_blocking(load).await? {
             Ok(adapter) => adapter,
@@ -183,8 +193,14 @@ impl State {
         let _turn = load_turn().await;
         let load = async {
             let started = std::time::Instant::now();
-            let folder = self.fetch(files).await?;
-            let adapter = self.read_weights(&files.base, folder.path()).await;
+            let (folder, manifest) = (self.data_dir.scratch()?, &files.manifest);
+            self.blobs.read_unchecked(manifest, folder.path()).await?;
+            // Hashing takes about as long as reading, and the reader is safe on any bytes.
+            let (intact, adapter) = tokio::join!(
+                Blobs::check(manifest, folder.path()),
+                self.read_weights(&files.base, folder.path())
+            );
+            intact?;
             adapter.inspect(|_| self.metering.adapter_loaded(started.elapsed()))
         };
         self.loaded.weights.get_or_load(files.key(), load).await

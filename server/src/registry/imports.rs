@@ -1,5 +1,7 @@
 //! What the folders on the command line held when they were last imported.
 
+use std::collections::HashMap;
+
 use sqlx::AnyConnection;
 
 use super::{Registry, Tenant};
@@ -26,6 +28,22 @@ impl Registry {
         );
         let query = query.bind(&tenant.id).bind(adapter);
         Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+    }
+
+    /// By name, of the adapters that were imported for `base_model` and have not been deleted.
+    pub(crate) async fn import_stamps(
+        &self,
+        tenant: &Tenant,
+        base_model: &str,
+    ) -> Result<HashMap<String, String>, ApiError> {
+        let query = sqlx::query_as(
+            "SELECT adapter, stamp FROM folder_imports AS imports
+             WHERE tenant_id = $1 AND base_model = $2 AND EXISTS (
+                 SELECT 1 FROM versions WHERE tenant_id = $1 AND adapter = imports.adapter)",
+        );
+        let query = query.bind(&tenant.id).bind(base_model);
+        let stamps = query.fetch_all(&mut *self.connection().await?).await?;
+        Ok(stamps.into_iter().collect())
     }
 
     /// Notes that the same bytes have new times, unless another import has come meanwhile.

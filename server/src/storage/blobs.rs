@@ -92,27 +92,38 @@ impl Blobs {
     /// Puts `files` into `folder` under their names, to be read and not changed, and checks each
     /// against its digest.
     pub(crate) async fn read(&self, files: &Manifest, folder: &Path) -> Result<(), ApiError> {
+        self.read_unchecked(files, folder).await?;
+        Self::check(files, folder).await
+    }
+
+    /// Nothing that is made from these files may be used until they have passed [`Self::check`].
+    pub(crate) async fn read_unchecked(
+        &self,
+        files: &Manifest,
+        folder: &Path,
+    ) -> Result<(), ApiError> {
         for (name, digest) in &files.0 {
             let target = super::with_parent(folder, name)?;
-            let fault = if self.copy_out(digest, &target).await? {
-                let found = tokio::task::spawn_blocking(move || digest::of_file(&target));
-                if found.await?? == *digest {
-                    continue;
-                }
-                "is damaged in"
-            } else if let Ok(false) = self.registry.is_blob_in_use(digest).await {
+            if self.copy_out(digest, &target).await? {
+                continue;
+            }
+            if let Ok(false) = self.registry.is_blob_in_use(digest).await {
                 let message = "the adapter was deleted while it was being loaded";
                 return Err(ApiError::not_found(message));
-            } else {
-                "is missing from"
-            };
-            tracing::error!("{digest} {fault} the blob store; replicas must share one --blob-url");
-            return Err(ApiError::new(
-                axum::http::StatusCode::INTERNAL_SERVER_ERROR,
-                format!("the adapter's {name} {fault} storage; upload it again to repair it"),
-            ));
+            }
+            return Err(lost(name, digest, "is missing from"));
         }
         Ok(())
+    }
+
+    pub(crate) async fn check(files: &Manifest, folder: &Path) -> Result<(), ApiError> {
+        let (listed, folder) = (files.clone(), folder.to_owned());
+        let hash = move || Manifest::of_folder(&folder, listed.0.keys().map(String::as_str));
+        let found = tokio::task::spawn_blocking(hash).await??;
+        match (files.0.iter()).find(|&(name, digest)| found.0.get(name) != Some(digest)) {
+            Some((name, digest)) => Err(lost(name, digest, "is damaged in")),
+            None => Ok(()),
+        }
     }
 
     /// Says whether the store has the blob.
@@ -226,6 +237,14 @@ fn partial_files(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
 
 fn location(digest: &str) -> object_store::path::Path {
     format!("{ALGORITHM}/{}", hex_part(digest)).into()
+}
+
+fn lost(name: &str, digest: &str, fault: &str) -> ApiError {
+    tracing::error!("{digest} {fault} the blob store; replicas must share one --blob-url");
+    ApiError::new(
+        axum::http::StatusCode::INTERNAL_SERVER_ERROR,
+        format!("the adapter's {name} {fault} storage; upload it again to repair it"),
+    )
 }
 
 /// The cause goes to the log alone, since it holds paths and addresses.

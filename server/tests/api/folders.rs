@@ -56,6 +56,9 @@ async fn only_a_changed_folder_makes_a_version(database: Database) {
     admin.upload("c", &adapter("all"), None).await.expect(201);
     admin.delete("~/adapters/d").await.expect(204);
     server.kill().await;
+    let server = serve.start().await;
+    assert!(server.log().contains("adapter d stays deleted"));
+    server.kill().await;
     assert_eq!(versions(&mut serve).await, [1, 2, 2, 1]);
 
     for name in ["a", "b", "c", "d"] {

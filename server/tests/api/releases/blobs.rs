@@ -92,6 +92,9 @@ async fn a_damaged_blob_is_never_served_and_an_upload_repairs_it() {
         .put("~/adapters/a/aliases/prod", json!({"version": 1}))
         .await
         .refused(500, cause);
+    // The reader fails on this too, but the fault is not the tenant's.
+    fs::write(weights.unwrap(), "no header").unwrap();
+    admin.complete("a").await.refused(500, cause);
     upload_all(&admin, "b", &["all"]).await;
     server.kill().await;
     let server = serve.start().await;
