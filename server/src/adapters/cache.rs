@@ -5,9 +5,9 @@ use std::sync::Mutex;
 
 use loraloom_engine::Adapter;
 use moka::future::Cache;
-use moka::policy::EvictionPolicy;
 
 use crate::http::ApiError;
+use crate::lru;
 
 pub(crate) struct WeightsCache {
     pub(super) capacity: u64,
@@ -30,11 +30,8 @@ pub(super) fn bytes_of(adapters: &HashMap<String, Adapter>) -> u64 {
 
 impl WeightsCache {
     pub(super) fn new(capacity: u64) -> Self {
-        let entries = Cache::builder()
-            .max_capacity(capacity.div_ceil(1024))
-            .weigher(|_, adapter: &Adapter| kibibytes(adapter.bytes()))
-            // The default policy may turn a newcomer away, and a new version must stay at once.
-            .eviction_policy(EvictionPolicy::lru());
+        let entries = lru::with_capacity(capacity.div_ceil(1024))
+            .weigher(|_, adapter: &Adapter| kibibytes(adapter.bytes()));
         Self {
             capacity,
             entries: entries.build(),

@@ -11,7 +11,6 @@ use bytesize::ByteSize;
 use loraloom_engine::turns::{self, AdapterLayer, Profile, Turns, TurnsError};
 use loraloom_engine::{Adapter, AdapterError};
 use moka::future::Cache;
-use moka::policy::EvictionPolicy;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
@@ -22,6 +21,7 @@ use crate::app::State;
 use crate::bases::Base;
 use crate::digest::{self, Manifest};
 use crate::http::ApiError;
+use crate::lru;
 use crate::metering::{Lane, load_turn};
 use crate::registry::Version;
 use crate::storage::Blobs;
@@ -124,11 +124,8 @@ pub(crate) struct Loaded {
 }
 
 fn cache<V: Clone + Send + Sync + 'static>(bytes: u64, size: fn(&V) -> usize) -> Cache<String, V> {
-    Cache::builder()
-        .max_capacity(bytes.div_ceil(1024))
+    lru::with_capacity(bytes.div_ceil(1024))
         .weigher(move |_, value| kibibytes(size(value)))
-        // The default policy may turn a newcomer away, and a new version must stay at once.
-        .eviction_policy(EvictionPolicy::lru())
         .build()
 }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use moka::future::Cache;
-use moka::policy::EvictionPolicy;
 
 use super::{Endpoint, SelectionKey, Selections};
 use crate::app::{App, State};
 use crate::http::ApiError;
+use crate::lru;
 use crate::registry::{Remembered, Subject, Tenant};
 
 const GLANCE: Duration = Duration::from_millis(250);
@@ -26,9 +26,7 @@ pub(super) struct Watched {
 
 impl Watched {
     pub(super) fn new() -> Self {
-        let adapters = Cache::builder()
-            .max_capacity(WATCHED_ADAPTERS)
-            .eviction_policy(EvictionPolicy::lru());
+        let adapters = lru::with_capacity(WATCHED_ADAPTERS);
         Self {
             adapters: adapters.build(),
             has_news: AtomicBool::new(false),
