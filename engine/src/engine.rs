@@ -88,12 +88,16 @@ impl Engine {
             kv_tokens: pages * PAGE_TOKENS,
             kv_token_bytes: shape.page_bytes() / PAGE_TOKENS,
         };
+        let mut scheduler = Scheduler::new(limits, pages, cache_pages);
+        if options.max_num_batched_tokens.is_none() {
+            scheduler.limit_prompt_rows((limits.rows - limits.sequences).max(PAGE_TOKENS));
+        }
         let status = Arc::new(Status::default());
         let worker = Worker::new(
             Arc::clone(&backend),
             decoder,
             pool,
-            Scheduler::new(limits, pages, cache_pages),
+            scheduler,
             options.speculate.then_some(devices::free_rows(&*backend)?),
             Arc::clone(&status),
         );

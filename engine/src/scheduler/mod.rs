@@ -59,6 +59,8 @@ impl Sequence {
 
 pub(crate) struct Scheduler {
     limits: StepLimits,
+    /// The most rows that prompts get in a step that streams are waiting for.
+    prompt_rows: usize,
     pool: Pages,
     /// One that its tenant has neither running nor waiting is paused.
     sequences: BTreeMap<SequenceId, Sequence>,
@@ -73,11 +75,17 @@ impl Scheduler {
         assert!(limits.context <= pages * PAGE_TOKENS);
         Self {
             limits,
+            prompt_rows: limits.rows,
             pool: Pages::new(pages, cache_pages),
             sequences: BTreeMap::new(),
             tenants: Tenants::default(),
             preemptions: 0,
         }
+    }
+
+    /// Keeps steps short while streams decode, however few they are.
+    pub(crate) fn limit_prompt_rows(&mut self, rows: usize) {
+        self.prompt_rows = rows;
     }
 
     /// With `score_prompt`, every position's logits are wanted, and not only the last one's.

@@ -68,6 +68,9 @@ impl Scheduler {
             .into_iter()
             .partition(|id| self.sequences[id].is_decoding());
         decoding.into_iter().for_each(|id| self.take(&mut plan, id));
+        if !plan.chunks.is_empty() {
+            plan.rows = plan.rows.min(self.prompt_rows);
+        }
 
         // Once a sequence waits for pages, or for adapter memory, nobody else may take any of it.
         // Otherwise its room might never come.

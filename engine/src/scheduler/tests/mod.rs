@@ -227,6 +227,21 @@ fn a_held_sequence_sits_out_and_goes_on_where_it_was() {
 }
 
 #[test]
+fn prompts_are_limited_only_beside_streams() {
+    let mut scheduler = Scheduler::new(LIMITS, PAGES, 0);
+    scheduler.limit_prompt_rows(4);
+    scheduler.add(0, Share::default(), None, 3, false);
+    scheduler.add(1, Share::default(), None, 40, false);
+    let mut step = || {
+        let plan = scheduler.plan(|_| Readiness::Ready);
+        plan.iter().for_each(|chunk| scheduler.commit(chunk, 0));
+        Vec::from_iter(plan.into_iter().map(|chunk| chunk.positions.len()))
+    };
+    assert_eq!(step(), [3, LIMITS.rows - 3]);
+    assert_eq!(step(), [1, 4]);
+}
+
+#[test]
 fn a_stream_decodes_in_every_step_of_a_long_prompt() {
     let mut scheduler = Scheduler::new(LIMITS, PAGES, 0);
     scheduler.add(1, Share::default(), None, 3, false);
