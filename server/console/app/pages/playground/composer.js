@@ -1,0 +1,52 @@
+// Where a message is typed.
+
+import { fill, h } from "../../lib/dom.js";
+import { button } from "../../ui/buttons.js";
+import { icon } from "../../ui/icons.js";
+
+const STARTERS = ["What is the capital of France?", "What is 7 + 8?", "How are you today?"];
+
+/**
+ * @param {object} listener
+ * @param {(text: string) => boolean} listener.send Says whether it took the message.
+ * @param {() => void} listener.stop
+ */
+export function composer({ send, stop }) {
+  const text = h("textarea", {
+    rows: 1,
+    autofocus: true,
+    ariaLabel: "Message",
+    placeholder: "Ask every column…",
+  });
+  const submit = h("button", "primary");
+  const starter = (/** @type {string} */ question) => () => {
+    if (send(question)) text.focus();
+  };
+  const chips = STARTERS.map((question) => button(question, starter(question), { kind: "chip" }));
+  const starters = h("div", "row", chips);
+  const element = h("form", "composer", starters, h("div", "entry", text, submit));
+  let isBusy = false;
+
+  element.onsubmit = (event) => {
+    event.preventDefault();
+    if (isBusy) stop();
+    else if (text.value.trim() && send(text.value)) text.value = "";
+  };
+  text.onkeydown = (event) => {
+    if (event.key === "Escape") stop();
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    if (!isBusy) element.requestSubmit();
+  };
+
+  /**
+   * @param {boolean} isStreaming
+   * @param {boolean} isEmpty
+   */
+  function show(isStreaming, isEmpty) {
+    isBusy = isStreaming;
+    starters.hidden = !isEmpty;
+    fill(submit, isBusy ? [icon("stop"), "Stop"] : [icon("send"), "Send"]);
+  }
+  return { element, show, focus: () => text.focus() };
+}

@@ -1,0 +1,151 @@
+// The inputs for every field of a profile. Each changes only its own field of the draft, so what
+// the user does not touch is saved as it was read.
+
+import { h } from "../../lib/dom.js";
+import { withEscapes, withoutEscapes } from "../../lib/format.js";
+import { field, input, numberIn, select } from "../../ui/fields.js";
+
+const TEMPLATES = ["chatml", "llama2", "llama3", "mistral", "alpaca", "vicuna"];
+const SAMPLING = {
+  temperature: "Temperature",
+  max_tokens: "Max tokens",
+  top_p: "Top p",
+  top_k: "Top k",
+  min_p: "Min p",
+  repetition_penalty: "Repetition penalty",
+  presence_penalty: "Presence penalty",
+  frequency_penalty: "Frequency penalty",
+};
+/** @type {import("../../ui/fields.js").Choice} */
+const INHERITED = ["", "Inherited"];
+
+/** @type {(keyof Profile)[]} */
+export const PROFILE_FIELDS = [
+  "chat_template",
+  "stop",
+  "stop_token_ids",
+  "eos_token_ids",
+  "infer_stops",
+  "special_tokens_in_content",
+  "tool_format",
+  "reasoning_format",
+  "defaults",
+];
+
+/**
+ * @param {Profile} draft
+ * @param {() => string} presentTemplate The text that a custom template starts from.
+ */
+export function profileFields(draft, presentTemplate) {
+  const stops = h("textarea", {
+    className: "mono",
+    rows: 3,
+    spellcheck: false,
+    value: draft.stop?.map(withEscapes).join("\n") ?? "",
+    oninput() {
+      const lines = stops.value.split("\n").filter(Boolean).map(withoutEscapes);
+      draft.stop = lines.length ? lines : undefined;
+    },
+  });
+  const more = h(
+    "div",
+    "fields",
+    field("Stop token ids", tokenIds(draft, "stop_token_ids"), "Added to the others"),
+    field("EOS token ids", tokenIds(draft, "eos_token_ids"), "Replace the inherited ones"),
+    field("Tool calls", format(draft, "tool_format", ["hermes", "llama3", "mistral"])),
+    field("Reasoning", format(draft, "reasoning_format", ["think", "mistral", "none"])),
+    field("Special tokens in messages", onOrOff(draft, "special_tokens_in_content")),
+  );
+  return [
+    templateFields(draft, presentTemplate),
+    field("Stop strings", stops, "One a line, spaces included. Write a newline as \\n."),
+    field("Infer stops from the template", onOrOff(draft, "infer_stops")),
+    folded("Sampling defaults", sampling(draft)),
+    folded("Tokens and formats", more),
+  ];
+}
+
+/**
+ * @param {Profile} draft
+ * @param {() => string} presentTemplate
+ */
+function templateFields(draft, presentTemplate) {
+  const stored = draft.chat_template ?? "";
+  const isCustom = stored !== "" && !TEMPLATES.includes(stored);
+  const kind = select([INHERITED, ...TEMPLATES, ["custom", "Custom Jinja"]], {
+    value: isCustom ? "custom" : stored,
+  });
+  const text = h("textarea", { className: "mono", rows: 12, spellcheck: false });
+  text.value = isCustom ? stored : "";
+  const custom = Object.assign(field("Jinja", text), { hidden: !isCustom });
+  text.oninput = () => (draft.chat_template = text.value || undefined);
+  kind.oninput = () => {
+    custom.hidden = kind.value !== "custom";
+    if (!custom.hidden) text.value ||= presentTemplate();
+    draft.chat_template = (custom.hidden ? kind.value : text.value) || undefined;
+  };
+  return [field("Chat template", kind), custom];
+}
+
+/**
+ * @param {Profile} draft
+ * @param {"infer_stops" | "special_tokens_in_content"} name
+ */
+function onOrOff(draft, name) {
+  const control = select([INHERITED, ["true", "On"], ["false", "Off"]]);
+  control.value = `${draft[name] ?? ""}`;
+  control.oninput = () => (draft[name] = control.value ? control.value === "true" : undefined);
+  return control;
+}
+
+/**
+ * @param {Profile} draft
+ * @param {"tool_format" | "reasoning_format"} name
+ * @param {string[]} formats
+ */
+function format(draft, name, formats) {
+  const control = select([["", "Inferred"], ...formats], { value: draft[name] ?? "" });
+  control.oninput = () => (draft[name] = control.value || undefined);
+  return control;
+}
+
+/**
+ * @param {Profile} draft
+ * @param {"stop_token_ids" | "eos_token_ids"} name
+ */
+function tokenIds(draft, name) {
+  const control = input({
+    value: draft[name]?.join(", ") ?? "",
+    pattern: "[\\d,\\s]*",
+    title: "Numbers, with commas between them",
+  });
+  control.oninput = () => (draft[name] = control.value.match(/\d+/g)?.map(Number));
+  return control;
+}
+
+/** @param {Profile} draft */
+function sampling(draft) {
+  const fields = Object.entries(SAMPLING).map(([name, label]) => {
+    const control = input({ type: "number", step: "any", placeholder: "Inherited" });
+    control.value = `${draft.defaults?.[name] ?? ""}`;
+    control.oninput = () => {
+      const [defaults, value] = [{ ...draft.defaults }, numberIn(control)];
+      if (value === undefined) delete defaults[name];
+      else defaults[name] = value;
+      draft.defaults = Object.keys(defaults).length ? defaults : undefined;
+    };
+    return field(label, control);
+  });
+  return h("div", "fields", fields);
+}
+
+/**
+ * It starts open if any of its fields is set.
+ * @param {string} title
+ * @param {HTMLElement} fields
+ */
+function folded(title, fields) {
+  const controls = [...fields.querySelectorAll("input"), ...fields.querySelectorAll("select")];
+  const open = controls.some((control) => control.value !== "");
+  return h("details", { open }, h("summary", {}, title), fields);
+}

@@ -1,0 +1,57 @@
+import { h } from "../lib/dom.js";
+import { icon } from "./icons.js";
+import { toastError } from "./toast.js";
+
+/**
+ * @typedef {object} Look
+ * @property {string} [kind] Classes: `primary`, `danger` or `quiet`, and `small`.
+ * @property {import("./icons.js").IconName} [icon]
+ * @property {string} [label] For screen readers, where the text alone does not say enough.
+ */
+
+/**
+ * It shows that it is busy until `action` ends, and reports a failure.
+ * @param {Child} text
+ * @param {() => unknown} action
+ * @param {Look} look
+ */
+export function button(text, action, { kind = "", icon: name, label } = {}) {
+  const element = h("button", { type: "button", className: kind }, name && icon(name), text);
+  element.ariaLabel = label ?? null;
+  element.onclick = () => whileBusy(element, action).catch(toastError);
+  return element;
+}
+
+/**
+ * @param {import("./icons.js").IconName} name
+ * @param {string} label
+ * @param {() => unknown} action
+ */
+export function iconButton(name, label, action) {
+  const element = button("", action, { kind: "quiet square", icon: name, label });
+  element.title = label;
+  return element;
+}
+
+/**
+ * @param {string} text
+ * @param {string} href
+ * @param {Look} look
+ */
+export const linkButton = (text, href, { kind = "", icon: name, label } = {}) =>
+  h("a", { className: `button ${kind}`, href, ariaLabel: label }, name && icon(name), text);
+
+/**
+ * Ignores a second press meanwhile. `disabled` would do that too, but drops the keyboard's focus.
+ * @param {HTMLButtonElement} element
+ * @param {() => unknown} action
+ */
+export async function whileBusy(element, action) {
+  if (element.ariaBusy === "true") return;
+  element.ariaBusy = "true";
+  try {
+    await action();
+  } finally {
+    element.ariaBusy = null;
+  }
+}

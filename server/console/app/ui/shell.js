@@ -1,0 +1,78 @@
+// The frame around every page: navigation, the tenant on show, and who is signed in.
+
+import { list } from "../lib/admin.js";
+import { fill, h } from "../lib/dom.js";
+import { chooseTenant, identity, isAdmin, signOut, tenant } from "../lib/session.js";
+import { switchTheme } from "../lib/theme.js";
+import { iconButton } from "./buttons.js";
+import { field, options, select } from "./fields.js";
+import { icon } from "./icons.js";
+import { toastError } from "./toast.js";
+
+/** @typedef {import("../routes.js").Section} Section */
+
+export const brand = () => h("div", "brand", h("img", { src: "logo.svg", alt: "" }), "Loraloom");
+
+/**
+ * @param {Section[]} sections
+ * @param {() => void} showPage Draws the page again, for another tenant.
+ */
+export function shell(sections, showPage) {
+  const main = h("main", { tabIndex: -1 });
+  const offered = sections.filter((section) => section.isOffered());
+  const links = offered.map(({ id, title }) => h("a", { href: `#/${id}` }, icon(id), title));
+  const reference = h("a", { href: "api/", target: "_blank" }, icon("book"), "API reference");
+  const picker = isAdmin() ? tenantPicker(showPage) : null;
+  const leave = () => {
+    history.replaceState(null, "", "#");
+    signOut();
+  };
+  const sidebar = h(
+    "header",
+    "sidebar",
+    brand(),
+    picker
+      ? field("Tenant", picker.element)
+      : h("div", "field", h("span", "label", "Tenant"), h("strong", {}, tenant())),
+    h("nav", { ariaLabel: "Pages" }, links, reference),
+    h(
+      "div",
+      "account",
+      h("span", { className: "muted", title: identity().id }, `${identity().role} key`),
+      iconButton("theme", "Switch between light and dark", switchTheme),
+      iconButton("leave", "Sign out", leave),
+    ),
+  );
+  const skip = h("button", { className: "skip", onclick: () => main.focus() }, "Skip to the page");
+
+  /** @param {Section} section The one on show. */
+  function update(section) {
+    links.forEach((link, index) => (link.ariaCurrent = offered[index] === section ? "page" : null));
+    picker?.update(section.id === "tenants").catch(toastError);
+  }
+  return { element: h("div", "shell", skip, sidebar, main), main, update };
+}
+
+/** @param {() => void} showPage */
+function tenantPicker(showPage) {
+  const element = select([tenant()]);
+  let isListed = false;
+  element.onchange = () => {
+    chooseTenant(element.value);
+    // An adapter's name or a query belongs to the tenant that was on show.
+    history.replaceState(null, "", /^#\/\w+/.exec(location.hash)?.[0] ?? "#");
+    showPage();
+  };
+
+  /** @param {boolean} mayHaveChanged */
+  async function update(mayHaveChanged) {
+    if (!isListed || mayHaveChanged) {
+      /** @type {Tenant[]} */
+      const tenants = await list("/tenants");
+      fill(element, options(tenants.map(({ name }) => name)));
+      isListed = true;
+    }
+    element.value = tenant();
+  }
+  return { element, update };
+}

@@ -1,0 +1,40 @@
+import itertools
+
+import pytest
+from browsing import CHROMIUM, chromium, watched_page
+from serving import REFERENCE, serve
+
+NUMBERS = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if CHROMIUM is None:
+        pytest.skip("the console's tests need `chromium` on PATH")
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    """A module that needs another model has a fixture of its own by this name."""
+    flags = ["--served-model-name", "base", "--threads", "1"]
+    with serve(tmp_path_factory.mktemp("tiny"), REFERENCE / "tiny" / "llama", *flags) as server:
+        yield server
+
+
+@pytest.fixture
+def tenant(server):
+    return server.client.new_tenant(f"tenant-{next(NUMBERS)}")
+
+
+@pytest.fixture
+def tiny_adapter():
+    folder = REFERENCE / "tiny" / "llama" / "adapters" / "qv"
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def page(browser, server):
+    with watched_page(browser, str(server.client.http.base_url)) as page:
+        yield page
