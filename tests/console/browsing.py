@@ -11,7 +11,7 @@ from serving import Client
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 # Only guards against a hang.
-PATIENCE_MS = 30_000
+PATIENCE_MS = 120_000
 
 expect.set_options(timeout=PATIENCE_MS)
 

@@ -7,8 +7,9 @@ from serving import REFERENCE, serve
 NUMBERS = itertools.count()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """Playwright holds the thread's event loop, so it must not outlive these tests."""
     if CHROMIUM is None:
         pytest.skip("the console's tests need `chromium` on PATH")
     with chromium() as browser:
