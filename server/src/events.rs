@@ -7,12 +7,23 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::generation::{Delta, Generation};
 use crate::http::ApiError;
 
 /// Deltas that are ready together go out in one write.
 const DELTAS_PER_WRITE: usize = 64;
+
+/// One event of a stream.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what `write_event` writes")]
+pub(crate) struct ServerSentEvent {
+    /// Its kind, in the Responses API.
+    event: Option<String>,
+    /// JSON text, or `[DONE]`.
+    data: String,
+}
 
 pub(crate) trait EventWriter: Send + 'static {
     fn delta(&mut self, delta: Delta, bytes: &mut Vec<u8>);

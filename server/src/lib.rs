@@ -30,6 +30,9 @@ mod names;
 mod openai;
 mod registry;
 mod router;
+#[cfg(test)]
+#[path = "../../tests/seeded.rs"]
+mod seeded;
 mod serving;
 mod startup;
 mod storage;
@@ -37,15 +40,6 @@ mod vllm;
 
 pub use cli::{Cli, ServeArgs};
 pub use hub::stay_offline;
-pub use startup::Server;
-
-/// The same cases in every run, unless `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for others.
 #[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        cases,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}
+use seeded::seeded;
+pub use startup::Server;

@@ -31,7 +31,7 @@ pub(crate) struct ModelArgs {
 /// A base model that is to be loaded.
 pub(crate) struct ModelChoice {
     pub(crate) name: String,
-    pub(crate) other_names: Vec<String>,
+    pub(super) other_names: Vec<String>,
     pub(crate) source: ModelSource,
 }
 

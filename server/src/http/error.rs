@@ -28,15 +28,13 @@ pub(crate) struct ErrorBody<'a> {
 
 #[derive(Serialize, ToSchema)]
 struct ErrorDetails<'a> {
-    #[schema(example = "`temperature` must be from 0 to 2, but is 3")]
+    /// Names the cause, and the fix.
     message: &'a str,
-    #[schema(example = "BadRequestError")]
+    /// The name of OpenAI's exception, such as `BadRequestError`.
     r#type: &'static str,
     /// The request's field that is at fault.
-    #[schema(example = "temperature")]
     param: Option<&'a str>,
     /// The status.
-    #[schema(example = 400)]
     code: u16,
 }
 

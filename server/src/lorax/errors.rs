@@ -14,8 +14,7 @@ pub(crate) struct LoraxError {
     #[serde(skip)]
     status: StatusCode,
     error: String,
-    /// Picks the exception in LoRAX's client.
-    #[schema(example = "validation")]
+    /// Picks the exception in LoRAX's client, as `validation` does.
     error_type: &'static str,
 }
 

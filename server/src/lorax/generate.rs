@@ -10,7 +10,7 @@ use super::errors::LoraxError;
 use super::parameters::plan;
 use super::reply::{Generated, Stream};
 use crate::auth::Caller;
-use crate::events;
+use crate::events::{self, ServerSentEvent};
 use crate::generation::Generation;
 use crate::http::{ApiError, Fields, Json};
 use crate::metering::{Lane, off_thread};
@@ -32,7 +32,8 @@ type Outcome = Result<Response, ApiError>;
     request_body = RootRequest,
     responses(
         (status = 200, description = "A list of one reply, or its events",
-         content((Vec<Generated> = "application/json"), (String = "text/event-stream")),
+         content((Vec<Generated> = "application/json"),
+                 (ServerSentEvent = "text/event-stream")),
          headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
         (status = 424, description = "An adapter cannot be imported or merged"),
         (status = 429, description = "One of the tenant's limits, or a full queue"),
@@ -73,7 +74,7 @@ pub(super) async fn whole(endpoint: Endpoint, caller: Caller, Json(body): Json<F
     request_body = GenerateRequest,
     responses(
         (status = 200, description = "The events",
-         content((String = "text/event-stream")),
+         content((ServerSentEvent = "text/event-stream")),
          headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
         (status = 429, description = "One of the tenant's limits, or a full queue"),
     ),

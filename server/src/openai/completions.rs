@@ -12,6 +12,7 @@ use super::logprobs::{CompletionLogprobs, PromptDetails};
 use super::respond::{Envelope, Reasons, Route, respond};
 use super::settings::{Output, RouteSettings, read_settings, truncate};
 use crate::auth::Caller;
+use crate::events::ServerSentEvent;
 use crate::generation::{Delta, Plan, check_choices};
 use crate::http::{ApiError, Fields, Json, invalid, refuse};
 use crate::serving::{Endpoint, Target};
@@ -25,7 +26,8 @@ use crate::serving::{Endpoint, Target};
     request_body = CompletionRequest,
     responses(
         (status = 200, description = "The reply, or its events",
-         content((Envelope<Choice> = "application/json"), (String = "text/event-stream")),
+         content((Envelope<Choice> = "application/json"),
+                 (ServerSentEvent = "text/event-stream")),
          headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
         (status = 422, description = "An adapter cannot be imported or merged"),
         (status = 429, description = "One of the tenant's limits"),

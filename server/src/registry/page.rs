@@ -30,7 +30,7 @@ impl PageRequest {
         Self { limit, after }
     }
 
-    pub(crate) fn after(&self) -> Result<&str, ApiError> {
+    pub(super) fn after(&self) -> Result<&str, ApiError> {
         match self.after.as_deref().unwrap_or_default() {
             // Postgres cannot hold a NUL in text.
             after if after.contains('\0') => Err(Self::bad_cursor()),
@@ -38,7 +38,7 @@ impl PageRequest {
         }
     }
 
-    pub(crate) fn bad_cursor() -> ApiError {
+    pub(super) fn bad_cursor() -> ApiError {
         ApiError::bad_request("`after` must be the `next` of an earlier page").param("after")
     }
 
@@ -47,7 +47,7 @@ impl PageRequest {
     }
 
     /// One more than the page holds, which shows whether another page follows.
-    pub(crate) fn rows(&self) -> Result<i64, ApiError> {
+    pub(super) fn rows(&self) -> Result<i64, ApiError> {
         match self.limit() {
             limit @ 1..=MAX_LIMIT => Ok(limit + 1),
             limit => {
@@ -57,7 +57,7 @@ impl PageRequest {
         }
     }
 
-    pub(crate) fn page<T>(&self, mut rows: Vec<T>, key: impl Fn(&T) -> String) -> Page<T> {
+    pub(super) fn page<T>(&self, mut rows: Vec<T>, key: impl Fn(&T) -> String) -> Page<T> {
         let more = rows.len() as i64 > self.limit();
         rows.truncate(self.limit() as usize);
         Page {

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::support::TestApp;
+use crate::support::{TestApp, adapter};
 
 const SNAPSHOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json");
 
@@ -46,6 +46,28 @@ async fn the_document_is_whole() {
     for rest in text.split(r##""$ref":"#"##).skip(1) {
         let (pointer, _) = rest.split_once('"').unwrap();
         assert!(document.pointer(pointer).is_some(), "{pointer} is missing");
+    }
+}
+
+#[tokio::test]
+async fn each_example_of_an_inference_request_is_served() {
+    let app = TestApp::start("llama", &[]).await;
+    let admin = app.admin();
+    admin
+        .upload("support", &adapter("qv"), None)
+        .await
+        .expect(201);
+    let document = admin.get("/openapi.json").await.expect(200);
+    let openai = ["/v1/chat/completions", "/v1/completions", "/v1/responses"];
+    let others = ["/tokenize", "/detokenize", "/", "/generate"];
+    for path in openai.into_iter().chain(others) {
+        let content = &document["paths"][path]["post"]["requestBody"]["content"];
+        let reference = content["application/json"]["schema"]["$ref"].as_str();
+        let schema = document.pointer(&reference.unwrap()[1..]).unwrap();
+        admin
+            .post(path, schema["example"].clone())
+            .await
+            .expect(200);
     }
 }
 

@@ -9,6 +9,8 @@ mod limits;
 mod matching;
 mod mutations;
 mod replies;
+#[path = "../../../../tests/seeded.rs"]
+mod seeded;
 mod templates;
 mod tokens;
 mod tool_prompts;
@@ -19,6 +21,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
+use self::seeded::seeded;
 use super::tokenizer::Disguise;
 use super::*;
 use crate::{Finish, Token, TokenEvent, TokenStream};
@@ -185,14 +188,4 @@ fn stops(strings: &[&str]) -> ReplyOptions {
 
 fn at(stop: &str) -> Ending {
     Ending::Stop(StopReason::Text(stop.into()))
-}
-
-/// The same cases in every run, unless `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for others.
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        cases,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
 }

@@ -6,7 +6,7 @@ followTheme();
 SwaggerUIBundle({
   dom_id: "#api",
   // Relative, so that it holds behind a proxy's prefix.
-  url: "../../openapi.json",
+  url: new URL("../../openapi.json", location).href,
   deepLinking: true,
   defaultModelsExpandDepth: 0,
   // By default the document would be sent to a public validator.

@@ -16,7 +16,7 @@ use super::respond::Route;
 use super::settings::Output;
 use super::unsupported::refuse_unsupported;
 use crate::auth::Caller;
-use crate::events;
+use crate::events::{self, ServerSentEvent};
 use crate::generation::Generation;
 use crate::http::{ApiError, Fields, Json};
 use crate::lorax::resolve_model;
@@ -33,7 +33,8 @@ use output::Writer;
     request_body = ResponseRequest,
     responses(
         (status = 200, description = "The reply, or its events",
-         content((ResponseBody = "application/json"), (String = "text/event-stream")),
+         content((ResponseBody = "application/json"),
+                 (ServerSentEvent = "text/event-stream")),
          headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
         (status = 422, description = "An adapter cannot be imported or merged"),
         (status = 429, description = "One of the tenant's limits"),
