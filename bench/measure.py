@@ -37,6 +37,7 @@ def zipf(rig: Rig, _: argparse.Namespace) -> Json:
     with rig.serve(FEW) as server:
         few = rig.load(server, "zipf", "--adapters", FEW.count)
         tenth = int(server.gauges("adapter_memory_bytes")[0] / FEW.count * MANY.count / 10)
+    rig.drop_from_page_cache(MANY)
     with rig.serve(MANY, "--adapter-memory", tenth) as server:
         many = rig.load(server, "zipf", "--adapters", MANY.count)
     return {"few": few, "many": many, "adapter_memory_bytes": tenth}

@@ -21,15 +21,23 @@ pub(crate) fn size(bytes: usize) -> ByteSize {
     ByteSize(bytes as u64)
 }
 
+fn smaller_weights(options: &EngineOptions) -> &'static str {
+    match options.quantize {
+        None => "--quantize int8 or a smaller model",
+        Some(_) => "a smaller model",
+    }
+}
+
 /// The KV pool's bytes for a model that lives in host memory.
 fn host_kv_bytes(weight_bytes: usize, options: &EngineOptions) -> Result<usize, LoadError> {
     let (whole, sharing) = (host_memory(), options.sharing);
     let memory = sharing.part(whole, weight_bytes);
     let left = memory.checked_sub(weight_bytes).ok_or_else(|| {
         LoadError::Mismatch(format!(
-            "the model's weights need {}, but this process may use only {}; use --quantize int8, a smaller model or a larger machine",
+            "the model's weights need {}, but this process may use only {}; use a larger machine, or {}",
             size(weight_bytes),
-            size(memory)
+            size(memory),
+            smaller_weights(options)
         ))
     })?;
     let default = (whole / 4 / sharing.models).min(left / 2);
@@ -91,12 +99,13 @@ impl Pools {
             return Err(LoadError::Mismatch(format!(
                 "the model does not fit the GPU's memory: it needs {} for weights and {} to work in{pools}, but may use \
  only {} ({} of {} are free, and --gpu-memory-utilization is {share}); \
- raise that share, free the GPU, or use --quantize int8 or a smaller model",
+ raise that share, free the GPU, or use {}",
                 size(weights),
                 size(working),
                 size(allowed),
                 size(memory.free),
-                size(memory.total)
+                size(memory.total),
+                smaller_weights(options)
             )));
         };
         // A pool with no size given takes what is spare, and the two share it one to three.

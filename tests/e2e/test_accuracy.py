@@ -1,9 +1,14 @@
 """Served log-probabilities are those of transformers and peft. See docs/accuracy.md."""
 
+import math
+import statistics
+
 import pytest
 from accuracy import TINY_MODELS, measure_real_model, measure_tiny_merges, measure_tiny_model, table
+from serving import REAL_MODEL, ROOT, serve
 
 MOST_TIMES_THE_BF16_ERROR = 3
+MOST_INT8_PERPLEXITY_RATIO = 1.02
 
 
 def assert_within_tolerance(model, measurements):
@@ -23,3 +28,20 @@ def test_tiny_merges_match_peft(tmp_path):
 
 def test_real_model_matches_transformers(real_server):
     assert_within_tolerance("SmolLM2", measure_real_model(real_server))
+
+
+def perplexity(server):
+    text = " ".join((ROOT / "LICENSE").read_text().split())[:3000]
+    completions = server.client.sdk().completions
+    reply = completions.create(model=REAL_MODEL, prompt=text, max_tokens=0, echo=True, logprobs=0)
+    return math.exp(-statistics.fmean(reply.choices[0].logprobs.token_logprobs[1:]))
+
+
+# `portable-bf16` rounds activations to 8 bits, as VNNI does, on any CPU.
+@pytest.mark.parametrize("flags", [[], ["--cpu-kernels", "portable-bf16"]], ids=["best", "8-bit"])
+def test_int8_keeps_the_real_models_perplexity(real_server, flags, tmp_path):
+    with serve(tmp_path, REAL_MODEL, "--quantize", "int8", *flags) as quantized:
+        ratio = perplexity(quantized) / perplexity(real_server)
+    print(f"int8 over bf16: {ratio:.4f}")
+    assert ratio != 1, "the flag changed nothing"
+    assert 1 / MOST_INT8_PERPLEXITY_RATIO < ratio < MOST_INT8_PERPLEXITY_RATIO

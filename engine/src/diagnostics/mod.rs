@@ -63,9 +63,15 @@ pub fn benchmark(
         ..options.clone()
     };
     let engine = devices::start(base, &options)?;
-    let served = serving::run(&engine, workloads, peak, on_gpu, |throughput| {
-        report(Measurement::Serving(throughput))
-    });
+    // The limits are those of 16-bit weights, and would flatter any others.
+    let flops = peak.flops.filter(|_| options.quantize.is_none());
+    let served = serving::run(
+        &engine,
+        workloads,
+        Peak { flops, ..peak },
+        on_gpu,
+        |throughput| report(Measurement::Serving(throughput)),
+    );
     engine.shut_down();
     served
 }

@@ -11,7 +11,7 @@ use loraloom_kernels::PAGE_TOKENS;
 
 use super::{Chunk, Scheduler, SequenceId};
 
-/// With the sequence's own last token, these fill one tile of rows.
+/// With the sequence's own last token, these fill one of a GPU's 16-row tiles.
 const MOST_DRAFTED: usize = 15;
 /// Even a free row has to be sampled, and one lucky guess must not restart the drafts.
 const LEAST_CHANCE: f32 = 0.15;

@@ -67,8 +67,8 @@ impl Scheduler {
         let (decoding, reading): (Vec<_>, Vec<_>) = running
             .into_iter()
             .partition(|id| self.sequences[id].is_decoding());
-        decoding.into_iter().for_each(|id| self.take(&mut plan, id));
-        if !plan.chunks.is_empty() {
+        decoding.iter().for_each(|&id| self.take(&mut plan, id));
+        if !decoding.is_empty() {
             plan.rows = plan.rows.min(self.prompt_rows);
         }
 

@@ -23,9 +23,6 @@ const TASK_ROWS: usize = 48;
 /// Pages of keys or values that stay in the cache while all of a task's rows pass over them.
 const BLOCK_PAGES: usize = 8;
 
-/// Up to this many tokens of one sequence, attention is bound by memory.
-const FEW_TOKENS: usize = 4;
-
 pub(super) struct Task {
     sequence: usize,
     kv_head: usize,
@@ -80,9 +77,9 @@ pub(super) fn attend<I: Isa>(
             start: kv.layout.head_start(attention.layer, kv_head),
             pages: &batch.page_table(sequence)[first_page..=last_page],
             first_position: first_page * PAGE_TOKENS,
-            // A decode reads each line once, and its thread goes on to the next head of the same
-            // pages. A prompt's tasks find theirs in the cache.
-            lookahead: if sequence.rows.len() <= FEW_TOKENS {
+            // A decode or a draft reads each line once, and its thread goes on to the next head of
+            // the same pages. A prompt's next task reads this head again.
+            lookahead: if sequence.rows.len() <= PAGE_TOKENS {
                 kv.layout.head_lines()
             } else {
                 0

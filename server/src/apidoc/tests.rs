@@ -9,16 +9,8 @@ use serde_json::{Map, Value, json};
 use crate::{ServeArgs, Server};
 
 const KEY: &str = "admin-key-for-tests";
-/// `/v1/responses` sets these itself, on its way to a chat request.
-const REWRITTEN: [&str; 7] = [
-    "messages",
-    "max_completion_tokens",
-    "response_format",
-    "verbosity",
-    "reasoning_effort",
-    "logprobs",
-    "stream_options",
-];
+/// `/v1/responses` sets this itself, on its way to a chat request.
+const REWRITTEN: [&str; 1] = ["stream_options"];
 
 static READ: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 

@@ -42,6 +42,13 @@ pub(super) fn refuse_unserved(fields: &Fields) -> Result<(), ApiError> {
             return Err(invalid(name, message));
         }
     }
+    let others = [("verbosity", "text.verbosity"), ("logprobs", "include")];
+    for (chat, own) in NAMES.into_iter().chain(others) {
+        if fields.raw(chat).is_some() {
+            let message = format!("`{chat}` is not supported on this route; use `{own}`");
+            return Err(invalid(chat, message));
+        }
+    }
     refuse(fields, "background", &["false"])?;
     refuse(fields, "context_management", &["[]"])?;
     refuse(fields, "truncation", &[r#""disabled""#])?;

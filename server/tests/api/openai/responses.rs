@@ -212,6 +212,12 @@ async fn refusals_use_this_routes_names() {
             "previous_response_id",
             "stores nothing",
         ),
+        (
+            json!({"response_format": {"type": "json_object"}}),
+            "response_format",
+            "use `text.format`",
+        ),
+        (json!({"logprobs": true}), "logprobs", "use `include`"),
         (json!({"background": true}), "background", "not supported"),
         (json!({"truncation": "auto"}), "truncation", "disabled"),
         (json!({"input": null}), "input", "required"),
