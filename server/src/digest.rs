@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Context;
@@ -51,18 +52,8 @@ pub(crate) fn stamp<'a>(
             modified.unwrap_or_default().as_nanos()
         );
         // Copying tools can restore the time of modification, but not these.
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::MetadataExt;
-            _ = write!(
-                text,
-                " {} {} {}",
-                file.ino(),
-                file.ctime(),
-                file.ctime_nsec()
-            );
-        }
-        text.push('\n');
+        let (inode, seconds, nanoseconds) = (file.ino(), file.ctime(), file.ctime_nsec());
+        _ = writeln!(text, " {inode} {seconds} {nanoseconds}");
     }
     Ok(of_bytes(text))
 }

@@ -18,6 +18,7 @@ mod bases;
 mod cli;
 mod console;
 mod digest;
+mod escape;
 mod events;
 mod generation;
 mod http;

@@ -13,6 +13,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::escape::one_line;
 use crate::metering::Visit;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -56,7 +57,7 @@ impl LogFormat {
         for (name, value) in fields {
             _ = write!(text, " {name}={value}");
         }
-        on_one_line(&text)
+        one_line(&text)
     }
 }
 
@@ -69,19 +70,6 @@ pub(crate) fn log_panics() {
         let backtrace = (trace.status() == BacktraceStatus::Captured).then(|| trace.to_string());
         tracing::error!(place, cause = literal, backtrace, "a thread panicked");
     }));
-}
-
-/// Leaves nothing that could start a line, or steer a terminal.
-fn on_one_line(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}') {
-            line.extend(letter.escape_default());
-        } else {
-            line.push(letter);
-        }
-    }
-    line
 }
 
 impl<S, N> FormatEvent<S, N> for LogFormat

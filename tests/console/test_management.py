@@ -8,7 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from browsing import confirm, go_to, press, say, sign_in
+from browsing import confirm, drop, go_to, press, say, sign_in
 from playwright.sync_api import expect
 
 
@@ -85,6 +85,61 @@ def test_uploads_work_behind_a_proxy_prefix_and_a_refusal_names_its_cause(
     press(dialog, "Show how to call it")
     expect(page.get_by_role("region", name="Call it")).to_contain_text("/llm/v1/chat/completions")
     assert [adapter["name"] for adapter in stored(tenant, "/adapters")["data"]] == ["packed"]
+
+
+def test_an_upload_passes_over_checkpoints_and_names_what_the_profile_lost(
+    page, tenant, tiny_adapter, tmp_path
+):
+    profile = {"stop": ["A", "B"], "stop_token_ids": [7], "infer_stops": True}
+    tenant.upload("out", tiny_adapter, defaults={"top_k": 5}, **profile)
+    for folder in [tmp_path / "out" / "final", tmp_path / "out" / "checkpoint-500"]:
+        folder.mkdir(parents=True)
+        for name, content in (tiny_adapter | {"loraloom.json": b'{"stop": ["B"]}'}).items():
+            (folder / name).write_bytes(content)
+    sign_in(page, tenant)
+    drop(page, tmp_path / "out")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("out/final/")
+    expect(dialog).not_to_contain_text("checkpoint-500")
+    press(dialog, "Upload")
+    lost = 'the stop "A", 7 in stop_token_ids, infer_stops, defaults.top_k'
+    expect(dialog).to_contain_text(f"v2 lacks what v1 had: {lost}")
+
+
+def test_unsaved_changes_outlive_a_declined_switch_of_tenant(page, server, tenant, tiny_adapter):
+    server.client.upload("draft", tiny_adapter)
+    sign_in(page, server.client, "#/adapters/draft/profile")
+    page.get_by_label("Stop strings").fill("END")
+    picker = page.get_by_label("Tenant", exact=True)
+    # A question that nothing listens for is declined.
+    picker.select_option(tenant.tenant)
+    press(page, "Sign out")
+    expect(picker).to_have_value("default")
+    expect(page.get_by_label("Stop strings")).to_have_value("END")
+    page.once("dialog", lambda question: question.accept())
+    picker.select_option(tenant.tenant)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Adapters")
+
+
+def test_moving_an_alias_warns_of_a_split_that_the_form_cannot_hold(page, tenant, tiny_adapter):
+    for _ in range(3):
+        tenant.upload("a", tiny_adapter)
+    cases = [
+        ("three", [2, 1, 1], ["v1 50% · v2 25% · v3 25%"]),
+        ("fine", [999, 1], ["v1 99.9% · v2 0.1%"]),
+        ("plain", [9, 1], []),
+    ]
+    for alias, weights, _ in cases:
+        split = [{"version": n, "weight": weight} for n, weight in enumerate(weights, 1)]
+        route = f"/tenants/{tenant.tenant}/adapters/a/aliases/{alias}"
+        tenant.admin("PUT", route, json={"split": split})
+    sign_in(page, tenant, "#/adapters/a")
+    for alias, _, warnings in cases:
+        press(page, f"Move @{alias}")
+        notices = page.get_by_role("dialog").locator(".notice")
+        expect(notices).to_have_count(len(warnings))
+        assert all(warning in notices.inner_text() for warning in warnings)
+        confirm(page, "Cancel")
 
 
 def test_the_profile_editor_previews_as_you_type(page, tenant, tiny_adapter):

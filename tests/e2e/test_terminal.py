@@ -18,6 +18,7 @@ from serving import BINARY, PATIENCE_SECONDS, REFERENCE, serve
 TINY = REFERENCE / "tiny" / "llama"
 # Only a process's controlling terminal turns Ctrl-C into a signal.
 TAKE_TERMINAL = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+WITHOUT_STDERR = ["/bin/sh", "-c", 'exec "$0" "$@" 2>/dev/null']
 
 
 class Terminal:
@@ -44,10 +45,10 @@ class Terminal:
 
 
 @contextmanager
-def terminal(url, key, *words):
+def terminal(url, key, *words, through=()):
     keyboard, screen = pty.openpty()
     termios.tcsetwinsize(screen, (24, 100))
-    command = [sys.executable, "-c", TAKE_TERMINAL, BINARY, *words, "--url", str(url)]
+    command = [sys.executable, "-c", TAKE_TERMINAL, *through, BINARY, *words, "--url", str(url)]
     child = subprocess.Popen(command, stdin=screen, env={"TERM": "xterm", "LORALOOM_KEY": key})
     try:
         yield Terminal(child, keyboard)
@@ -126,3 +127,12 @@ def test_tiny_push_shows_progress_and_rm_asks_first(tmp_path):
                 rm.answer("[y/N] ", answer)
                 assert rm.exit_code() == code
             assert len(client.admin("GET", "/tenants/default/adapters")["data"]) == adapters
+
+        client.new_tenant("acme")
+        client.admin("PUT", "/tenants/default/deployments/web", json={})
+        for thing in [("tenant", "rm", "acme"), ("deployment", "rm", "web")]:
+            with terminal(*access, *thing, through=WITHOUT_STDERR) as rm:
+                rm.answer("[y/N] ", "n\r")
+                assert rm.exit_code() == 1
+            with terminal(*access, *thing, "--yes") as rm:
+                rm.expect("Deleted")

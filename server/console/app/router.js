@@ -13,6 +13,7 @@ import { shell } from "./ui/shell.js";
 /** The page on show. */
 let visit = new AbortController();
 let isUnsaved = () => false;
+const mayLeave = () => !isUnsaved() || confirm("Leave without saving your changes?");
 
 /**
  * Draws the signed-in console.
@@ -21,13 +22,13 @@ let isUnsaved = () => false;
 export function startRouter() {
   const running = new AbortController();
   const { signal } = running;
-  const frame = shell(SECTIONS, () => show(frame));
+  const frame = shell(SECTIONS, () => show(frame), mayLeave);
   fill(document.body, frame.element);
   addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault(), { signal });
   addEventListener(
     "hashchange",
     ({ oldURL }) => {
-      if (!isUnsaved() || confirm("Leave without saving your changes?")) show(frame);
+      if (mayLeave()) show(frame);
       else history.replaceState(null, "", oldURL);
     },
     { signal },

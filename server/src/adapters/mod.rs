@@ -34,7 +34,7 @@ pub(crate) use unread::{folder_warnings, warning_of_files_above};
 pub(crate) use upkeep::start_upkeep;
 
 pub(crate) const CONFIG_FILE: &str = "adapter_config.json";
-const PROFILE_FILE: &str = "loraloom.json";
+pub(crate) const PROFILE_FILE: &str = "loraloom.json";
 
 /// As peft, MLX and old versions of peft name them. The first that a folder holds is the one used.
 const WEIGHTS_FILES: [&str; 3] = [

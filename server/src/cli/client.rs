@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header, redirec
 use serde_json::Value;
 
 use super::exit::Exit;
-use super::terminal::one_line;
+use crate::escape::one_line;
 use crate::names::Quoted;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:8080";

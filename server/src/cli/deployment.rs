@@ -25,6 +25,9 @@ pub(super) enum DeploymentCommand {
     Rm {
         /// The deployment's name
         name: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
         #[command(flatten)]
         api: TenantApiArgs,
     },
@@ -69,8 +72,14 @@ pub(super) async fn run(command: DeploymentCommand) -> anyhow::Result<()> {
             let api = api.open().await?;
             show(&api, &name, &api.get(&["deployments", &name]).await?)
         }
-        DeploymentCommand::Rm { name, api } => {
+        DeploymentCommand::Rm { name, yes, api } => {
             let api = api.open().await?;
+            if !yes {
+                let tenant = api.tenant();
+                terminal::confirm(&format!(
+                    "Delete deployment {name} of tenant {tenant}, with its profile?"
+                ))?;
+            }
             api.delete(&["deployments", &name], &name).await
         }
     }
@@ -86,7 +95,8 @@ async fn set(args: SetArgs) -> anyhow::Result<()> {
         add_field(&mut changes, "adapter", adapter.into())?;
     }
     let adapter = changes.shift_remove("adapter");
-    let mut profile = read::<Option<Fields>>(&old["profile"])?.unwrap_or_default();
+    let old_profile = read::<Option<Fields>>(&old["profile"])?.unwrap_or_default();
+    let mut profile = old_profile.clone();
     profile.extend(changes);
     let body = json!({
         "base_model": args.base_model.as_deref().or(old["base_model"].as_str()),
@@ -95,7 +105,10 @@ async fn set(args: SetArgs) -> anyhow::Result<()> {
     });
     let request = api.request(Method::PUT, &["deployments", name])?;
     let request = unless_changed(request.json(&body), found.as_ref());
-    show(&api, name, &api.client.json(request).await?)?;
+    let new = api.client.json(request).await?;
+    show(&api, name, &new)?;
+    let lead = format!("{name} lacks what it had");
+    profile::warn_of_losses(&lead, &old_profile, &read(&new["profile"])?);
     api.suggest_chat(&format!("--deployment {name}"));
     Ok(())
 }

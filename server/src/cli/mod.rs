@@ -83,7 +83,9 @@ impl Cli {
         let translation = peers::translate(&serve, words.split_off(2));
         let mut translation = translation
             .unwrap_or_else(|refusal| serve.error(ErrorKind::InvalidValue, refusal).exit());
-        translation.add_api_key(std::env::var_os("VLLM_API_KEY"));
+        if std::env::var_os("LORALOOM_API_KEY").is_none() {
+            translation.add_api_key(std::env::var_os("VLLM_API_KEY"));
+        }
         crate::hub::replace_variables(translation.hub_variables);
         Self {
             notes: translation.notes,

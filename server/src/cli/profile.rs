@@ -7,6 +7,7 @@ use loraloom_engine::turns::Profile;
 use serde_json::{Map, Value, json};
 
 use super::exit::Exit;
+use super::terminal;
 
 /// As JSON, where null clears a field.
 pub(super) type Fields = Map<String, Value>;
@@ -28,6 +29,10 @@ pub(super) struct ProfileArgs {
 }
 
 impl ProfileArgs {
+    pub(super) fn has_json(&self) -> bool {
+        self.profile.is_some()
+    }
+
     /// `None` if no flag is given.
     pub(super) fn fields(&self) -> anyhow::Result<Option<Fields>> {
         let mut fields = match &self.profile {
@@ -112,6 +117,33 @@ pub(super) fn read_template(file_or_name: &str) -> anyhow::Result<String> {
 fn read_text(file: &str) -> std::io::Result<String> {
     let text = std::fs::read_to_string(file)?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Warns, after `lead`, of the fields, list items and keys that `old` has and `new` lacks.
+pub(super) fn warn_of_losses(lead: &str, old: &Fields, new: &Fields) {
+    let mut lost = Vec::new();
+    for (name, value) in old {
+        let kept = new.get(name).unwrap_or(&Value::Null);
+        match value {
+            Value::Array(items) if !items.is_empty() => {
+                let is_kept = |item| kept.as_array().is_some_and(|kept| kept.contains(item));
+                let items = items.iter().filter(|&item| !is_kept(item));
+                lost.extend(items.map(|item| match name.as_str() {
+                    "stop" => format!("the stop {item}"),
+                    _ => format!("{item} in `{name}`"),
+                }));
+            }
+            Value::Object(fields) => {
+                let keys = fields.keys().filter(|key| kept[key.as_str()].is_null());
+                lost.extend(keys.map(|key| format!("`{name}.{key}`")));
+            }
+            _ if kept.is_null() => lost.push(format!("`{name}`")),
+            _ => {}
+        }
+    }
+    if !lost.is_empty() {
+        terminal::warn(&format!("{lead}: {}", lost.join(", ")));
+    }
 }
 
 /// One line a field.

@@ -3,6 +3,7 @@
 //! Names, errors and replies are other people's text, so no control character gets past this file.
 
 use std::fmt::Write as _;
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, ensure};
@@ -11,6 +12,7 @@ use console::style;
 use jiff::Timestamp;
 
 use super::exit::Exit;
+use crate::escape::{inert, one_line};
 
 /// Ends the line.
 pub(super) fn print(text: impl AsRef<str>) -> anyhow::Result<()> {
@@ -61,10 +63,15 @@ pub(super) fn report(error: &anyhow::Error) {
 
 /// Asks before a loss that cannot be undone. A script is not asked.
 pub(super) fn confirm(question: &str) -> anyhow::Result<()> {
-    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+    if !io::stdin().is_terminal() {
         return Ok(());
     }
-    _ = write!(io::stderr(), "{} [y/N] ", one_line(question));
+    let prompt = format!("{} [y/N] ", one_line(question));
+    // Standard error may go to a file, where nobody would see the question.
+    let screen = File::options().write(true).open("/dev/tty");
+    if screen.and_then(|mut it| write!(it, "{prompt}")).is_err() {
+        _ = write!(io::stderr(), "{prompt}");
+    }
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     let is_yes = matches!(&*answer.trim().to_lowercase(), "y" | "yes");
@@ -105,25 +112,4 @@ pub(super) fn or_dash(value: Option<impl ToString>) -> String {
 
 pub(super) fn time(unix_seconds: i64) -> String {
     or_dash(Timestamp::from_second(unix_seconds).ok())
-}
-
-pub(super) fn one_line(text: &str) -> String {
-    escape(text, char::is_control)
-}
-
-fn inert(text: &str) -> String {
-    escape(text, |letter| {
-        letter.is_control() && !matches!(letter, '\n' | '\t')
-    })
-}
-
-fn escape(text: &str, is_unsafe: impl Fn(char) -> bool) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for letter in text.chars() {
-        match is_unsafe(letter) {
-            true => escaped.extend(letter.escape_default()),
-            false => escaped.push(letter),
-        }
-    }
-    escaped
 }

@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum_server::Control;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -31,9 +32,7 @@ pub(crate) struct Signals(BoxStream<'static, Signal>);
 
 impl Signals {
     /// From here on, these signals no longer end the process by themselves.
-    #[cfg(unix)]
     pub(crate) fn listen() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
         let listen = |kind, meaning| {
             let mut signals = signal(kind)?;
             let each = stream::poll_fn(move |context| signals.poll_recv(context));
@@ -42,13 +41,6 @@ impl Signals {
         let interrupts = listen(SignalKind::interrupt(), Signal::Interrupt)?;
         let terminations = listen(SignalKind::terminate(), Signal::Terminate)?;
         Ok(Self(stream::select(interrupts, terminations).boxed()))
-    }
-
-    #[cfg(not(unix))]
-    pub(crate) fn listen() -> io::Result<Self> {
-        let next = |()| async { Some((tokio::signal::ctrl_c().await.ok()?, ())) };
-        let each = stream::unfold((), next).map(|()| Signal::Interrupt);
-        Ok(Self(each.boxed()))
     }
 
     pub(crate) fn none() -> Self {

@@ -22,7 +22,7 @@ pub(super) async fn bind(host: &str, port: u16) -> anyhow::Result<TcpSocket> {
         SocketAddr::V6(_) => TcpSocket::new_v6()?,
     };
     // A restart must not wait for the last server's connections to time out. A free port has none.
-    socket.set_reuseaddr(cfg!(unix) && port != 0)?;
+    socket.set_reuseaddr(port != 0)?;
     socket.bind(address)?;
     Ok(socket)
 }

@@ -10,7 +10,8 @@ use axum::http::StatusCode;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::client::{Client, Refusal};
-use super::{is_offline, is_part};
+use super::is_part;
+use super::variables::is_offline;
 use crate::adapters::Download;
 use crate::digest;
 use crate::http::ApiError;

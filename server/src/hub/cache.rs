@@ -18,7 +18,7 @@ use anyhow::Context;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::variable;
+use super::variables::variable;
 
 /// `HF_HOME`, or its default.
 pub(super) fn home() -> Option<PathBuf> {
@@ -149,13 +149,8 @@ impl Snapshot {
         let link = with_parents(self.folder().join(file))?;
         // It may be there as a link to a blob that has been removed.
         _ = fs::remove_file(&link);
-        #[cfg(unix)]
-        {
-            let up = "../".repeat(1 + file.split('/').count());
-            std::os::unix::fs::symlink(format!("{up}blobs/{etag}"), link)
-        }
-        #[cfg(not(unix))]
-        fs::hard_link(self.blob(etag)?, link)
+        let up = "../".repeat(1 + file.split('/').count());
+        std::os::unix::fs::symlink(format!("{up}blobs/{etag}"), link)
     }
 
     /// Records that `revision` stands for this commit.

@@ -8,7 +8,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Response, StatusCode, Url};
 
 use super::cache::{self, is_identifier};
-use super::variable;
+use super::variables::variable;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -5,10 +5,10 @@ mod adapters;
 mod cache;
 mod client;
 mod download;
+mod variables;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use loraloom_engine::{Engine, read_json, turns};
@@ -20,6 +20,9 @@ pub(crate) use cache::cached_digest;
 use cache::{Repository, Snapshot};
 use client::Client;
 pub(crate) use client::operators_token;
+use variables::is_offline;
+pub(crate) use variables::replace_variables;
+pub use variables::stay_offline;
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
@@ -166,29 +169,4 @@ fn shards(folder: &Path) -> anyhow::Result<BTreeSet<String>> {
         bail!("{SHARD_INDEX} names {odd:?}, which is not a plain file name");
     }
     Ok(shards)
-}
-
-static REPLACED_VARIABLES: OnceLock<HashMap<&str, String>> = OnceLock::new();
-
-/// For flags that stand for variables. Changing the environment is unsound once threads exist.
-pub(crate) fn replace_variables(variables: HashMap<&'static str, String>) {
-    REPLACED_VARIABLES.get_or_init(|| variables);
-}
-
-/// As `HF_HUB_OFFLINE=1`, for tests whose servers run in their own process.
-pub fn stay_offline() {
-    replace_variables(HashMap::from([("HF_HUB_OFFLINE", "1".into())]));
-}
-
-fn variable(name: &str) -> Option<String> {
-    let replaced = REPLACED_VARIABLES
-        .get()
-        .and_then(|all| all.get(name).cloned());
-    let value = replaced.or_else(|| std::env::var(name).ok());
-    value.filter(|value| !value.is_empty())
-}
-
-fn is_offline() -> bool {
-    let value = variable("HF_HUB_OFFLINE").unwrap_or_default();
-    ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str())
 }

@@ -204,7 +204,6 @@ fn open_folder(root: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {
     if !blobs.exists() {
         fs::create_dir_all(&blobs)?;
         // The store syncs only the folders that it makes itself.
-        #[cfg(unix)]
         for parent in root.ancestors().take(3) {
             fs::File::open(parent)?.sync_all()?;
         }

@@ -175,3 +175,15 @@ async fn a_launch_command_of_vllms_starts_the_server() {
         Serve::bare(home.path(), &flags).refused(cause).await;
     }
 }
+
+#[tokio::test]
+async fn our_variable_for_the_api_key_outranks_vllms() {
+    let (home, model) = (TempDir::new().unwrap(), tiny("llama"));
+    let serve = Serve::bare(home.path(), &[model.to_str().unwrap()]);
+    let mut serve = (serve.env("VLLM_API_KEY", "from-vllm")).env("LORALOOM_API_KEY", "our-own");
+    let server = serve.start().await;
+    for (key, status) in [("our-own", 200), ("from-vllm", 401)] {
+        let client = Client::new(&server.url, Some(key));
+        client.get("/v1/models").await.expect(status);
+    }
+}

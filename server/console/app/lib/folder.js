@@ -5,6 +5,7 @@ const ARCHIVE = /\.(zip|tar|tar\.gz|tgz)$/i;
 const WANTED = /\.(json|jinja)$|(^|\/)adapter(s|_model)\.(safetensors|bin)$/;
 /** The server explains a refusal or a warning from the name alone, so these are sent empty. */
 const NAME_ONLY = /(^|\/)(merges\.txt|tokenizer\.model|model\.safetensors|pytorch_model\.bin)$/;
+const CHECKPOINT = /(^|\/)checkpoint-[^/]*\/$/;
 const CONFIG = "adapter_config.json";
 
 /**
@@ -51,9 +52,12 @@ export function neededFiles(files) {
   const adapters = files
     .filter(({ file }) => file.name === CONFIG)
     .map(({ path }) => path.slice(0, -CONFIG.length));
-  const checkpoints = adapters.filter((inner) =>
-    adapters.some((outer) => inner !== outer && inner.startsWith(outer)),
+  const outermost = adapters.filter(
+    (inner) => !adapters.some((outer) => inner !== outer && inner.startsWith(outer)),
   );
+  const finished = outermost.filter((folder) => !CHECKPOINT.test(folder));
+  const chosen = finished.length ? finished : outermost;
+  const checkpoints = adapters.filter((folder) => !chosen.includes(folder));
   return files.flatMap(({ path, file }) => {
     if (checkpoints.some((folder) => path.startsWith(folder))) return [];
     if (NAME_ONLY.test(path)) return { path, file: new File([], file.name) };

@@ -16,14 +16,16 @@ export const brand = () => h("div", "brand", h("img", { src: "logo.svg", alt: ""
 /**
  * @param {Section[]} sections
  * @param {() => void} showPage Draws the page again, for another tenant.
+ * @param {() => boolean} mayLeave Asks first, if the page has unsaved changes.
  */
-export function shell(sections, showPage) {
+export function shell(sections, showPage, mayLeave) {
   const main = h("main", { tabIndex: -1 });
   const offered = sections.filter((section) => section.isOffered());
   const links = offered.map(({ id, title }) => h("a", { href: `#/${id}` }, icon(id), title));
   const reference = h("a", { href: "api/", target: "_blank" }, icon("book"), "API reference");
-  const picker = isAdmin() ? tenantPicker(showPage) : null;
+  const picker = isAdmin() ? tenantPicker(showPage, mayLeave) : null;
   const leave = () => {
+    if (!mayLeave()) return;
     history.replaceState(null, "", "#");
     signOut();
   };
@@ -53,11 +55,18 @@ export function shell(sections, showPage) {
   return { element: h("div", "shell", skip, sidebar, main), main, update };
 }
 
-/** @param {() => void} showPage */
-function tenantPicker(showPage) {
+/**
+ * @param {() => void} showPage
+ * @param {() => boolean} mayLeave
+ */
+function tenantPicker(showPage, mayLeave) {
   const element = select([tenant()]);
   let isListed = false;
   element.onchange = () => {
+    if (!mayLeave()) {
+      element.value = tenant();
+      return;
+    }
     chooseTenant(element.value);
     // An adapter's name or a query belongs to the tenant that was on show.
     history.replaceState(null, "", /^#\/\w+/.exec(location.hash)?.[0] ?? "#");

@@ -13,13 +13,14 @@ use serde_json::Value;
 use tokio::io::AsyncReadExt;
 
 use crate::adapters::{
-    CONFIG_FILE, has_archive_name, noticed_files, used_files, warning_of_files_above,
+    CONFIG_FILE, PROFILE_FILE, has_archive_name, noticed_files, used_files, warning_of_files_above,
 };
 use crate::cli::exit::Exit;
 use crate::cli::profile::Fields;
 use crate::cli::terminal;
 
 const CHUNK_BYTES: usize = 256 << 10;
+const ARCHIVE_PART: &str = "archive";
 
 #[derive(Default)]
 pub(super) struct Upload {
@@ -46,7 +47,7 @@ impl Upload {
             let message = format!("there is no {shown}; for the hub, write hf://OWNER/NAME");
             return Err(Exit::Usage.because(message));
         } else if has_archive_name(&source.to_string_lossy()) {
-            upload.add_file("archive".into(), source)?;
+            upload.add_file(ARCHIVE_PART.into(), source)?;
         }
         if upload.files.is_empty() && upload.noticed.is_empty() {
             return Err(Exit::Usage.because(format!(
@@ -75,6 +76,12 @@ impl Upload {
         let file = open().with_context(|| format!("cannot read {}", path.display()))?;
         self.files.push(file);
         Ok(())
+    }
+
+    /// False for an archive, which only the server opens.
+    pub(super) fn lacks_profile(&self) -> bool {
+        let mut names = self.files.iter().map(|(name, ..)| name);
+        !names.any(|name| name == ARCHIVE_PART || name.ends_with(PROFILE_FILE))
     }
 
     pub(super) fn bytes(&self) -> u64 {

@@ -87,21 +87,6 @@ impl Version {
     fn reference(&self) -> String {
         format!("{}/{}", self.name, self.version)
     }
-
-    /// The stops and the fields of `old`'s profile that this one's lacks.
-    fn lacks(&self, old: &Self) -> Vec<String> {
-        let stops = |version: &Self| {
-            let stops = version.profile.get("stop").and_then(Value::as_array);
-            stops.cloned().unwrap_or_default()
-        };
-        let (mut lost_stops, kept) = (stops(old), stops(self));
-        lost_stops.retain(|stop| !kept.contains(stop));
-        let fields = old.profile.keys();
-        let fields = fields.filter(|name| *name != "stop" && !self.profile.contains_key(*name));
-        let stops = lost_stops.iter().map(|stop| format!("the stop {stop}"));
-        let fields = fields.map(|name| format!("`{name}`"));
-        stops.chain(fields).collect()
-    }
 }
 
 /// Shows a version that was just made, what it lost of `old`'s profile, and what to run next.
@@ -109,12 +94,11 @@ pub(super) async fn announce(api: &Api, json: &Value, old: Option<&Value>) -> an
     api.print(json, |version: Version| version.describe(&[]))?;
     let new: Version = read(json)?;
     if let Some(old) = old.map(read::<Version>).transpose()? {
-        let lost = new.lacks(&old).join(", ");
         if new.version == old.version {
             terminal::remark("That changes nothing, so there is no new version.");
-        } else if !lost.is_empty() {
-            let (old, new) = (old.reference(), new.reference());
-            terminal::warn(&format!("{new} lacks what {old} had: {lost}"));
+        } else {
+            let lead = format!("{} lacks what {} had", new.reference(), old.reference());
+            profile::warn_of_losses(&lead, &old.profile, &new.profile);
         }
     }
     api.suggest_chat(&format!("--model {}", new.reference()));

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::cli::client::Client;
 use crate::cli::exit::Exit;
-use crate::cli::terminal::{self, one_line};
+use crate::cli::terminal;
+use crate::escape::one_line;
 
 /// Its JSON is what `--json` prints.
 #[derive(Default, Serialize)]

@@ -107,6 +107,8 @@ async fn a_deployment_keeps_what_a_change_does_not_name() {
     assert_eq!(shown["adapter"], json!(null));
     assert_eq!(shown["profile"], changed.json()["profile"]);
     (run(&acme, "deployment set base --stop C").await).shows(r#"stop: ["C"]"#);
+    (run(&acme, "deployment set web --stop B").await)
+        .remarks(r#"web lacks what it had: the stop "A""#);
     run(&acme, "deployment rm web").await.text();
     (run(&acme, "deployment show web").await).fails(4, "loraloom deployment list");
 }

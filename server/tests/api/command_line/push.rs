@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::{Ran, run, run_with};
 use crate::hub::mock;
-use crate::support::{Client, Database, Serve, TestApp, adapter, copy_files, json};
+use crate::support::{Client, Database, Serve, TestApp, adapter, copy_files, json, tiny};
 
 const TEMPLATE: &str = "{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} \
                         [/INST]{% else %}{{ m.content }}{% endif %}{% endfor %}";
@@ -55,6 +55,34 @@ async fn a_trainers_folder_becomes_a_version_of_the_keys_tenant() {
     );
     assert_eq!(pushed.json()["profile"], json!({"stop": ["STOP"]}));
     assert_eq!(pushed.err, "");
+
+    let stored = json!({"stop_token_ids": [7, 8], "defaults": {"top_k": 5, "temperature": 0.5}});
+    acme.patch("~/adapters/a", stored).await.expect(200);
+    let pushed = push(&acme, "a --chat-template alpaca --json", &adapter("qv")).await;
+    let profile = &pushed.json()["profile"];
+    assert_eq!(profile["chat_template"], "alpaca");
+    assert_eq!(profile["stop"], json!(["STOP"]));
+    assert_eq!(profile["stop_token_ids"], json!([7, 8]));
+    assert_eq!(pushed.err, "");
+
+    let words = r#"a --profile {"stop_token_ids":[8],"defaults":{"temperature":1}}"#;
+    (push(&acme, words, &adapter("qv")).await).remarks(
+        r#"had: `chat_template`, the stop "STOP", 7 in `stop_token_ids`, `defaults.top_k`"#,
+    );
+    let cleared = push(&acme, "a --profile {} --json", &adapter("qv")).await;
+    assert_eq!(cleared.json()["profile"], json!({}));
+}
+
+#[tokio::test]
+async fn a_new_version_stays_on_its_adapters_base_model() {
+    let (qwen, lora) = (tiny("qwen2"), tiny("qwen2/adapters/lora"));
+    let names = "--served-model-name base --served-model-name qwen".split(' ');
+    let flags = ["--model", qwen.to_str().unwrap()].into_iter().chain(names);
+    let app = TestApp::start("llama", &Vec::from_iter(flags)).await;
+    for words in ["q --json --base-model qwen", "q --json"] {
+        let pushed = push(&app.admin(), words, &lora).await;
+        assert_eq!(pushed.json()["base_model"], "qwen");
+    }
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ import { path } from "../../lib/http.js";
 import { button, iconButton } from "../../ui/buttons.js";
 import { ask, openDialog } from "../../ui/dialog.js";
 import { field, input, nameInput, select } from "../../ui/fields.js";
-import { card, table, time } from "../../ui/layout.js";
+import { card, notice, table, time } from "../../ui/layout.js";
 import { toast } from "../../ui/toast.js";
 
 /** @typedef {import("./adapter.js").Adapter} Adapter */
@@ -126,6 +126,8 @@ function askToMove(view, adapter, alias) {
   const present = most && next ? (100 * next.weight) / (most.weight + next.weight) : 10;
   const share = input({ type: "range", min: "1", max: "99", value: `${Math.round(present)}` });
   const effect = h("span");
+  const isInexact = alias && (alias.split.length > 2 || share.valueAsNumber !== present);
+  const limit = "This form holds two versions, in whole percent, so moving replaces that split.";
 
   const split = () => {
     const weight = canary.value && canary.value !== main.value ? share.valueAsNumber : 0;
@@ -146,6 +148,7 @@ function askToMove(view, adapter, alias) {
     title: alias ? `Move @${alias.name}` : "New alias",
     body: [
       !alias && field("Name", name),
+      isInexact && notice("warn", `It now serves ${shares(alias.split)}. ${limit}`),
       h("div", "fields", field("Version", main), field("Canary", canary)),
       field("Canary’s share of requests", share, effect),
     ],

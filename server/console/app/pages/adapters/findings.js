@@ -28,7 +28,8 @@ export async function showFindings(dialog, version) {
     linkButton("Try it in the playground", playgroundLink([base_model, name]), { kind: "primary" }),
   );
   const waiting = h("p", { className: "hint", role: "status" }, "Asking it three questions…");
-  dialog.show(served, h("progress", { ariaLabel: "Checking" }), waiting, actions);
+  const progress = h("progress", { ariaLabel: "Checking" });
+  dialog.show(served, warnings(version.warnings), progress, waiting, actions);
 
   /** @param {string} stop */
   const addStop = async (stop) => showFindings(dialog, await addAdapterStop(name, stop));

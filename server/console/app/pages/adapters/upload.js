@@ -5,6 +5,7 @@ import { fill, h } from "../../lib/dom.js";
 import { neededFiles, suggestedName } from "../../lib/folder.js";
 import { counted, percent, size } from "../../lib/format.js";
 import { path } from "../../lib/http.js";
+import { losses } from "../../lib/losses.js";
 import { button } from "../../ui/buttons.js";
 import { openDialog } from "../../ui/dialog.js";
 import { field, form, input, nameInput, select } from "../../ui/fields.js";
@@ -53,11 +54,16 @@ export async function openUpload(view, destination, files) {
 
   const dialog = openDialog(files ? "Upload an adapter" : "Import an adapter", { isWide: true });
   async function submit() {
-    const base_model = base.value || existing()?.base_model;
+    const old = existing();
+    const base_model = base.value || old?.base_model;
     const query = base_model ? `?${new URLSearchParams({ base_model })}` : "";
     const route = path`~/adapters/${name.value}/versions` + query;
     const version = await source.send(route, dialog.signal);
     dialog.signal.addEventListener("abort", view.refresh);
+    // A folder's loraloom.json replaces the stored profile.
+    const lost = losses(old?.profile ?? {}, version.profile).join(", ");
+    if (lost)
+      version.warnings.unshift(`v${version.version} lacks what v${old?.version} had: ${lost}`);
     showFindings(dialog, version);
   }
   const body = [
