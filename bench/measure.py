@@ -29,8 +29,8 @@ def throughput(rig: Rig, args: argparse.Namespace) -> Json:
 
 
 def int8(rig: Rig, args: argparse.Namespace) -> Json:
-    with rig.serve(REFERENCE, "--quantize", "int8") as server:
-        return rig.bench(server.url, args.workloads or "single,identical", "--key", server.key)
+    off, on = rig.compare(args.workloads or "single,identical", "--quantize", "int8")
+    return {**on, "bf16": off}
 
 
 def zipf(rig: Rig, _: argparse.Namespace) -> Json:
@@ -78,11 +78,8 @@ def long(rig: Rig, _: argparse.Namespace) -> Json:
 
 
 def speculate(rig: Rig, _: argparse.Namespace) -> Json:
-    result = {}
-    for name, flags in (("off", []), ("on", ["--speculate"])):
-        with rig.serve(REFERENCE, *flags) as server:
-            result[name] = rig.bench(server.url, "edit,write", "--key", server.key)
-    return result
+    off, on = rig.compare("edit,write", "--speculate")
+    return {"off": off, "on": on}
 
 
 def wide(rig: Rig, args: argparse.Namespace) -> Json:

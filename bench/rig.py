@@ -3,10 +3,11 @@
 import hashlib
 import os
 import shutil
+import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from limits import PAGE_TOKENS, Shape
@@ -65,6 +66,26 @@ class Rig:
         words = ["--url", url, "--workloads", workloads, "--runs", self.runs, *flags]
         reports = run(self.binary, "bench", "--json", *words)
         return {"workloads": {report["workload"]: report for report in reports}}
+
+    def compare(self, workloads: str, *flags: object) -> tuple[Json, Json]:
+        """Without `flags` and with them. They take turns, as a machine drifts within minutes."""
+        once = replace(self, runs=1)
+        off: list[Json] = []
+        on: list[Json] = []
+        for _ in range(self.runs):
+            for results, own in ((off, ()), (on, flags)):
+                with self.serve(REFERENCE, *own) as server:
+                    results.append(once.bench(server.url, workloads, "--key", server.key))
+
+        def medians(results: list[Json]) -> Json:
+            found = {}
+            for workload in workloads.split(","):
+                runs = [result["workloads"][workload] for result in results]
+                rate = statistics.median(each["output_tokens_per_s"] for each in runs)
+                found[workload] = {"output_tokens_per_s": rate, "runs": runs}
+            return {"workloads": found}
+
+        return medians(off), medians(on)
 
     def load(self, server: Server, workloads: str, *flags: object) -> Json:
         """As `bench`, with the server's peak memory beside the most that it had a use for."""

@@ -42,8 +42,9 @@ def throughput(rows: Json) -> Iterator[Line]:
     yield from ratio("`distinct` over `base`", distinct, rate(ours, "base"), 0.85)
     yield from ratio("`single` over the limit", rate(ours, "single"), limit.get("single"), 0.75)
     for workload, least in (("single", 1.5), ("identical", 1.3)):
-        int8 = rate(rows.get("int8", {}), workload)
-        yield from ratio(f"int8 over bf16, on `{workload}`", int8, rate(ours, workload), least)
+        row = rows.get("int8", {})
+        int8, bf16 = rate(row, workload), rate(row.get("bf16", {}), workload)
+        yield from ratio(f"int8 over bf16, on `{workload}`", int8, bf16, least)
 
 
 def many_adapters(rows: Json) -> Iterator[Line]:
