@@ -1,0 +1,280 @@
+//! `/tenants/{tenant}/adapters`, apart from uploads.
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::extract::rejection::BytesRejection;
+use axum::http::StatusCode;
+use loraloom_engine::turns::{Profile, Stop, Turns};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::Managed;
+use super::tagged::Tagged;
+use crate::api::app::App;
+use crate::api::http::{ApiError, Json, Path, Query, parse_json};
+use crate::services::adapters::{self, TurnsRecipe, patch_profile, profile_fields};
+use crate::stores::digest::Manifest;
+use crate::stores::names::{AdapterRef, parse_version};
+use crate::stores::registry::{Page, PageRequest, Precondition, Tenant, Version};
+
+/// A version, with the template, stops and warnings that it has under `/v1`.
+#[derive(Serialize, ToSchema)]
+#[schema(as = ServedVersion)]
+pub(super) struct VersionBody {
+    #[serde(flatten)]
+    version: Version,
+    /// The Jinja text that applies, from whichever layer.
+    chat_template: Option<String>,
+    stops: Vec<Stop>,
+    warnings: Vec<String>,
+}
+
+impl VersionBody {
+    /// `turns` may instead say why the version cannot be served now.
+    pub(super) fn tagged(version: Version, turns: Result<Turns, String>) -> Tagged<Self> {
+        let template = turns.as_ref().ok().and_then(Turns::template_source);
+        let chat_template = template.map(String::from);
+        let (stops, warnings) = match turns {
+            Ok(turns) => (turns.stops().to_vec(), turns.warnings().to_vec()),
+            Err(cause) => (Vec::new(), vec![cause]),
+        };
+        let body = Self {
+            warnings: [version.warnings.clone(), warnings].concat(),
+            version,
+            chat_template,
+            stops,
+        };
+        Tagged(body.version.version.to_string(), body)
+    }
+
+    pub(super) async fn describe(
+        app: &App,
+        tenant: &Tenant,
+        (mut version, files): (Version, Manifest),
+    ) -> Result<Tagged<Self>, ApiError> {
+        let base = match app.bases.serving("this version", &version.base_model) {
+            Ok(base) => base,
+            Err(mismatch) => return Ok(Self::tagged(version, Err(mismatch))),
+        };
+        if version.base_digest != base.digest {
+            version.warnings.push(format!(
+                "the weights of base model `{}` have changed since this version was stored, so \
+                 its replies may have too",
+                base.name
+            ));
+        }
+        let deployment = app.base_deployment(tenant, base).await?.profile;
+        let recipe = TurnsRecipe::new(base, deployment, Some((&version, &files)));
+        // Its row must stay readable when its files are not, and a rollback has happened by now.
+        let turns = match app.stored_turns(&recipe).await {
+            Ok(turns) => turns.map_err(|cause| cause.to_string()),
+            Err(cause) => Err(cause.to_string()),
+        };
+        Ok(Self::tagged(version, turns))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct AdapterPath {
+    pub(super) name: String,
+    version: Option<String>,
+}
+
+impl AdapterPath {
+    pub(super) fn reference(self) -> Result<AdapterRef, ApiError> {
+        let (name, Some(text)) = (&self.name, &self.version) else {
+            return Ok(AdapterRef::newest(&self.name));
+        };
+        let number =
+            parse_version(text).ok_or_else(|| Version::not_found(&format!("{name}/{text}")))?;
+        Ok(AdapterRef::numbered(name, number))
+    }
+}
+
+/// List adapters
+#[utoipa::path(
+    get, path = "/adapters", operation_id = "list_adapters", tag = "Adapters",
+    params(PageRequest),
+    responses((status = 200, description = "Each adapter's newest version", body = Page<Version>)),
+)]
+pub(super) async fn list(
+    State(app): State<App>,
+    tenant: Managed,
+    Query(page): Query<PageRequest>,
+) -> Result<axum::Json<Page<Version>>, ApiError> {
+    let (registry, tenant) = (&app.registry, &tenant);
+    let adapters = page.filtered(
+        |page| async move { registry.adapters(tenant, &page).await },
+        |newest| Some(&newest.name).filter(|name| tenant.scope.has_adapter(name)),
+    );
+    Ok(adapters.await?.into())
+}
+
+/// List an adapter's versions
+#[utoipa::path(
+    get, path = "/adapters/{name}/versions", operation_id = "list_versions", tag = "Adapters",
+    params(PageRequest),
+    responses((status = 200, description = "A page, oldest first", body = Page<Version>)),
+)]
+pub(super) async fn list_versions(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+    Query(page): Query<PageRequest>,
+) -> Result<axum::Json<Page<Version>>, ApiError> {
+    let (newest, _) = find(&app, &tenant, &path.reference()?).await?;
+    Ok(app
+        .registry
+        .versions(&tenant, &newest.name, &page)
+        .await?
+        .into())
+}
+
+/// Read an adapter's newest version
+#[utoipa::path(
+    get, path = "/adapters/{name}", operation_id = "get_adapter", tag = "Adapters",
+    responses(
+        (status = 200, description = "The version", body = VersionBody, headers(("ETag" = String))),
+    ),
+)]
+pub(super) async fn read(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    let found = find(&app, &tenant, &path.reference()?).await?;
+    VersionBody::describe(&app, &tenant, found).await
+}
+
+/// Read a version
+///
+/// Its `ETag` is the adapter's: the newest version's number.
+#[utoipa::path(
+    get, path = "/adapters/{name}/versions/{version}",
+    operation_id = "get_version", tag = "Adapters",
+    responses(
+        (status = 200, description = "The version", body = VersionBody, headers(("ETag" = String))),
+    ),
+)]
+pub(super) async fn read_version(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    let found = find(&app, &tenant, &path.reference()?).await?;
+    let (newest, _) = find(&app, &tenant, &AdapterRef::newest(&found.0.name)).await?;
+    let Tagged(_, body) = VersionBody::describe(&app, &tenant, found).await?;
+    Ok(Tagged(newest.version.to_string(), body))
+}
+
+/// Change an adapter's profile
+///
+/// Each field replaces that field, and null clears it. The result is a new version that shares the
+/// stored files, unless nothing changed.
+#[utoipa::path(
+    patch, path = "/adapters/{name}", operation_id = "update_adapter", tag = "Adapters",
+    params(Precondition),
+    request_body(content = Profile, example = json!({"stop": ["END"]})),
+    responses(
+        (status = 200, description = "The newest version", body = VersionBody,
+         headers(("ETag" = String))),
+        (status = 409, description = "This server lacks its base model"),
+        (status = 422, description = "The template cannot render, or a stop is only spaces"),
+    ),
+)]
+pub(super) async fn patch(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+    precondition: Precondition,
+    Json(body): Json<Box<RawValue>>,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    let fields = profile_fields("the body", body.get().as_bytes())?;
+    let (version, turns) = patch_profile(&app, &tenant, &path.name, &fields, &precondition).await?;
+    Ok(VersionBody::tagged(version, Ok(turns)))
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"version": 1}))]
+struct Rollback {
+    /// By default, the one before the newest.
+    version: Option<i64>,
+}
+
+/// Make a copy of an earlier version the newest
+///
+/// A second rollback goes one step further back.
+#[utoipa::path(
+    post, path = "/adapters/{name}/rollback", operation_id = "roll_back_adapter", tag = "Adapters",
+    params(Precondition),
+    request_body = Option<Rollback>,
+    responses(
+        (status = 200, description = "The newest version", body = VersionBody,
+         headers(("ETag" = String))),
+        (status = 409, description = "There is no version to return to"),
+    ),
+)]
+pub(super) async fn roll_back(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+    precondition: Precondition,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    let body = body.map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))?;
+    let Rollback { version } = match body.trim_ascii() {
+        b"" => Rollback::default(),
+        json => parse_json("the body", json)?,
+    };
+    let restored = adapters::roll_back(&app, &tenant, &path.name, version, &precondition).await?;
+    VersionBody::describe(&app, &tenant, restored).await
+}
+
+/// Delete an adapter, with all of its versions
+#[utoipa::path(
+    delete, path = "/adapters/{name}", operation_id = "delete_adapter", tag = "Adapters",
+    params(Precondition),
+    responses(
+        (status = 204, description = "Done"),
+        (status = 409, description = "An alias or a deployment uses it"),
+    ),
+)]
+pub(super) async fn delete(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+    precondition: Precondition,
+) -> Result<StatusCode, ApiError> {
+    adapters::delete(&app, &tenant, &path.reference()?, &precondition).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete a version
+#[utoipa::path(
+    delete, path = "/adapters/{name}/versions/{version}",
+    operation_id = "delete_version", tag = "Adapters",
+    params(Precondition),
+    responses(
+        (status = 204, description = "Done"),
+        (status = 409, description = "An alias or a deployment uses it"),
+    ),
+)]
+pub(super) async fn delete_version(
+    app: State<App>,
+    tenant: Managed,
+    path: Path<AdapterPath>,
+    precondition: Precondition,
+) -> Result<StatusCode, ApiError> {
+    delete(app, tenant, path, precondition).await
+}
+
+pub(super) async fn find(
+    app: &App,
+    tenant: &Tenant,
+    reference: &AdapterRef,
+) -> Result<(Version, Manifest), ApiError> {
+    let found = app.registry.version(tenant, reference).await?;
+    found.ok_or_else(|| Version::not_found(&reference.to_string()))
+}

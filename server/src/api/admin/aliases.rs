@@ -1,0 +1,218 @@
+//! `/tenants/{tenant}/adapters/{name}/aliases`.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::Managed;
+use super::adapters::{AdapterPath, find};
+use super::tagged::Tagged;
+use crate::api::app::App;
+use crate::api::http::{ApiError, Json, Path, Query};
+use crate::stores::names::{AdapterRef, check_name};
+use crate::stores::registry::{
+    Alias, CurrentAlias, Move, Page, PageRequest, Portion, Precondition, Tenant, VersionId,
+};
+
+const MAX_PORTIONS: usize = 16;
+const MAX_WEIGHT: u32 = 1_000_000;
+
+#[derive(Deserialize)]
+pub(super) struct AliasPath {
+    name: String,
+    alias: String,
+}
+
+impl AliasPath {
+    fn names(&self) -> (&str, &str) {
+        (&self.name, &self.alias)
+    }
+
+    async fn find(&self, app: &App, tenant: &Tenant) -> Result<Alias, ApiError> {
+        let found = app.registry.alias(tenant, &self.name, &self.alias).await?;
+        found.ok_or_else(|| Alias::not_found(&self.name, &self.alias))
+    }
+
+    async fn tagged(
+        &self,
+        app: &App,
+        tenant: &Tenant,
+        alias: Alias,
+    ) -> Result<Tagged<CurrentAlias>, ApiError> {
+        let current = app
+            .registry
+            .describe_alias(tenant, &self.name, alias)
+            .await?;
+        Ok(Tagged(current.alias.revision.to_string(), current))
+    }
+}
+
+/// Either `version` or `split`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = AliasTarget, example = json!({"version": 1}))]
+pub(super) struct AliasBody {
+    version: Option<i64>,
+    /// Each request draws one of these, by weight.
+    #[schema(min_items = 1, max_items = 16)]
+    split: Option<Vec<Portion>>,
+}
+
+impl AliasBody {
+    /// In order of version.
+    fn split(self) -> Result<Vec<Portion>, ApiError> {
+        let mut split = match (self.version, self.split) {
+            (Some(version), None) => return Ok(vec![Portion { version, weight: 1 }]),
+            (None, Some(split)) => split,
+            _ => return Err(ApiError::bad_request("give either `version` or `split`")),
+        };
+        split.sort_by_key(|portion| portion.version);
+        let fault = if split.len() > MAX_PORTIONS {
+            format!("may name at most {MAX_PORTIONS} versions")
+        } else if split
+            .windows(2)
+            .any(|pair| pair[0].version == pair[1].version)
+        {
+            "names a version twice".into()
+        } else if split.iter().any(|portion| portion.weight > MAX_WEIGHT) {
+            format!("takes weights from 0 to {MAX_WEIGHT}")
+        } else if split.iter().all(|portion| portion.weight == 0) {
+            "needs a version with a weight above 0".into()
+        } else {
+            return Ok(split);
+        };
+        Err(ApiError::bad_request(format!("`split` {fault}")).param("split"))
+    }
+}
+
+/// List an adapter's aliases
+#[utoipa::path(
+    get, path = "/adapters/{name}/aliases", operation_id = "list_aliases", tag = "Releases",
+    params(PageRequest),
+    responses((status = 200, description = "A page, by name", body = Page<CurrentAlias>)),
+)]
+pub(super) async fn list(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+    Query(page): Query<PageRequest>,
+) -> Result<axum::Json<Page<CurrentAlias>>, ApiError> {
+    find(&app, &tenant, &AdapterRef::newest(&path.name)).await?;
+    Ok(app
+        .registry
+        .aliases(&tenant, &path.name, &page)
+        .await?
+        .into())
+}
+
+/// Read an alias
+#[utoipa::path(
+    get, path = "/adapters/{name}/aliases/{alias}", operation_id = "get_alias", tag = "Releases",
+    responses(
+        (status = 200, description = "The alias", body = CurrentAlias, headers(("ETag" = String))),
+    ),
+)]
+pub(super) async fn read(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AliasPath>,
+) -> Result<Tagged<CurrentAlias>, ApiError> {
+    let alias = path.find(&app, &tenant).await?;
+    path.tagged(&app, &tenant, alias).await
+}
+
+/// List an alias's last 100 moves
+#[utoipa::path(
+    get, path = "/adapters/{name}/aliases/{alias}/history",
+    operation_id = "list_alias_moves", tag = "Releases",
+    params(PageRequest),
+    responses((status = 200, description = "A page, oldest first", body = Page<Alias>)),
+)]
+pub(super) async fn history(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AliasPath>,
+    Query(page): Query<PageRequest>,
+) -> Result<axum::Json<Page<Alias>>, ApiError> {
+    path.find(&app, &tenant).await?;
+    let history = app
+        .registry
+        .alias_history(&tenant, &path.name, &path.alias, &page);
+    Ok(history.await?.into())
+}
+
+/// Create or move an alias
+///
+/// It loads the versions first, so that traffic never moves to one that cannot be loaded.
+#[utoipa::path(
+    put, path = "/adapters/{name}/aliases/{alias}", operation_id = "put_alias", tag = "Releases",
+    params(Precondition),
+    responses(
+        (status = 200, description = "The alias", body = CurrentAlias, headers(("ETag" = String))),
+        (status = 409, description = "Too many aliases, it is unloaded, or it breaks a deployment"),
+        (status = 422, description = "A version cannot be loaded"),
+    ),
+)]
+pub(super) async fn put(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AliasPath>,
+    precondition: Precondition,
+    Json(body): Json<AliasBody>,
+) -> Result<Tagged<CurrentAlias>, ApiError> {
+    check_name("alias", &path.alias)?;
+    let split = body.split()?;
+    for portion in split.iter().filter(|portion| portion.weight > 0) {
+        app.warm(&VersionId::new(&tenant, &path.name, portion.version))
+            .await?;
+    }
+    let moving = app
+        .registry
+        .move_alias(&tenant, path.names(), Move::To(split), &precondition);
+    path.tagged(&app, &tenant, moving.await?).await
+}
+
+/// Undo an alias's last move
+#[utoipa::path(
+    post, path = "/adapters/{name}/aliases/{alias}/rollback",
+    operation_id = "roll_back_alias", tag = "Releases",
+    params(Precondition),
+    responses(
+        (status = 200, description = "The alias", body = CurrentAlias, headers(("ETag" = String))),
+        (status = 409, description = "There is no place to return to"),
+    ),
+)]
+pub(super) async fn roll_back(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AliasPath>,
+    precondition: Precondition,
+) -> Result<Tagged<CurrentAlias>, ApiError> {
+    let moving = app
+        .registry
+        .move_alias(&tenant, path.names(), Move::Back, &precondition);
+    path.tagged(&app, &tenant, moving.await?).await
+}
+
+/// Delete an alias and its history
+#[utoipa::path(
+    delete, path = "/adapters/{name}/aliases/{alias}",
+    operation_id = "delete_alias", tag = "Releases",
+    params(Precondition),
+    responses(
+        (status = 204, description = "Done"),
+        (status = 409, description = "A deployment uses it"),
+    ),
+)]
+pub(super) async fn delete(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AliasPath>,
+    precondition: Precondition,
+) -> Result<StatusCode, ApiError> {
+    app.registry
+        .delete_alias(&tenant, path.names(), &precondition)
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}

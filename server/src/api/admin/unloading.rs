@@ -1,0 +1,63 @@
+//! `/tenants/{tenant}/adapters/{name}/unload` and `…/load`.
+
+use axum::extract::State;
+
+use super::Managed;
+use super::adapters::{AdapterPath, VersionBody, find};
+use super::tagged::Tagged;
+use crate::api::app::App;
+use crate::api::http::{ApiError, Path};
+use crate::services::adapters;
+use crate::stores::names::AdapterRef;
+use crate::stores::registry::{Editor, Precondition, Switch};
+
+/// Take an adapter out of service
+///
+/// Its names answer 404 and its memory is freed. All of its versions stay.
+#[utoipa::path(
+    post, path = "/adapters/{name}/unload", operation_id = "unload_adapter", tag = "Adapters",
+    params(Precondition),
+    responses(
+        (status = 200, description = "The newest version", body = VersionBody,
+         headers(("ETag" = String))),
+        (status = 409, description = "An alias or a deployment uses it"),
+    ),
+)]
+pub(super) async fn unload(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+    precondition: Precondition,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    switch(&app, &tenant, &path.name, Switch::Unload, &precondition).await
+}
+
+/// Put an unloaded adapter back in service
+#[utoipa::path(
+    post, path = "/adapters/{name}/load", operation_id = "load_adapter", tag = "Adapters",
+    params(Precondition),
+    responses(
+        (status = 200, description = "The newest version", body = VersionBody,
+         headers(("ETag" = String))),
+    ),
+)]
+pub(super) async fn load(
+    State(app): State<App>,
+    tenant: Managed,
+    Path(path): Path<AdapterPath>,
+    precondition: Precondition,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    switch(&app, &tenant, &path.name, Switch::Load, &precondition).await
+}
+
+async fn switch(
+    app: &App,
+    editor: &Editor,
+    name: &str,
+    switch: Switch,
+    precondition: &Precondition,
+) -> Result<Tagged<VersionBody>, ApiError> {
+    adapters::switch(app, editor, name, switch, precondition).await?;
+    let newest = find(app, editor, &AdapterRef::newest(name)).await?;
+    VersionBody::describe(app, editor, newest).await
+}

@@ -1,0 +1,89 @@
+//! A generation as server-sent events, in whatever form a dialect gives them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::api::http::ApiError;
+use crate::services::generation::{Delta, Generation};
+use crate::services::metering::Reservation;
+
+/// Deltas that are ready together go out in one write.
+const DELTAS_PER_WRITE: usize = 64;
+
+/// One event of a stream.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what `write_event` writes")]
+pub(crate) struct ServerSentEvent {
+    /// Its kind, in the Responses API.
+    event: Option<String>,
+    /// JSON text, or `[DONE]`.
+    data: String,
+}
+
+pub(crate) trait EventWriter: Send + 'static {
+    fn delta(&mut self, delta: Delta, bytes: &mut Vec<u8>);
+
+    /// After the last delta, or after a failure.
+    fn end(&mut self, outcome: Result<(), ApiError>, bytes: &mut Vec<u8>);
+}
+
+pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Response {
+    let batches = generation.deltas.ready_chunks(DELTAS_PER_WRITE);
+    let memory = generation.memory;
+    // Boxed, because the state moves in and out of a future for each write.
+    let writes = stream::unfold(
+        Some(Box::new((writer, batches, memory))),
+        |state| async move {
+            let mut state = state?;
+            let (writer, batches, memory) = &mut *state;
+            let mut bytes = Vec::with_capacity(512);
+            let outcome = match batches.next().await {
+                Some(batch) => batch
+                    .into_iter()
+                    .try_for_each(|delta| delta.map(|delta| writer.delta(delta, &mut bytes)))
+                    .err()
+                    .map(Err),
+                None => Some(Ok(())),
+            };
+            let is_open = outcome.is_none();
+            if let Some(outcome) = outcome {
+                writer.end(outcome, &mut bytes);
+            }
+            let bytes = match is_open {
+                true => Bytes::from(bytes),
+                false => memory.clone().until_sent(bytes),
+            };
+            Some((Ok::<_, Infallible>(bytes), is_open.then_some(state)))
+        },
+    );
+    response(Body::from_stream(writes))
+}
+
+/// An unstreamed reply. Blocks, as scores can run to many megabytes.
+pub(crate) fn whole(reply: &impl Serialize, memory: Arc<Reservation>) -> Response {
+    let bytes = serde_json::to_vec(reply).expect("a reply's keys are strings and numbers");
+    let content_type = [(header::CONTENT_TYPE, "application/json")];
+    (content_type, memory.until_sent(bytes)).into_response()
+}
+
+pub(crate) fn response(body: Body) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, "text/event-stream"),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    (headers, body).into_response()
+}
+
+pub(crate) fn write_event(bytes: &mut Vec<u8>, data: &impl Serialize) {
+    bytes.extend_from_slice(b"data: ");
+    serde_json::to_writer(&mut *bytes, data)
+        .expect("an event's keys are strings and numbers, and memory takes any write");
+    bytes.extend_from_slice(b"\n\n");
+}

@@ -1,0 +1,66 @@
+//! `GET /info`
+
+use axum::Json;
+use loraloom_engine::turns::MAX_STOPS;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::parameters::MAX_BEST_OF;
+use crate::api::http::ApiError;
+use crate::services::serving::Endpoint;
+
+/// Clients may require every key of LoRAX's, so those that mean nothing here are null.
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = LoraxInfo)]
+pub(super) struct Info {
+    model_id: String,
+    model_sha: Option<String>,
+    model_dtype: &'static str,
+    model_device_type: &'static str,
+    model_pipeline_tag: &'static str,
+    max_concurrent_requests: usize,
+    max_best_of: usize,
+    max_stop_sequences: usize,
+    max_input_length: usize,
+    max_total_tokens: usize,
+    waiting_served_ratio: Option<f32>,
+    max_batch_total_tokens: usize,
+    max_waiting_tokens: Option<usize>,
+    validation_workers: Option<usize>,
+    eager_prefill: Option<bool>,
+    version: &'static str,
+    sha: Option<String>,
+    docker_label: Option<String>,
+    request_logger_url: Option<String>,
+}
+
+/// Describe the base model and its limits
+#[utoipa::path(
+    get, path = "/info", operation_id = "get_info", tag = "LoRAX",
+    responses((status = 200, description = "The base model", body = Info)),
+)]
+pub(super) async fn info(endpoint: Endpoint) -> Result<Json<Info>, ApiError> {
+    let base = endpoint.base().await?;
+    let info = base.engine.info();
+    // The back end's description of itself is all that the engine keeps of these two.
+    let is_cpu = info.device.starts_with("CPU");
+    let is_bf16 = is_cpu || info.device.contains("bfloat16");
+    Ok(Json(Info {
+        model_id: base.name.clone(),
+        model_dtype: if is_bf16 {
+            "torch.bfloat16"
+        } else {
+            "torch.float16"
+        },
+        model_device_type: if is_cpu { "cpu" } else { "cuda" },
+        model_pipeline_tag: "text-generation",
+        max_concurrent_requests: base.engine.max_requests(),
+        max_best_of: MAX_BEST_OF,
+        max_stop_sequences: MAX_STOPS,
+        max_input_length: info.max_model_len - 1,
+        max_total_tokens: info.max_model_len,
+        max_batch_total_tokens: info.kv_tokens,
+        version: env!("CARGO_PKG_VERSION"),
+        ..Info::default()
+    }))
+}

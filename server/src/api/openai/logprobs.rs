@@ -1,0 +1,173 @@
+//! The three shapes that log-probabilities take on the wire.
+
+use std::collections::BTreeMap;
+
+use loraloom_engine::Logprobs;
+use loraloom_engine::turns::Turns;
+use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
+
+use super::settings::Output;
+use crate::services::generation::Opening;
+
+/// JSON has no infinity.
+pub(crate) fn floored(logprob: f32) -> f32 {
+    logprob.max(-9999.0)
+}
+
+pub(crate) fn token_text(turns: &Turns, id: u32) -> String {
+    String::from_utf8_lossy(&turns.token_bytes(id)).into_owned()
+}
+
+/// The `count` likeliest tokens in order, each with its rank.
+fn likeliest(scores: &Logprobs, count: usize) -> impl Iterator<Item = (u32, f32, usize)> {
+    let top = scores.top.iter().take(count).zip(1..);
+    top.map(|(&(id, logprob), rank)| (id, floored(logprob), rank))
+}
+
+/// The likeliest, and then the token itself if it is not among them.
+fn candidates(id: u32, scores: &Logprobs, count: usize) -> impl Iterator<Item = (u32, f32, usize)> {
+    let is_missing = likeliest(scores, count).all(|(other, ..)| other != id);
+    likeliest(scores, count).chain(is_missing.then(|| (id, floored(scores.logprob), scores.rank)))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct ChatLogprobs {
+    pub content: Vec<ChatEntry>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct ChatEntry {
+    #[serde(flatten)]
+    token: ChatToken,
+    top_logprobs: Vec<ChatToken>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ChatToken {
+    token: String,
+    logprob: f32,
+    #[schema(value_type = Vec<u32>)]
+    bytes: Vec<u8>,
+}
+
+impl ChatLogprobs {
+    pub(super) fn new(turns: &Turns, ids: &[u32], scores: &[Logprobs], count: usize) -> Self {
+        let token = |id, logprob| {
+            let bytes = turns.token_bytes(id);
+            ChatToken {
+                token: String::from_utf8_lossy(&bytes).into_owned(),
+                logprob,
+                bytes,
+            }
+        };
+        let entry = |(&id, scores): (&u32, &Logprobs)| ChatEntry {
+            token: token(id, floored(scores.logprob)),
+            top_logprobs: likeliest(scores, count)
+                .map(|(id, logprob, _)| token(id, logprob))
+                .collect(),
+        };
+        Self {
+            content: ids.iter().zip(scores).map(entry).collect(),
+        }
+    }
+}
+
+#[derive(Default, Serialize, ToSchema)]
+pub(super) struct CompletionLogprobs {
+    tokens: Vec<String>,
+    token_logprobs: Vec<Option<f32>>,
+    #[schema(value_type = Vec<Option<BTreeMap<String, f32>>>)]
+    top_logprobs: Vec<Option<Alternatives>>,
+    text_offset: Vec<usize>,
+}
+
+/// A map from a token's text, which keeps its order.
+struct Alternatives(Vec<(String, f32)>);
+
+impl Serialize for Alternatives {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(text, logprob)| (text, logprob)))
+    }
+}
+
+impl CompletionLogprobs {
+    /// `offset` counts the characters of the choice's tokens so far.
+    pub(super) fn push(
+        &mut self,
+        turns: &Turns,
+        id: u32,
+        scores: Option<&Logprobs>,
+        count: usize,
+        offset: &mut usize,
+    ) {
+        let bytes = turns.token_bytes(id);
+        self.tokens
+            .push(String::from_utf8_lossy(&bytes).into_owned());
+        self.token_logprobs
+            .push(scores.map(|scores| floored(scores.logprob)));
+        self.top_logprobs.push(scores.map(|scores| {
+            let mut alternatives: Vec<(String, f32)> = Vec::new();
+            for (id, logprob, _) in candidates(id, scores, count) {
+                let text = token_text(turns, id);
+                // Parts of characters all read as U+FFFD. Evaluation tools look for the maximum.
+                match alternatives.iter_mut().find(|(other, _)| *other == text) {
+                    Some((_, known)) => *known = known.max(logprob),
+                    None => alternatives.push((text, logprob)),
+                }
+            }
+            Alternatives(alternatives)
+        }));
+        self.text_offset.push(*offset);
+        // A character that is split over tokens counts where it starts.
+        *offset += bytes.iter().filter(|&&byte| byte & 0xc0 != 0x80).count();
+    }
+}
+
+/// vLLM's additions: at the top level of a chat reply, and in each choice of a completion.
+#[derive(Default, Serialize, ToSchema)]
+pub(super) struct PromptDetails {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_token_ids: Option<Vec<u32>>,
+    /// For each token after the first, its candidates by id.
+    #[schema(value_type = Option<Vec<Option<BTreeMap<String, RankedToken>>>>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_logprobs: Option<Vec<Option<BTreeMap<u32, RankedToken>>>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RankedToken {
+    logprob: f32,
+    rank: usize,
+    decoded_token: String,
+}
+
+impl PromptDetails {
+    pub(super) fn new(turns: &Turns, opening: Option<&Opening>, output: Output) -> Self {
+        let Some(Opening {
+            prompt, logprobs, ..
+        }) = opening
+        else {
+            return Self::default();
+        };
+        let ranked = |(id, logprob, rank)| {
+            (
+                id,
+                RankedToken {
+                    logprob,
+                    rank,
+                    decoded_token: token_text(turns, id),
+                },
+            )
+        };
+        Self {
+            prompt_token_ids: output.token_ids.then(|| prompt.ids.clone()),
+            prompt_logprobs: output.prompt_logprobs.map(|count| {
+                let scored = prompt.ids.iter().skip(1).zip(logprobs);
+                let entries = scored
+                    .map(|(&id, scores)| Some(candidates(id, scores, count).map(ranked).collect()));
+                std::iter::once(None).chain(entries).collect()
+            }),
+        }
+    }
+}

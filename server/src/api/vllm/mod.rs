@@ -1,0 +1,35 @@
+//! vLLM's routes beyond OpenAI's. `/tokenize` reads chat's fields, so it lies with those.
+
+mod adapters;
+mod tokenizer;
+
+use axum::Json;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use crate::api::apidoc::Routes;
+use crate::services::serving::Endpoint;
+
+pub(crate) fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(tokenizer::detokenize))
+        .routes(routes!(tokenizer::info))
+        .routes(routes!(version))
+        .merge(adapters::routes())
+}
+
+#[derive(Serialize, ToSchema)]
+struct ServerVersion {
+    version: &'static str,
+}
+
+/// Read the server's version
+#[utoipa::path(
+    get, path = "/version", operation_id = "get_server_version", tag = "vLLM",
+    responses((status = 200, description = "The version", body = ServerVersion)),
+)]
+async fn version(_: Endpoint) -> Json<ServerVersion> {
+    let version = env!("CARGO_PKG_VERSION");
+    Json(ServerVersion { version })
+}

@@ -1,0 +1,87 @@
+//! `POST /detokenize` and `GET /tokenizer_info`
+
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::http::{ApiError, Json, Query};
+use crate::services::metering::off_thread;
+use crate::services::serving::Endpoint;
+
+#[derive(Deserialize, ToSchema)]
+#[schema(as = DetokenizeRequest, example = json!({"tokens": [5, 6, 7]}))]
+pub(super) struct Tokens {
+    model: Option<String>,
+    tokens: Vec<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Detokenized {
+    /// With its special tokens.
+    prompt: String,
+}
+
+/// Turn token ids into text
+#[utoipa::path(
+    post, path = "/detokenize", operation_id = "detokenize", tag = "vLLM",
+    responses((status = 200, description = "The text", body = Detokenized)),
+)]
+pub(super) async fn detokenize(
+    endpoint: Endpoint,
+    Json(Tokens { model, tokens }): Json<Tokens>,
+) -> Result<Response, ApiError> {
+    let target = endpoint.resolve(model.as_deref()).await?;
+    let (context, turns) = (target.context(), target.turns);
+    let prompt = off_thread(move || turns.token_prompt(tokens, context)).await?;
+    let prompt = prompt.map_err(|cause| {
+        let message = cause.to_string().replace("`prompt`", "`tokens`");
+        ApiError::bad_request(message).param("tokens")
+    })?;
+    Ok((
+        target.headers,
+        axum::Json(Detokenized {
+            prompt: prompt.text,
+        }),
+    )
+        .into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct ModelQuery {
+    /// As in a chat request.
+    #[param(nullable = false)]
+    model: Option<String>,
+}
+
+/// It also holds the named tokens, such as `eos_token`.
+#[derive(Serialize, ToSchema)]
+struct TokenizerInfo<'a> {
+    #[serde(flatten)]
+    #[schema(ignore)]
+    named_tokens: &'a Map<String, Value>,
+    /// The class of transformers that runs a tokenizer.json as it is.
+    tokenizer_class: &'static str,
+    model_max_length: usize,
+    chat_template: Option<&'a str>,
+}
+
+/// Describe a model's tokeniser
+#[utoipa::path(
+    get, path = "/tokenizer_info", operation_id = "get_tokenizer_info", tag = "vLLM",
+    params(ModelQuery),
+    responses((status = 200, description = "The tokeniser", body = TokenizerInfo)),
+)]
+pub(super) async fn info(
+    endpoint: Endpoint,
+    Query(ModelQuery { model }): Query<ModelQuery>,
+) -> Result<Response, ApiError> {
+    let target = endpoint.resolve(model.as_deref()).await?;
+    let info = TokenizerInfo {
+        named_tokens: target.turns.named_tokens(),
+        tokenizer_class: "PreTrainedTokenizerFast",
+        model_max_length: target.context(),
+        chat_template: target.turns.template_source(),
+    };
+    Ok((target.headers, axum::Json(info)).into_response())
+}

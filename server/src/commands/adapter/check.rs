@@ -1,0 +1,128 @@
+//! `loraloom adapter check`
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use loraloom_engine::turns::{self, BaseLayer, Profile, Report, Stop, StopReason, StopTarget};
+use loraloom_engine::{Engine, EngineOptions, Share};
+
+use crate::commands::device::DeviceArgs;
+use crate::commands::serve::startup::plain;
+use crate::commands::terminal;
+use crate::services::adapters::folder_warnings;
+use crate::stores::hub;
+
+#[derive(Args)]
+pub(crate) struct CheckArgs {
+    /// The adapter, as peft saved it
+    folder: PathBuf,
+
+    /// The base model: a Hugging Face id, or a folder
+    #[arg(long, env = "LORALOOM_MODEL", value_name = "ID_OR_FOLDER")]
+    model: String,
+
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub(super) async fn run(args: CheckArgs) -> anyhow::Result<()> {
+    // What is quick to check comes before a download that may take minutes.
+    ensure!(
+        args.folder.is_dir(),
+        "{} is not a folder",
+        args.folder.display()
+    );
+    let profile = Profile::read(&args.folder)?.unwrap_or_default();
+    let model = hub::locate(&hub::ModelSource::parse(&args.model)).await?;
+    let json = args.json;
+    let report = tokio::task::spawn_blocking(move || check(&args, &model, &profile)).await??;
+    match json {
+        true => terminal::print_json(&serde_json::to_string_pretty(&report)?),
+        false => terminal::print_part(&Readable(report).to_string()),
+    }
+}
+
+fn check(args: &CheckArgs, model: &Path, profile: &Profile) -> anyhow::Result<Report> {
+    let cannot_load = || format!("cannot load the model {}", args.model);
+    let options = EngineOptions {
+        max_num_seqs: 4,
+        ..args.device.engine_options()
+    };
+    let engine = Engine::load(model, &options)
+        .map_err(plain)
+        .with_context(cannot_load)?;
+    let base = BaseLayer::load(model, Profile::default()).with_context(cannot_load)?;
+    let adapter = engine.load_new_adapter(&args.folder).map_err(plain)?;
+    let layer = base.read_adapter(&args.folder, adapter.vocab_size())?;
+    let turns = base.resolve(&Profile::default(), Some((&layer, profile)))?;
+    let mut report = turns::check(&engine, Share::default(), &adapter, &turns).map_err(plain)?;
+    report.warnings.extend(folder_warnings(&args.folder));
+    Ok(report)
+}
+
+/// For a terminal. Texts are quoted, so that white space shows and control characters stay text.
+struct Readable(Report);
+
+impl fmt::Display for Readable {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let report = &self.0;
+        writeln!(out, "Changes")?;
+        report
+            .changes
+            .iter()
+            .try_for_each(|change| writeln!(out, "  {change}"))?;
+        writeln!(out, "Prompt\n  {:?}\nStops", report.prompt)?;
+        for Stop { target, source } in &report.stops {
+            match target {
+                StopTarget::Text(text) => writeln!(out, "  {text:?}, from {source}")?,
+                StopTarget::TokenId(id) => writeln!(out, "  token {id}, from {source}")?,
+            }
+        }
+        writeln!(out, "Replies")?;
+        for sample in &report.samples {
+            let ending = match &sample.stop_reason {
+                Some(StopReason::Text(text)) => format!("stopped at {text:?}"),
+                Some(StopReason::Token(id)) => format!("stopped at token {id}"),
+                None if sample.finish_reason == "stop" => "stopped at EOS".into(),
+                None => "did not stop".into(),
+            };
+            writeln!(
+                out,
+                "  {}\n    {:?} ({ending})",
+                sample.question, sample.reply
+            )?;
+        }
+        report
+            .warnings
+            .iter()
+            .try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
+        match report.differs_from_base {
+            true => writeln!(out, "The adapter differs from the base model.")?,
+            false => writeln!(out, "The adapter does NOT differ from the base model.")?,
+        }
+        match &report.suggested_stop {
+            _ if report.ends_its_turns => writeln!(out, "It ends its turns."),
+            Some(stop) => {
+                let profile = serde_json::json!({"stop": [stop]});
+                writeln!(
+                    out,
+                    "It runs on. Add this to its profile, or save it as loraloom.json: {profile}"
+                )
+            }
+            None => {
+                let lengths = report.samples.iter().map(|sample| sample.tokens);
+                let most = lengths.max().unwrap_or(0);
+                writeln!(
+                    out,
+                    "It did not end a turn within {most} tokens, and wrote no marker to stop at."
+                )
+            }
+        }
+    }
+}

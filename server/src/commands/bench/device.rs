@@ -1,0 +1,134 @@
+//! `loraloom bench device`: kernels and a random model, as shares of the device's limits.
+
+use loraloom_engine::diagnostics::{self, Measurement, Shape, Workload};
+use serde_json::{Value, json};
+
+use crate::commands::device::DeviceArgs;
+use crate::commands::terminal::{self, or_dash};
+
+#[derive(clap::Args)]
+pub(super) struct DeviceBenchArgs {
+    /// The random model's dimensions: llama-3-8b, smollm2-135m or tiny
+    #[arg(long, default_value = "llama-3-8b")]
+    shape: Shape,
+
+    /// Give the model only this many layers
+    #[arg(long, value_name = "COUNT")]
+    layers: Option<usize>,
+
+    /// Any of single, base, identical, skewed and distinct
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "single,base,identical,distinct"
+    )]
+    workloads: Vec<Workload>,
+
+    /// Measure only how fast the device reads and multiplies
+    #[arg(long, conflicts_with_all = ["shape", "layers", "workloads"])]
+    limits_only: bool,
+
+    /// Print one JSON object a measurement
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub(super) fn run(args: &DeviceBenchArgs) -> anyhow::Result<()> {
+    let (options, mut tables) = (args.device.engine_options(), Tables::default());
+    let mut printed = Ok(());
+    let mut print = |measurement| {
+        printed = terminal::print(match args.json {
+            true => to_json(measurement).to_string(),
+            false => tables.line(measurement),
+        });
+    };
+    if args.limits_only {
+        print(diagnostics::limits(&options)?);
+    } else {
+        diagnostics::benchmark(&options, args.shape, args.layers, &args.workloads, print)?;
+    }
+    printed
+}
+
+fn to_json(measurement: Measurement) -> Value {
+    match measurement {
+        Measurement::Device { name, peak } => json!({
+            "device": name, "read_bytes_per_s": peak.bytes_per_second, "flop_per_s": peak.flops,
+        }),
+        Measurement::Sgmv(timing) => json!({
+            "sgmv": timing.mix, "batch": timing.batch, "microseconds": timing.microseconds,
+            "share_of_bandwidth": timing.share_of_bandwidth,
+        }),
+        Measurement::Serving(found) => json!({
+            "workload": found.workload.name(), "output_tokens_per_s": found.measured,
+            "limit": found.limit,
+        }),
+    }
+}
+
+/// Grow a line at a time, since the whole takes minutes.
+#[derive(Default)]
+struct Tables {
+    heading: String,
+    base_tokens_per_s: Option<f64>,
+}
+
+impl Tables {
+    fn line(&mut self, measurement: Measurement) -> String {
+        match measurement {
+            Measurement::Device { name, peak } => {
+                let flops = peak
+                    .flops
+                    .map(|flops| format!(", {:.0} GFLOP/s", flops / 1e9));
+                format!(
+                    "Device: {name}\nLimits: {:.1} GB/s{}",
+                    peak.bytes_per_second / 1e9,
+                    flops.unwrap_or_default()
+                )
+            }
+            Measurement::Sgmv(timing) => {
+                let heading = self.unless_printed(format!(
+                    "SGMV, hidden 4096, rank 16\n{:<10} {:>6} {:>10} {:>13}",
+                    "mix", "batch", "µs", "of bandwidth"
+                ));
+                let share = percent(Some(timing.share_of_bandwidth));
+                format!(
+                    "{heading}{:<10} {:>6} {:>10.1} {share:>13}",
+                    timing.mix, timing.batch, timing.microseconds
+                )
+            }
+            Measurement::Serving(found) => {
+                let heading = self.unless_printed(format!(
+                    "{:<10} {:>10} {:>8} {:>10} {:>9}",
+                    "workload", "tokens/s", "of base", "limit", "of limit"
+                ));
+                if found.workload == Workload::Base {
+                    self.base_tokens_per_s = Some(found.measured);
+                }
+                let of_base = percent(self.base_tokens_per_s.map(|base| found.measured / base));
+                let limit = or_dash(found.limit.map(|limit| format!("{limit:.1}")));
+                let of_limit = percent(found.limit.map(|limit| found.measured / limit));
+                format!(
+                    "{heading}{:<10} {:>10.1} {of_base:>8} {limit:>10} {of_limit:>9}",
+                    found.workload.name(),
+                    found.measured
+                )
+            }
+        }
+    }
+
+    fn unless_printed(&mut self, heading: String) -> String {
+        if self.heading == heading {
+            return String::new();
+        }
+        self.heading = heading;
+        format!("\n{}\n", self.heading)
+    }
+}
+
+fn percent(share: Option<f64>) -> String {
+    or_dash(share.map(|share| format!("{:.0}%", 100.0 * share)))
+}

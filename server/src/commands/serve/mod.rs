@@ -1,0 +1,177 @@
+//! `loraloom serve`, and its flags.
+
+mod banner;
+pub(crate) mod startup;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use bytesize::ByteSize;
+use loraloom_engine::EngineOptions;
+use loraloom_engine::turns::Profile;
+
+use super::device::DeviceArgs;
+use super::profile::read_template;
+use super::terminal;
+use crate::api::http::{HttpArgs, Signals};
+use crate::commands::logging::LogFormat;
+use crate::commands::serve::startup::Server;
+use crate::services::adapters::AdapterFolder;
+use crate::services::auth::AccessArgs;
+use crate::services::bases::ModelArgs;
+use crate::stores::storage::StorageArgs;
+
+#[derive(clap::Parser)]
+pub struct ServeArgs {
+    #[command(flatten)]
+    pub(crate) models: ModelArgs,
+
+    /// The address to listen on
+    #[arg(long, env = "LORALOOM_HOST", default_value = "127.0.0.1")]
+    pub(crate) host: String,
+
+    /// The port to listen on; 0 picks a free one
+    #[arg(long, env = "LORALOOM_PORT", default_value_t = 8080)]
+    pub(crate) port: u16,
+
+    /// Holds the SQLite registry and adapters' files [default: ~/.local/share/loraloom]
+    #[arg(long, env = "LORALOOM_DATA_DIR", value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+
+    /// Keep the registry in Postgres, at this postgres:// URL
+    #[arg(long, env = "LORALOOM_DATABASE_URL", value_name = "URL")]
+    pub(crate) database_url: Option<String>,
+
+    #[command(flatten)]
+    pub(crate) storage: StorageArgs,
+
+    /// The admin key for this run [default: made at first start, and shown on a terminal or
+    /// else written to admin-key in --data-dir]
+    #[arg(long, env = "LORALOOM_ADMIN_KEY", value_name = "KEY")]
+    #[arg(allow_hyphen_values = true)]
+    pub(crate) admin_key: Option<String>,
+
+    #[command(flatten)]
+    pub(crate) access: AccessArgs,
+
+    /// Register each subfolder as an adapter of tenant `default`, unless it is unchanged
+    #[arg(long, env = "LORALOOM_ADAPTERS", value_name = "DIR")]
+    pub(crate) adapters: Option<PathBuf>,
+
+    /// Register these folders or hub ids in the same way
+    #[arg(long, env = "LORALOOM_LORA_MODULES", value_name = "NAME=PATH", num_args = 1..)]
+    pub(crate) lora_modules: Vec<AdapterFolder>,
+
+    /// End every reply at this text; repeat the flag for more
+    #[arg(
+        long,
+        env = "LORALOOM_STOP",
+        value_name = "TEXT",
+        allow_hyphen_values = true
+    )]
+    stop: Vec<String>,
+
+    /// The base model's chat template: a Jinja file, or the name of a built-in one
+    #[arg(long, env = "LORALOOM_CHAT_TEMPLATE", value_name = "FILE_OR_NAME")]
+    chat_template: Option<String>,
+
+    /// Memory for adapters' weights, such as 256MiB [default: a quarter of the memory]
+    #[arg(long, env = "LORALOOM_ADAPTER_MEMORY", value_name = "SIZE")]
+    adapter_memory: Option<ByteSize>,
+
+    /// Memory for the KV cache, such as 2GiB [default: chosen from the memory]
+    #[arg(long, env = "LORALOOM_KV_MEMORY", value_name = "SIZE")]
+    kv_memory: Option<ByteSize>,
+
+    /// The most tokens in a prompt plus its reply [default: the model's context length]
+    #[arg(long, env = "LORALOOM_MAX_MODEL_LEN", value_name = "TOKENS")]
+    max_model_len: Option<NonZeroUsize>,
+
+    /// Reuse the KV cache of prompts that start alike, within a tenant and an adapter
+    #[arg(
+        long,
+        env = "LORALOOM_PREFIX_CACHING",
+        value_name = "BOOL",
+        default_value_t = true
+    )]
+    #[arg(action = clap::ArgAction::Set)]
+    prefix_caching: bool,
+
+    /// Speed up replies that repeat their prompt, by guessing several tokens a step from it
+    #[arg(long, env = "LORALOOM_SPECULATE")]
+    speculate: bool,
+
+    /// The most requests that run at once [default: 256]
+    #[arg(long, env = "LORALOOM_MAX_NUM_SEQS", value_name = "COUNT")]
+    max_num_seqs: Option<NonZeroUsize>,
+
+    /// The most tokens in one step; longer prompts are read in chunks [default: chosen by device]
+    #[arg(long, env = "LORALOOM_MAX_NUM_BATCHED_TOKENS", value_name = "TOKENS")]
+    max_num_batched_tokens: Option<NonZeroUsize>,
+
+    /// The most requests that wait; further ones get 503 [default: 1024]
+    #[arg(long, env = "LORALOOM_MAX_QUEUED_REQUESTS", value_name = "COUNT")]
+    max_queued_requests: Option<usize>,
+
+    /// How the log on standard error is written
+    #[arg(long, env = "LORALOOM_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(value_enum, default_value_t)]
+    pub(super) log_format: LogFormat,
+
+    #[command(flatten)]
+    pub(crate) http: HttpArgs,
+
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+impl ServeArgs {
+    pub(crate) fn engine_options(&self) -> EngineOptions {
+        let defaults = self.device.engine_options();
+        EngineOptions {
+            max_model_len: self.max_model_len.map(usize::from),
+            kv_memory: self.kv_memory.map(|size| size.as_u64() as usize),
+            prefix_caching: self.prefix_caching,
+            speculate: self.speculate,
+            max_num_seqs: self.max_num_seqs.map_or(defaults.max_num_seqs, usize::from),
+            max_num_batched_tokens: self.max_num_batched_tokens.map(usize::from),
+            max_queued: self.max_queued_requests.unwrap_or(defaults.max_queued),
+            host_adapter_memory: self.adapter_memory() as usize,
+            ..defaults
+        }
+    }
+
+    pub(crate) fn adapter_memory(&self) -> u64 {
+        let quarter = || loraloom_engine::host_memory() as u64 / 4;
+        self.adapter_memory
+            .map_or_else(quarter, |size| size.as_u64())
+    }
+
+    pub(crate) fn base_profile(&self) -> anyhow::Result<Profile> {
+        let chat_template = self.chat_template.as_deref().map(read_template);
+        let profile = Profile {
+            chat_template: chat_template.transpose()?,
+            stop: (!self.stop.is_empty()).then(|| self.stop.clone()),
+            ..Profile::default()
+        };
+        profile
+            .validate()
+            .context("cannot use --stop or --chat-template")?;
+        Ok(profile)
+    }
+}
+
+pub(super) async fn run(args: ServeArgs) -> anyhow::Result<()> {
+    crate::services::memory::keep_no_large_blocks();
+    let mut signals = Signals::listen().context("cannot listen for signals")?;
+    let server = tokio::select! {
+        server = Server::start(&args) => server?,
+        // Nothing needs draining yet, and returning would wait for the thread that loads the model.
+        _ = signals.next() => std::process::exit(0),
+    };
+    let banner = banner::banner(&server, &args).await;
+    // A reader that has closed our output is no reason to stop serving.
+    _ = terminal::print_part(&banner);
+    server.run_until(signals).await
+}

@@ -1,0 +1,134 @@
+//! Compares the base model that an adapter's config names with the one that is to serve it.
+//!
+//! Shapes cannot tell a model from its fine-tunes, and an adapter on the wrong one answers wrongly.
+
+use std::path::Path;
+
+use axum::http::StatusCode;
+use loraloom_engine::read_json;
+use serde_json::Value;
+
+use super::{CONFIG_FILE, Terms};
+use crate::api::http::ApiError;
+use crate::services::bases::{BaseModel, Bases};
+use crate::stores::hub::is_hub_id;
+use crate::stores::names::Quoted;
+
+/// Parts of a name's end that say how the weights are stored, and hold no size in bits.
+#[rustfmt::skip]
+const FORMATS: &[&str] = &[
+    "aqlm", "autoround", "awq", "bnb", "dwq", "dynamic", "eetq", "exl2", "exl3", "gguf", "gptq",
+    "hqq", "mlx", "quantized", "unsloth",
+];
+/// Those that do, with `#` for each number.
+#[rustfmt::skip]
+const PRECISIONS: &[&str] = &[
+    "#bit", "#bits", "bf#", "fp#", "int#", "mxfp#", "nf#", "nvfp#", "q#", "w#a#",
+];
+
+/// A name in an adapter's config that is none of its base model's.
+pub(super) struct OtherBase(String);
+
+impl OtherBase {
+    /// Blocks. A config that cannot be read is refused later, with its cause.
+    pub(super) fn find(folder: &Path, base: &BaseModel) -> Option<Self> {
+        let config: Value = read_json(folder, CONFIG_FILE).ok()??;
+        // As peft names the field, and as MLX does.
+        let named = (config["base_model_name_or_path"].as_str()).or(config["model"].as_str())?;
+        (!named.is_empty() && !goes_by(base, named)).then(|| Self(named.into()))
+    }
+
+    /// A path on the trainer's machine proves nothing, so only two hub ids can earn a refusal.
+    pub(super) fn check(&self, terms: &Terms, bases: &Bases) -> Result<(), ApiError> {
+        let ours = terms.base.hub_id.as_ref();
+        let Some(ours) = ours.filter(|_| !terms.base_is_chosen && is_hub_id(&self.0)) else {
+            return Ok(());
+        };
+        let (named, served) = (Quoted(&self.0), &terms.base.name);
+        let advice = match bases.iter().find(|base| goes_by(base, &self.0)) {
+            Some(base) => format!("upload it with `?base_model={}`", base.name),
+            None => format!(
+                "if it suits this model all the same, upload it with `?base_model={served}` \
+                 (`--base-model` on the command line), or have the operator add {named} to \
+                 --served-model-name"
+            ),
+        };
+        let message = format!(
+            "{CONFIG_FILE} says that the adapter was trained on {named}, but it would be served on \
+             `{ours}`, where its replies would be wrong; {advice}"
+        );
+        Err(ApiError::unprocessable(message).param("base_model"))
+    }
+
+    pub(super) fn warning(&self, base: &BaseModel) -> String {
+        let (named, served) = (Quoted(&self.0), &base.name);
+        format!("{CONFIG_FILE} names the base model {named}, but this server serves `{served}`")
+    }
+
+    /// Adds both models' names to a refusal of weights that do not fit.
+    pub(super) fn explain(&self, refusal: ApiError, base: &BaseModel) -> ApiError {
+        let is_misfit = refusal.status() == StatusCode::UNPROCESSABLE_ENTITY
+            && refusal.to_string().contains("base model");
+        match is_misfit {
+            true => ApiError::unprocessable(format!("{refusal} ({})", self.warning(base))),
+            false => refusal,
+        }
+    }
+}
+
+fn goes_by(base: &BaseModel, name: &str) -> bool {
+    let name = model_name(name);
+    let mut ours = base.names().chain([&*base.source]);
+    ours.any(|ours| model_name(ours) == name)
+}
+
+/// What a model's copies have in common, whoever published or quantised them.
+fn model_name(id_or_path: &str) -> String {
+    let last = id_or_path.rsplit(['/', '\\']).find(|part| !part.is_empty());
+    let last = last.unwrap_or_default().to_lowercase();
+    let mut name = last.strip_prefix("meta-").unwrap_or(&last);
+    while let Some((rest, end)) = name.rsplit_once(['-', '_', '.'])
+        && is_quantisation(end)
+    {
+        name = rest;
+    }
+    name.into()
+}
+
+fn is_quantisation(part: &str) -> bool {
+    let mut shape = Vec::from(part.replace(|letter: char| letter.is_ascii_digit(), "#"));
+    shape.dedup_by(|a, b| *a == b'#' && *b == b'#');
+    FORMATS.contains(&part) || PRECISIONS.iter().any(|known| known.as_bytes() == shape)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_of_a_model_have_its_name_and_its_kin_do_not() {
+        let ours = model_name("meta-llama/Llama-3.1-8B-Instruct");
+        for same in [
+            "NousResearch/Meta-Llama-3.1-8B-Instruct",
+            "unsloth/llama-3.1-8b-instruct-unsloth-bnb-4bit",
+            "hugging-quants/Meta-Llama-3.1-8B-Instruct-GPTQ-INT4",
+            "hugging-quants/Meta-Llama-3.1-8B-Instruct-BNB-NF4",
+            "RedHatAI/Meta-Llama-3.1-8B-Instruct-quantized.w4a16",
+            "RedHatAI/Meta-Llama-3.1-8B-Instruct-FP8-dynamic",
+            "mlx-community/Meta-Llama-3.1-8B-Instruct-bf16",
+            "owner/Llama-3.1-8B-Instruct-AWQ",
+            r"C:\models\Llama-3.1-8B-Instruct\",
+        ] {
+            assert_eq!(model_name(same), ours, "{same}");
+        }
+        for other in [
+            "meta-llama/Llama-3.1-8B",
+            "unsloth/Meta-Llama-3.1-8B-bnb-4bit",
+            "meta-llama/Meta-Llama-3-8B-Instruct",
+            "owner/Llama-3.1-8B-Instruct-abliterated",
+            "owner/Llama-3.1-8B-Instruct-v2",
+        ] {
+            assert_ne!(model_name(other), ours, "{other}");
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Makes a new version from new files.
+//!
+//! It inherits from the newest version's profile. If another change lands first, it starts again from
+//! that one, so no field of a profile is lost to a race.
+
+use std::collections::BTreeMap;
+
+use loraloom_engine::turns::{AdapterLayer, Profile, Turns, TurnsError};
+use loraloom_engine::{Adapter, Engine};
+
+use super::inherit::{Fields, Inheritance, fields_in};
+use super::named_base::OtherBase;
+use super::staging::Staged;
+use super::{Files, Terms, stored_files};
+use crate::api::app::State;
+use crate::api::http::ApiError;
+use crate::services::metering::Lane;
+use crate::stores::digest::Manifest;
+use crate::stores::names::{AdapterRef, check_name};
+use crate::stores::registry::{Draft, Editor, FolderImport, Lease, Version};
+
+/// Files that are to become a version.
+pub(crate) struct Candidate {
+    pub(crate) terms: Terms,
+    pub(crate) staged: Staged,
+    /// The URL that the files came from.
+    pub(crate) source: Option<String>,
+    pub(crate) import: Option<FolderImport>,
+}
+
+pub(crate) fn check_adapter_name(app: &State, name: &str) -> Result<(), ApiError> {
+    if app.bases.named(name).is_some() {
+        let message = format!("`{name}` is the base model's name; give the adapter another");
+        return Err(ApiError::bad_request(message));
+    }
+    check_name("adapter", name)
+}
+
+/// Checks everything before it stores anything. The turns are those that `/v1` will use.
+pub(crate) async fn publish(
+    app: &State,
+    tenant: &Editor,
+    name: &str,
+    candidate: Candidate,
+) -> Result<(Version, Turns), ApiError> {
+    let (base, checked) = (&candidate.terms.base, check(app, &candidate).await?);
+    let published = store(app, tenant, name, &candidate, &checked).await;
+    // A lease that became a version is gone already. One that cannot be dropped now runs out.
+    if let Ok(true) = app.registry.drop_lease(&checked.lease).await {
+        app.blobs.collect().await;
+    }
+    if let Ok((version, _)) = &published {
+        let files = Files::weights(base, version, &checked.files);
+        let _noted = app.loaded.users.note_at_end(&files.owner, files.key());
+        app.loaded.weights.keep(files.key(), checked.adapter).await;
+        app.selections.watch(&tenant.id, name).await;
+    }
+    published
+}
+
+struct Checked {
+    adapter: Adapter,
+    layer: AdapterLayer,
+    files: Manifest,
+    lease: Lease,
+    warnings: Vec<String>,
+    /// What the folder and the caller set of the profile.
+    given: Fields,
+}
+
+/// All that does not depend on the previous version.
+async fn check(app: &State, candidate: &Candidate) -> Result<Checked, ApiError> {
+    let Candidate { terms, staged, .. } = candidate;
+    let (base, folder) = (terms.base.clone(), staged.folder.clone());
+    let other_base = Lane::Admin.run(move || OtherBase::find(&folder, &base));
+    let other_base = other_base.await?;
+    if let Some(other_base) = &other_base {
+        other_base.check(terms, &app.bases)?;
+    }
+    terms.client.check()?;
+    let (base, folder) = (&terms.base, staged.folder.clone());
+    let read = app.read_weights(base, &folder, Engine::load_new_adapter);
+    let adapter = match (read.await, &other_base) {
+        (Err(refusal), Some(other_base)) => return Err(other_base.explain(refusal, base)),
+        (adapter, _) => adapter?,
+    };
+    let layer = app.read_layer(base, &folder, adapter.vocab_size()).await?;
+    let read = move || {
+        let files = Manifest::of_folder(&folder, stored_files());
+        (fields_in(&folder), files)
+    };
+    let (given, files) = Lane::Admin.run(read).await?;
+    let (mut given, files, mut sizes) = (given?, files?, BTreeMap::new());
+    given.extend(terms.profile.clone().unwrap_or_default());
+    for (name, digest) in &files.0 {
+        let file = tokio::fs::metadata(staged.folder.join(name)).await?;
+        sizes.insert(digest.clone(), file.len());
+    }
+    let mut warnings = adapter.warnings().to_vec();
+    warnings.extend(other_base.map(|other_base| other_base.warning(base)));
+    warnings.extend(staged.warnings.clone());
+    Ok(Checked {
+        adapter,
+        layer,
+        files,
+        lease: Lease::new(sizes),
+        warnings,
+        given,
+    })
+}
+
+async fn store(
+    app: &State,
+    tenant: &Editor,
+    name: &str,
+    candidate: &Candidate,
+    checked: &Checked,
+) -> Result<(Version, Turns), ApiError> {
+    let (terms, mut is_written) = (&candidate.terms, false);
+    let base = &terms.base;
+    loop {
+        let newest = app
+            .registry
+            .version(tenant, &AdapterRef::newest(name))
+            .await?;
+        let newest = newest.as_ref().map(|(version, files)| (version, files));
+        terms.check(name, newest.map(|(version, _)| version))?;
+        let inheritance = inherit(app, terms, newest, checked).await?;
+        let (turns, untrained) = try_turns(app, tenant, terms, &inheritance, checked).await?;
+        let first_added = base.engine.info().vocab_size;
+        if let Some(unread) = candidate.staged.slow_tokenizer
+            && checked.adapter.vocab_size() > first_added
+            && turns.token_name(first_added as u32).is_none()
+        {
+            return Err(unread.refusal());
+        }
+        if !is_written {
+            let (folder, lease) = (&candidate.staged.folder, &checked.lease);
+            if candidate.import.is_none() {
+                app.registry.check_storage(tenant, lease).await?;
+            }
+            app.blobs.write(lease, folder, &checked.files).await?;
+            is_written = true;
+        }
+        let draft = Draft {
+            version: Version {
+                tenant_id: tenant.id.clone(),
+                name: name.into(),
+                version: 0,
+                base_model: base.name.clone(),
+                base_digest: base.digest.clone(),
+                digest: checked.files.digest(),
+                rank: checked.adapter.rank() as i64,
+                vocab_size: checked.adapter.vocab_size() as i64,
+                profile: inheritance.profile,
+                inherited: inheritance.inherited,
+                replaced: inheritance.replaced,
+                source: candidate.source.clone(),
+                is_copy: terms.is_copy,
+                restores: None,
+                created_at: 0,
+                unloaded: false,
+                warnings: [checked.warnings.clone(), untrained].concat(),
+            },
+            files: &checked.files,
+            follows: newest.map(|(version, _)| version.version),
+            lease: Some(&checked.lease),
+            import: candidate.import.as_ref(),
+            client: terms.client.clone(),
+        };
+        if let Some(version) = app.registry.add_version(tenant, draft).await? {
+            return Ok((version, turns));
+        }
+    }
+}
+
+async fn inherit(
+    app: &State,
+    terms: &Terms,
+    newest: Option<(&Version, &Manifest)>,
+    checked: &Checked,
+) -> Result<Inheritance, ApiError> {
+    let nothing = Profile::default();
+    let Some(newest) = newest else {
+        return Inheritance::new(&nothing, &nothing, &checked.given);
+    };
+    let heritage = if terms.profile.as_ref().is_some_and(Fields::is_empty) {
+        nothing
+    } else {
+        let new = (&checked.layer, &checked.files);
+        app.heritage(&terms.base, newest, new).await?
+    };
+    Inheritance::new(&newest.0.profile, &heritage, &checked.given)
+}
+
+/// Also gives the warnings that depend on both the turns and the weights.
+async fn try_turns(
+    app: &State,
+    tenant: &Editor,
+    Terms { base, .. }: &Terms,
+    inheritance: &Inheritance,
+    checked: &Checked,
+) -> Result<(Turns, Vec<String>), ApiError> {
+    let refuse = |cause: TurnsError| {
+        let Some(field) = cause.field() else {
+            return ApiError::unprocessable(cause);
+        };
+        let origin = match inheritance.inherited.iter().any(|name| name == field) {
+            true => {
+                format!(" (`{field}` comes from the previous version; set it, or make it null)")
+            }
+            false => String::new(),
+        };
+        ApiError::unprocessable(format!("{cause}{origin}")).param(field)
+    };
+    let (layer, profile) = (checked.layer.clone(), inheritance.profile.clone());
+    let deployment = app.base_deployment(tenant, base).await?.profile;
+    let own = Some((layer.clone(), profile.clone()));
+    let turns = app.combine(base, deployment, own).await?.map_err(refuse)?;
+    let refusal = base.refusal(&turns, profile, Some(layer)).await?;
+    if let Some(cause) = refusal {
+        return Err(refuse(cause));
+    }
+    let (engine, adapter, resolved) = (base.engine.clone(), checked.adapter.clone(), turns.clone());
+    let untrained = Lane::Admin.run(move || resolved.weight_warnings(&engine, &adapter));
+    Ok((turns, untrained.await?.map_err(ApiError::internal)?))
+}

@@ -1,0 +1,113 @@
+//! Finds the adapter among an upload's folders.
+
+use std::fs;
+use std::path::Path;
+
+use loraloom_engine::{read_json, turns};
+use serde_json::Value;
+
+use super::{Staged, Staging};
+use crate::api::http::ApiError;
+use crate::services::adapters::unread::SlowTokenizer;
+use crate::services::adapters::{
+    CONFIG_FILE, PROFILE_FILE, TEMPLATE_FILES, WEIGHTS_FILES, used_files,
+};
+use crate::stores::names::Quoted;
+use crate::stores::storage::with_parent;
+
+impl Staging {
+    /// Chooses the outermost folder with an adapter, so a trainer's checkpoints are passed over.
+    pub(crate) fn finish(self) -> Result<Staged, ApiError> {
+        // With no config anywhere, the engine's refusal says what the files are instead.
+        let any = !self.has_adapter();
+        let mut found: Vec<_> = self.folders.iter().collect();
+        found.retain(|(_, folder)| any || folder.files.contains(&CONFIG_FILE));
+        found.sort_by_key(|(parts, _)| parts.len());
+        let (root, folder) = match found[..] {
+            [] => {
+                return Err(ApiError::unprocessable(format!(
+                    "the upload holds no adapter: it needs {CONFIG_FILE} and {}, under those file \
+                     names",
+                    WEIGHTS_FILES[0]
+                )));
+            }
+            [(first, _), (second, _), ..] if !any && first.len() == second.len() => {
+                return Err(ApiError::unprocessable(format!(
+                    "the upload holds several adapters, such as {} and {}; upload one",
+                    Quoted(&first.join("/")),
+                    Quoted(&second.join("/"))
+                )));
+            }
+            [outermost, ..] => outermost,
+        };
+        if let Some(name) = folder.link {
+            return Err(link_refusal(name));
+        }
+        self.check_profile_is_in(root)?;
+        self.take_turns_files_from_above(root, &folder.path)?;
+        let slow_tokenizer = SlowTokenizer::find(|file| {
+            let mut unread = self.unread.iter();
+            folder.path.join(file).exists()
+                || unread.any(|(parts, name)| *name == file && root.starts_with(parts))
+        });
+        let used = used_files(&folder.path);
+        for spare in WEIGHTS_FILES.iter().filter(|name| !used.contains(name)) {
+            if folder.files.contains(spare) {
+                fs::remove_file(folder.path.join(spare))?;
+            }
+        }
+        Ok(Staged {
+            folder: folder.path.clone(),
+            warnings: Vec::from_iter(slow_tokenizer.map(SlowTokenizer::warning)),
+            slow_tokenizer,
+            _scratch: self.scratch,
+        })
+    }
+
+    /// peft saves a named adapter to `out/NAME`, while its tokeniser goes to `out`.
+    fn take_turns_files_from_above(&self, root: &[String], target: &Path) -> Result<(), ApiError> {
+        let nearest_first = (0..root.len()).rev();
+        for above in nearest_first.filter_map(|depth| self.folders.get(&root[..depth])) {
+            // A template file from further away would override a nearer tokenizer_config.json.
+            let has_template = has_template(target);
+            for name in turns::FILES
+                .into_iter()
+                .filter(|name| above.files.contains(name))
+            {
+                if target.join(name).exists() || (has_template && TEMPLATE_FILES.contains(&name)) {
+                    continue;
+                }
+                if !above.path.join(name).exists() {
+                    return Err(link_refusal(name));
+                }
+                fs::rename(above.path.join(name), with_parent(target, name)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A profile that lies above the adapter was meant for it, and its stops must not go unnoticed.
+    fn check_profile_is_in(&self, root: &[String]) -> Result<(), ApiError> {
+        let above = |parts: &[String]| parts.len() < root.len() && root.starts_with(parts);
+        let mut folders = self.folders.iter();
+        if folders.any(|(parts, folder)| above(parts) && folder.files.contains(&PROFILE_FILE)) {
+            let message = format!("{PROFILE_FILE} must be in the same folder as {CONFIG_FILE}");
+            return Err(ApiError::unprocessable(message));
+        }
+        Ok(())
+    }
+}
+
+fn has_template(folder: &Path) -> bool {
+    // A file that cannot be read is refused later, with its cause.
+    let config = read_json::<Value>(folder, "tokenizer_config.json");
+    matches!(config, Ok(Some(config)) if !config["chat_template"].is_null())
+        || TEMPLATE_FILES.iter().any(|name| folder.join(name).exists())
+}
+
+fn link_refusal(name: &str) -> ApiError {
+    ApiError::unprocessable(format!(
+        "{name} is a link in the archive; pack the file itself, as \
+         `tar --dereference --hard-dereference` does"
+    ))
+}

@@ -1,0 +1,65 @@
+//! The admin key that a registry's first start makes.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use tempfile::NamedTempFile;
+
+use super::new_key;
+use crate::stores::digest;
+use crate::stores::registry::{Editor, Registry};
+
+const FILE: &str = "admin-key";
+
+/// Where the operator finds the admin key.
+pub(crate) enum AdminKey {
+    /// By `--admin-key`.
+    Given,
+    /// Made by this start, to be shown on its terminal.
+    New(String),
+    /// Standard output that is no terminal is usually a log, which many can read.
+    InFile(PathBuf),
+    /// Only its digest is known here.
+    Elsewhere,
+}
+
+impl AdminKey {
+    /// Makes one if the registry has none. Of replicas that start together, one does.
+    pub(super) async fn settle(
+        registry: &Registry,
+        editor: &Editor,
+        data_dir: &Path,
+    ) -> anyhow::Result<Self> {
+        let file = data_dir.join(FILE);
+        if let Some(current) = registry.admin_key_digest().await? {
+            let saved = std::fs::read_to_string(&file);
+            return Ok(match saved {
+                Ok(key) if digest::of_bytes(key.trim()) == current => Self::InFile(file),
+                _ => Self::Elsewhere,
+            });
+        }
+        let (key, is_shown) = (new_key(), io::stdout().is_terminal());
+        // Saved first, so that the registry never accepts only a key that nobody has.
+        if !is_shown {
+            let saved = save(&key, data_dir);
+            saved.with_context(|| format!("cannot write the admin key to {}", file.display()))?;
+        }
+        let digest = digest::of_bytes(&key);
+        Ok(
+            match (registry.create_admin_key(editor, &digest).await?, is_shown) {
+                (true, true) => Self::New(key),
+                (true, false) => Self::InFile(file),
+                (false, true) => Self::Elsewhere,
+                (false, false) => std::fs::remove_file(file).map(|()| Self::Elsewhere)?,
+            },
+        )
+    }
+}
+
+/// A temporary file has mode 0600 from its creation.
+fn save(key: &str, data_dir: &Path) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(data_dir)?;
+    writeln!(file, "{key}")?;
+    file.persist(data_dir.join(FILE))?.sync_all()
+}

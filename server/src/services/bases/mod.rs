@@ -1,0 +1,155 @@
+//! The base models that this server has loaded.
+
+mod flags;
+mod load;
+mod weights;
+
+use std::sync::Arc;
+
+use loraloom_engine::Engine;
+use loraloom_engine::turns::{AdapterLayer, BaseLayer, Profile, Turns, TurnsError};
+
+use crate::api::http::ApiError;
+use crate::services::metering::Lane;
+use crate::stores::names::Quoted;
+use crate::stores::registry::{Deployment, Tenant};
+
+pub(crate) use flags::{ModelArgs, ModelChoice};
+
+pub(crate) type Base = Arc<BaseModel>;
+
+pub(crate) struct BaseModel {
+    /// The served name, by which versions and deployments refer to it.
+    pub(crate) name: String,
+    /// Further names, which only requests use.
+    other_names: Vec<String>,
+    /// The hub id or folder that `--model` gave.
+    pub(crate) source: String,
+    /// `source` or, for a folder, a served name that has the form of a hub id.
+    pub(crate) hub_id: Option<String>,
+    /// Of its weights' files.
+    pub(crate) digest: String,
+    pub(crate) engine: Engine,
+    pub(crate) layer: BaseLayer,
+    pub(crate) loaded_at: i64,
+}
+
+/// Every tenant has a deployment of this name for each base model: its served name's last part.
+fn deployment_name(served_name: &str) -> &str {
+    let mut parts = served_name.rsplit('/');
+    parts.find(|part| !part.is_empty()).unwrap_or(served_name)
+}
+
+impl BaseModel {
+    /// All by which a request may name it.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        let others = self.other_names.iter().map(String::as_str);
+        [self.name.as_str()].into_iter().chain(others)
+    }
+
+    pub(crate) fn deployment_name(&self) -> &str {
+        deployment_name(&self.name)
+    }
+
+    /// That deployment, until `tenant` stores its own.
+    pub(crate) fn implicit_deployment(&self, tenant: &Tenant) -> Deployment {
+        Deployment {
+            name: self.deployment_name().into(),
+            base_model: self.name.clone(),
+            adapter: None,
+            profile: Profile::default(),
+            created_at: tenant.created_at,
+        }
+    }
+
+    /// Why a new `profile` or `folder`, which resolve into `turns`, may not be stored.
+    pub(crate) async fn refusal(
+        &self,
+        turns: &Turns,
+        profile: Profile,
+        folder: Option<AdapterLayer>,
+    ) -> Result<Option<TurnsError>, ApiError> {
+        let (base, turns) = (self.layer.clone(), turns.clone());
+        let check = move || base.check_upload(&turns, &profile, folder.as_ref());
+        match Lane::Admin.run(check).await? {
+            Err(cause) if cause.is_servers_fault() => Err(cause.into()),
+            checked => Ok(checked.err()),
+        }
+    }
+
+    /// As [`Self::refusal`], for a profile alone.
+    pub(crate) async fn check_profile(&self, turns: &Turns, new: Profile) -> Result<(), ApiError> {
+        match self.refusal(turns, new, None).await? {
+            Some(cause) => {
+                let field = cause.field().unwrap_or("profile");
+                Err(ApiError::unprocessable(cause).param(field))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// In the order of the command line. There is at least one.
+pub(crate) struct Bases(Vec<Base>);
+
+impl Bases {
+    /// The one that serves where none is named.
+    pub(crate) fn first(&self) -> &Base {
+        &self.0[0]
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Base> {
+        self.0.iter()
+    }
+
+    /// The one that a client means by `name`.
+    pub(crate) fn named(&self, name: &str) -> Option<&Base> {
+        self.iter().find(|base| base.names().any(|own| own == name))
+    }
+
+    /// The one whose implicit deployment is `name`.
+    pub(crate) fn deployed_as(&self, name: &str) -> Option<&Base> {
+        self.iter().find(|base| base.deployment_name() == name)
+    }
+
+    /// The one that a request's `base_model` asks for.
+    pub(crate) fn requested(&self, name: Option<&str>) -> Result<&Base, ApiError> {
+        let Some(name) = name else {
+            return Ok(self.first());
+        };
+        self.named(name).ok_or_else(|| {
+            let (name, served) = (Quoted(name), self.names());
+            let message = format!("there is no base model {name}; this server serves {served}");
+            ApiError::not_found(message).param("base_model")
+        })
+    }
+
+    /// The one that `owner` was stored for, or else why this server cannot serve `owner`.
+    pub(crate) fn serving(&self, owner: &str, base_model: &str) -> Result<&Base, String> {
+        let found = self.iter().find(|base| base.name == base_model);
+        found.ok_or_else(|| {
+            let served = self.names();
+            format!("{owner} is for base model `{base_model}`, but this server serves {served}")
+        })
+    }
+
+    pub(crate) fn are_healthy(&self) -> bool {
+        self.iter().all(|base| base.engine.is_healthy())
+    }
+
+    /// Waits until any engine has stopped, and says which and why.
+    pub(crate) async fn failure(&self) -> String {
+        let failures = self.iter().map(|base| {
+            Box::pin(async {
+                let cause = base.engine.failure().await;
+                format!("the engine of `{}` has stopped: {cause}", base.name)
+            })
+        });
+        futures_util::future::select_all(failures).await.0
+    }
+
+    fn names(&self) -> String {
+        let names: Vec<_> = self.iter().map(|base| format!("`{}`", base.name)).collect();
+        names.join(" and ")
+    }
+}

@@ -1,0 +1,70 @@
+//! The file in the data folder where usage waits for the database, and so outlives the process.
+//!
+//! Each batch in it has the number that it is, or will be, sent under. So the file may be out of
+//! date: whatever the database has taken since, it will not take again.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+
+use super::lock;
+use crate::stores::registry::UsageBatch;
+
+pub(super) struct Journal {
+    path: PathBuf,
+    /// What the file holds. Its lock keeps writers apart.
+    saved: Arc<Mutex<Vec<UsageBatch>>>,
+}
+
+impl Journal {
+    pub(super) fn new(data_dir: &Path, registry_id: &str) -> Self {
+        Self {
+            path: data_dir.join(format!("usage-{registry_id}.json")),
+            saved: Arc::default(),
+        }
+    }
+
+    pub(super) fn read(&self) -> anyhow::Result<Vec<UsageBatch>> {
+        let reading = || match fs::read(&self.path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            bytes => anyhow::Ok(serde_json::from_slice(&bytes?)?),
+        };
+        let path = self.path.display();
+        let context = || format!("cannot read the usage in {path}; remove it to start without");
+        let batches: Vec<UsageBatch> = reading().with_context(context)?;
+        lock(&self.saved).clone_from(&batches);
+        Ok(batches)
+    }
+
+    pub(super) async fn save(&self, batches: Vec<UsageBatch>) -> io::Result<()> {
+        let (path, saved) = (self.path.clone(), self.saved.clone());
+        let save = move || {
+            let mut saved = lock(&saved);
+            if *saved != batches {
+                replace(&path, &batches)?;
+                *saved = batches;
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(save).await?
+    }
+}
+
+fn replace(path: &Path, batches: &[UsageBatch]) -> io::Result<()> {
+    if batches.is_empty() {
+        return fs::remove_file(path).or_else(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => Ok(()),
+            _ => Err(cause),
+        });
+    }
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(&serde_json::to_vec(batches)?)?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    path.parent()
+        .map_or(Ok(()), |it| File::open(it)?.sync_all())
+}

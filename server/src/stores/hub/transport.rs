@@ -1,0 +1,199 @@
+//! Sends a request to the hub: follows its redirects, and waits out its rate limits and failures.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::header::{self, HeaderValue};
+use reqwest::redirect::Policy;
+use reqwest::{Method, Response, StatusCode, Url};
+
+use super::variables::{seconds, variable};
+use crate::api::http::USER_AGENT;
+
+/// A mirror may send a request on to one of these, which then needs the token.
+const HUB_ORIGINS: [&str; 2] = ["https://huggingface.co", "https://hf.co"];
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: usize = 10;
+const RETRIES: u32 = 5;
+/// It doubles with each retry.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+
+/// The longest that one request may spend on pauses before its retries.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience(Duration);
+
+impl Patience {
+    /// The hub counts requests in windows of five minutes.
+    pub(crate) const AT_START: Self = Self(Duration::from_secs(360));
+    pub(crate) const IN_A_REQUEST: Self = Self(Duration::from_secs(30));
+    pub(super) const NONE: Self = Self(Duration::ZERO);
+}
+
+pub(super) struct Transport {
+    for_heads: reqwest::Client,
+    for_bodies: reqwest::Client,
+    endpoint: Url,
+    token: Option<HeaderValue>,
+    patience: Patience,
+}
+
+impl Transport {
+    pub(super) fn new(token: Option<&str>, patience: Patience) -> anyhow::Result<Self> {
+        let endpoint = variable("HF_ENDPOINT").unwrap_or(HUB_ORIGINS[0].into());
+        let endpoint = Url::parse(&endpoint).ok().filter(Url::has_host);
+        let bearer = |token| {
+            let value = HeaderValue::try_from(format!("Bearer {token}"));
+            let mut value = value.context("HF_TOKEN holds characters that no token has")?;
+            value.set_sensitive(true);
+            anyhow::Ok(value)
+        };
+        let build = |timeout| {
+            reqwest::Client::builder()
+                .user_agent(USER_AGENT)
+                .connect_timeout(CONNECT_TIMEOUT)
+                .read_timeout(timeout)
+                .redirect(Policy::none())
+                .build()
+        };
+        let timeout = seconds("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or(DEFAULT_READ_TIMEOUT);
+        Ok(Self {
+            for_heads: build(seconds("HF_HUB_ETAG_TIMEOUT").unwrap_or(timeout))?,
+            for_bodies: build(timeout)?,
+            endpoint: endpoint
+                .context("HF_ENDPOINT is not a URL such as https://huggingface.co")?,
+            token: token.map(bearer).transpose()?,
+            patience,
+        })
+    }
+
+    /// The reply at the end of the redirects, or the first redirect that `is_answer` accepts. `path`
+    /// is under the endpoint, and a body is asked for from byte `offset` on.
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        offset: u64,
+        is_answer: fn(&Response) -> bool,
+    ) -> anyhow::Result<Response> {
+        let mut url = self.endpoint.clone();
+        url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
+        for _ in 0..MAX_REDIRECTS {
+            let reply = self.send_patiently(&method, &url, offset).await?;
+            match text(&reply, "location") {
+                Some(next) if reply.status().is_redirection() && !is_answer(&reply) => {
+                    url = url.join(next).context("the hub redirects to no URL")?;
+                }
+                _ => return Ok(reply),
+            }
+        }
+        bail!("the hub redirects {path} in a loop")
+    }
+
+    async fn send_patiently(
+        &self,
+        method: &Method,
+        url: &Url,
+        offset: u64,
+    ) -> reqwest::Result<Response> {
+        let Patience(mut left) = self.patience;
+        for retry in 0..RETRIES {
+            let sent = self.send_once(method, url, offset).await;
+            let backoff = FIRST_PAUSE * 2_u32.pow(retry);
+            let (cause, pause) = match &sent {
+                Ok(reply) if is_passing(reply.status()) => (
+                    format!("answered {}", reply.status()),
+                    asked_pause(reply).map_or(backoff, |asked| asked.max(backoff)),
+                ),
+                Err(cause) if cause.is_request() && !cause.is_connect() && !cause.is_timeout() => {
+                    ("closed the connection".into(), backoff)
+                }
+                _ => return sent,
+            };
+            if pause > left {
+                return sent;
+            }
+            left -= pause;
+            drop(sent);
+            tracing::warn!("the hub {cause}; trying again in {pause:.1?}");
+            tokio::time::sleep(pause).await;
+        }
+        self.send_once(method, url, offset).await
+    }
+
+    async fn send_once(
+        &self,
+        method: &Method,
+        url: &Url,
+        offset: u64,
+    ) -> reqwest::Result<Response> {
+        let mut request = match *method {
+            Method::HEAD => self.for_heads.head(url.clone()),
+            _ => self.for_bodies.get(url.clone()),
+        };
+        if let Some(token) = self
+            .token
+            .as_ref()
+            .filter(|_| gets_token(&self.endpoint, url))
+        {
+            request = request.header(header::AUTHORIZATION, token);
+        }
+        if offset > 0 {
+            request = request.header(header::RANGE, format!("bytes={offset}-"));
+        }
+        request.send().await
+    }
+}
+
+/// A URL with a user is sent with that, in the same header.
+fn gets_token(endpoint: &Url, url: &Url) -> bool {
+    let origin = url.origin();
+    let is_hub = HUB_ORIGINS.contains(&origin.ascii_serialization().as_str());
+    (is_hub || origin == endpoint.origin()) && url.username().is_empty()
+}
+
+pub(super) fn text<'a>(reply: &'a Response, header: &str) -> Option<&'a str> {
+    reply.headers().get(header)?.to_str().ok()
+}
+
+fn is_passing(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500 | 502..=599)
+}
+
+/// From `Retry-After`, or from the hub's `RateLimit: "resolvers";r=0;t=55`.
+pub(super) fn asked_pause(reply: &Response) -> Option<Duration> {
+    let in_seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
+    let until = |date: &str| {
+        let end = DateTimeParser::new().parse_timestamp(date).ok()?;
+        Duration::try_from(Timestamp::now().duration_until(end)).ok()
+    };
+    let retry_after = text(reply, "retry-after").and_then(|it| in_seconds(it).or(until(it)));
+    // Every reply has that header, but only with 429 does it say how long to wait.
+    let limit =
+        text(reply, "ratelimit").filter(|_| reply.status() == StatusCode::TOO_MANY_REQUESTS);
+    let mut parameters = limit.into_iter().flat_map(|it| it.split([';', ',']));
+    retry_after.or_else(|| parameters.find_map(|it| in_seconds(it.trim().strip_prefix("t=")?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// This only compares URLs.
+    #[test]
+    fn the_token_follows_a_mirrors_redirect_to_the_hub_alone() {
+        let mirror = Url::parse("https://mirror.test/hub").unwrap();
+        let gets = |url: &str| gets_token(&mirror, &url.parse().unwrap());
+        assert!(gets("https://mirror.test/other") && gets("https://huggingface.co:443/a/b"));
+        for other in [
+            "http://mirror.test/hub",
+            "http://huggingface.co/a/b",
+            "https://cdn-lfs.hf.co/a",
+            "https://huggingface.co.test/a",
+        ] {
+            assert!(!gets(other), "{other}");
+        }
+    }
+}

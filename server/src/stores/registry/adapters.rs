@@ -1,0 +1,288 @@
+//! Reads adapters and their immutable versions.
+
+use loraloom_engine::turns::Profile;
+use serde::Serialize;
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, FromRow, Row};
+use utoipa::ToSchema;
+
+use super::{Page, PageRequest, Registry, Tenant, from_column};
+use crate::api::http::ApiError;
+use crate::stores::digest::Manifest;
+use crate::stores::names::{AdapterRef, Quoted, Selector, is_name, parse_version};
+
+/// The table must go by the name `v`.
+macro_rules! select_versions {
+    ($rest:literal) => {
+        concat!(
+            "SELECT v.tenant_id, v.adapter, v.version, v.base_model, v.base_digest, v.digest,
+                    v.lora_rank, v.vocab_size, v.profile, v.inherited, v.replaced, v.warnings,
+                    v.source, v.is_copy, v.restores, v.created_at,
+                    (SELECT a.unloaded_at FROM adapters a
+                     WHERE a.tenant_id = v.tenant_id AND a.name = v.adapter) AS unloaded_at ",
+            $rest
+        )
+    };
+}
+
+/// Files and a profile, which never change.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub(crate) struct Version {
+    #[serde(skip)]
+    pub(crate) tenant_id: String,
+    pub(crate) name: String,
+    pub(crate) version: i64,
+    pub(crate) base_model: String,
+    /// Of the base model's weights when its files came.
+    pub(crate) base_digest: String,
+    /// The SHA-256 of what `sha256sum` prints for its files, in order of name.
+    pub(crate) digest: String,
+    pub(crate) rank: i64,
+    /// Kept so that its turns can be worked out without loading its weights.
+    #[serde(skip)]
+    pub(crate) vocab_size: i64,
+    pub(crate) profile: Profile,
+    /// The fields of the previous version's profile that its upload kept.
+    pub(crate) inherited: Vec<String>,
+    /// Those that its upload changed or dropped.
+    pub(crate) replaced: Vec<String>,
+    /// Where its files were imported from.
+    pub(crate) source: Option<String>,
+    /// `/v1/load_lora_adapter` made it, so `/v1/unload_lora_adapter` may delete it.
+    #[serde(skip)]
+    pub(crate) is_copy: bool,
+    /// The version of which a rollback made this copy.
+    pub(crate) restores: Option<i64>,
+    pub(crate) created_at: i64,
+    /// Whether the adapter is out of service, with all of its versions.
+    pub(crate) unloaded: bool,
+    /// About the weights. Those about the turns depend on the deployment, and are not stored.
+    #[serde(skip)]
+    pub(crate) warnings: Vec<String>,
+}
+
+impl FromRow<'_, AnyRow> for Version {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            tenant_id: row.try_get("tenant_id")?,
+            name: row.try_get("adapter")?,
+            version: row.try_get("version")?,
+            base_model: row.try_get("base_model")?,
+            base_digest: row.try_get("base_digest")?,
+            digest: row.try_get("digest")?,
+            rank: row.try_get("lora_rank")?,
+            vocab_size: row.try_get("vocab_size")?,
+            profile: from_column(row.try_get("profile")?)?,
+            inherited: from_column(row.try_get("inherited")?)?,
+            replaced: from_column(row.try_get("replaced")?)?,
+            source: row.try_get("source")?,
+            is_copy: row.try_get::<i64, _>("is_copy")? != 0,
+            restores: row.try_get("restores")?,
+            created_at: row.try_get("created_at")?,
+            unloaded: row.try_get::<Option<i64>, _>("unloaded_at")?.is_some(),
+            warnings: from_column(row.try_get("warnings")?)?,
+        })
+    }
+}
+
+impl Version {
+    pub(crate) fn not_found(reference: &str) -> ApiError {
+        ApiError::not_found(format!("there is no adapter {}", Quoted(reference)))
+    }
+
+    /// The start of another version with the same files, which no upload or load has made.
+    pub(crate) fn derived(&self) -> Self {
+        Self {
+            inherited: Vec::new(),
+            replaced: Vec::new(),
+            is_copy: false,
+            restores: None,
+            ..self.clone()
+        }
+    }
+}
+
+impl Registry {
+    /// For an alias that splits its traffic, the version that gets the most.
+    pub(crate) async fn version(
+        &self,
+        tenant: &Tenant,
+        reference: &AdapterRef,
+    ) -> Result<Option<(Version, Manifest)>, ApiError> {
+        let split = self.split(tenant, reference).await?;
+        let most = split.into_iter().max_by_key(|&(weight, ..)| weight);
+        Ok(most.map(|(_, version, files)| (version, files)))
+    }
+
+    /// With no `number`, the newest.
+    pub(super) async fn numbered_version(
+        &self,
+        tenant_id: &str,
+        name: &str,
+        number: Option<i64>,
+    ) -> Result<Option<(Version, Manifest)>, ApiError> {
+        if !is_name(name) {
+            return Ok(None);
+        }
+        // One statement, so that a concurrent delete cannot leave a version without its files.
+        let rows = sqlx::query(select_versions!(
+            ", f.name AS file_name, f.digest AS file_digest
+             FROM versions v JOIN version_files f USING (tenant_id, adapter, version)
+             WHERE v.tenant_id = $1 AND v.adapter = $2 AND v.version = COALESCE($3,
+                 (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))"
+        ))
+        .bind(tenant_id)
+        .bind(name)
+        .bind(number)
+        .fetch_all(&mut *self.connection().await?)
+        .await?;
+        let Some(first) = rows.first() else {
+            return Ok(None);
+        };
+        let file = |row: &AnyRow| Ok((row.try_get("file_name")?, row.try_get("file_digest")?));
+        let files = rows.iter().map(file).collect::<sqlx::Result<_>>()?;
+        Ok(Some((Version::from_row(first)?, Manifest(files))))
+    }
+
+    /// The versions that `reference` stands for, each with its weight. None if it names nothing.
+    pub(crate) async fn split(
+        &self,
+        tenant: &Tenant,
+        reference: &AdapterRef,
+    ) -> Result<Vec<(u32, Version, Manifest)>, ApiError> {
+        let name = &reference.name;
+        let number = match &reference.selector {
+            Selector::Newest => None,
+            Selector::Number(number) => Some(*number),
+            Selector::Alias(alias) => return self.alias_split(tenant, name, alias).await,
+        };
+        let found = self.numbered_version(&tenant.id, name, number).await?;
+        Ok(Vec::from_iter(
+            found.map(|(version, files)| (1, version, files)),
+        ))
+    }
+
+    async fn alias_split(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        alias: &str,
+    ) -> Result<Vec<(u32, Version, Manifest)>, ApiError> {
+        let mut tried = None;
+        while let Some(alias) = self.alias(tenant, name, alias).await?
+            && tried.replace(alias.revision) != Some(alias.revision)
+        {
+            let mut split = Vec::new();
+            for portion in &alias.split {
+                let found = self.numbered_version(&tenant.id, name, Some(portion.version));
+                split.extend(
+                    found
+                        .await?
+                        .map(|(version, files)| (portion.weight, version, files)),
+                );
+            }
+            // Otherwise the alias has moved since it was read, and its old version was deleted.
+            if split.len() == alias.split.len() {
+                split.retain(|&(weight, ..)| weight > 0);
+                return Ok(split);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    pub(crate) async fn version_before(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        number: i64,
+    ) -> Result<Option<i64>, ApiError> {
+        let query = sqlx::query_scalar(
+            "SELECT version FROM versions WHERE tenant_id = $1 AND adapter = $2 AND version < $3
+             ORDER BY version DESC LIMIT 1",
+        );
+        let query = query.bind(&tenant.id).bind(name).bind(number);
+        Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+    }
+
+    /// The newest version of each adapter.
+    pub(crate) async fn adapters(
+        &self,
+        tenant: &Tenant,
+        page: &PageRequest,
+    ) -> Result<Page<Version>, ApiError> {
+        let rows = sqlx::query_as(select_versions!(
+            "FROM versions v WHERE tenant_id = $1 AND adapter > $2 AND version =
+                 (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = v.adapter)
+             ORDER BY adapter LIMIT $3"
+        ))
+        .bind(&tenant.id)
+        .bind(page.after()?)
+        .bind(page.rows()?)
+        .fetch_all(&mut *self.connection().await?)
+        .await?;
+        Ok(page.page(rows, |newest: &Version| newest.name.clone()))
+    }
+
+    /// Of each loaded adapter that has versions for `base_model`: its name, and the number and the
+    /// time of the newest of those.
+    pub(crate) async fn adapter_names(
+        &self,
+        tenant: &Tenant,
+        base_model: &str,
+    ) -> Result<Vec<(String, i64, i64)>, ApiError> {
+        let query = sqlx::query_as(
+            "SELECT v.adapter, v.version, v.created_at
+             FROM adapters a JOIN versions v ON v.tenant_id = a.tenant_id AND v.adapter = a.name
+             WHERE a.tenant_id = $1 AND a.unloaded_at IS NULL AND v.version =
+                 (SELECT MAX(version) FROM versions
+                  WHERE tenant_id = $1 AND adapter = a.name AND base_model = $2)",
+        );
+        let query = query.bind(&tenant.id).bind(base_model);
+        Ok(query.fetch_all(&mut *self.connection().await?).await?)
+    }
+
+    /// Oldest first.
+    pub(crate) async fn versions(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        page: &PageRequest,
+    ) -> Result<Page<Version>, ApiError> {
+        let after = match page.after()? {
+            "" => 0,
+            after => parse_version(after).ok_or_else(PageRequest::bad_cursor)?,
+        };
+        let rows = sqlx::query_as(select_versions!(
+            "FROM versions v WHERE tenant_id = $1 AND adapter = $2 AND version > $3
+             ORDER BY version LIMIT $4"
+        ))
+        .bind(&tenant.id)
+        .bind(name)
+        .bind(after)
+        .bind(page.rows()?)
+        .fetch_all(&mut *self.connection().await?)
+        .await?;
+        Ok(page.page(rows, |row: &Version| row.version.to_string()))
+    }
+}
+
+/// A version without its files. With no `number`, the newest.
+pub(super) async fn head(
+    connection: &mut AnyConnection,
+    tenant: &Tenant,
+    name: &str,
+    number: Option<i64>,
+) -> sqlx::Result<Option<Version>> {
+    if !is_name(name) {
+        return Ok(None);
+    }
+    sqlx::query_as(select_versions!(
+        "FROM versions v WHERE tenant_id = $1 AND adapter = $2 AND version = COALESCE($3,
+             (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))"
+    ))
+    .bind(&tenant.id)
+    .bind(name)
+    .bind(number)
+    .fetch_optional(connection)
+    .await
+}

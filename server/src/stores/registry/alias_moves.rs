@@ -1,0 +1,148 @@
+//! Moves and deletes aliases.
+
+use serde_json::json;
+
+use super::aliases::{all, before, find};
+use super::{
+    Alias, Change, Editor, Event, Portion, Precondition, Registry, Subject, Tenant, Version,
+    adapters, deployments, now, to_column,
+};
+use crate::api::http::ApiError;
+use crate::stores::names::Selector;
+
+const MAX_ALIASES: usize = 100;
+const KEPT_MOVES: i64 = 100;
+
+pub(crate) enum Move {
+    To(Vec<Portion>),
+    Back,
+}
+
+impl Registry {
+    /// Makes the alias if need be. A move to where it is already changes nothing, so that a
+    /// retried call does not spoil the next rollback.
+    pub(crate) async fn move_alias(
+        &self,
+        editor: &Editor,
+        (adapter, alias): (&str, &str),
+        movement: Move,
+        precondition: &Precondition,
+    ) -> Result<Alias, ApiError> {
+        let reference = format!("`{adapter}@{alias}`");
+        let mut change = self.begin(editor).await?;
+        let current = find(&mut change, editor, adapter, alias, None).await?;
+        let revision = current.as_ref().map(|current| current.revision);
+        let is_back = matches!(movement, Move::Back);
+        if is_back && current.is_none() {
+            return Err(Alias::not_found(adapter, alias));
+        }
+        precondition.check(&reference, revision)?;
+        let (split, previous) = match (movement, current) {
+            (Move::To(split), Some(current)) if split == current.split => return Ok(current),
+            (Move::To(split), _) => (split, revision),
+            (Move::Back, current) => {
+                let earlier = match current {
+                    Some(current) => before(&mut change, editor, adapter, &current).await?,
+                    None => None,
+                };
+                let message = format!("{reference} has no earlier place to return to");
+                let earlier = earlier.ok_or_else(|| ApiError::conflict(message))?;
+                (earlier.split, earlier.previous)
+            }
+        };
+        for &Portion { version, .. } in &split {
+            let found = adapters::head(&mut change, editor, adapter, Some(version)).await?;
+            if found.is_none() && is_back {
+                return Err(ApiError::conflict(format!(
+                    "{reference} would return to version {version}, which has been deleted; PUT \
+                     the alias instead"
+                )));
+            }
+            let found = found.ok_or_else(|| Version::not_found(&format!("{adapter}/{version}")))?;
+            found.require_loaded()?;
+        }
+        if revision.is_none() && all(&mut change, editor, adapter).await?.len() >= MAX_ALIASES {
+            let message = format!("an adapter may have {MAX_ALIASES} aliases; delete one first");
+            return Err(ApiError::conflict(message));
+        }
+        let moved = insert(&mut change, editor, (adapter, alias), &split, previous).await?;
+        let selector = Selector::Alias(alias.into());
+        deployments::check_users(&mut change, editor, adapter, &selector).await?;
+        let action = if is_back {
+            "alias.rollback"
+        } else {
+            "alias.put"
+        };
+        let details = json!({"alias": alias, "split": split, "revision": moved.revision});
+        let event = Event::new(action, Subject::Adapter(adapter)).details(details);
+        change.commit(event).await?;
+        Ok(moved)
+    }
+
+    /// Its history goes with it.
+    pub(crate) async fn delete_alias(
+        &self,
+        editor: &Editor,
+        (adapter, alias): (&str, &str),
+        precondition: &Precondition,
+    ) -> Result<(), ApiError> {
+        let mut change = self.begin(editor).await?;
+        let current = find(&mut change, editor, adapter, alias, None).await?;
+        let current = current.ok_or_else(|| Alias::not_found(adapter, alias))?;
+        precondition.check(&format!("`{adapter}@{alias}`"), Some(current.revision))?;
+        sqlx::query("DELETE FROM alias_moves WHERE tenant_id = $1 AND adapter = $2 AND alias = $3")
+            .bind(&editor.id)
+            .bind(adapter)
+            .bind(alias)
+            .execute(&mut *change)
+            .await?;
+        let selector = Selector::Alias(alias.into());
+        deployments::check_users(&mut change, editor, adapter, &selector).await?;
+        let event = Event::new("alias.delete", Subject::Adapter(adapter));
+        change.commit(event.details(json!({"alias": alias}))).await
+    }
+}
+
+async fn insert(
+    change: &mut Change<'_>,
+    tenant: &Tenant,
+    (adapter, alias): (&str, &str),
+    split: &[Portion],
+    previous: Option<i64>,
+) -> sqlx::Result<Alias> {
+    let revision: i64 = sqlx::query_scalar(
+        "UPDATE adapters SET last_move = last_move + 1 WHERE tenant_id = $1 AND name = $2
+         RETURNING last_move",
+    )
+    .bind(&tenant.id)
+    .bind(adapter)
+    .fetch_one(&mut **change)
+    .await?;
+    let moved = sqlx::query_as(
+        "INSERT INTO alias_moves (tenant_id, adapter, alias, revision, split, previous, created_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7)
+         RETURNING alias, revision, split, previous, created_at",
+    )
+    .bind(&tenant.id)
+    .bind(adapter)
+    .bind(alias)
+    .bind(revision)
+    .bind(to_column(&split)?)
+    .bind(previous)
+    .bind(now())
+    .fetch_one(&mut **change)
+    .await?;
+    sqlx::query(
+        "DELETE FROM alias_moves
+         WHERE tenant_id = $1 AND adapter = $2 AND alias = $3 AND revision NOT IN (
+             SELECT revision FROM alias_moves WHERE tenant_id = $1 AND adapter = $2 AND alias = $3
+             ORDER BY revision DESC LIMIT $4)",
+    )
+    .bind(&tenant.id)
+    .bind(adapter)
+    .bind(alias)
+    .bind(KEPT_MOVES)
+    .execute(&mut **change)
+    .await?;
+    Ok(moved)
+}

@@ -1,0 +1,78 @@
+//! Reading the audit log. [`super::change`] writes it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, FromRow, Row};
+use utoipa::ToSchema;
+
+use super::{Page, PageRequest, Registry, Tenant, from_column};
+use crate::api::http::ApiError;
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct AuditEntry {
+    id: i64,
+    created_at: i64,
+    tenant: Option<String>,
+    /// `admin`, a key's id, `jwt:SUB`, `command_line` or `restore`.
+    actor: String,
+    request_id: Option<String>,
+    #[schema(example = "version.create")]
+    action: String,
+    target: String,
+    details: Value,
+}
+
+impl FromRow<'_, AnyRow> for AuditEntry {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: row.try_get("id")?,
+            created_at: row.try_get("created_at")?,
+            tenant: row.try_get("tenant_name")?,
+            actor: row.try_get("actor")?,
+            request_id: row.try_get("request_id")?,
+            action: row.try_get("action")?,
+            target: row.try_get("target")?,
+            details: from_column(row.try_get("details")?)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Order {
+    #[default]
+    Asc,
+    Desc,
+}
+
+impl Registry {
+    /// The entries of `tenant`, without those of an earlier tenant of its name, or else all.
+    pub(crate) async fn audit_entries(
+        &self,
+        tenant: Option<&Tenant>,
+        order: Order,
+        page: &PageRequest,
+    ) -> Result<Page<AuditEntry>, ApiError> {
+        let (start, beyond, direction) = match order {
+            Order::Asc => (0, ">", "ASC"),
+            Order::Desc => (i64::MAX, "<", "DESC"),
+        };
+        let after = match page.after()? {
+            "" => start,
+            after => after.parse().map_err(|_| PageRequest::bad_cursor())?,
+        };
+        let owned = tenant.map_or("", |_| "AND tenant_id = $3");
+        let mut query = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT id, created_at, tenant_name, actor, request_id, action, target, details
+             FROM audit_log WHERE id {beyond} $1 {owned} ORDER BY id {direction} LIMIT $2"
+        )))
+        .bind(after)
+        .bind(page.rows()?);
+        if let Some(tenant) = tenant {
+            query = query.bind(&tenant.id);
+        }
+        let rows = query.fetch_all(&mut *self.connection().await?).await?;
+        Ok(page.page(rows, |entry: &AuditEntry| entry.id.to_string()))
+    }
+}

@@ -1,0 +1,90 @@
+//! The weights that each base model's name stands for.
+
+use serde_json::json;
+
+use super::{Editor, Event, Registry, Subject, now};
+use crate::api::http::ApiError;
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct BaseWeights {
+    pub(crate) digest: String,
+    /// The value of `--model` that gives them.
+    pub(crate) source: String,
+}
+
+impl Registry {
+    /// The weights on record for `name`. If there were none, they are now `weights`.
+    pub(crate) async fn base_weights_or(
+        &self,
+        name: &str,
+        weights: &BaseWeights,
+    ) -> Result<BaseWeights, ApiError> {
+        let insert = sqlx::query(
+            "INSERT INTO base_models (name, digest, source, created_at) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (name) DO NOTHING",
+        )
+        .bind(name)
+        .bind(&weights.digest)
+        .bind(&weights.source)
+        .bind(now());
+        self.write(insert).await?;
+        let query = sqlx::query_as("SELECT digest, source FROM base_models WHERE name = $1");
+        Ok(query
+            .bind(name)
+            .fetch_one(&mut *self.connection().await?)
+            .await?)
+    }
+
+    pub(crate) async fn replace_base_weights(
+        &self,
+        editor: &Editor,
+        name: &str,
+        weights: &BaseWeights,
+    ) -> Result<(), ApiError> {
+        let mut change = self.begin(editor).await?;
+        let replaced = sqlx::query(
+            "UPDATE base_models SET digest = $2, source = $3 WHERE name = $1 AND digest <> $2",
+        )
+        .bind(name)
+        .bind(&weights.digest)
+        .bind(&weights.source)
+        .execute(&mut *change)
+        .await?;
+        if replaced.rows_affected() == 0 {
+            // Another replica has just done it.
+            return Ok(());
+        }
+        let event = Event::new("base_model.accept", Subject::BaseModel(name));
+        let details = json!({"digest": weights.digest});
+        change.commit(event.details(details)).await
+    }
+
+    /// How many adapters, of all tenants, have a version for base model `name`.
+    pub(crate) async fn count_adapters_on(&self, name: &str) -> Result<i64, ApiError> {
+        let query = sqlx::query_scalar(
+            "SELECT COUNT(*) FROM
+                 (SELECT DISTINCT tenant_id, adapter FROM versions WHERE base_model = $1) AS a",
+        );
+        Ok(query
+            .bind(name)
+            .fetch_one(&mut *self.connection().await?)
+            .await?)
+    }
+
+    pub(crate) async fn stamped_digest(&self, stamp: &str) -> Result<Option<String>, ApiError> {
+        let query = sqlx::query_scalar("SELECT digest FROM weight_stamps WHERE stamp = $1");
+        Ok(query
+            .bind(stamp)
+            .fetch_optional(&mut *self.connection().await?)
+            .await?)
+    }
+
+    pub(crate) async fn record_stamp(&self, stamp: &str, digest: &str) -> Result<(), ApiError> {
+        let insert = sqlx::query(
+            "INSERT INTO weight_stamps (stamp, digest) VALUES ($1, $2)
+             ON CONFLICT (stamp) DO NOTHING",
+        );
+        self.write(insert.bind(stamp).bind(digest)).await?;
+        Ok(())
+    }
+}

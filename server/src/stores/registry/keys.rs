@@ -1,0 +1,210 @@
+//! Keys, of which the registry holds only digests and prefixes.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sqlx::any::AnyRow;
+use sqlx::{FromRow, Row};
+use utoipa::ToSchema;
+
+use super::revocations::Revoked;
+use super::{
+    Editor, Event, Page, PageRequest, Registry, Scope, Subject, Tenant, from_column, new_id, now,
+    tenants, to_column,
+};
+use crate::api::http::ApiError;
+use crate::stores::names::{Quoted, is_name};
+
+pub(super) const ADMIN_KEY_SETTING: &str = "admin_key_digest";
+/// `llk_` and 32 of the key's 192 bits.
+const PREFIX_CHARS: usize = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    Infer,
+    Manage,
+}
+
+impl Role {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Infer => "infer",
+            Self::Manage => "manage",
+        }
+    }
+}
+
+/// What a key or a token allows within its tenant.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Grant {
+    pub(crate) role: Role,
+    pub(crate) expires_at: Option<i64>,
+    #[serde(flatten)]
+    pub(crate) scope: Scope,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Key {
+    pub(crate) id: String,
+    name: Option<String>,
+    /// The start of the secret. Null for a key that 0.1.0 made.
+    prefix: Option<String>,
+    #[serde(flatten)]
+    pub(crate) grant: Grant,
+    created_at: i64,
+}
+
+impl FromRow<'_, AnyRow> for Key {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        let role = serde_json::from_value(row.try_get::<String, _>("role")?.into());
+        Ok(Self {
+            id: row.try_get("id")?,
+            name: row.try_get("name")?,
+            prefix: row.try_get("prefix")?,
+            grant: Grant {
+                role: role.map_err(|cause| sqlx::Error::Decode(cause.into()))?,
+                expires_at: row.try_get("expires_at")?,
+                scope: from_column(row.try_get("scope")?)?,
+            },
+            created_at: row.try_get("created_at")?,
+        })
+    }
+}
+
+impl Key {
+    pub(crate) fn not_found(id: &str) -> ApiError {
+        ApiError::not_found(format!("there is no key with id {}", Quoted(id)))
+    }
+}
+
+impl Registry {
+    pub(crate) async fn admin_key_digest(&self) -> Result<Option<String>, ApiError> {
+        Ok(self.setting(ADMIN_KEY_SETTING).await?)
+    }
+
+    /// Says whether this became the admin key, which it does only if there was none.
+    pub(crate) async fn create_admin_key(
+        &self,
+        editor: &Editor,
+        digest: &str,
+    ) -> Result<bool, ApiError> {
+        let mut change = self.begin(editor).await?;
+        if !super::add_setting(&mut change, ADMIN_KEY_SETTING, digest).await? {
+            return Ok(false);
+        }
+        let event = Event::new("admin_key.create", Subject::AdminKey);
+        change.commit(event).await?;
+        Ok(true)
+    }
+
+    pub(crate) async fn replace_admin_key(
+        &self,
+        editor: &Editor,
+        digest: &str,
+    ) -> Result<(), ApiError> {
+        let mut change = self.begin(editor).await?;
+        let old = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1");
+        let old = old.bind(ADMIN_KEY_SETTING).fetch_optional(&mut *change);
+        if let Some(old) = old.await? {
+            change.revoke(Revoked::Key(old)).await?;
+        }
+        super::put_setting(&mut change, ADMIN_KEY_SETTING, digest).await?;
+        let event = Event::new("admin_key.rotate", Subject::AdminKey);
+        change.commit(event).await
+    }
+
+    pub(crate) async fn create_key(
+        &self,
+        editor: &Editor,
+        name: Option<String>,
+        grant: Grant,
+        secret: &str,
+    ) -> Result<Key, ApiError> {
+        let key = Key {
+            id: new_id("key"),
+            name,
+            prefix: Some(secret.chars().take(PREFIX_CHARS).collect()),
+            grant,
+            created_at: now(),
+        };
+        let mut change = self.begin(editor).await?;
+        sqlx::query(
+            "INSERT INTO api_keys
+                 (id, tenant_id, digest, role, expires_at, scope, created_at, name, prefix)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        )
+        .bind(&key.id)
+        .bind(&editor.id)
+        .bind(crate::stores::digest::of_bytes(secret))
+        .bind(key.grant.role.as_str())
+        .bind(key.grant.expires_at)
+        .bind(to_column(&key.grant.scope)?)
+        .bind(key.created_at)
+        .bind(key.name.clone())
+        .bind(key.prefix.clone())
+        .execute(&mut *change)
+        .await?;
+        let event = Event::new("key.create", Subject::Key(&key.id));
+        let mut details = json!(key.grant);
+        details["name"] = json!(key.name);
+        details["prefix"] = json!(key.prefix);
+        change.commit(event.details(details)).await?;
+        Ok(key)
+    }
+
+    pub(crate) async fn key_holder(&self, digest: &str) -> Result<Option<(Tenant, Key)>, ApiError> {
+        let mut connection = self.connection().await?;
+        let row = sqlx::query(
+            "SELECT id, name, prefix, role, expires_at, scope, created_at, tenant_id FROM api_keys
+             WHERE digest = $1",
+        )
+        .bind(digest)
+        .fetch_optional(&mut *connection)
+        .await?;
+        let Some(row) = row else {
+            return Ok(None);
+        };
+        let tenant = tenants::by_id(&mut connection, row.try_get("tenant_id")?).await?;
+        Ok(tenant.zip(Some(Key::from_row(&row)?)))
+    }
+
+    pub(crate) async fn key(&self, tenant: &Tenant, id: &str) -> Result<Option<Key>, ApiError> {
+        if !is_name(id) {
+            return Ok(None);
+        }
+        let query = sqlx::query_as(
+            "SELECT id, name, prefix, role, expires_at, scope, created_at FROM api_keys
+             WHERE tenant_id = $1 AND id = $2",
+        );
+        let query = query.bind(&tenant.id).bind(id);
+        Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+    }
+
+    pub(crate) async fn keys(
+        &self,
+        tenant: &Tenant,
+        page: &PageRequest,
+    ) -> Result<Page<Key>, ApiError> {
+        let rows = sqlx::query_as(
+            "SELECT id, name, prefix, role, expires_at, scope, created_at FROM api_keys
+             WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3",
+        )
+        .bind(&tenant.id)
+        .bind(page.after()?)
+        .bind(page.rows()?)
+        .fetch_all(&mut *self.connection().await?)
+        .await?;
+        Ok(page.page(rows, |key: &Key| key.id.clone()))
+    }
+
+    pub(crate) async fn delete_key(&self, editor: &Editor, id: &str) -> Result<(), ApiError> {
+        let mut change = self.begin(editor).await?;
+        let query = "DELETE FROM api_keys WHERE tenant_id = $1 AND id = $2 RETURNING digest";
+        let query = sqlx::query_scalar(query).bind(&editor.id).bind(id);
+        let digest = query.fetch_optional(&mut *change).await?;
+        let digest = digest.ok_or_else(|| Key::not_found(id))?;
+        change.revoke(Revoked::Key(digest)).await?;
+        let event = Event::new("key.delete", Subject::Key(id));
+        change.commit(event).await
+    }
+}

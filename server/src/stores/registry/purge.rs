@@ -1,0 +1,107 @@
+//! Purging a tenant: one short change ends it, and what it owned then goes in small steps.
+
+use sqlx::{AnyConnection, AssertSqlSafe};
+
+use super::revocations::Revoked;
+use super::{Editor, Event, Registry, Subject, blobs, now};
+use crate::api::http::ApiError;
+
+/// Other tenants' changes wait for no more than this in SQLite.
+const ROWS_AT_ONCE: u64 = 64;
+
+/// The tables in which a tenant may have many rows, with their keys. The rest go by cascade.
+const OWNED: [(&str, &[&str]); 6] = [
+    ("versions", &["adapter", "version"]),
+    ("alias_moves", &["adapter", "alias", "revision"]),
+    ("adapters", &["name"]),
+    ("deployments", &["name"]),
+    ("api_keys", &["id"]),
+    ("usage", &["day", "base_model", "adapter"]),
+];
+
+impl Registry {
+    /// Nothing of it can be reached from here on, and its name is free. All that it owns is to go,
+    /// apart from its entries in the audit log.
+    pub(crate) async fn delete_tenant(&self, editor: &Editor) -> Result<(), ApiError> {
+        let mut change = self.begin(editor).await?;
+        // No name holds a `~`. 0.1.0, in a rolling upgrade, knows only of the suspension.
+        sqlx::query(
+            "UPDATE tenants SET name = '~' || id, suspended = 1, purged_at = $2 WHERE id = $1",
+        )
+        .bind(&editor.id)
+        .bind(now())
+        .execute(&mut *change)
+        .await?;
+        for statement in [
+            "UPDATE adapters SET pinned_at = NULL WHERE tenant_id = $1 AND pinned_at IS NOT NULL",
+            "DELETE FROM preloads WHERE tenant_id = $1",
+        ] {
+            let query = sqlx::query(statement).bind(&editor.id);
+            query.execute(&mut *change).await?;
+        }
+        remember_name(&mut change, &editor.name).await?;
+        let (tenant_id, name) = (editor.id.clone(), editor.name.clone());
+        change.revoke(Revoked::Purge { tenant_id, name }).await?;
+        let event = Event::new("tenant.delete", Subject::Tenant);
+        change.commit(event).await
+    }
+
+    /// Deletes some of what the last tenant to be purged still owns. Says whether there was one.
+    pub(crate) async fn continue_purge(&self) -> Result<bool, ApiError> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM tenants WHERE purged_at IS NOT NULL ORDER BY purged_at DESC LIMIT 1",
+        );
+        let id: Option<String> = query.fetch_optional(&mut *self.connection().await?).await?;
+        let Some(id) = id else {
+            return Ok(false);
+        };
+        let mut transaction = self.transaction().await?;
+        let lock = sqlx::query("UPDATE tenants SET revision = revision + 1 WHERE id = $1");
+        lock.bind(&id).execute(&mut *transaction).await?;
+        if delete_some(&mut transaction, &id).await? {
+            let query = sqlx::query("DELETE FROM tenants WHERE id = $1");
+            query.bind(&id).execute(&mut *transaction).await?;
+        }
+        transaction.commit_on_reserve().await?;
+        Ok(true)
+    }
+}
+
+pub(super) async fn remember_name(connection: &mut AnyConnection, name: &str) -> sqlx::Result<()> {
+    let query = "INSERT INTO purged_names (name) VALUES ($1) ON CONFLICT (name) DO NOTHING";
+    let query = sqlx::query(query).bind(name);
+    query.execute(connection).await.map(drop)
+}
+
+/// Says whether these were the last.
+async fn delete_some(connection: &mut AnyConnection, tenant_id: &str) -> sqlx::Result<bool> {
+    let files = first_rows("version_files", &["adapter", "version", "name"]);
+    let query = sqlx::query_scalar(AssertSqlSafe(format!("DELETE {files} RETURNING digest")));
+    let mut digests: Vec<String> = query.bind(tenant_id).fetch_all(&mut *connection).await?;
+    let mut deleted = digests.len() as u64;
+    digests.sort_unstable();
+    digests.dedup();
+    blobs::note_freed(connection, &digests).await?;
+    for (table, key) in OWNED {
+        if deleted == ROWS_AT_ONCE {
+            break;
+        }
+        let query = sqlx::query(AssertSqlSafe(format!("DELETE {}", first_rows(table, key))));
+        let outcome = query.bind(tenant_id).execute(&mut *connection).await?;
+        deleted = outcome.rows_affected();
+    }
+    Ok(deleted < ROWS_AT_ONCE)
+}
+
+/// The first rows of tenant `$1`, as a range of the table's key: neither database has a `LIMIT`
+/// for deletes.
+fn first_rows(table: &str, key: &[&str]) -> String {
+    let (columns, backwards) = (key.join(", "), key.join(" DESC, "));
+    let owned = format!("FROM {table} WHERE tenant_id = $1");
+    format!(
+        "{owned} AND ({columns}) <= (
+             SELECT {columns}
+             FROM (SELECT {columns} {owned} ORDER BY {columns} LIMIT {ROWS_AT_ONCE}) AS head
+             ORDER BY {backwards} DESC LIMIT 1)"
+    )
+}

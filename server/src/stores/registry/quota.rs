@@ -1,0 +1,126 @@
+//! The bytes that each tenant stores, as a running sum, and its limit on them.
+//!
+//! A tenant is charged once for each blob that it uses, whether or not others use it too.
+
+use axum::http::StatusCode;
+use bytesize::ByteSize;
+use sqlx::AnyConnection;
+
+use super::{Lease, Registry, Tenant, tenants};
+use crate::api::http::ApiError;
+
+/// In a query on `tenants`, with the tenant's id as `$1`. It counts afresh if the sum is not known.
+macro_rules! used_bytes {
+    () => {
+        "COALESCE(CASE WHEN used_bytes_revision = revision THEN used_bytes END,
+                  (SELECT CAST(SUM(bytes) AS BIGINT) FROM blobs
+                   WHERE digest IN (SELECT digest FROM version_files WHERE tenant_id = $1)), 0)"
+    };
+}
+
+impl Registry {
+    /// Spares writing blobs that `add_version` would then refuse.
+    pub(crate) async fn check_storage(
+        &self,
+        tenant: &Tenant,
+        lease: &Lease,
+    ) -> Result<(), ApiError> {
+        check(&mut *self.connection().await?, tenant, lease).await
+    }
+}
+
+pub(super) async fn check(
+    connection: &mut AnyConnection,
+    tenant: &Tenant,
+    lease: &Lease,
+) -> Result<(), ApiError> {
+    // A long upload may have begun under another limit.
+    let current = tenants::by_id(connection, &tenant.id).await?;
+    let Some(limit) = current.and_then(|tenant| tenant.limits.storage_bytes) else {
+        return Ok(());
+    };
+    let query = sqlx::query_scalar(concat!(
+        "SELECT ",
+        used_bytes!(),
+        " FROM tenants WHERE id = $1"
+    ));
+    let used: Option<i64> = query
+        .bind(&tenant.id)
+        .fetch_optional(&mut *connection)
+        .await?;
+    let used = used.unwrap_or(0) as u64;
+    let added = new_bytes(connection, tenant, lease).await?;
+    if added == 0 || used + added <= limit {
+        return Ok(());
+    }
+    let [added, used, limit] = [added, used, limit].map(|n| format!("{} ({n} bytes)", ByteSize(n)));
+    Err(ApiError::new(
+        StatusCode::TOO_MANY_REQUESTS,
+        format!(
+            "this version would add {added} to the {used} that the tenant stores, but its \
+             `storage_bytes` limit is {limit}; delete old versions, or ask for a higher limit"
+        ),
+    ))
+}
+
+/// Before the version has its files.
+pub(super) async fn charge(
+    change: &mut AnyConnection,
+    tenant: &Tenant,
+    lease: &Lease,
+) -> sqlx::Result<()> {
+    let added = new_bytes(change, tenant, lease).await?;
+    let query = concat!(
+        "UPDATE tenants SET used_bytes = $2 + ",
+        used_bytes!(),
+        " WHERE id = $1"
+    );
+    let query = sqlx::query(query).bind(&tenant.id).bind(added as i64);
+    query.execute(change).await.map(drop)
+}
+
+/// After versions have lost the files with these distinct `digests`.
+pub(super) async fn refund(
+    change: &mut AnyConnection,
+    tenant: &Tenant,
+    digests: &[String],
+) -> sqlx::Result<()> {
+    for digest in digests {
+        if !is_user(change, tenant, digest).await? {
+            let query = sqlx::query(
+                "UPDATE tenants SET used_bytes = used_bytes - (SELECT bytes FROM blobs WHERE digest = $2)
+                 WHERE id = $1",
+            );
+            query
+                .bind(&tenant.id)
+                .bind(digest)
+                .execute(&mut *change)
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+async fn new_bytes(
+    connection: &mut AnyConnection,
+    tenant: &Tenant,
+    lease: &Lease,
+) -> sqlx::Result<u64> {
+    let mut sum = 0;
+    for (digest, bytes) in &lease.blobs {
+        if !is_user(connection, tenant, digest).await? {
+            sum += bytes;
+        }
+    }
+    Ok(sum)
+}
+
+async fn is_user(
+    connection: &mut AnyConnection,
+    tenant: &Tenant,
+    digest: &str,
+) -> sqlx::Result<bool> {
+    let query = "SELECT digest FROM version_files WHERE digest = $1 AND tenant_id = $2 LIMIT 1";
+    let query = sqlx::query(query).bind(digest).bind(&tenant.id);
+    Ok(query.fetch_optional(connection).await?.is_some())
+}

@@ -1,0 +1,184 @@
+//! Usage by tenant, day and adapter. Every replica adds to the same rows.
+
+use serde::{Deserialize, Serialize};
+use sqlx::AssertSqlSafe;
+
+use super::{Registry, Tenant, new_id, now};
+use crate::api::http::ApiError;
+
+/// In the order of [`Counts::columns`].
+const COUNTS: [&str; 10] = [
+    "requests",
+    "prompt_tokens",
+    "completion_tokens",
+    "finished_stop",
+    "finished_length",
+    "finished_tool_calls",
+    "finished_cancelled",
+    "finished_error",
+    "first_token_us",
+    "last_token_us",
+];
+const KEY: [&str; 4] = ["tenant_id", "day", "base_model", "adapter"];
+const ROWS_PER_STATEMENT: usize = 64;
+/// Far longer than a writer would go on sending one batch.
+const WRITER_LIFE_SECONDS: i64 = 90 * 24 * 3600;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, sqlx::FromRow, Serialize, Deserialize)]
+pub(crate) struct Counts {
+    pub(crate) requests: i64,
+    pub(crate) prompt_tokens: i64,
+    pub(crate) completion_tokens: i64,
+    pub(crate) finished_stop: i64,
+    pub(crate) finished_length: i64,
+    pub(crate) finished_tool_calls: i64,
+    pub(crate) finished_cancelled: i64,
+    pub(crate) finished_error: i64,
+    pub(crate) first_token_us: i64,
+    pub(crate) last_token_us: i64,
+}
+
+impl Counts {
+    pub(crate) fn add(&mut self, mut other: Self) {
+        for (sum, more) in self.columns().into_iter().zip(other.columns()) {
+            *sum += *more;
+        }
+    }
+
+    fn columns(&mut self) -> [&mut i64; COUNTS.len()] {
+        [
+            &mut self.requests,
+            &mut self.prompt_tokens,
+            &mut self.completion_tokens,
+            &mut self.finished_stop,
+            &mut self.finished_length,
+            &mut self.finished_tool_calls,
+            &mut self.finished_cancelled,
+            &mut self.finished_error,
+            &mut self.first_token_us,
+            &mut self.last_token_us,
+        ]
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct UsageKey {
+    pub(crate) tenant_id: String,
+    pub(crate) day: String,
+    pub(crate) base_model: String,
+    pub(crate) adapter: String,
+    /// For the log alone.
+    pub(crate) tenant_name: String,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct UsageBatch {
+    writer: String,
+    number: i64,
+    /// In order, so that replicas take row locks in the same order and cannot deadlock.
+    pub(crate) rows: Vec<(UsageKey, Counts)>,
+}
+
+impl UsageBatch {
+    /// That of a new writer.
+    pub(crate) fn first() -> Self {
+        Self {
+            writer: new_id("writer"),
+            number: 1,
+            rows: Vec::new(),
+        }
+    }
+
+    /// The same writer's, with no rows.
+    pub(crate) fn next(&self) -> Self {
+        Self {
+            writer: self.writer.clone(),
+            number: self.number + 1,
+            rows: Vec::new(),
+        }
+    }
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct UsageRow {
+    pub(crate) day: String,
+    pub(crate) base_model: String,
+    /// Empty for the base model itself.
+    pub(crate) adapter: String,
+    #[sqlx(flatten)]
+    pub(crate) counts: Counts,
+}
+
+impl Registry {
+    /// Does nothing if the batch was added before. No cache holds usage, so the epoch stays.
+    pub(crate) async fn add_usage(&self, batch: &UsageBatch) -> sqlx::Result<()> {
+        let mut change = self.transaction().await?;
+        let claimed = sqlx::query(
+            "INSERT INTO usage_writers (id, last_batch, written_at) VALUES ($1, $2, $3)
+             ON CONFLICT (id) DO UPDATE SET last_batch = $2, written_at = $3
+             WHERE usage_writers.last_batch < $2",
+        );
+        let claimed = claimed.bind(&batch.writer).bind(batch.number).bind(now());
+        if claimed.execute(&mut *change).await?.rows_affected() == 0 {
+            return change.commit().await;
+        }
+        for rows in batch.rows.chunks(ROWS_PER_STATEMENT) {
+            let mut query = sqlx::query(AssertSqlSafe(add_rows(rows.len())));
+            for &(ref key, mut counts) in rows {
+                for text in [&key.tenant_id, &key.day, &key.base_model, &key.adapter] {
+                    query = query.bind(text);
+                }
+                for count in counts.columns() {
+                    query = query.bind(*count);
+                }
+            }
+            query.execute(&mut *change).await?;
+        }
+        if batch.number == 1 {
+            sqlx::query("DELETE FROM usage_writers WHERE written_at < $1")
+                .bind(now() - WRITER_LIFE_SECONDS)
+                .execute(&mut *change)
+                .await?;
+        }
+        change.commit().await
+    }
+
+    /// From day `from` to day `to`, both included, in order.
+    pub(crate) async fn usage(
+        &self,
+        tenant: &Tenant,
+        from: &str,
+        to: &str,
+    ) -> Result<Vec<UsageRow>, ApiError> {
+        let query = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT day, base_model, adapter, {} FROM usage
+             WHERE tenant_id = $1 AND day >= $2 AND day <= $3",
+            COUNTS.join(", ")
+        )));
+        let query = query.bind(&tenant.id).bind(from).bind(to);
+        let mut rows: Vec<UsageRow> = query.fetch_all(&mut *self.connection().await?).await?;
+        // The two databases collate differently.
+        rows.sort_by(|a, b| {
+            (&a.day, &a.base_model, &a.adapter).cmp(&(&b.day, &b.base_model, &b.adapter))
+        });
+        Ok(rows)
+    }
+}
+
+/// A statement that adds `count` rows, but for those of tenants that have been deleted meanwhile.
+fn add_rows(count: usize) -> String {
+    let width = KEY.len() + COUNTS.len();
+    let row = |row: usize| {
+        let places = (1..=width).map(|column| format!("${}", row * width + column));
+        format!("({})", places.collect::<Vec<_>>().join(", "))
+    };
+    let values = (0..count).map(row).collect::<Vec<_>>().join(", ");
+    let sums = COUNTS.map(|name| format!("{name} = usage.{name} + excluded.{name}"));
+    let (key, counts, sums) = (KEY.join(", "), COUNTS.join(", "), sums.join(", "));
+    format!(
+        "INSERT INTO usage ({key}, {counts})
+         SELECT * FROM (VALUES {values}) AS batch
+         WHERE column1 IN (SELECT id FROM tenants WHERE purged_at IS NULL)
+         ON CONFLICT ({key}) DO UPDATE SET {sums}"
+    )
+}
