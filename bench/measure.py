@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures Loraloom against its speed targets, and records each row in a JSON file.
 
-Rows that the file already has are kept, unless they are measured again. See docs/benchmarking.md.
+Rows that the file already has are kept, unless they are measured again.
+See docs/contribute/speed-targets.md.
 """
 
 import argparse

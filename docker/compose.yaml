@@ -1,4 +1,4 @@
-# Two replicas on Postgres and an S3 store, behind nginx. See docs/deploying.md.
+# Two replicas on Postgres and an S3 store, behind nginx. See docs/operate/replicas.md.
 name: loraloom
 
 x-replica: &replica

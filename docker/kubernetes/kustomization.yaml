@@ -1,4 +1,4 @@
-# The replicas alone: bring Postgres and an S3 bucket. See docs/deploying.md.
+# The replicas alone: bring Postgres and an S3 bucket. See docs/operate/replicas.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

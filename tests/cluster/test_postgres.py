@@ -1,4 +1,4 @@
-"""Failovers, a pooler and a snapshot, on real servers. See docs/storage.md."""
+"""Failovers, a pooler and a snapshot, on real servers. See docs/operate/storage.md."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack

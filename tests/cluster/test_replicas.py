@@ -1,4 +1,4 @@
-"""Two replicas on a real Postgres, S3 store and proxy. See docs/deploying.md."""
+"""Two replicas on a real Postgres, S3 store and proxy. See docs/operate/replicas.md."""
 
 import json
 import shutil

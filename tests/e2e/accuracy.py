@@ -1,6 +1,6 @@
 """Measures served log-probabilities against those of transformers and peft.
 
-Run as a script, it rewrites the table in docs/accuracy.md.
+Run as a script, it rewrites the table in docs/reference/accuracy.md.
 """
 
 import json
@@ -157,7 +157,7 @@ def main() -> None:
         for model in TINY_MODELS:
             folder = Path(tempfile.mkdtemp(dir=scratch))
             measurements[f"tiny `{model.name}`"] = measure_tiny_model(model, folder)
-    page = ROOT / "docs" / "accuracy.md"
+    page = ROOT / "docs" / "reference" / "accuracy.md"
     prose, _ = page.read_text().split(TABLE_MARK)
     page.write_text(f"{prose}{TABLE_MARK}\n{table(measurements)}")
 

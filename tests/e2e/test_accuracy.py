@@ -1,4 +1,4 @@
-"""Served log-probabilities are those of transformers and peft. See docs/accuracy.md."""
+"""Served log-probabilities are those of transformers and peft. See docs/reference/accuracy.md."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-# A task for lm-eval that needs no download. docs/migrating.md has the commands.
+# A task for lm-eval that needs no download. docs/start/migrating.md has the commands.
 task: capitals
 dataset_path: json
 dataset_kwargs:

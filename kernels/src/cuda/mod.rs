@@ -1,4 +1,4 @@
-//! The CUDA back end. The kernels are in kernels/cuda, and docs/gpu.md gives the design.
+//! The CUDA back end. The kernels are in kernels/cuda; docs/contribute/cuda.md has the design.
 //!
 //! Invariants:
 //! - Nothing is linked: the driver, NVRTC and cuBLASLt are found when [`Cuda::open`] is called.

@@ -1,4 +1,4 @@
-//! Why a command failed, as scripts see it. docs/cli.md lists the codes, which never change.
+//! Why a command failed, as scripts see it. The codes never change; see docs/reference/cli.md.
 
 use std::process::ExitCode;
 

@@ -74,7 +74,7 @@ pub(super) fn refuse_unsupported(fields: &Fields) -> Result<(), ApiError> {
 mod tests {
     #[test]
     fn the_manual_lists_each_refused_field() {
-        let manual = include_str!("../../../../docs/migrating.md");
+        let manual = include_str!("../../../../docs/reference/compatibility.md");
         let is_listed = |row: &str, name| {
             row.starts_with("| Unsupported fields") && row.contains(&format!("`{name}`"))
         };

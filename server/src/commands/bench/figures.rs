@@ -34,7 +34,7 @@ impl fmt::Display for Percentiles {
     }
 }
 
-/// docs/benchmarking.md defines each, and says which workloads have it.
+/// docs/operate/benchmarking.md defines each, and says which workloads have it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Figures {
     pub(super) output_tokens_per_s: Option<f64>,

@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use flags::Rule;
 
 pub(super) const HELP: &str = "The model may also be the positional argument. The common flags of \
-    `vllm serve` and `lorax-launcher` are understood; docs/migrating.md lists them.";
+    `vllm serve` and `lorax-launcher` are understood; docs/reference/compatibility.md lists them.";
 
 /// What follows `serve` on a command line, in this server's own flags.
 #[derive(Debug, Default)]

@@ -113,7 +113,8 @@ fn what_cannot_be_honoured_is_named() {
 
 #[test]
 fn each_flag_has_one_meaning_and_is_in_the_manual() {
-    let (serve, manual) = (serve(), include_str!("../../../../docs/migrating.md"));
+    let serve = serve();
+    let manual = include_str!("../../../../docs/reference/compatibility.md");
     for (name, rule) in flags::all() {
         assert_eq!(
             flags::all().filter(|(other, _)| *other == name).count(),
