@@ -16,7 +16,6 @@ mod python;
 mod render;
 mod stack;
 mod syntax;
-mod value;
 
 pub use error::Error;
 
@@ -47,7 +46,7 @@ impl Template {
     ) -> Result<String, Error> {
         stack::mark_base();
         let text = render::render(&self.0, variables);
-        value::break_cycles();
+        python::value::break_cycles();
         text
     }
 }

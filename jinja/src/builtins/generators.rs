@@ -6,7 +6,7 @@ use std::iter;
 use super::path::Path;
 use super::{Builtin, filter, given, is_set, test};
 use crate::error::Result;
-use crate::value::{Args, Generator, Items, Key, Operator, Value, ViewKind};
+use crate::python::value::{Args, Generator, Items, Key, Operator, Value, ViewKind};
 
 /// The items of `value` for which `step` gives something.
 fn filter_map(

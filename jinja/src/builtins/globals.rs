@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::error::{Error, Result};
 use crate::python::time;
-use crate::value::{Args, Cycler, Dict, Key, Namespace, Object, Range, Value};
+use crate::python::value::{Args, Cycler, Dict, Key, Namespace, Object, Range, Value};
 
 /// The sandbox's limit.
 const MAX_RANGE: usize = 100_000;

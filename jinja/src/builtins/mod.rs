@@ -12,8 +12,8 @@ pub(crate) use globals::global;
 pub(crate) use predicates::test;
 
 use crate::error::{Error, Result};
+use crate::python::value::{Args, Value};
 use crate::python::{json, pprint};
-use crate::value::{Args, Value};
 
 /// A filter or a test.
 pub(crate) type Builtin = fn(Value, Args) -> Result<Value>;

@@ -6,7 +6,7 @@ use num_traits::Signed;
 use super::is_set;
 use crate::error::Result;
 use crate::python::numbers::{self, parse_float, parse_int, to_float, truncate};
-use crate::value::{Args, Comparison, Operator, Value};
+use crate::python::value::{Args, Comparison, Operator, Value};
 
 pub(super) fn abs(value: Value, arguments: Args) -> Result<Value> {
     arguments.none()?;

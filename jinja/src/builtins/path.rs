@@ -4,7 +4,7 @@ use super::given;
 use crate::error::Result;
 use crate::python::numbers::parse_int;
 use crate::python::unicode::is_digit;
-use crate::value::Value;
+use crate::python::value::Value;
 
 #[derive(Default)]
 pub(super) struct Path {

@@ -2,7 +2,7 @@
 
 use super::{Builtin, filter, text};
 use crate::error::Result;
-use crate::value::{Args, Comparison, Key, Object, Operator, Value};
+use crate::python::value::{Args, Comparison, Key, Object, Operator, Value};
 
 /// A test without arguments.
 macro_rules! plain {

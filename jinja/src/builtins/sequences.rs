@@ -3,7 +3,7 @@
 use super::is_set;
 use super::path::Path;
 use crate::error::Result;
-use crate::value::{
+use crate::python::value::{
     Args, Comparison, Generator, Object, Operator, SequenceKind, Shared, Value, sorted,
 };
 

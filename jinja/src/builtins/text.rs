@@ -3,8 +3,8 @@
 use super::{given, is_set};
 use crate::error::{Error, Result};
 use crate::python::unicode::{is_space, is_word};
+use crate::python::value::{Args, Comparison, Operator, Value, ViewKind, repeat};
 use crate::python::{percent, split, strings};
-use crate::value::{Args, Comparison, Operator, Value, ViewKind, repeat};
 
 /// Calls a method of `str` on the value as text.
 pub(super) fn method(value: Value, name: &str, arguments: Args) -> Result<Value> {

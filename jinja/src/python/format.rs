@@ -2,7 +2,7 @@
 
 use super::spec;
 use crate::error::{Error, Result};
-use crate::value::Value;
+use crate::python::value::Value;
 
 pub(super) fn format(template: &Value, positional: &[Value], named: &Value) -> Result<Value> {
     let mut formatter = Formatter {

@@ -1,8 +1,8 @@
 //! Python's `json.dumps`.
 
 use crate::error::Result;
+use crate::python::value::{Args, Value, repeat, sorted};
 use crate::stack;
-use crate::value::{Args, Value, repeat, sorted};
 
 /// The arguments and their order are those of transformers' filter, not of Jinja's.
 pub(crate) fn tojson(value: Value, arguments: Args) -> Result<Value> {

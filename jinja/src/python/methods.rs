@@ -4,7 +4,7 @@ use num_bigint::BigInt;
 
 use super::strings;
 use crate::error::{Error, Result};
-use crate::value::{Args, Dict, Key, Object, SequenceKind, Shared, Value, ViewKind};
+use crate::python::value::{Args, Dict, Key, Object, SequenceKind, Shared, Value, ViewKind};
 
 /// Python has these, for values that no template needs: bytes, HTML entities, coroutines.
 pub(crate) const UNSUPPORTED: [&str; 11] = [

@@ -1,4 +1,4 @@
-//! The parts of Python's standard library that a template can reach.
+//! Python's values, and the parts of its standard library that a template can reach.
 
 mod case;
 pub(crate) mod format;
@@ -13,3 +13,4 @@ pub(crate) mod strings;
 pub(crate) mod time;
 mod translation;
 pub(crate) mod unicode;
+pub(crate) mod value;

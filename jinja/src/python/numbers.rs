@@ -6,7 +6,7 @@ use num_traits::{FromPrimitive, Zero};
 
 use super::unicode::to_ascii_digit;
 use crate::error::{Error, Result};
-use crate::value::Value;
+use crate::python::value::Value;
 
 /// Python converts no longer integer to or from decimal.
 const MAX_DIGITS: usize = 4300;

@@ -6,7 +6,7 @@ use std::str::Chars;
 use super::numbers::{parse_int, to_float, truncate};
 use super::spec::{Spec, character, read_count};
 use crate::error::{Error, Result};
-use crate::value::{SequenceKind, Value};
+use crate::python::value::{SequenceKind, Value};
 
 type Letters<'a> = Peekable<Chars<'a>>;
 

@@ -3,8 +3,8 @@
 use super::split::lines;
 use super::unicode::is_space;
 use crate::error::{Error, Result};
+use crate::python::value::{Args, Dict, SequenceKind, Shared, Value, sorted};
 use crate::stack;
-use crate::value::{Args, Dict, SequenceKind, Shared, Value, sorted};
 
 const WIDTH: usize = 80;
 

@@ -8,7 +8,7 @@ use num_traits::{Signed, ToPrimitive};
 
 use super::numbers::{digits_and_exponent, float_repr, integer_repr, positional, scientific};
 use crate::error::{Error, Result};
-use crate::value::{Value, repeat};
+use crate::python::value::{Value, repeat};
 
 /// Every digit of a float past this many is 0, and Rust's formatter panics on a huge precision.
 const MAX_EXACT_DIGITS: usize = 1100;

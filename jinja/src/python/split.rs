@@ -3,7 +3,7 @@
 use super::strings::limit;
 use super::unicode::{is_line_break, is_space};
 use crate::error::Result;
-use crate::value::{Args, Value};
+use crate::python::value::{Args, Value};
 
 pub(super) fn not_empty(separator: &Value) -> Result<&str> {
     match separator.text()? {

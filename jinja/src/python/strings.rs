@@ -6,7 +6,7 @@ use super::split::{lines, not_empty, split, strip};
 use super::unicode::{self, is_space};
 use super::{case, format, methods, translation};
 use crate::error::Result;
-use crate::value::{Args, SequenceKind, Value, repeat};
+use crate::python::value::{Args, SequenceKind, Value, repeat};
 
 #[rustfmt::skip]
 pub(super) const METHODS: [&str; 47] = [

@@ -2,7 +2,7 @@
 
 use super::spec;
 use crate::error::Result;
-use crate::value::{Args, Dict, Key, Value};
+use crate::python::value::{Args, Dict, Key, Value};
 
 fn code(letter: char) -> Value {
     Value::Int(u32::from(letter).into())

@@ -2,9 +2,9 @@
 
 use super::frame::Frame;
 use crate::error::{Error, Result};
+use crate::python::value::{Args, Comparison, Dict, Key, Operator, Value};
 use crate::stack;
 use crate::syntax::ast::{Applied, Arguments, Expr, ExprKind, Literal};
-use crate::value::{Args, Comparison, Dict, Key, Operator, Value};
 
 impl Frame {
     pub(super) fn evaluate(&self, expression: &Expr) -> Result<Value> {

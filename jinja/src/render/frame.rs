@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use crate::error::{Error, Result};
+use crate::python::value::{Mutable, Object, Shared, Value};
 use crate::syntax::ast::{Block, Initial, Name, Slot, Target};
-use crate::value::{Mutable, Object, Shared, Value};
 
 /// Python's limit of 1,000 frames allows just under this many nested macro calls.
 const MAX_CALL_DEPTH: usize = 250;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::frame::Frame;
 use super::statements::Flow;
 use crate::error::Result;
+use crate::python::value::{Args, Generator, Items, LoopContext, Mutable, Object, Value};
 use crate::syntax::ast::{For, Slot, Target};
-use crate::value::{Args, Generator, Items, Mutable, Object, Value};
 
 pub(super) fn run(
     frame: &Frame,
@@ -20,14 +20,14 @@ pub(super) fn run(
         Some(_) => (None, filtered(frame, node, items.iterate()?)?),
         None => (items.len().ok(), items.iterate()?),
     };
-    let variable = Value::from(Object::Loop(Loop {
+    let variable = Value::from(Object::Loop(Box::new(Loop {
         items: Generator::new(items),
         length: Cell::new(length),
         index: Cell::new(0),
         depth,
         neighbours: RefCell::default(),
         recursion: node.recursive.then(|| (node.clone(), frame.clone())),
-    }));
+    })));
     let mut finished_a_round = false;
     frame.within(&node.body, |inner| {
         while let Some(Object::Loop(state)) = variable.as_object()
@@ -85,7 +85,7 @@ fn repacked(frame: &Frame, target: &Target) -> Result<Value> {
     }
 }
 
-pub(crate) struct Loop {
+struct Loop {
     items: Generator,
     /// Unknown until asked for, if the items are lazy.
     length: Cell<Option<usize>>,
@@ -121,7 +121,9 @@ impl Loop {
         }
         Ok(self.neighbours.borrow().next.clone())
     }
+}
 
+impl LoopContext for Loop {
     fn advance(&self) -> Result<Option<Value>> {
         let Some(item) = self.peek()? else {
             return Ok(None);
@@ -133,11 +135,11 @@ impl Loop {
         Ok(Some(item))
     }
 
-    pub(crate) fn index(&self) -> usize {
+    fn index(&self) -> usize {
         self.index.get()
     }
 
-    pub(crate) fn length(&self) -> Result<usize> {
+    fn length(&self) -> Result<usize> {
         if let Some(length) = self.length.get() {
             return Ok(length);
         }
@@ -147,7 +149,7 @@ impl Loop {
         Ok(length)
     }
 
-    pub(crate) fn attribute(&self, name: &str) -> Result<Option<Value>> {
+    fn attribute(&self, name: &str) -> Result<Option<Value>> {
         let index = self.index();
         let or_undefined =
             |item: Option<Value>, message| item.unwrap_or_else(|| Value::undefined(message));
@@ -170,7 +172,7 @@ impl Loop {
         }))
     }
 
-    pub(crate) fn cycle(&self, arguments: Args) -> Result<Value> {
+    fn cycle(&self, arguments: Args) -> Result<Value> {
         let mut items = arguments.only_positional()?;
         match self.index().saturating_sub(1).checked_rem(items.len()) {
             Some(index) => Ok(items.swap_remove(index)),
@@ -178,13 +180,13 @@ impl Loop {
         }
     }
 
-    pub(crate) fn changed(&self, arguments: Args) -> Result<Value> {
+    fn changed(&self, arguments: Args) -> Result<Value> {
         let values = Value::tuple(arguments.only_positional()?);
         let before = self.neighbours.borrow_mut().watched.replace(values.clone());
         Ok((!before.map_or(Ok(false), |before| before.equals(&values))?).into())
     }
 
-    pub(crate) fn recurse(&self, arguments: Args) -> Result<Value> {
+    fn recurse(&self, arguments: Args) -> Result<Value> {
         let Some((node, frame)) = &self.recursion else {
             fail!("only a loop marked `recursive` can be called");
         };

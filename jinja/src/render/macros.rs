@@ -4,62 +4,22 @@ use std::sync::Arc;
 
 use super::frame::Frame;
 use crate::error::Result;
-use crate::syntax::ast::Macro;
-use crate::value::{Args, Object, Value};
+use crate::python::value::{Args, Macro, Object, Value};
+use crate::syntax::ast;
 
 /// A macro, with the block that defined it.
-pub(crate) struct Closure {
-    node: Arc<Macro>,
+pub(super) struct Closure {
+    node: Arc<ast::Macro>,
     frame: Frame,
 }
 
 impl Closure {
-    pub(super) fn value(node: &Arc<Macro>, frame: &Frame) -> Value {
-        Object::Macro(Self {
+    pub(super) fn value(node: &Arc<ast::Macro>, frame: &Frame) -> Value {
+        Object::Macro(Box::new(Self {
             node: node.clone(),
             frame: frame.clone(),
-        })
+        }))
         .into()
-    }
-
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.node.name.as_deref()
-    }
-
-    pub(crate) fn attribute(&self, name: &str) -> Option<Value> {
-        let parameters = self
-            .node
-            .parameters
-            .iter()
-            .map(|(name, _)| name.text.clone().into());
-        Some(match name {
-            "name" => self.name().map_or(Value::None, Value::from),
-            "arguments" => Value::tuple(parameters.collect()),
-            "catch_kwargs" => self.node.kwargs.is_some().into(),
-            "catch_varargs" => self.node.varargs.is_some().into(),
-            "caller" => self.node.caller.is_some().into(),
-            _ => return None,
-        })
-    }
-
-    pub(crate) fn call(&self, arguments: Args) -> Result<Value> {
-        let frame = self.frame.inner(&self.node.block)?;
-        self.bind(&frame, arguments)
-            .map_err(|error| error.within(self.name().unwrap_or("caller")))?;
-        frame.call(|output| {
-            for (name, default) in &self.node.parameters {
-                if frame.slot(name.slot)?.is_none() {
-                    let value = match default {
-                        Some(default) => frame.evaluate(default)?,
-                        None => {
-                            Value::undefined(format!("parameter '{}' was not provided", name.text))
-                        }
-                    };
-                    frame.set(name.slot, value);
-                }
-            }
-            frame.run(&self.node.block.body, output).map(drop)
-        })
     }
 
     fn bind(&self, frame: &Frame, mut arguments: Args) -> Result<()> {
@@ -92,5 +52,47 @@ impl Closure {
             None => {}
         }
         Ok(())
+    }
+}
+
+impl Macro for Closure {
+    fn name(&self) -> Option<&str> {
+        self.node.name.as_deref()
+    }
+
+    fn attribute(&self, name: &str) -> Option<Value> {
+        let parameters = self
+            .node
+            .parameters
+            .iter()
+            .map(|(name, _)| name.text.clone().into());
+        Some(match name {
+            "name" => self.name().map_or(Value::None, Value::from),
+            "arguments" => Value::tuple(parameters.collect()),
+            "catch_kwargs" => self.node.kwargs.is_some().into(),
+            "catch_varargs" => self.node.varargs.is_some().into(),
+            "caller" => self.node.caller.is_some().into(),
+            _ => return None,
+        })
+    }
+
+    fn call(&self, arguments: Args) -> Result<Value> {
+        let frame = self.frame.inner(&self.node.block)?;
+        self.bind(&frame, arguments)
+            .map_err(|error| error.within(self.name().unwrap_or("caller")))?;
+        frame.call(|output| {
+            for (name, default) in &self.node.parameters {
+                if frame.slot(name.slot)?.is_none() {
+                    let value = match default {
+                        Some(default) => frame.evaluate(default)?,
+                        None => {
+                            Value::undefined(format!("parameter '{}' was not provided", name.text))
+                        }
+                    };
+                    frame.set(name.slot, value);
+                }
+            }
+            frame.run(&self.node.block.body, output).map(drop)
+        })
     }
 }

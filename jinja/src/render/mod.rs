@@ -6,13 +6,10 @@ mod loops;
 mod macros;
 mod statements;
 
-pub(crate) use loops::Loop;
-pub(crate) use macros::Closure;
-
 use crate::builtins;
 use crate::error::Result;
+use crate::python::value::Value;
 use crate::syntax::Program;
-use crate::value::Value;
 
 pub(crate) fn render(
     program: &Program,

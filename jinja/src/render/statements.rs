@@ -1,11 +1,12 @@
 //! Runs statements.
 
 use super::frame::Frame;
-use super::{Closure, loops};
+use super::loops;
+use super::macros::Closure;
 use crate::error::Result;
+use crate::python::value::{Args, Value};
 use crate::stack;
 use crate::syntax::ast::{Applied, Block, Statement, StatementKind, Target};
-use crate::value::{Args, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Flow {

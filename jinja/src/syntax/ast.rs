@@ -6,7 +6,7 @@ use num_bigint::BigInt;
 
 use crate::builtins::Builtin;
 use crate::error::{Error, Result};
-use crate::value::{Comparison, Operator};
+use crate::python::value::{Comparison, Operator};
 
 /// Passes over the tree recurse, and so does dropping it.
 const MAX_HEIGHT: usize = 512;

@@ -7,7 +7,7 @@ use super::ast::{Applied, Arguments, Expr, ExprKind, Literal};
 use super::cursor::Parser;
 use super::lexer::Token;
 use crate::error::Result;
-use crate::value::{Comparison, Operator};
+use crate::python::value::{Comparison, Operator};
 use crate::{builtins, stack};
 
 type Rule = fn(&mut Parser) -> Result<Expr>;

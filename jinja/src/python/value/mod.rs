@@ -24,7 +24,7 @@ pub(crate) use compare::Comparison;
 pub(crate) use heap::{Mutable, Shared, break_cycles};
 pub(crate) use iterate::{Generator, Items, Range};
 pub(crate) use key::{Dict, Key};
-pub(crate) use object::{Cycler, Namespace, Object};
+pub(crate) use object::{Cycler, LoopContext, Macro, Namespace, Object};
 pub(crate) use sort::sorted;
 
 use crate::error::{Error, Result};

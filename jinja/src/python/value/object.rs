@@ -6,18 +6,37 @@ use std::sync::Arc;
 use super::{Args, Dict, Generator, Key, Mutable, Value};
 use crate::error::Result;
 use crate::python::methods;
-use crate::render::{Closure, Loop};
 use crate::stack;
 
 pub(crate) enum Object {
     Function(&'static str, fn(Args) -> Result<Value>),
     Method(Value, Arc<str>),
-    Macro(Closure),
-    Loop(Loop),
+    Macro(Box<dyn Macro>),
+    Loop(Box<dyn LoopContext>),
     Generator(Generator),
     Namespace(Namespace),
     Cycler(Cycler),
     Joiner { separator: Value, used: Cell<bool> },
+}
+
+/// Jinja2's `Macro`. Calling one runs template code, so the renderer implements it.
+pub(crate) trait Macro {
+    /// `None` for the body of a `call` block.
+    fn name(&self) -> Option<&str>;
+    fn attribute(&self, name: &str) -> Option<Value>;
+    fn call(&self, arguments: Args) -> Result<Value>;
+}
+
+/// Jinja2's `loop` variable, which the renderer implements too.
+pub(crate) trait LoopContext: Mutable {
+    /// Moves on to the next item, and gives it.
+    fn advance(&self) -> Result<Option<Value>>;
+    fn index(&self) -> usize;
+    fn length(&self) -> Result<usize>;
+    fn attribute(&self, name: &str) -> Result<Option<Value>>;
+    fn cycle(&self, arguments: Args) -> Result<Value>;
+    fn changed(&self, arguments: Args) -> Result<Value>;
+    fn recurse(&self, arguments: Args) -> Result<Value>;
 }
 
 impl Object {
