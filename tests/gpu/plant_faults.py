@@ -17,7 +17,7 @@ KERNELS = HERE.parents[1] / "kernels" / "cuda"
 BARRIER = "__syncthreads();"
 # These go first, to save time.
 NEAREST_TESTS = {
-    "attention.cu": ("reused_pages", "attention"),
+    "attention.cu": ("reused_kv_pages", "attention"),
     "common.cuh": ("norm", "sgmv"),
     "int8.cuh": ("int8",),
     "ptx.cuh": ("sgmv",),
@@ -153,7 +153,7 @@ def checks(fault: Fault) -> Iterator[Check]:
         yield Check()
     nearest = tuple(f"cuda_default::{test}" for test in NEAREST_TESTS.get(fault.file, ()))
     yield from (Check((test,)) for test in nearest)
-    for tests in filter(None, (nearest, ("cuda_default::", "cuda::"))):
+    for tests in (*((test,) for test in nearest), ("--skip", "cuda_f16")):
         yield from (Check(tests, "T4"), Check(tests, sanitize=True))
 
 
@@ -173,7 +173,7 @@ def evidence(output: str) -> str:
     ):
         if found := re.search(pattern, output, re.MULTILINE):
             return found[1]
-    failed = sorted(set(re.findall(r"^---- (?:\w+::)*(\w+) stdout", output, re.MULTILINE)))
+    failed = sorted(set(re.findall(r"^---- (?:\w+::)*(\w+) ", output, re.MULTILINE)))
     if not failed:
         sys.exit(f"the check failed for a reason that is not understood:\n{output}")
     return f"wrong results in {', '.join(f'`{test}`' for test in failed)}"

@@ -200,10 +200,9 @@ async fn a_kill_among_uploads_and_moves_loses_nothing_acknowledged(database: Dat
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_second_registry_in_one_data_folder_leaves_the_firsts_blobs_alone() {
-    let Some(postgres) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let postgres = Database::postgres().await;
     let home = TempDir::new().unwrap();
     let mut on_sqlite = Serve::llama(home.path(), &Database::Sqlite, &[]);
     let server = on_sqlite.start().await;

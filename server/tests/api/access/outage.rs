@@ -11,9 +11,7 @@ use crate::support::{Database, Serve, TestApp, adapter, eventually, json};
 const DOWN: &str = "database cannot be reached";
 
 async fn serves_through(outage: Mode) {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let mut relay = Relay::start(&database).await;
     let app = TestApp::start("llama", &["--database-url", &relay.url]).await;
     let (admin, acme) = (app.admin().acting_on("acme"), app.tenant("acme").await);
@@ -75,20 +73,21 @@ async fn serves_through(outage: Mode) {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn known_keys_and_adapters_serve_while_connections_are_refused() {
     serves_through(Mode::Refuse).await;
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn known_keys_and_adapters_serve_while_the_database_hangs() {
     serves_through(Mode::Hang).await;
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_replica_that_is_cut_off_stops_after_its_grace_and_then_catches_up() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let mut relay = Relay::start(&database).await;
     let flags = ["--database-url", &relay.url, "--outage-grace", "1"];
     let cut_off = TestApp::start("llama", &flags).await;
@@ -112,10 +111,9 @@ async fn a_replica_that_is_cut_off_stops_after_its_grace_and_then_catches_up() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_replica_that_is_cut_off_hears_of_revocations_through_the_blob_store() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let (mut relay, blobs) = (Relay::start(&database).await, tempfile::tempdir().unwrap());
     let blobs = format!("file://{}", blobs.path().display());
     let flags = |url| ["--database-url", url, "--blob-url", &blobs];
@@ -144,10 +142,9 @@ async fn a_replica_that_is_cut_off_hears_of_revocations_through_the_blob_store()
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn usage_outlasts_a_kill_in_an_outage_and_is_counted_once() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let (mut relay, home) = (Relay::start(&database).await, tempfile::tempdir().unwrap());
     let serve = Serve::llama(home.path(), &Database::Sqlite, &[]);
     let mut serve = serve.env("LORALOOM_DATABASE_URL", &relay.url);
@@ -190,10 +187,9 @@ async fn usage_outlasts_a_kill_in_an_outage_and_is_counted_once() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_loaded_adapter_serves_under_names_that_no_request_has_used() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let mut relay = Relay::start(&database).await;
     let blobs = tempfile::tempdir().unwrap();
     let blobs = format!("file://{}", blobs.path().display());

@@ -25,10 +25,9 @@ async fn tables_holding(connection: &mut PgConnection, text: &str) -> Vec<String
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn only_its_name_and_its_audit_entries_outlive_a_purged_tenant() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let app = TestApp::start("llama", &database.flags()).await;
     let acme = app.tenant("acme").await;
     let profile = json!({"stop": ["CONFIDENTIAL"]});

@@ -19,10 +19,9 @@ fn through(app: &TestApp, client: &Client) -> Client {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn what_one_replica_creates_works_on_another_at_once_and_changes_follow() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let blobs = TempDir::new().unwrap();
     let blob_url = format!("file://{}", blobs.path().display());
     let flags = [&database.flags()[..], &["--blob-url", &blob_url]].concat();
@@ -93,10 +92,9 @@ async fn what_one_replica_creates_works_on_another_at_once_and_changes_follow() 
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn replicas_that_start_together_agree_on_one_admin_key() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let (homes, model) = ([(); 3].map(|()| TempDir::new().unwrap()), tiny("llama"));
     let flags = [&["--model", model.to_str().unwrap()], &database.flags()[..]].concat();
     let start = async |home: &TempDir| Serve::bare(home.path(), &flags).start().await;
@@ -125,10 +123,9 @@ async fn replicas_that_start_together_agree_on_one_admin_key() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn an_older_build_serves_and_restarts_after_a_newer_ones_migration() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let home = TempDir::new().unwrap();
     let mut serve = Serve::llama(home.path(), &database, &[]);
     let exercise = async |admin: Client| {
@@ -179,10 +176,9 @@ async fn an_older_build_serves_and_restarts_after_a_newer_ones_migration() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_replica_notices_that_the_database_has_been_restored() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let app = TestApp::start("llama", &database.flags()).await;
     let other = TestApp::start("llama", &database.flags()).await;
     let key = app.admin().new_key("infer").await;

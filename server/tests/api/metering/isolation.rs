@@ -112,10 +112,9 @@ async fn large_merges_queue_behind_each_other_alone() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn stuck_queries_of_a_tenant_and_of_strangers_leave_connections_for_others() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let app = TestApp::start("llama", &database.flags()).await;
     let (hog, other) = (app.tenant("hog").await, app.tenant("other").await);
     for client in [&hog, &other] {

@@ -195,10 +195,9 @@ async fn carry(mut client: TcpStream, mut server: TcpStream, faults: Arc<Faults>
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn replicas_add_up_exactly_through_an_outage_and_a_lost_answer() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let faults = Arc::new(Faults::default());
     let url = relay(database.flags()[1], faults.clone()).await;
     let troubled = TestApp::start("llama", &["--database-url", &url]).await;

@@ -102,10 +102,9 @@ async fn base_models_need_names_of_their_own() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn replicas_with_different_base_models_share_a_registry() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let homes = [(); 2].map(|()| TempDir::new().unwrap());
     let mut llama = Serve::llama(homes[0].path(), &database, &[]);
     let mut qwen = Serve::llama(homes[1].path(), &database, &[])
@@ -129,10 +128,9 @@ async fn replicas_with_different_base_models_share_a_registry() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_version_for_another_base_model_takes_no_name_from_a_replica() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let homes = [(); 3].map(|()| TempDir::new().unwrap());
     let blobs = format!("file://{}", homes[2].path().display());
     let serve =

@@ -173,10 +173,9 @@ async fn a_revocation_is_in_force_while_the_bucket_fails_and_reaches_it_later() 
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn no_replica_collects_what_another_is_uploading() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let (homes, bucket) = (
         [(); 2].map(|()| TempDir::new().unwrap()),
         Bucket::start().await,
@@ -207,10 +206,9 @@ async fn no_replica_collects_what_another_is_uploading() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn replicas_that_start_together_import_each_folder_once() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let (homes, bucket) = (
         [(); 3].map(|()| TempDir::new().unwrap()),
         Bucket::start().await,

@@ -51,10 +51,9 @@ async fn weights_go_with_a_delete_an_unload_or_a_purge_unless_they_are_shared() 
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn another_replica_frees_them_too() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let homes = [(); 3].map(|()| TempDir::new().unwrap());
     let blobs = format!("file://{}", homes[2].path().display());
     let [mut near, mut far] =

@@ -75,10 +75,9 @@ async fn a_pinned_adapter_outlasts_others_and_a_restart(database: Database) {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn every_replica_follows_a_pin_and_a_preload() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let (homes, bucket) = (
         [(); 2].map(|()| TempDir::new().unwrap()),
         Bucket::start().await,

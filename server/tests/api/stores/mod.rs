@@ -71,11 +71,10 @@ fn at(server: &Process, client: &Client) -> Client {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn concurrent_changes_pass_whatever_the_default_isolation() {
     for level in ["repeatable%20read", "serializable"] {
-        let Some(database) = Database::postgres(module_path!()).await else {
-            return;
-        };
+        let database = Database::postgres().await;
         let url = database.flags()[1];
         let url = format!("{url}&options[default_transaction_isolation]={level}");
         let flags = ["--database-url", &url];

@@ -108,10 +108,9 @@ async fn a_replaced_admin_key_stays_dead_after_a_restore() {
 }
 
 #[tokio::test]
+#[ignore = "needs Postgres"]
 async fn a_revocation_outlasts_a_restore_under_a_running_server() {
-    let Some(database) = Database::postgres(module_path!()).await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let site = Site::new();
     let server = Serve::llama(&site.home("a"), &database, &[]).start().await;
     let (admin, key) = (server.admin(), server.admin().new_key("infer").await);

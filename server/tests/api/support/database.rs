@@ -1,7 +1,5 @@
 //! A registry of a test's own.
 
-use std::io::Write;
-
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 const POSTGRES_URL: &str = "LORALOOM_TEST_POSTGRES_URL";
@@ -18,10 +16,9 @@ macro_rules! on_both_databases {
             }
 
             #[tokio::test]
+            #[ignore = "needs Postgres"]
             async fn postgres() {
-                if let Some(database) = Database::postgres(module_path!()).await {
-                    super::$test(database).await;
-                }
+                super::$test(Database::postgres().await).await;
             }
         }
     )+};
@@ -35,20 +32,16 @@ pub(crate) enum Database {
 }
 
 impl Database {
-    pub(crate) async fn postgres(test: &str) -> Option<Self> {
-        let Ok(server) = std::env::var(POSTGRES_URL) else {
-            // The harness would hide `eprintln!` in a test that passes.
-            let note = format!("SKIPPED {test} on Postgres: {POSTGRES_URL} is not set\n");
-            std::io::stderr().write_all(note.as_bytes()).unwrap();
-            return None;
-        };
+    /// A test that calls this is marked `ignore`, and tests/run runs it where Postgres is at hand.
+    pub(crate) async fn postgres() -> Self {
+        let server = std::env::var(POSTGRES_URL).expect(POSTGRES_URL);
         let schema = format!("test_{:016x}", rand::random::<u64>());
         execute(&server, format!("CREATE SCHEMA {schema}"))
             .await
             .unwrap();
         let separator = if server.contains('?') { '&' } else { '?' };
         let url = format!("{server}{separator}options[search_path]={schema}");
-        Some(Self::Postgres { url, schema })
+        Self::Postgres { url, schema }
     }
 
     pub(crate) fn flags(&self) -> Vec<&str> {

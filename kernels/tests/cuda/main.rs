@@ -1,4 +1,5 @@
-//! What only the CUDA back end does. With no GPU, run these under tests/gpu/emulate.
+//! What only the CUDA back end does. tests/gpu/kernel-tests runs these on the emulator, and
+//! `--ignored --skip refusals` on a GPU.
 
 mod decoder;
 mod int8;
@@ -9,19 +10,15 @@ mod residency;
 mod shapes;
 
 use loraloom_kernels::conformance::TOLERANCE;
-use loraloom_kernels::{Cuda, CudaOptions, Dtype, KernelError};
+use loraloom_kernels::{Cuda, CudaOptions, Dtype};
 
-/// Fails only where there is no GPU. A GPU that cannot be used fails the test.
-pub(crate) fn open(dtype: Option<Dtype>) -> Result<Cuda, KernelError> {
-    match Cuda::open(CudaOptions { dtype }) {
-        Err(missing @ KernelError::NoDevice(_)) => Err(missing),
-        opened => Ok(opened.unwrap()),
-    }
+fn open(dtype: Option<Dtype>) -> Cuda {
+    Cuda::open(CudaOptions { dtype }).unwrap()
 }
 
 /// Every card has f16, and its finer rounding keeps a chain of operations within the tolerance.
-fn open_or_skip() -> Option<Cuda> {
-    open(Some(Dtype::F16)).inspect_err(crate::report_skip).ok()
+fn open_f16() -> Cuda {
+    open(Some(Dtype::F16))
 }
 
 #[track_caller]

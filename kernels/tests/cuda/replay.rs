@@ -6,7 +6,7 @@ use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{Backend, NO_TOKEN, Reference};
 
 use super::decoder::{Decoder, HEADS, HIDDEN, lease, load};
-use super::{assert_close, open_or_skip};
+use super::{assert_close, open_f16};
 
 /// Runs decode steps whose size, adapters, patches and lengths all keep changing. Returns each
 /// step's logits, and how many of the steps were replayed.
@@ -53,8 +53,9 @@ fn changing_mixes<B: Backend>(backend: &B) -> (Vec<Vec<f32>>, usize) {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn one_graph_for_each_size_serves_every_mix() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let ((found, replayed), (expected, _)) = (changing_mixes(&cuda), changing_mixes(&Reference));
     for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
         assert_close(found, expected, &format!("step {step}"));
@@ -64,6 +65,7 @@ fn one_graph_for_each_size_serves_every_mix() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn drafts_replay_the_graph_of_as_many_decodes() {
     fn steps<B: Backend>(backend: &B) -> (Vec<Vec<f32>>, usize) {
         let leases = [HEADS.adapter(1, 8), HEADS.elaborate_adapter(2)]
@@ -85,7 +87,7 @@ fn drafts_replay_the_graph_of_as_many_decodes() {
         logits.push(decoder.step(&shares(&[1; 13])));
         (logits, decoder.calls)
     }
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let ((found, calls), (expected, _)) = (steps(&cuda), steps(&Reference));
     for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
         assert_close(found, expected, &format!("step {step}"));
@@ -95,6 +97,7 @@ fn drafts_replay_the_graph_of_as_many_decodes() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_graph_recorded_without_adapters_is_not_used_with_them() {
     fn steps<B: Backend>(backend: &B) -> Vec<f32> {
         let adapter = lease(backend, &load(backend, &HEADS.adapter(1, 8)));
@@ -104,13 +107,14 @@ fn a_graph_recorded_without_adapters_is_not_used_with_them() {
             .flat_map(|adapter| decoder.step(&[(0, 1, None), (1, 1, adapter)]))
             .collect()
     }
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     assert_close(&steps(&cuda), &steps(&Reference), "eight steps");
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn results_repeat_bit_for_bit_while_other_threads_record_and_load() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let run = || {
         let adapter = lease(&cuda, &load(&cuda, &HEADS.adapter(1, 16)));
         let mut decoder = Decoder::new(&cuda, HEADS);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loraloom_kernels::{Backend, Cuda, Reference};
 
 use super::decoder::{Decoder, HEADS, lease, load};
-use super::{assert_close, open_or_skip};
+use super::{assert_close, open_f16};
 
 /// Five adapters of one size, with room on the device for `room` of them.
 fn adapters(cuda: &Cuda, room: usize) -> [Arc<<Cuda as Backend>::Adapter>; 5] {
@@ -20,8 +20,9 @@ fn reference_lease(seed: usize) -> <Reference as Backend>::Lease {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_lease_waits_for_room_and_never_evicts_a_leased_adapter() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let adapters = adapters(&cuda, 2);
     let (kept, ending) = (lease(&cuda, &adapters[0]), lease(&cuda, &adapters[1]));
     let clone = ending.clone();
@@ -46,8 +47,9 @@ fn a_lease_waits_for_room_and_never_evicts_a_leased_adapter() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_least_recently_used_adapter_is_the_one_evicted() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let adapters = adapters(&cuda, 3);
     let was_resident = |index: usize| {
         let was_held = cuda.holds(&adapters[index]);
@@ -66,8 +68,9 @@ fn the_least_recently_used_adapter_is_the_one_evicted() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_copy_does_not_overwrite_the_adapter_of_a_queued_step() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let adapters = adapters(&cuda, 1);
     let (mut decoder, mut reference) =
         (Decoder::new(&cuda, HEADS), Decoder::new(&Reference, HEADS));
@@ -85,8 +88,9 @@ fn a_copy_does_not_overwrite_the_adapter_of_a_queued_step() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn decoding_goes_on_while_a_large_adapter_is_copied() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     // The unused sites take it more than once round the staging ring.
     let mut weights = HEADS.adapter(7, 512);
     let heavy = weights.linears[0].clone();
@@ -116,8 +120,9 @@ fn decoding_goes_on_while_a_large_adapter_is_copied() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_adapter_that_can_never_fit_is_an_error() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let adapter = load(&cuda, &HEADS.adapter(0, 8));
     let bytes = cuda.adapter_bytes(&adapter);
     cuda.set_adapter_memory(bytes - 1).unwrap();

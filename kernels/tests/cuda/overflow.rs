@@ -4,11 +4,12 @@ use loraloom_kernels::{
     Activation, Backend, Batch, HostMatrix, Linear, Precision, Rows, Sequence, StepLimits,
 };
 
-use super::open_or_skip;
+use super::open_f16;
 
 #[test]
+#[ignore = "needs a GPU"]
 fn an_mlp_that_overflows_float16_saturates_and_nan_stays() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     // Gates, then ups: the product overflows, a gate in either direction, an up, and nothing.
     let gates = [3.0, 1e3, -1e3, 0.0, 3.0, f32::NAN];
     let ups = [-3.0, 0.005, 1.0, 1e3, 0.5, 1.0];

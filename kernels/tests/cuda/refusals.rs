@@ -9,13 +9,13 @@ use loraloom_kernels::{
 };
 
 use super::decoder::{Decoder, HEADS};
-use super::open_or_skip;
+use super::open_f16;
 
 /// Set in a process that a test has started as its own child.
 const CHILD: &str = "LORALOOM_TEST_CHILD";
 
 /// The libraries and their settings are read once in a process, so each machine needs its own.
-/// Returns `None` where the test has nothing more to do: in the child, and without the emulator.
+/// Returns `None` in the child, where the test has nothing more to do.
 fn other_machines(
     child: fn() -> Result<(), KernelError>,
 ) -> Option<impl Fn(&[(&str, &str)]) -> String> {
@@ -23,15 +23,12 @@ fn other_machines(
         println!("outcome: {:?}", child());
         return None;
     }
-    if env::var_os("GPU_EMULATOR").is_none() {
-        crate::report_skip(&"it needs tests/gpu/emulate");
-        return None;
-    }
+    env::var("GPU_EMULATOR").expect("this test needs tests/gpu/emulate");
     let test = std::thread::current().name().unwrap().to_owned();
     Some(move |settings: &[(&str, &str)]| {
         let mut command = Command::new(env::current_exe().unwrap());
         command
-            .args(["--exact", &test, "--nocapture"])
+            .args(["--exact", &test, "--ignored", "--nocapture"])
             .env(CHILD, "1");
         let output = command.envs(settings.iter().copied()).output().unwrap();
         assert!(output.status.success(), "{settings:?}: {output:?}");
@@ -54,7 +51,7 @@ fn fresh_folder(name: &str) -> PathBuf {
     folder
 }
 
-fn open_f16() -> Result<(), KernelError> {
+fn try_to_open() -> Result<(), KernelError> {
     Cuda::open(CudaOptions {
         dtype: Some(Dtype::F16),
     })
@@ -69,17 +66,13 @@ fn assert_says(text: &str, parts: &[&str]) {
     );
 }
 
-#[cfg(unix)]
-#[test]
-fn a_missing_library_or_symbol_is_named() {
-    let Some(open_on) = other_machines(open_f16) else {
-        return;
-    };
+/// As [`other_machines`]. Each pair is a library's name, and the stand-in that is found under it.
+fn other_libraries() -> Option<impl Fn(&[(&str, &str)]) -> String> {
+    let open_on = other_machines(try_to_open)?;
     let stand_ins = env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap())
         .find(|folder| folder.join("libcuda.so").exists())
         .unwrap();
-    // Each pair is a library's name, and the stand-in that is found under it.
-    let open_with = |links: &[(&str, &str)]| {
+    Some(move |links: &[(&str, &str)]| {
         let folder = fresh_folder("libraries");
         for (name, target) in links {
             let [name, target] = [name, target].map(|name| format!("lib{name}.so"));
@@ -88,6 +81,14 @@ fn a_missing_library_or_symbol_is_named() {
         let outcome = open_on(&[("LD_LIBRARY_PATH", folder.to_str().unwrap())]);
         fs::remove_dir_all(folder).unwrap();
         outcome
+    })
+}
+
+#[test]
+#[ignore = "needs tests/gpu/emulate"]
+fn a_missing_symbol_is_named() {
+    let Some(open_with) = other_libraries() else {
+        return;
     };
     let (driver, nvrtc) = (("cuda", "cuda"), ("nvrtc", "nvrtc"));
     assert_says(
@@ -102,15 +103,15 @@ fn a_missing_library_or_symbol_is_named() {
         &open_with(&[driver, nvrtc, ("cublasLt", "cuda")]),
         &["has no `cublasLtGetVersion`"],
     );
+}
 
-    let installed = fs::read("/etc/ld.so.cache").unwrap_or_default();
-    let installed = String::from_utf8_lossy(&installed);
-    if ["libcuda.", "libnvrtc.", "libcublasLt."]
-        .iter()
-        .any(|name| installed.contains(name))
-    {
-        return crate::report_skip(&"NVIDIA's own libraries would be found");
-    }
+#[test]
+#[ignore = "needs tests/gpu/emulate, on a machine without NVIDIA's libraries"]
+fn a_missing_library_is_named() {
+    let Some(open_with) = other_libraries() else {
+        return;
+    };
+    let (driver, nvrtc) = (("cuda", "cuda"), ("nvrtc", "nvrtc"));
     assert_says(&open_with(&[]), &["NoDevice", "no NVIDIA driver"]);
     assert_says(
         &open_with(&[driver]),
@@ -123,8 +124,9 @@ fn a_missing_library_or_symbol_is_named() {
 }
 
 #[test]
+#[ignore = "needs tests/gpu/emulate"]
 fn a_damaged_or_unwritable_kernel_cache_does_no_harm() {
-    let Some(open_on) = other_machines(open_f16) else {
+    let Some(open_on) = other_machines(try_to_open) else {
         return;
     };
     let folder = fresh_folder("kernel-cache");
@@ -162,6 +164,7 @@ fn a_damaged_or_unwritable_kernel_cache_does_no_harm() {
 }
 
 #[test]
+#[ignore = "needs tests/gpu/emulate"]
 fn after_a_fatal_error_every_call_repeats_it() {
     let fail = || {
         let cuda = Cuda::open(CudaOptions {
@@ -194,8 +197,9 @@ fn after_a_fatal_error_every_call_repeats_it() {
 }
 
 #[test]
+#[ignore = "needs tests/gpu/emulate"]
 fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let message = |error: Option<KernelError>| error.unwrap().to_string();
     let total = cuda.memory().unwrap().unwrap().total;
     let shape = KvShape {

@@ -6,9 +6,10 @@ use loraloom_kernels::{
 };
 
 use super::decoder::{Decoder, HEADS, Heads};
-use super::{assert_close, open_or_skip};
+use super::{assert_close, open_f16};
 
 #[test]
+#[ignore = "needs a GPU"]
 fn attention_with_unusual_heads() {
     fn steps<B: Backend>(backend: &B, heads: Heads) -> Vec<f32> {
         let mut decoder = Decoder::new(backend, heads);
@@ -17,7 +18,7 @@ fn attention_with_unusual_heads() {
             .map(|(first, second)| decoder.step(&[(0, first, None), (1, second, None)]))
             .concat()
     }
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     for heads in [
         // More queries to a KV head than one warp takes, and a rotary width that fits no vector.
         Heads {
@@ -47,6 +48,7 @@ fn attention_with_unusual_heads() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn sampling_from_a_large_vocabulary() {
     const VOCABULARY: usize = 50_257;
     fn sample<B: Backend>(backend: &B, logits: &[f32], rows: &[SampleRow]) -> Vec<Sampled> {
@@ -70,7 +72,7 @@ fn sampling_from_a_large_vocabulary() {
             )
             .unwrap()
     }
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let mut rows = Vec::new();
     for (temperature, min_p, top_k, top_p, typical_p) in [
         (1.0, 0.0, 0, 1.0, 1.0),
@@ -123,8 +125,9 @@ fn sampling_from_a_large_vocabulary() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn the_bandwidth_probe_runs() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let bandwidth = cuda.measure_peak().unwrap().bytes_per_second;
     assert!(bandwidth.is_finite() && bandwidth > 0.0, "{bandwidth}");
 }

@@ -6,7 +6,7 @@ use loraloom_kernels::{
     StepLimits,
 };
 
-use super::{assert_close, open, open_or_skip};
+use super::{assert_close, open, open_f16};
 
 struct Layer {
     weights: HostMatrix,
@@ -68,8 +68,9 @@ fn decodes<L>(count: usize) -> Batch<L> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_size_of_step_is_right_as_launches_and_as_a_graph() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let mut random = Inputs::seeded(1);
     // Deep enough for some warps to take a second turn, which ends in half a load.
     let (outputs, inputs) = (45, 600);
@@ -83,8 +84,9 @@ fn every_size_of_step_is_right_as_launches_and_as_a_graph() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_tall_matrix_goes_in_slices() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     let mut random = Inputs::seeded(2);
     let (outputs, inputs) = (8_301, 5);
     let layer = Layer {
@@ -95,6 +97,7 @@ fn a_tall_matrix_goes_in_slices() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn every_level_is_read_exactly_in_every_byte_of_a_word() {
     // The last input makes each row's scale 1.
     let level = |output: usize, input: usize| match input {
@@ -110,9 +113,7 @@ fn every_level_is_read_exactly_in_every_byte_of_a_word() {
     let pick = |at: usize| f32::from(at / 5 % 5 == at % 5);
     let xs = [5, 65].map(|rows| (0..5 * rows).map(pick).collect());
     for dtype in [Some(Dtype::F16), None] {
-        let Ok(cuda) = open(dtype).inspect_err(crate::report_skip) else {
-            return;
-        };
+        let cuda = open(dtype);
         for y in layer.run(&cuda, &xs) {
             let expected = (0..y.len()).map(|at| level(at % 255, at / 255 % 5));
             assert_eq!(y, expected.collect::<Vec<_>>(), "{dtype:?}");
@@ -121,8 +122,9 @@ fn every_level_is_read_exactly_in_every_byte_of_a_word() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn sums_of_levels_may_outgrow_float16() {
-    let Some(cuda) = open_or_skip() else { return };
+    let cuda = open_f16();
     // Before it is scaled, each sum is 64 · 127 · 1,024.
     let layer = Layer {
         weights: HostMatrix::from_f32(1, 64, &[0.001; 64]),
