@@ -4,8 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header, redirect};
 use serde_json::Value;
+use sse_stream::SseByteStream;
 
 use super::exit::Exit;
 use crate::commands::escape::one_line;
@@ -143,7 +145,22 @@ impl Client {
         self.url.as_str().trim_end_matches('/')
     }
 
-    pub(super) fn lost(&self, error: reqwest::Error) -> anyhow::Error {
+    /// The data of each server-sent event in `reply`.
+    pub(super) fn events(&self, reply: Response) -> BoxStream<'static, anyhow::Result<String>> {
+        let client = self.clone();
+        let events = SseByteStream::new(reply.bytes_stream()).map_err(move |error| match error {
+            sse_stream::Error::Body(cause) => match cause.downcast() {
+                Ok(cause) => client.lost(*cause),
+                Err(cause) => anyhow::Error::from_boxed(cause),
+            },
+            malformed => malformed.into(),
+        });
+        events
+            .try_filter_map(|event| async { Ok(event.data) })
+            .boxed()
+    }
+
+    fn lost(&self, error: reqwest::Error) -> anyhow::Error {
         let (address, never_sent) = (self.address(), error.is_connect());
         let cause = anyhow::Error::new(error).root_cause().to_string();
         let (fault, advice) = if !never_sent {

@@ -111,8 +111,12 @@ pub(super) fn read_template(file_or_name: &str) -> anyhow::Result<String> {
 }
 
 fn read_text(file: &str) -> std::io::Result<String> {
-    let text = std::fs::read_to_string(file)?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    match encoding_rs::UTF_8.decode(&std::fs::read(file)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(std::io::Error::other(
+            "it is not UTF-8 text; save it as UTF-8",
+        )),
+    }
 }
 
 /// Warns, after `lead`, of the fields, list items and keys that `old` has and `new` lacks.

@@ -60,7 +60,7 @@ impl Client {
         body["stream_options"] = json!({"include_usage": true});
         let sent = Instant::now();
         let response = self.send(Method::POST, path, Some(body)).await?;
-        Ok(Reply::new(response, sent))
+        Ok(Reply::new(self.0.events(response), sent))
     }
 
     /// Streams `tokens` tokens after a random prompt, so that no two requests share a prefix.

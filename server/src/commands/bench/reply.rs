@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Context;
+use futures_util::stream::{BoxStream, TryStreamExt};
 use serde_json::Value;
 
 pub(super) struct Timing {
@@ -22,32 +23,27 @@ impl Timing {
 
 /// It parses as few chunks as it can, since the client may share the server's cores.
 pub(super) struct Reply {
-    response: reqwest::Response,
+    events: BoxStream<'static, anyhow::Result<String>>,
     sent: Instant,
-    events: Vec<u8>,
-    /// Where the first line that has not been looked at starts.
-    unread: usize,
+    /// The JSON text of each chunk so far.
+    chunks: Vec<String>,
 }
 
 impl Reply {
-    pub(super) fn new(response: reqwest::Response, sent: Instant) -> Self {
+    pub(super) fn new(events: BoxStream<'static, anyhow::Result<String>>, sent: Instant) -> Self {
         Self {
-            response,
+            events: Box::pin(events.try_filter(|data| std::future::ready(data != "[DONE]"))),
             sent,
-            events: Vec::new(),
-            unread: 0,
+            chunks: Vec::new(),
         }
     }
 
     /// When more tokens came, or `None` at the end of the stream.
     pub(super) async fn next_tokens(&mut self) -> anyhow::Result<Option<Instant>> {
-        while let Some(bytes) = self.response.chunk().await? {
-            let now = Instant::now();
-            self.events.extend_from_slice(&bytes);
-            let unread = &self.events[self.unread..];
-            let whole = unread.iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
-            self.unread += whole;
-            if chunks(&unread[..whole]).any(|chunk| text_of(&chunk).is_some()) {
+        while let Some(chunk) = self.events.try_next().await? {
+            let (now, text) = (Instant::now(), text_of(&chunk));
+            self.chunks.push(chunk);
+            if text.is_some() {
                 return Ok(Some(now));
             }
         }
@@ -56,8 +52,8 @@ impl Reply {
 
     pub(super) async fn finish(&mut self) -> anyhow::Result<Timing> {
         let first = self.next_tokens().await?.unwrap_or_else(Instant::now);
-        while let Some(bytes) = self.response.chunk().await? {
-            self.events.extend_from_slice(&bytes);
+        while let Some(chunk) = self.events.try_next().await? {
+            self.chunks.push(chunk);
         }
         Ok(Timing {
             first: (first - self.sent).as_secs_f64(),
@@ -68,26 +64,26 @@ impl Reply {
 
     /// Of a stream that has ended. One that failed ends with its error instead.
     fn tokens(&self) -> anyhow::Result<usize> {
-        let last = chunks(&self.events).next_back().unwrap_or_default();
-        let tokens = last["usage"]["completion_tokens"].as_u64();
-        let tokens = tokens.with_context(|| format!("a stream ended with no `usage`: {last}"))?;
+        let last = self.chunks.last().map_or("", String::as_str);
+        let chunk: Value = serde_json::from_str(last).unwrap_or_default();
+        let tokens = chunk["usage"]["completion_tokens"].as_u64();
+        let tokens = tokens.with_context(|| format!("a stream ended with no `usage`: {chunk}"))?;
         Ok(tokens as usize)
     }
 
     pub(super) fn text(&self) -> String {
-        let texts = chunks(&self.events).filter_map(|chunk| text_of(&chunk).map(String::from));
-        texts.collect()
+        self.chunks
+            .iter()
+            .filter_map(|chunk| text_of(chunk))
+            .collect()
     }
 }
 
-fn chunks(events: &[u8]) -> impl DoubleEndedIterator<Item = Value> {
-    let lines = events.split(|&byte| byte == b'\n');
-    lines.filter_map(|line| serde_json::from_slice(line.strip_prefix(b"data:")?).ok())
-}
-
-/// `None` where `chunk` stands for no token, as a chat's opening does.
-fn text_of(chunk: &Value) -> Option<&str> {
+/// `None` where `chunk` stands for no token, as a chat's first chunk does.
+fn text_of(chunk: &str) -> Option<String> {
+    let chunk: Value = serde_json::from_str(chunk).ok()?;
     let choice = &chunk["choices"][0];
     let content = choice["delta"]["content"].as_str();
-    (choice["text"].as_str()).or(content.filter(|text| !text.is_empty()))
+    let text = (choice["text"].as_str()).or(content.filter(|text| !text.is_empty()));
+    text.map(String::from)
 }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures_util::TryStreamExt;
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,21 +43,15 @@ impl Reply {
         client: &Client,
         request: RequestBuilder,
     ) -> anyhow::Result<()> {
-        let mut stream = client.send(request).await?;
+        let stream = client.send(request).await?;
         let version = stream.headers().get("x-loraloom-adapter");
         self.model = version.and_then(|it| it.to_str().ok()).map(String::from);
-        // A read may end anywhere, even inside a character.
-        let mut pending = Vec::new();
-        while let Some(bytes) = stream.chunk().await.map_err(|cause| client.lost(cause))? {
-            pending.extend_from_slice(&bytes);
-            while let Some(end) = pending.iter().position(|&byte| byte == b'\n') {
-                let line: Vec<u8> = pending.drain(..=end).collect();
-                match line.strip_prefix(b"data:").map(<[u8]>::trim_ascii) {
-                    Some(b"[DONE]") => return Ok(()),
-                    Some(chunk) => self.add(&serde_json::from_slice(chunk)?)?,
-                    None => {}
-                }
+        let mut events = client.events(stream);
+        while let Some(data) = events.try_next().await? {
+            if data == "[DONE]" {
+                return Ok(());
             }
+            self.add(&serde_json::from_str(&data)?)?;
         }
         Err(Exit::Unavailable.because("the reply was cut off; check the server, and ask again"))
     }
@@ -81,15 +76,15 @@ impl Reply {
             self.stop_reason = choice["stop_reason"].clone();
         }
         let text = |field| choice["delta"][field].as_str().filter(|it| !it.is_empty());
-        if let Some(thought) = text("reasoning") {
-            self.reasoning.get_or_insert_default().push_str(thought);
+        if let Some(reasoning) = text("reasoning") {
+            self.reasoning.get_or_insert_default().push_str(reasoning);
             if self.is_shown {
-                terminal::remark_part(thought);
+                terminal::remark_part(reasoning);
             }
         }
         if let Some(words) = text("content") {
             if self.is_shown {
-                self.end_thought();
+                self.end_reasoning();
                 terminal::print_part(words)?;
             }
             self.content.push_str(words);
@@ -97,7 +92,7 @@ impl Reply {
         Ok(())
     }
 
-    fn end_thought(&self) {
+    fn end_reasoning(&self) {
         if self.reasoning.is_some() && self.content.is_empty() {
             terminal::remark("");
         }
@@ -108,7 +103,7 @@ impl Reply {
         if !self.is_shown || self.first_chunk.is_none() {
             return Ok(());
         }
-        self.end_thought();
+        self.end_reasoning();
         terminal::print("")
     }
 
