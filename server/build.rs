@@ -1,5 +1,4 @@
 fn main() {
-    // The binary embeds the migrations and the console, and cargo would not notice a new file.
-    println!("cargo::rerun-if-changed=../migrations");
+    // The binary embeds the console, and cargo would not notice a new file.
     println!("cargo::rerun-if-changed=console/app");
 }

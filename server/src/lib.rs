@@ -19,7 +19,7 @@ mod seeded;
 mod services;
 mod stores;
 
-pub use commands::{Cli, ServeArgs, Server};
+pub use commands::{ServeArgs, Server, run};
 #[cfg(test)]
 use seeded::seeded;
 pub use stores::hub::stay_offline;

@@ -37,9 +37,17 @@ use logging::LogFormat;
 pub use serve::ServeArgs;
 pub use serve::startup::Server;
 
+/// The whole program. The runtime starts here and not in `main`: a future is compiled in each
+/// crate that polls it, so the binary would compile most of this library again.
+#[inline(never)]
+#[tokio::main]
+pub async fn run() -> ExitCode {
+    Cli::from_command_line().run().await
+}
+
 #[derive(Parser)]
 #[command(version, about)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
     /// About flags of vLLM's and LoRAX's that have no effect.
@@ -86,7 +94,7 @@ enum Command {
 
 impl Cli {
     /// Exits if the command line is wrong.
-    pub fn from_command_line() -> Self {
+    fn from_command_line() -> Self {
         let mut words: Vec<_> = std::env::args_os().collect();
         if words.get(1).is_none_or(|word| word != "serve") {
             return Self::from_words(words);
@@ -115,7 +123,7 @@ impl Cli {
     }
 
     /// Sets up the log, runs the command, and reports its failure.
-    pub async fn run(self) -> ExitCode {
+    async fn run(self) -> ExitCode {
         let mut format = LogFormat::Text;
         if let Command::Serve(args) = &self.command {
             format = args.log_format;

@@ -5,12 +5,13 @@ use serde_json::json;
 use super::{Editor, Event, Registry, Subject, now};
 use crate::api::http::ApiError;
 
-#[derive(sqlx::FromRow)]
 pub(crate) struct BaseWeights {
     pub(crate) digest: String,
     /// The value of `--model` that gives them.
     pub(crate) source: String,
 }
+
+from_row!(BaseWeights { digest, source });
 
 impl Registry {
     /// The weights on record for `name`. If there were none, they are now `weights`.

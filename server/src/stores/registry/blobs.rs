@@ -33,7 +33,7 @@ impl Lease {
     }
 }
 
-#[derive(PartialEq, sqlx::FromRow)]
+#[derive(PartialEq)]
 pub(crate) struct Blob {
     pub(crate) digest: String,
     pub(crate) bytes: i64,
@@ -41,6 +41,13 @@ pub(crate) struct Blob {
     /// The folder that has it, until the registry's own does.
     pub(crate) borrowed_from: Option<String>,
 }
+
+from_row!(Blob {
+    digest,
+    bytes,
+    suffix,
+    borrowed_from
+});
 
 impl Blob {
     pub(crate) fn file_name(&self) -> String {
@@ -53,13 +60,20 @@ fn file_name(digest: &str, suffix: &str) -> String {
 }
 
 /// A file of a version.
-#[derive(sqlx::FromRow, serde::Serialize)]
+#[derive(serde::Serialize)]
 pub(crate) struct BlobUser {
     pub(crate) tenant: String,
     pub(crate) adapter: String,
     pub(crate) version: i64,
     pub(crate) file: String,
 }
+
+from_row!(BlobUser {
+    tenant,
+    adapter,
+    version,
+    file
+});
 
 macro_rules! select_used_blobs {
     ($rest:literal) => {

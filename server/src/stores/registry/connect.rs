@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, ConnectOptions, Connection, Executor};
 
 use super::outage::Link;
@@ -100,10 +101,34 @@ impl Registry {
     }
 }
 
+/// Each one's number is its place here, counted from 1.
+const MIGRATIONS: [(&str, &str); 4] = [
+    (
+        "registry",
+        include_str!("../../../../migrations/0001_registry.sql"),
+    ),
+    (
+        "unloading",
+        include_str!("../../../../migrations/0002_unloading.sql"),
+    ),
+    (
+        "stores",
+        include_str!("../../../../migrations/0003_stores.sql"),
+    ),
+    (
+        "key names",
+        include_str!("../../../../migrations/0004_key_names.sql"),
+    ),
+];
+
 /// During a rolling upgrade this build may meet migrations that it does not know. They only add to
 /// the schema, unless they set `required_migration` to keep older builds from starting.
 async fn migrate(database: &Database, connection: &mut AnyConnection) -> anyhow::Result<()> {
-    let mut migrator = sqlx::migrate!("../migrations");
+    let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
+        let sql = sqlx::SqlStr::from_static(sql);
+        Migration::new(version, name.into(), MigrationType::Simple, sql, false)
+    });
+    let mut migrator = Migrator::with_migrations(migrations.collect());
     migrator.set_ignore_missing(true).set_locking(false);
     let mut transaction = connection.begin_with(database.begin()).await?;
     // Replicas that start together take turns. The migrator's own lock belongs to a session, which

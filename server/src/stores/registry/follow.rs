@@ -21,7 +21,7 @@ const SECOND_TRY: Duration = Duration::from_secs(3);
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 const ENTRIES_AT_ONCE: i64 = 1000;
 
-#[derive(PartialEq, sqlx::FromRow)]
+#[derive(PartialEq)]
 struct Entry {
     id: i64,
     created_at: i64,
@@ -29,6 +29,14 @@ struct Entry {
     target_kind: String,
     target: String,
 }
+
+from_row!(Entry {
+    id,
+    created_at,
+    tenant_id,
+    target_kind,
+    target
+});
 
 struct Follower {
     pool: Pool,

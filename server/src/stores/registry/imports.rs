@@ -7,7 +7,7 @@ use sqlx::AnyConnection;
 use super::{Registry, Tenant};
 use crate::api::http::ApiError;
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug)]
 pub(crate) struct FolderImport {
     pub(crate) base_model: String,
     /// A digest of the files' sizes and times.
@@ -15,6 +15,12 @@ pub(crate) struct FolderImport {
     /// A digest of the files' bytes.
     pub(crate) contents: String,
 }
+
+from_row!(FolderImport {
+    base_model,
+    stamp,
+    contents
+});
 
 impl Registry {
     pub(crate) async fn last_import(

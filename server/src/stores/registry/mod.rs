@@ -2,6 +2,9 @@
 //!
 //! One set of queries serves both, through sqlx's `Any` driver. The schema is in `migrations/`.
 
+#[macro_use]
+mod from_row;
+
 mod adapters;
 mod alias_moves;
 mod aliases;

@@ -24,7 +24,7 @@ const ROWS_PER_STATEMENT: usize = 64;
 /// Far longer than a writer would go on sending one batch.
 const WRITER_LIFE_SECONDS: i64 = 90 * 24 * 3600;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, sqlx::FromRow, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Counts {
     pub(crate) requests: i64,
     pub(crate) prompt_tokens: i64,
@@ -37,6 +37,19 @@ pub(crate) struct Counts {
     pub(crate) first_token_us: i64,
     pub(crate) last_token_us: i64,
 }
+
+from_row!(Counts {
+    requests,
+    prompt_tokens,
+    completion_tokens,
+    finished_stop,
+    finished_length,
+    finished_tool_calls,
+    finished_cancelled,
+    finished_error,
+    first_token_us,
+    last_token_us
+});
 
 impl Counts {
     pub(crate) fn add(&mut self, mut other: Self) {
@@ -99,15 +112,15 @@ impl UsageBatch {
     }
 }
 
-#[derive(sqlx::FromRow)]
 pub(crate) struct UsageRow {
     pub(crate) day: String,
     pub(crate) base_model: String,
     /// Empty for the base model itself.
     pub(crate) adapter: String,
-    #[sqlx(flatten)]
     pub(crate) counts: Counts,
 }
+
+from_row!(UsageRow { day, base_model, adapter; ..counts });
 
 impl Registry {
     /// Does nothing if the batch was added before. No cache holds usage, so the epoch stays.
