@@ -7,7 +7,7 @@ use loraloom_kernels::{
 };
 
 use crate::adapter::BaseModel;
-use crate::model::{Decoder, Description, Layout, Weights};
+use crate::model::{Decoder, Layout, ModelConfig, Shard};
 use crate::sizing::{self, Pools};
 use crate::{Device, Engine, EngineOptions, LoadError};
 
@@ -83,12 +83,8 @@ pub(crate) fn start_on_host<B: Backend>(
     base: BaseModel,
     options: &EngineOptions,
 ) -> Result<Engine, LoadError> {
-    let pools = Pools::on_host(
-        base.description
-            .weight_bytes(&base.layout, options.quantize),
-        options,
-    )?;
-    let context = sizing::context(&base.description, pools.kv_bytes, options)?;
+    let pools = Pools::on_host(base.layout.weight_bytes(Shard::WHOLE), options)?;
+    let context = sizing::context(&base.config, pools.kv_bytes, options)?;
     let limits = sizing::step_limits(options, CPU_PROMPT_ROWS, context)?;
     let backend = Arc::new(backend);
     let decoder = load_decoder(&backend, &base, limits, options)?;
@@ -96,11 +92,11 @@ pub(crate) fn start_on_host<B: Backend>(
 }
 
 fn start_on_gpu(cuda: Cuda, base: BaseModel, options: &EngineOptions) -> Result<Engine, LoadError> {
-    let model = &base.description;
-    if model.family.overflows_f16 && cuda.dtype() == loraloom_kernels::Dtype::F16 {
+    let model = &base.config;
+    if model.architecture.overflows_f16 && cuda.dtype() == loraloom_kernels::Dtype::F16 {
         return Err(LoadError::Mismatch(format!(
             "{}'s activations overflow float16; use --dtype bfloat16, which needs an Ampere or later GPU, or --device cpu",
-            model.architecture
+            model.architecture.class
         )));
     }
     let cuda = Arc::new(cuda);
@@ -125,7 +121,7 @@ fn gpu_memory(cuda: &Cuda, options: &EngineOptions) -> Result<DeviceMemory, Kern
 fn free_once_warm(
     cuda: &Cuda,
     decoder: &mut Decoder<Cuda>,
-    model: &Description,
+    model: &ModelConfig,
     limits: StepLimits,
     options: &EngineOptions,
 ) -> Result<usize, KernelError> {
@@ -144,14 +140,14 @@ fn free_once_warm(
 fn fit_on_gpu(
     memory: DeviceMemory,
     taken: usize,
-    model: &Description,
+    model: &ModelConfig,
     layout: &Layout,
     options: &EngineOptions,
 ) -> Result<(Pools, StepLimits), LoadError> {
     let limits = sizing::step_limits(options, GPU_PROMPT_ROWS, model.context)?;
-    let weights = model.weight_bytes(layout, options.quantize);
-    let scratch = options.quantize.map_or(0, |_| Cuda::INT8_SCRATCH_BYTES);
-    let buffers = (model.buffer_bytes(limits) + scratch).max(taken.saturating_sub(weights));
+    let weights = layout.weight_bytes(Shard::WHOLE);
+    let scratch: usize = layout.formats().into_iter().map(Cuda::scratch_bytes).sum();
+    let buffers = (layout.buffer_bytes(limits) + scratch).max(taken.saturating_sub(weights));
     let pools = Pools::on_gpu(memory, weights, buffers, options)?;
     let context = sizing::context(model, pools.kv_bytes, options)?;
     Ok((pools, StepLimits { context, ..limits }))
@@ -163,19 +159,15 @@ fn load_decoder<B: Backend>(
     limits: StepLimits,
     options: &EngineOptions,
 ) -> Result<Decoder<B>, LoadError> {
-    let weights = Weights::load(
-        &**backend,
-        &base.description,
+    let (backend, threads) = (Arc::clone(backend), options.threads());
+    Decoder::load(
+        backend,
+        &base.config,
         &base.layout,
         &*base.tensors,
-        options,
-    )?;
-    Ok(Decoder::new(
-        Arc::clone(backend),
-        base.description.clone(),
-        weights,
         limits,
-    )?)
+        threads,
+    )
 }
 
 #[cfg(test)]
@@ -192,7 +184,7 @@ mod tests {
             "intermediate_size": 14_336, "num_hidden_layers": 32, "num_attention_heads": 32,
             "num_key_value_heads": 8, "max_position_embeddings": 131_072,
         });
-        let model = Description::parse(serde_json::from_value(config).unwrap()).unwrap();
+        let model = ModelConfig::parse(serde_json::from_value(config).unwrap()).unwrap();
         // Error correction and the driver take the rest of its 16 GB.
         let (free, total) = (14_700 << 20, 14_900 << 20);
         let fit = |quantize| {
@@ -208,7 +200,7 @@ mod tests {
                 },
                 0,
                 &model,
-                &Layout::new(&model),
+                &Layout::new(&model, quantize),
                 &options,
             )
         };

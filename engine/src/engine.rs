@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 
-use loraloom_kernels::{Backend, KernelError, PAGE_TOKENS, StepLimits};
+use loraloom_kernels::{Backend, KernelError, PAGE_TOKENS, StepLimits, WeightFormat};
 
 use crate::adapter::{AdapterLoader, BaseModel};
-use crate::model::{Decoder, Description};
+use crate::model::{Decoder, ModelConfig, Shard};
 use crate::scheduler::Scheduler;
 use crate::sizing::{self, Pools};
 use crate::worker::{Job, Status, Worker};
 use crate::{
-    Adapter, AdapterError, EngineOptions, LoadError, MergeMember, MergeMethod, Quantization,
-    Request, Stats, SubmitError, TenantStats, TokenStream, devices,
+    Adapter, AdapterError, EngineOptions, LoadError, MergeMember, MergeMethod, Request, Stats,
+    SubmitError, TenantStats, TokenStream, devices,
 };
 
 /// A base model on a device, with the thread that runs it. Clones share both.
@@ -43,20 +43,18 @@ pub struct ModelInfo {
 impl Engine {
     /// Blocks until the model in `folder` can generate.
     pub fn load(folder: &Path, options: &EngineOptions) -> Result<Self, LoadError> {
-        devices::start(BaseModel::open(folder)?, options)
+        devices::start(BaseModel::open(folder, options.quantize)?, options)
     }
 
     /// What the weights in `folder` take once they are loaded. This reads only their headers.
     pub fn weight_bytes(folder: &Path, options: &EngineOptions) -> Result<usize, LoadError> {
-        let base = BaseModel::open(folder)?;
-        Ok(base
-            .description
-            .weight_bytes(&base.layout, options.quantize))
+        let base = BaseModel::open(folder, options.quantize)?;
+        Ok(base.layout.weight_bytes(Shard::WHOLE))
     }
 
     /// Reads config.json alone, to refuse an unsupported model before its weights are fetched.
     pub fn check_config(folder: &Path) -> Result<(), LoadError> {
-        Description::read(folder).map(drop)
+        ModelConfig::read(folder).map(drop)
     }
 
     pub(crate) fn start<B: Backend>(
@@ -67,7 +65,7 @@ impl Engine {
         pools: Pools,
         options: &EngineOptions,
     ) -> Result<Self, LoadError> {
-        let model = &base.description;
+        let model = &base.config;
         let shape = model.kv_shape();
         sizing::warn_of_short_context(model, limits.context, pools.kv_bytes, options);
         // No more than every running sequence could fill.
@@ -78,12 +76,15 @@ impl Engine {
             false => 0,
         };
         let pool = backend.new_kv_pool(shape, pages)?;
+        let mut device = backend.describe();
+        for format in base.layout.formats() {
+            if format != WeightFormat::Float {
+                device += &format!(", {format} weights");
+            }
+        }
         let info = ModelInfo {
-            architecture: model.architecture.into(),
-            device: match options.quantize {
-                None => backend.describe(),
-                Some(Quantization::Int8) => format!("{}, int8 weights", backend.describe()),
-            },
+            architecture: model.architecture.class.into(),
+            device,
             vocab_size: model.vocab_size,
             max_model_len: limits.context,
             kv_tokens: pages * PAGE_TOKENS,
@@ -93,7 +94,7 @@ impl Engine {
         if options.max_num_batched_tokens.is_none() {
             scheduler.limit_prompt_rows((limits.rows - limits.sequences).max(PAGE_TOKENS));
         }
-        if let Some(tokens) = model.longest_short() {
+        if let Some(tokens) = model.original_context() {
             scheduler.switch_rope_after(tokens);
         }
         let status = Arc::new(Status::default());

@@ -36,7 +36,7 @@ pub use events::{Finish, Logprobs, Token, TokenEvent, TokenStream};
 pub use files::{FileError, read_json, type_fault};
 pub use guide::{Guide, Reserve};
 pub use loraloom_kernels::CpuKernels;
-pub use model::LoadError;
+pub use model::{CheckpointError, ConfigError, LoadError};
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
 pub use request::{InvalidValue, MAX_LOGPROBS, Request, Share, SubmitError};
 pub use sampling::Sampling;

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use loraloom_kernels::{DeviceMemory, PAGE_TOKENS, StepLimits};
 use sysinfo::System;
 
-use crate::model::Description;
+use crate::model::ModelConfig;
 use crate::{EngineOptions, LoadError};
 
 /// The memory that this process may use, in bytes: the machine's, or its container's limit.
@@ -150,7 +150,7 @@ impl Pools {
 
 /// The longest sequence to serve, given a KV pool of `kv_bytes`.
 pub(crate) fn context(
-    model: &Description,
+    model: &ModelConfig,
     kv_bytes: usize,
     options: &EngineOptions,
 ) -> Result<usize, LoadError> {
@@ -177,7 +177,7 @@ pub(crate) fn context(
 }
 
 pub(crate) fn warn_of_short_context(
-    model: &Description,
+    model: &ModelConfig,
     context: usize,
     kv_bytes: usize,
     options: &EngineOptions,

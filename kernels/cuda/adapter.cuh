@@ -1,6 +1,7 @@
 // An adapter on the device: one block that kernels/src/cuda/adapter.rs lays out.
 //
-// It starts with a Header and a Site for each matrix. Offsets count 16 bytes from the start.
+// It starts with a Header, and a LinearEntry for each linear layer. Offsets count 16 bytes from
+// the start.
 //
 // Matrices are stored in the order that the lanes want them: a warp reads 512 adjoining bytes
 // straight into mma fragments, with no stop in shared memory. Ranks come in groups of 8, padded
@@ -17,9 +18,9 @@ constexpr int MAX_RANK = 512;
 constexpr int MAX_UPDATES = 3;
 
 struct alignas(16) Header {
-  // A NormSite for each of the first `norm_sites` norms.
+  // A NormEntry for each of the first `norm_count` norms.
   unsigned norms_offset;
-  int norm_sites, unused[2];
+  int norm_count, unused[2];
 };
 
 // One A/B pair. An unused one has no outputs.
@@ -30,7 +31,7 @@ struct alignas(16) Update {
   int unused[2];
 };
 
-struct alignas(16) Site {
+struct alignas(16) LinearEntry {
   // The A matrices of the updates, stacked.
   unsigned a_offset;
   int groups;
@@ -44,7 +45,7 @@ struct alignas(16) Site {
 };
 
 // f32 vectors. An offset of 0 means that there is none.
-struct alignas(8) NormSite {
+struct alignas(8) NormEntry {
   unsigned weight_offset, bias_offset;
 };
 
@@ -54,12 +55,12 @@ struct NormWeights {
 };
 
 // The weights that `adapter` brings for a norm, or else `base`. `adapter` may be null.
-__device__ __forceinline__ NormWeights norm_weights(const uint4* adapter, int site,
+__device__ __forceinline__ NormWeights norm_weights(const uint4* adapter, int id,
                                                     NormWeights base) {
   if (!adapter) return base;
   const Header header = *(const Header*)adapter;
-  if (site >= header.norm_sites) return base;
-  const NormSite own = ((const NormSite*)(adapter + header.norms_offset))[site];
+  if (id >= header.norm_count) return base;
+  const NormEntry own = ((const NormEntry*)(adapter + header.norms_offset))[id];
   if (own.weight_offset == 0) return base;
   return NormWeights{(const float*)(adapter + own.weight_offset),
                      own.bias_offset ? (const float*)(adapter + own.bias_offset) : nullptr};

@@ -56,15 +56,15 @@ rotate_and_store(const int* __restrict__ slots, const float* __restrict__ angles
                  float* qkv, half_t* __restrict__ rounded_queries, half_t* __restrict__ cache,
                  int heads, int kv_heads,
                  const uint4* const* __restrict__ adapters, const float* query_weight,
-                 int query_site, float query_epsilon, const float* key_weight, int key_site,
+                 int query_norm_id, float query_epsilon, const float* key_weight, int key_norm_id,
                  float key_epsilon) {
   const int slot = slots[blockIdx.x];
   if (slot < 0) return;
   qkv += (size_t)blockIdx.x * (heads + 2 * kv_heads) * HEAD_SIZE;
   if (query_weight) {
     const uint4* adapter = adapters[blockIdx.x];
-    query_weight = norm_weights(adapter, query_site, NormWeights{query_weight, nullptr}).weight;
-    key_weight = norm_weights(adapter, key_site, NormWeights{key_weight, nullptr}).weight;
+    query_weight = norm_weights(adapter, query_norm_id, NormWeights{query_weight, nullptr}).weight;
+    key_weight = norm_weights(adapter, key_norm_id, NormWeights{key_weight, nullptr}).weight;
     normalise_heads(qkv, heads, query_weight, query_epsilon);
     normalise_heads(qkv + heads * HEAD_SIZE, kv_heads, key_weight, key_epsilon);
     __syncthreads();

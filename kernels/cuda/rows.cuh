@@ -51,7 +51,7 @@ rotary_angles(const int* __restrict__ positions, const int* __restrict__ is_long
 // RMS norm. `gather`, either branch, the bias and any of `adapters` may be null.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
 normalise(const int* __restrict__ gather, void* first_data, void* second_data, void* x_data,
-          int x_full, const uint4* const* __restrict__ adapters, int site, const float* base_weight,
+          int x_full, const uint4* const* __restrict__ adapters, int id, const float* base_weight,
           const float* base_bias, void* out_data, int out_full, int width, int centre,
           float epsilon) {
   const Output first{first_data, x_full}, second{second_data, x_full}, x{x_data, x_full};
@@ -94,7 +94,7 @@ normalise(const int* __restrict__ gather, void* first_data, void* second_data, v
     }
   }
   const float inverse = 1.0f / sqrtf(block_sum<ROW_THREADS>(squares) / width + epsilon);
-  const NormWeights norm = norm_weights(adapter, site, NormWeights{base_weight, base_bias});
+  const NormWeights norm = norm_weights(adapter, id, NormWeights{base_weight, base_bias});
 #pragma unroll 2
   for (int at = 8 * threadIdx.x; at < width; at += 8 * ROW_THREADS) {
     Eight v = x.load_eight(start + at);

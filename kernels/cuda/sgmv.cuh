@@ -22,11 +22,11 @@ struct alignas(16) Chunk {
   const uint4* adapter;
   int first_row;
   unsigned short rows;
-  // The adapter leaves the matrices from this one on alone.
-  unsigned short sites;
+  // The adapter has an entry for each linear layer with an id below this.
+  unsigned short linear_count;
 
-  __device__ __forceinline__ const Site* site(int index) const {
-    return (const Site*)((const Header*)adapter + 1) + index;
+  __device__ __forceinline__ const LinearEntry* linear(int id) const {
+    return (const LinearEntry*)((const Header*)adapter + 1) + id;
   }
 };
 
@@ -109,21 +109,21 @@ __device__ __forceinline__ void shrink_block(const uint4* a, int first_rank, int
 // One adapter may replace them all, so every block takes its share of every chunk.
 extern "C" __global__ void __launch_bounds__(SGMV_THREADS, 4)
 replace_outputs(const Chunk* __restrict__ chunks, const int* __restrict__ live_chunks,
-                int site_index, const half_t* __restrict__ x, int x_stride, void* y_data,
+                int linear_id, const half_t* __restrict__ x, int x_stride, void* y_data,
                 int y_full, int y_stride) {
   const Output y{y_data, y_full};
   for (int index = 0; index < *live_chunks; ++index) {
     const Chunk chunk = chunks[index];
-    if (site_index >= chunk.sites) continue;
-    const Site* site = chunk.site(site_index);
-    const int* outputs = (const int*)(chunk.adapter + site->replaced_outputs_offset);
+    if (linear_id >= chunk.linear_count) continue;
+    const LinearEntry* entry = chunk.linear(linear_id);
+    const int* outputs = (const int*)(chunk.adapter + entry->replaced_outputs_offset);
     auto store = [&](int row, int i, float sum) {
       y.store((size_t)(chunk.first_row + row) * y_stride + outputs[i], sum);
     };
     // Each chunk starts on another block, so that many short lists run side by side.
-    const int turn = (blockIdx.x + index) % gridDim.x, count = site->replaced;
+    const int turn = (blockIdx.x + index) % gridDim.x, count = entry->replaced;
     for (int first = 16 * turn; first < count; first += 16 * gridDim.x) {
-      shrink_block(chunk.adapter + site->replaced_offset, first, count,
+      shrink_block(chunk.adapter + entry->replaced_offset, first, count,
                    x + (size_t)chunk.first_row * x_stride, x_stride, chunk.rows, 0,
                    (x_stride + 31) / 32, store);
     }
@@ -139,7 +139,7 @@ replace_outputs(const Chunk* __restrict__ chunks, const int* __restrict__ live_c
 // It also applies the adapter's gain and shift to y, which must happen between the base product
 // and the expand, and is too rare to deserve a launch of its own.
 extern "C" __global__ void __launch_bounds__(SGMV_THREADS, SGMV_RESIDENT_BLOCKS)
-sgmv_shrink(const Chunk* __restrict__ chunks, const int* __restrict__ live_chunks, int site_index,
+sgmv_shrink(const Chunk* __restrict__ chunks, const int* __restrict__ live_chunks, int linear_id,
             const half_t* __restrict__ x, int x_stride, float* __restrict__ shrunk, void* y_data,
             int y_full, int y_stride) {
   const int live = *live_chunks;
@@ -147,13 +147,13 @@ sgmv_shrink(const Chunk* __restrict__ chunks, const int* __restrict__ live_chunk
   const int index = blockIdx.x % live, split = blockIdx.y, splits = gridDim.y;
   const int sharer = blockIdx.x / live, sharers = (gridDim.x - index + live - 1) / live;
   const Chunk chunk = chunks[index];
-  if (site_index >= chunk.sites) return;
-  const Site site = *chunk.site(site_index);
+  if (linear_id >= chunk.linear_count) return;
+  const LinearEntry entry = *chunk.linear(linear_id);
 
   const Output y{y_data, y_full};
   for (int column = (sharer * splits + split) * SGMV_THREADS + threadIdx.x;
-       column < site.affine_outputs; column += sharers * splits * SGMV_THREADS) {
-    const float2 affine = ((const float2*)(chunk.adapter + site.affine_offset))[column];
+       column < entry.affine_outputs; column += sharers * splits * SGMV_THREADS) {
+    const float2 affine = ((const float2*)(chunk.adapter + entry.affine_offset))[column];
     for (int row = chunk.first_row; row < chunk.first_row + chunk.rows; ++row) {
       const size_t at = (size_t)row * y_stride + column;
       y.store(at, affine.x == 0.0f ? affine.y : affine.x * y.load(at) + affine.y);
@@ -166,8 +166,8 @@ sgmv_shrink(const Chunk* __restrict__ chunks, const int* __restrict__ live_chunk
   auto store = [&](int row, int rank, float sum) {
     shrunk[row * splits * SHRUNK_STRIDE + rank] = sum;
   };
-  for (int first = 16 * sharer; first < 8 * site.groups; first += 16 * sharers) {
-    shrink_block(chunk.adapter + site.a_offset, first, 8 * site.groups, x, x_stride, chunk.rows,
+  for (int first = 16 * sharer; first < 8 * entry.groups; first += 16 * sharers) {
+    shrink_block(chunk.adapter + entry.a_offset, first, 8 * entry.groups, x, x_stride, chunk.rows,
                  steps * split / splits, steps * (split + 1) / splits, store);
   }
 }
@@ -312,21 +312,21 @@ __device__ __forceinline__ void expand_rows(const Update& update, const uint4* b
 
 // y[row][first_output + n] += scale · B[n] · Σ_split shrunk[row][split]
 //
-// blockIdx.x is the chunk. blockIdx.y counts runs of 512 outputs through the site's updates in
+// blockIdx.x is the chunk. blockIdx.y counts runs of 512 outputs through the layer's updates in
 // turn, so one launch covers q, k and v.
 extern "C" __global__ void __launch_bounds__(SGMV_THREADS, SGMV_RESIDENT_BLOCKS)
-sgmv_expand(const Chunk* __restrict__ chunks, int site_index, const float* __restrict__ shrunk,
+sgmv_expand(const Chunk* __restrict__ chunks, int linear_id, const float* __restrict__ shrunk,
             int splits, void* y_data, int y_full, int stride) {
   constexpr int BLOCK_OUTPUTS = 32 * WARP_TILES * SGMV_WARPS;
   const Chunk chunk = chunks[blockIdx.x];
-  if (site_index >= chunk.sites) return;
-  const Site* site = chunk.site(site_index);
+  if (linear_id >= chunk.linear_count) return;
+  const LinearEntry* entry = chunk.linear(linear_id);
 
   Update update = {};
   int run = 0, earlier_runs = 0;
 #pragma unroll
   for (int i = 0; i < MAX_UPDATES; ++i) {
-    const Update candidate = site->updates[i];
+    const Update candidate = entry->updates[i];
     if ((int)blockIdx.y >= earlier_runs) {
       update = candidate;
       run = blockIdx.y - earlier_runs;

@@ -4,16 +4,16 @@ use crate::HostMatrix;
 
 #[derive(Debug, Clone, Default)]
 pub struct AdapterWeights {
-    /// By [`Linear::site`](crate::Linear::site). Sites past the end are unchanged.
+    /// By [`Linear::id`](crate::Linear::id). Linear layers past the end are unchanged.
     pub linears: Vec<LinearUpdate>,
-    /// By [`Norm::site`](crate::Norm::site), and likewise.
+    /// By [`Norm::id`](crate::Norm::id). Norms past the end are unchanged.
     pub norms: Vec<Option<NormWeights>>,
 }
 
 /// An adapter's changes to one (possibly fused) matrix's result, applied in the order of the fields.
 #[derive(Debug, Clone, Default)]
 pub struct LinearUpdate {
-    /// Only at a site that runs on [`Rows::Outputs`](crate::Rows::Outputs): the head.
+    /// Only for a layer that runs on [`Rows::Outputs`](crate::Rows::Outputs): the head.
     pub replaced: Option<ReplacedOutputs>,
     pub affine: Option<Affine>,
     /// At most three, on disjoint outputs, each of its own rank.
@@ -60,7 +60,7 @@ pub struct NormWeights {
 }
 
 impl AdapterWeights {
-    pub(crate) fn norm(&self, site: usize) -> Option<&NormWeights> {
-        self.norms.get(site)?.as_ref()
+    pub(crate) fn norm(&self, id: usize) -> Option<&NormWeights> {
+        self.norms.get(id)?.as_ref()
     }
 }

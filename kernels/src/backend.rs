@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::{AdapterWeights, Batch, HostMatrix, Int8Matrix, KernelError, SampleRow, Sampled};
+use crate::{AdapterWeights, Batch, HostWeight, KernelError, SampleRow, Sampled};
 
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
@@ -46,12 +46,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
         )))
     }
 
-    /// Stacks `parts`, which have equal column counts, into one matrix. `bias` spans all of them.
-    fn load_matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self::Matrix>;
-
-    /// A matrix that takes one byte a weight. A back end may round its activations too, but never
-    /// those that an adapter reads.
-    fn load_int8(&self, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Self::Matrix>;
+    /// Packs `weight` for this device, keeping its format. `bias` has one value for each output.
+    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Self::Matrix>;
 
     fn load_vector(&self, values: &[f32]) -> Result<Self::Vector>;
 
@@ -128,7 +124,7 @@ pub trait Backend: Send + Sync + Sized + 'static {
         out: &mut Self::Buffer,
     ) -> Result<()>;
 
-    /// `y = W x + bias`, then each segment's [`LinearUpdate`](crate::LinearUpdate) at this site
+    /// `y = W x + bias`, then each segment's [`LinearUpdate`](crate::LinearUpdate) for this layer
     /// (SGMV shrink and expand). `y` may be wider than the matrix; what neither of the two writes
     /// there is unspecified.
     fn linear(
@@ -248,15 +244,15 @@ pub struct Norm<B: Backend> {
     pub kind: NormKind,
     pub epsilon: f32,
     /// Selects the weights that a segment's adapter may bring in place of these.
-    pub site: usize,
+    pub id: usize,
     pub weight: B::Vector,
     pub bias: Option<B::Vector>,
 }
 
 pub struct Linear<'a, B: Backend> {
     pub matrix: &'a B::Matrix,
-    /// Selects each adapter's update.
-    pub site: usize,
+    /// Selects each adapter's update of this linear layer.
+    pub id: usize,
     pub rows: Rows,
 }
 

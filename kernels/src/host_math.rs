@@ -31,6 +31,17 @@ impl HostMatrix {
         Self::from_f32(rows.len(), columns, &values)
     }
 
+    /// The matrix of just these `columns`.
+    pub fn into_columns(self, columns: Range<usize>) -> Self {
+        if columns == (0..self.columns()) {
+            return self;
+        }
+        let size = self.dtype().bytes();
+        let part = |row| &self.row_bytes(row)[columns.start * size..columns.end * size];
+        let bytes = (0..self.rows()).flat_map(part).copied().collect();
+        Self::new(self.dtype(), self.rows(), columns.len(), bytes)
+    }
+
     pub fn transposed(&self) -> Self {
         let (rows, size) = (self.rows(), self.dtype().bytes());
         let mut bytes = vec![0; rows * self.columns() * size];

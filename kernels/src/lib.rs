@@ -20,6 +20,7 @@ mod host_math;
 mod int8;
 mod reference;
 mod sampling;
+mod weight;
 
 pub use adapter::{AdapterWeights, Affine, LinearUpdate, LoraPair, NormWeights, ReplacedOutputs};
 pub use backend::{
@@ -35,3 +36,4 @@ pub use host_math::Norms;
 pub use int8::Int8Matrix;
 pub use reference::Reference;
 pub use sampling::{Adjustment, Choice, Draw, SampleRow, Sampled};
+pub use weight::{HostWeight, WeightFormat};

@@ -1,4 +1,4 @@
-//! The base model, as adapters are checked against it.
+//! The base model's config and stored tensors, which adapters are checked and compared against.
 
 use std::ops::Range;
 use std::path::Path;
@@ -6,72 +6,68 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use loraloom_kernels::HostMatrix;
 
-use super::untrained::Typical;
-use crate::model::{Checkpoint, Description, Layout, LoadError, TensorSource};
+use super::untrained::EmbeddingStats;
+use crate::Quantization;
+use crate::model::{Checkpoint, Layout, LoadError, ModelConfig, TensorSource};
 
 pub(crate) struct BaseModel {
-    pub(crate) description: Description,
+    pub(crate) config: ModelConfig,
     pub(crate) layout: Layout,
     pub(crate) tensors: Box<dyn TensorSource>,
-    pub(super) typical_embedding: OnceLock<Typical>,
+    pub(super) embedding_stats: OnceLock<EmbeddingStats>,
     pub(super) mean_embedding: OnceLock<Vec<f32>>,
     embedding_table: Mutex<Weak<HostMatrix>>,
 }
 
 impl BaseModel {
-    pub(crate) fn new(description: Description, tensors: Box<dyn TensorSource>) -> Self {
+    pub(crate) fn new(
+        config: ModelConfig,
+        tensors: Box<dyn TensorSource>,
+        quantize: Option<Quantization>,
+    ) -> Self {
         Self {
-            layout: Layout::new(&description),
-            description,
+            layout: Layout::new(&config, quantize),
+            config,
             tensors,
-            typical_embedding: OnceLock::new(),
+            embedding_stats: OnceLock::new(),
             mean_embedding: OnceLock::new(),
             embedding_table: Mutex::default(),
         }
     }
 
-    pub(crate) fn open(folder: &Path) -> Result<Self, LoadError> {
-        let mut description = Description::read(folder)?;
-        let checkpoint = Checkpoint::open(folder, &mut description)?;
-        Ok(Self::new(description, Box::new(checkpoint)))
+    pub(crate) fn open(folder: &Path, quantize: Option<Quantization>) -> Result<Self, LoadError> {
+        let mut config = ModelConfig::read(folder)?;
+        let checkpoint = Checkpoint::open(folder, &mut config)?;
+        Ok(Self::new(config, Box::new(checkpoint), quantize))
     }
 
     pub(super) fn weight(&self, module: &str, shape: [usize; 2]) -> Result<HostMatrix, LoadError> {
         self.tensors
-            .tensor(&self.description.weight_name(module), &shape)
+            .tensor(&self.config.weight_name(module), &shape)
     }
 
-    pub(super) fn bias(&self, module: &str, width: usize) -> Result<Vec<f32>, LoadError> {
-        Ok(self
-            .tensors
-            .tensor(&format!("{module}.bias"), &[width])?
-            .to_f32())
-    }
-
-    /// Any request can ask for a merge, so its size is bounded.
+    /// Any request can ask for a merge, so its size is bounded: by half of the base model in 16 bits.
     pub(crate) fn max_merged_bytes(&self) -> usize {
-        (self.description.weight_bytes(&self.layout, None) / 2).max(320 << 20)
+        let parameters = self.layout.matrices().map(|m| m.inputs * m.outputs());
+        parameters.sum::<usize>().max(320 << 20)
     }
 
     /// The shape of the embedding, and of the head.
     pub(super) fn table_shape(&self) -> [usize; 2] {
-        [self.description.vocab_size, self.description.hidden_size]
+        [self.config.vocab_size, self.config.hidden_size]
     }
 
-    /// Those of `rows` that the embedding or the head has.
+    /// `rows` of the embedding or the head. The range may reach past the last row.
     pub(super) fn table_rows(
         &self,
         module: &str,
         rows: Range<usize>,
     ) -> Result<HostMatrix, LoadError> {
-        self.tensors.rows(
-            &self.description.weight_name(module),
-            self.table_shape(),
-            rows,
-        )
+        self.tensors
+            .rows(&self.config.weight_name(module), self.table_shape(), rows)
     }
 
-    /// One host copy, which lives as long as any adapter needs it.
+    /// The whole embedding in host memory. Adapters share one copy, which is freed with the last.
     pub(super) fn embedding_table(&self) -> Result<Arc<HostMatrix>, LoadError> {
         let mut shared = self
             .embedding_table

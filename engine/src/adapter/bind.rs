@@ -4,48 +4,49 @@ use std::path::Path;
 
 use loraloom_kernels::{AdapterWeights, LinearUpdate, NormWeights};
 
-use super::config::{Config, FILE};
+use super::config::{AdapterConfig, CONFIG_FILE};
 use super::embedding::Embedding;
+use super::error::CHECK_BASE_MODEL;
 use super::lora::LoraReader;
-use super::names::Part;
+use super::names::Role;
 use super::report::Report;
-use super::saved::{OTHER_MODEL, Saved, Tensor};
+use super::state_dict::{StateDict, Tensor};
 use super::vocabulary::Vocabulary;
-use super::{BaseModel, Facts, Result, linear, pattern_cost, refuse};
+use super::{AdapterError, AdapterInfo, BaseModel, Result, linear, pattern_cost};
 use crate::model::NormModule;
 use crate::read_json;
 
-/// What each part of an adapter is read from.
+/// An opened adapter beside its base model: all that is needed to read any of its modules.
 pub(super) struct Source<'a> {
     pub(super) base: &'a BaseModel,
-    pub(super) config: &'a Config,
-    pub(super) saved: &'a Saved,
+    pub(super) config: &'a AdapterConfig,
+    pub(super) saved: &'a StateDict,
     pub(super) loras: LoraReader<'a>,
 }
 
-/// An adapter's config and the list of its tensors, of which none has been read.
-pub(super) struct Opened {
-    config: Config,
-    saved: Saved,
+/// An adapter's config and its tensors' names. No tensor has been read yet.
+pub(super) struct AdapterFiles {
+    config: AdapterConfig,
+    saved: StateDict,
 }
 
-impl Opened {
+impl AdapterFiles {
     pub(super) fn new(folder: &Path, base: &BaseModel) -> Result<Self> {
-        let tensor_file = Saved::locate(folder)?;
-        let Some(fields) = read_json(folder, FILE)? else {
-            return refuse(format!(
-                "there is no {FILE}; upload the folder that peft's `save_pretrained` wrote"
-            ));
+        let tensor_file = StateDict::locate(folder)?;
+        let Some(fields) = read_json(folder, CONFIG_FILE)? else {
+            return Err(AdapterError::Folder(format!(
+                "there is no {CONFIG_FILE}; upload the folder that peft's `save_pretrained` wrote"
+            )));
         };
-        let mut config = Config::parse(fields)?;
-        let saved = Saved::open(folder, tensor_file, base)?;
-        config.follow_names(&saved, &base.layout);
+        let mut config = AdapterConfig::parse(fields)?;
+        let saved = StateDict::open(folder, tensor_file, base)?;
+        config.translate_names(&saved, &base.layout);
         Ok(Self { config, saved })
     }
 
     pub(super) fn check_pattern_cost(&self) -> Result<()> {
         let modules = self.saved.adapted_modules();
-        let names = modules.iter().map(|module| self.saved.trained_as(module));
+        let names = modules.iter().map(|module| self.saved.trainer_name(module));
         pattern_cost::check(&self.config, &Vec::from_iter(names))
     }
 
@@ -55,16 +56,16 @@ impl Opened {
             base,
             config,
             saved,
-            loras: LoraReader::new(config, saved, &base.description)?,
+            loras: LoraReader::new(config, saved, &base.config)?,
         })
     }
 }
 
-pub(super) fn read(folder: &Path, base: &BaseModel) -> Result<(AdapterWeights, Facts)> {
-    let opened = Opened::new(folder, base)?;
+pub(super) fn read(folder: &Path, base: &BaseModel) -> Result<(AdapterWeights, AdapterInfo)> {
+    let opened = AdapterFiles::new(folder, base)?;
     let source = opened.source(base)?;
     let mut report = Report::default();
-    let layers = base.layout.layer_projections();
+    let layers = base.layout.layer_linears();
     let linears = layers
         .iter()
         .map(|projection| linear::projection(&source, projection, &mut report));
@@ -72,12 +73,12 @@ pub(super) fn read(folder: &Path, base: &BaseModel) -> Result<(AdapterWeights, F
     finish(source, linears, report)
 }
 
-/// Adds the norms, the embedding and the head to the layers' `linears`.
+/// Reads the norms, the embedding and the head. `linears` are the updates of the layers.
 pub(super) fn finish(
     source: Source,
     mut linears: Vec<LinearUpdate>,
     mut report: Report,
-) -> Result<(AdapterWeights, Facts)> {
+) -> Result<(AdapterWeights, AdapterInfo)> {
     let Source { base, config, .. } = source;
     let norms = base
         .layout
@@ -86,7 +87,7 @@ pub(super) fn finish(
         .map(|module| norm(&source, module, &mut report));
     let norms = norms.collect::<Result<_>>()?;
     let vocabulary = Vocabulary::read(&source)?;
-    report.vocabulary(&vocabulary, base.description.vocab_size);
+    report.vocabulary(&vocabulary, base.config.vocab_size);
     let Vocabulary {
         size,
         embedding,
@@ -95,7 +96,7 @@ pub(super) fn finish(
     let embedding = Embedding::read(&source, size, embedding, &mut report)?;
     linears.push(linear::head(&source, size, head, &mut report)?);
 
-    let facts = Facts {
+    let info = AdapterInfo {
         rank: report.largest_rank(),
         vocab_size: size,
         warnings: [config.warnings.clone(), report.warnings()].concat(),
@@ -103,10 +104,10 @@ pub(super) fn finish(
         base_model_hint: config.base_model.clone(),
         embedding,
     };
-    Ok((AdapterWeights { linears, norms }, facts))
+    Ok((AdapterWeights { linears, norms }, info))
 }
 
-/// `None` where the norm is the base model's.
+/// `None` where the adapter leaves the norm unchanged.
 fn norm(source: &Source, module: &NormModule, report: &mut Report) -> Result<Option<NormWeights>> {
     let NormModule {
         ref name,
@@ -122,18 +123,16 @@ fn norm(source: &Source, module: &NormModule, report: &mut Report) -> Result<Opt
         return Ok(None);
     }
     let base = source.base;
-    let base_weight = base
-        .tensors
-        .tensor(&format!("{name}.weight"), &[width])?
-        .to_f32();
-    let base_bias = has_bias.then(|| base.bias(name, width)).transpose()?;
+    let read_base = |parameter| base.tensors.vector(name, parameter, width);
+    let base_weight = read_base("weight")?;
+    let base_bias = has_bias.then(|| read_base("bias")).transpose()?;
     let mut weight = weight.unwrap_or_else(|| base_weight.clone());
     let bias = bias.or_else(|| base_bias.clone());
     if weight == base_weight && bias == base_bias {
         return Ok(None);
     }
     report.saved_norm(name);
-    let offset = base.description.family.norm_offset;
+    let offset = base.config.norm.weight_offset;
     weight.iter_mut().for_each(|weight| *weight += offset);
     Ok(Some(NormWeights { weight, bias }))
 }
@@ -141,31 +140,27 @@ fn norm(source: &Source, module: &NormModule, report: &mut Report) -> Result<Opt
 impl<'a> Source<'a> {
     /// The weight that was saved in place of `module`'s.
     pub(super) fn weight(&self, module: &str) -> Result<Option<Tensor<'a>>> {
-        match self.saved.parameter(module, Part::Weight) {
-            None if self.config.saves(module) => Self::refuse_unsaved(module),
+        match self.saved.parameter(module, Role::Weight) {
+            None if self.config.saves(module) => Err(AdapterError::NotSaved {
+                module: module.into(),
+            }),
             found => Ok(found),
         }
     }
 
-    /// The bias that was saved in place of `module`'s, which must have one.
+    /// The bias that was saved in place of `module`'s. It is refused if the base module has none.
     pub(super) fn bias(
         &self,
         module: &str,
         has_bias: bool,
         width: usize,
     ) -> Result<Option<Vec<f32>>> {
-        match self.saved.parameter(module, Part::Bias) {
-            Some(tensor) if !has_bias => refuse(format!(
-                "tensor `{}` replaces a bias that the base model lacks; {OTHER_MODEL}",
+        match self.saved.parameter(module, Role::Bias) {
+            Some(tensor) if !has_bias => Err(AdapterError::Inconsistent(format!(
+                "tensor `{}` replaces a bias that the base model lacks; {CHECK_BASE_MODEL}",
                 tensor.name()
-            )),
+            ))),
             found => found.map(|tensor| tensor.vector(width)).transpose(),
         }
-    }
-
-    pub(super) fn refuse_unsaved<T>(module: &str) -> Result<T> {
-        refuse(format!(
-            "{FILE} has `{module}` in `modules_to_save`, but its weight was not saved; save the adapter again, or take it off the list if it was not trained"
-        ))
     }
 }

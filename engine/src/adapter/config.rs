@@ -5,20 +5,21 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::error::MERGE_INTO_BASE;
 use super::fields::Fields;
 use super::patterns::Patterns;
-use super::saved::Saved;
-use super::{Result, refuse};
+use super::state_dict::StateDict;
+use super::{AdapterError, Result};
 use crate::files::excerpt;
 use crate::model::Layout;
 
-pub(super) const FILE: &str = "adapter_config.json";
+pub(super) const CONFIG_FILE: &str = "adapter_config.json";
 pub(super) const MAX_RANK: usize = 512;
 
-/// Fields that leave the numbers alone. Any that starts with `_`, `$` or `unsloth_`, or that ends
-/// in `_version`, does too.
+/// Fields that do not change what an adapter computes. So too any field that starts with `_`, `$` or
+/// `unsloth_`, or that ends in `_version`.
 #[rustfmt::skip]
-const DESCRIPTIVE: &[&str] = &[
+const IGNORED_FIELDS: &[&str] = &[
     // The saved tensors say what was targeted.
     "exclude_modules", "layers_pattern", "layers_to_transform", "target_modules",
     "modules_to_tie", "target_modules_to_tie",
@@ -39,21 +40,19 @@ const PLAIN_INITIALISATIONS: [&str; 5] = ["eva", "gaussian", "mica", "nora", "or
 /// Those that also change the base weights, in a way that peft can fold into the adapter.
 const CONVERTIBLE_INITIALISATIONS: [&str; 5] = ["astra", "corda", "lora_ga", "olora", "pissa"];
 
-pub(super) const MERGE_IT: &str = "merge the adapter into its base model with `merge_and_unload`, and serve the result with --model";
-
 #[derive(Default)]
-pub(super) struct Config {
+pub(super) struct AdapterConfig {
     pub(super) base_model: Option<String>,
     pub(super) rank: usize,
     pub(super) rank_pattern: Patterns<usize>,
     pub(super) alpha: f64,
     pub(super) alpha_pattern: Patterns<f64>,
-    pub(super) rslora: bool,
-    pub(super) dora: bool,
+    pub(super) use_rslora: bool,
+    pub(super) use_dora: bool,
     pub(super) lora_bias: bool,
-    pub(super) keeps_tying: bool,
+    pub(super) ensure_weight_tying: bool,
     pub(super) modules_to_save: Vec<String>,
-    /// By the end of a module's name.
+    /// `trainable_token_indices`, by the suffix of a module's name.
     pub(super) trainable_tokens: BTreeMap<String, Vec<u32>>,
     pub(super) warnings: Vec<String>,
 }
@@ -68,7 +67,7 @@ enum TokenIndices {
     ByModule(BTreeMap<String, Vec<u32>>),
 }
 
-impl Config {
+impl AdapterConfig {
     pub(super) fn parse(fields: Map<String, Value>) -> Result<Self> {
         let is_mlx = ["lora_parameters", "fine_tune_type"]
             .iter()
@@ -84,24 +83,32 @@ impl Config {
         fields.take_choice(
             "peft_type",
             &["LORA"],
-            &format!("only LoRA is served, so train with `LoraConfig`, or {MERGE_IT}"),
+            &format!("only LoRA is served, so train with `LoraConfig`, or {MERGE_INTO_BASE}"),
+            AdapterError::OnlyAsBaseModel,
         )?;
-        fields.take_choice("swift_type", &["LORA"], "only ms-swift's LoRA is served")?;
+        fields.take_choice(
+            "swift_type",
+            &["LORA"],
+            "only ms-swift's LoRA is served",
+            AdapterError::Unsupported,
+        )?;
         fields.take_choice(
             "task_type",
             &["CAUSAL_LM"],
             "only text generation is served, so train with task_type=\"CAUSAL_LM\"",
+            AdapterError::Unsupported,
         )?;
         fields.take_choice(
             "bias",
             &["none", "all", "lora_only"],
             "restore the value used in training",
+            AdapterError::Config,
         )?;
         check_initialisation(fields.0.shift_remove("init_lora_weights"))?;
         let mut warnings = Vec::new();
         if !fields.0.contains_key("lora_alpha") {
             warnings.push(format!(
-                "{FILE} has no `lora_alpha`, so peft's default of 8 sets the adapter's strength"
+                "{CONFIG_FILE} has no `lora_alpha`, so peft's default of 8 sets the adapter's strength"
             ));
         }
         let ranks: Vec<(String, usize)> = fields.take_entries("rank_pattern")?;
@@ -114,10 +121,10 @@ impl Config {
             rank_pattern: Patterns::new("rank_pattern", ranks)?,
             alpha: fields.take_or("lora_alpha", 8.0)?,
             alpha_pattern: Patterns::new("alpha_pattern", fields.take_entries("alpha_pattern")?)?,
-            rslora: fields.take_flag("use_rslora")?,
-            dora: fields.take_flag("use_dora")?,
+            use_rslora: fields.take_flag("use_rslora")?,
+            use_dora: fields.take_flag("use_dora")?,
             lora_bias: fields.take_flag("lora_bias")?,
-            keeps_tying: fields.take_flag("ensure_weight_tying")?,
+            ensure_weight_tying: fields.take_flag("ensure_weight_tying")?,
             modules_to_save: fields.take("modules_to_save")?.unwrap_or_default(),
             trainable_tokens: match fields.take("trainable_token_indices")? {
                 Some(TokenIndices::OfEmbedding(ids)) => [("embed_tokens".into(), ids)].into(),
@@ -126,12 +133,12 @@ impl Config {
             },
             warnings,
         };
-        if config.dora && config.lora_bias {
-            return refuse(format!(
-                "{FILE} sets both `use_dora` and `lora_bias`, which peft cannot load; restore the file that training saved"
-            ));
+        if config.use_dora && config.lora_bias {
+            return Err(AdapterError::Config(format!(
+                "{CONFIG_FILE} sets both `use_dora` and `lora_bias`, which peft cannot load; restore the file that training saved"
+            )));
         }
-        fields.refuse_the_rest(DESCRIPTIVE)?;
+        fields.refuse_the_rest(IGNORED_FIELDS)?;
         Ok(config)
     }
 
@@ -140,46 +147,51 @@ impl Config {
         let kind = fields.take_choice(
             "fine_tune_type",
             &["lora", "dora"],
-            "only lora and dora make adapters, so fuse the model and serve it with --model",
+            "only lora and dora make adapters, so fuse the model and serve it",
+            AdapterError::OnlyAsBaseModel,
         )?;
         let mut lora = Fields(fields.take("lora_parameters")?.unwrap_or_default());
         let (Some(rank), Some(scale)) = (lora.take("rank")?, lora.take::<f64>("scale")?) else {
-            return refuse(format!(
-                "{FILE}: `lora_parameters` needs `rank` and `scale`; restore the file that MLX saved"
-            ));
+            return Err(AdapterError::Config(format!(
+                "{CONFIG_FILE}: `lora_parameters` needs `rank` and `scale`; restore the file that MLX saved"
+            )));
         };
         let warning = lora.take::<f64>("alpha")?.map(|alpha| format!(
-            "{FILE}: `lora_parameters.alpha` is ignored, as in MLX; if an early MLX trained this adapter, multiply `scale` by {alpha} / {rank}"
+            "{CONFIG_FILE}: `lora_parameters.alpha` is ignored, as in MLX; if an early MLX trained this adapter, multiply `scale` by {alpha} / {rank}"
         ));
         lora.refuse_the_rest(&["dropout", "keys"])?;
         Ok(Self {
             base_model: fields.take_label("model")?,
             rank: check_rank("lora_parameters.rank", rank)?,
             alpha: scale * rank as f64,
-            dora: kind.as_deref() == Some("dora"),
+            use_dora: kind.as_deref() == Some("dora"),
             // MLX runs a tied head through the adapted embedding.
-            keeps_tying: true,
+            ensure_weight_tying: true,
             warnings: Vec::from_iter(warning),
             ..Self::default()
         })
     }
 
-    /// Where the config gives a saved module the trainer's name, it gets transformers' too.
-    pub(super) fn follow_names(&mut self, saved: &Saved, layout: &Layout) {
+    /// Makes `modules_to_save` and `trainable_token_indices` match transformers' module names, where
+    /// they use another trainer's.
+    pub(super) fn translate_names(&mut self, saved: &StateDict, layout: &Layout) {
         let norms = layout.norms.iter().map(|norm| norm.name.as_str());
         for module in layout
             .linear_names()
             .chain(norms)
             .chain([Layout::EMBEDDING])
         {
-            let name = saved.trained_as(module);
+            let name = saved.trainer_name(module);
             if name == module {
                 continue;
             }
             if self.saves(name) {
                 self.modules_to_save.push(module.into());
             }
-            let end = self.trainable_tokens.keys().find(|end| is_named(name, end));
+            let end = self
+                .trainable_tokens
+                .keys()
+                .find(|end| matches_suffix(name, end));
             if let Some(ids) = end
                 .cloned()
                 .and_then(|end| self.trainable_tokens.remove(&end))
@@ -191,12 +203,14 @@ impl Config {
 
     /// Whether `module` is one of `modules_to_save`.
     pub(super) fn saves(&self, module: &str) -> bool {
-        self.modules_to_save.iter().any(|end| is_named(module, end))
+        self.modules_to_save
+            .iter()
+            .any(|end| matches_suffix(module, end))
     }
 }
 
-/// peft's test for a plain name: whole parts of the path, from its end.
-pub(super) fn is_named(module: &str, end: &str) -> bool {
+/// How peft matches a plain module name: `end` is a suffix of `module`, starting at a dot.
+pub(super) fn matches_suffix(module: &str, end: &str) -> bool {
     module
         .strip_suffix(end)
         .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
@@ -206,9 +220,9 @@ fn check_rank(field: &str, rank: usize) -> Result<usize> {
     if (1..=MAX_RANK).contains(&rank) {
         return Ok(rank);
     }
-    refuse(format!(
-        "{FILE}: `{field}` gives the rank {rank}, but a rank must be from 1 to {MAX_RANK}"
-    ))
+    Err(AdapterError::Config(format!(
+        "{CONFIG_FILE}: `{field}` gives the rank {rank}, but a rank must be from 1 to {MAX_RANK}"
+    )))
 }
 
 fn check_initialisation(value: Option<Value>) -> Result<()> {
@@ -217,18 +231,19 @@ fn check_initialisation(value: Option<Value>) -> Result<()> {
     if value.is_null() || value.is_boolean() || PLAIN_INITIALISATIONS.contains(&name.as_str()) {
         return Ok(());
     }
-    let why = if CONVERTIBLE_INITIALISATIONS
-        .iter()
-        .any(|start| name.starts_with(start))
-    {
-        "which changed the base model's weights; convert it to plain LoRA by passing `path_initial_model_for_weight_conversion` to `save_pretrained`".into()
+    let field = format!("{CONFIG_FILE}: `init_lora_weights` is {}", excerpt(value));
+    let is_convertible = (CONVERTIBLE_INITIALISATIONS.iter()).any(|start| name.starts_with(start));
+    Err(if is_convertible {
+        AdapterError::Unsupported(format!(
+            "{field}, which changed the base model's weights; convert it to plain LoRA by passing `path_initial_model_for_weight_conversion` to `save_pretrained`"
+        ))
     } else if name == "loftq" {
-        format!("which changed the base model's weights; {MERGE_IT}")
+        AdapterError::OnlyAsBaseModel(format!(
+            "{field}, which changed the base model's weights; {MERGE_INTO_BASE}"
+        ))
     } else {
-        "which is not known here; if it left the base model's weights alone, set it to true".into()
-    };
-    refuse(format!(
-        "{FILE}: `init_lora_weights` is {}, {why}",
-        excerpt(value)
-    ))
+        AdapterError::Unsupported(format!(
+            "{field}, which is not known here; if it left the base model's weights alone, set it to true"
+        ))
+    })
 }

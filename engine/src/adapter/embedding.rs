@@ -8,14 +8,14 @@ use loraloom_kernels::{Batch, HostMatrix, NO_TOKEN};
 use super::bind::Source;
 use super::lora::Lora;
 use super::report::Report;
-use super::vocabulary::{Rows, Table};
+use super::vocabulary::{ReplacedRows, Table};
 use super::{Result, untrained};
 use crate::model::Layout;
 
-/// `gain ⊙ (row + scale · B A[:, token])`, where the row is the adapter's, or else the base model's,
-/// or else the mean of those.
+/// A token's embedding is `gain ⊙ (row + scale · B A[:, token])`. The row is the adapter's if it saved
+/// one, and else the base model's. An added token with no saved row gets the base model's mean row.
 pub(crate) struct Embedding {
-    rows: Rows,
+    rows: ReplacedRows,
     base_tokens: usize,
     /// Set where an added token has no row. `resize_token_embeddings` starts such rows at this.
     mean: Option<Vec<f32>>,
@@ -39,7 +39,7 @@ struct Dora {
 }
 
 impl Embedding {
-    /// `None` where the base model's embedding serves as it is.
+    /// `None` where the adapter leaves the embedding unchanged.
     pub(super) fn read(
         source: &Source,
         size: usize,
@@ -93,7 +93,7 @@ impl Embedding {
             })
     }
 
-    /// The row that stands in for the base model's.
+    /// The row that the adapter saved in place of the base model's, if any.
     pub(super) fn own_row(&self, token: u32) -> Option<Vec<f32>> {
         Some(self.rows.values.row(self.rows.find(token)?).collect())
     }
@@ -105,6 +105,8 @@ impl Embedding {
             .is_some_and(|update| update.a.row(token as usize).any(|value| value != 0.0))
     }
 
+    /// Gives each of `rows` a vector for the device to add to the base model's row. Where the vector
+    /// is the whole embedding, the token becomes [`NO_TOKEN`].
     pub(super) fn patch<L>(&self, batch: &mut Batch<L>, rows: Range<usize>) {
         for row in rows {
             let own = self.rows.find(batch.tokens[row]);

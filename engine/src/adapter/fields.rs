@@ -3,8 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::config::FILE;
-use super::{Result, refuse};
+use super::config::CONFIG_FILE;
+use super::{AdapterError, Result};
 use crate::files::{excerpt, type_fault};
 
 /// peft's options that are not served.
@@ -40,7 +40,7 @@ impl Fields {
         Ok(self.take(name)?.unwrap_or(false))
     }
 
-    /// Text that is only ever shown, as one short line.
+    /// Text that is only displayed, cut to one short line.
     pub(super) fn take_label(&mut self, name: &str) -> Result<Option<String>> {
         let text = self.take::<String>(name)?.map(excerpt);
         Ok(text
@@ -60,22 +60,25 @@ impl Fields {
             .collect()
     }
 
+    /// A value outside `served` is refused as `error`, with the advice `fix`.
     pub(super) fn take_choice(
         &mut self,
         name: &str,
         served: &[&str],
         fix: &str,
+        error: fn(String) -> AdapterError,
     ) -> Result<Option<String>> {
         match self.take::<String>(name)? {
-            Some(value) if !served.contains(&value.as_str()) => refuse(format!(
-                "{FILE}: `{name}` is \"{}\", not one of {served:?}; {fix}",
+            Some(value) if !served.contains(&value.as_str()) => Err(error(format!(
+                "{CONFIG_FILE}: `{name}` is \"{}\", not one of {served:?}; {fix}",
                 excerpt(value)
-            )),
+            ))),
             value => Ok(value),
         }
     }
 
-    pub(super) fn refuse_the_rest(self, descriptive: &[&str]) -> Result<()> {
+    /// Refuses any field that is still here, unless it is turned off or in `ignored`.
+    pub(super) fn refuse_the_rest(self, ignored: &[&str]) -> Result<()> {
         for (name, value) in self.0 {
             let is_off = match &value {
                 Value::Null | Value::Bool(false) => true,
@@ -85,11 +88,11 @@ impl Fields {
                 Value::Object(fields) => fields.is_empty() && !VARIANTS.contains(&name.as_str()),
                 _ => false,
             };
-            let describes = descriptive.contains(&name.as_str())
+            let is_ignored = ignored.contains(&name.as_str())
                 || name.starts_with(['_', '$'])
                 || name.starts_with("unsloth_")
                 || name.ends_with("_version");
-            if is_off || describes {
+            if is_off || is_ignored {
                 continue;
             }
             let why = if VARIANTS.contains(&name.as_str()) {
@@ -97,17 +100,18 @@ impl Fields {
             } else {
                 "but that field is not known here; if it does not change what the adapter computes, remove it"
             };
-            return refuse(format!(
-                "{FILE}: `{}` is {}, {why}",
+            return Err(AdapterError::Unsupported(format!(
+                "{CONFIG_FILE}: `{}` is {}, {why}",
                 excerpt(name),
                 excerpt(value)
-            ));
+            )));
         }
         Ok(())
     }
 }
 
 fn convert<T: DeserializeOwned>(name: &str, value: Value) -> Result<T> {
-    T::deserialize(value)
-        .or_else(|cause| refuse(format!("{FILE}: `{name}`: {}", type_fault(cause))))
+    T::deserialize(value).map_err(|cause| {
+        AdapterError::Config(format!("{CONFIG_FILE}: `{name}`: {}", type_fault(cause)))
+    })
 }

@@ -1,17 +1,17 @@
 //! Finds LoRA matrices that were saved only in part.
 //!
 //! A sharded run that does not gather its weights writes zeros for the other devices' shares: in a
-//! block or interleaved, along either axis. Training leaves hardly any line of a matrix exactly zero.
+//! block or interleaved, along either axis. Training leaves hardly any row or column exactly zero.
 
 use loraloom_kernels::HostMatrix;
 
 use super::lora::Lora;
 use crate::model::Layout;
 
-/// One line in this many being zero is a gap: what one lost shard of eight leaves.
+/// A matrix has a gap if one row or column in this many is zero, as when one shard of eight is lost.
 const ONE_IN: usize = 8;
 
-/// Describes the gap in `module`'s update, if it has one. Neither matrix is all zeros.
+/// Describes the gap in `module`'s update, if it has one. Neither A nor B may be all zeros.
 pub(super) fn find(module: &str, Lora { a, b, .. }: &Lora) -> Option<String> {
     let [mut a_rows, mut a_columns] = zero_lines(a);
     let [mut b_rows, mut b_columns] = zero_lines(b);
@@ -19,7 +19,7 @@ pub(super) fn find(module: &str, Lora { a, b, .. }: &Lora) -> Option<String> {
     for (in_a, in_b) in a_rows.iter_mut().zip(&mut b_columns) {
         (*in_a, *in_b) = (*in_a && !*in_b, *in_b && !*in_a);
     }
-    // The lines of tokens that training never met stay zero.
+    // The rows or columns of tokens that were not in the training data stay zero.
     match module {
         Layout::EMBEDDING => a_columns.clear(),
         Layout::HEAD => b_rows.clear(),
@@ -41,7 +41,7 @@ pub(super) fn find(module: &str, Lora { a, b, .. }: &Lora) -> Option<String> {
     })
 }
 
-/// Whether each row is zero, and whether each column is. A sound matrix is hardly read.
+/// Whether each row is zero, and whether each column is. It stops early on a trained matrix.
 fn zero_lines(matrix: &HostMatrix) -> [Vec<bool>; 2] {
     let rows = (0..matrix.rows()).map(|row| matrix.row(row).all(|value| value == 0.0));
     let mut columns = vec![true; matrix.columns()];

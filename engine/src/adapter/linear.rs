@@ -7,53 +7,52 @@
 use loraloom_kernels::{Affine, HostMatrix, LinearUpdate, LoraPair, ReplacedOutputs};
 
 use super::bind::Source;
-use super::config::MERGE_IT;
+use super::error::MERGE_INTO_BASE;
 use super::lora::Lora;
 use super::report::Report;
-use super::saved::WHOLE_MODEL;
 use super::vocabulary::Table;
-use super::{Result, refuse};
-use crate::model::{Layout, Projection};
+use super::{AdapterError, Result};
+use crate::model::{Layout, LinearLayer};
 
 /// The logit of a token that has no row in the head.
 const NEVER_SAMPLED: f32 = -1e4;
 
 pub(super) fn projection(
     source: &Source,
-    projection: &Projection,
+    projection: &LinearLayer,
     report: &mut Report,
 ) -> Result<LinearUpdate> {
-    let mut site = Site::new(projection.outputs());
+    let mut builder = UpdateBuilder::new(projection.outputs());
     for module in &projection.modules {
         let (name, shape) = (module.name.as_str(), [module.outputs, projection.inputs]);
         check_weight_is_unchanged(source, name, shape)?;
-        let linear = Linear {
+        let target = Target {
             name,
             shape,
             first_output: module.first_output,
             has_bias: projection.has_bias,
             replaced: &[],
         };
-        site.add(
+        builder.add(
             source,
-            &linear,
+            &target,
             || Ok(source.base.weight(name, shape)?),
             report,
         )?;
     }
     for piece in projection
-        .pieces
+        .unfused
         .iter()
         .filter(|piece| source.loras.adapts(&piece.name))
     {
         let whole = &projection.modules[0].name;
         if source.loras.adapts(whole) {
-            return refuse(format!(
+            return Err(AdapterError::Folder(format!(
                 "there is LoRA both on `{whole}` and on its piece `{}`; save one adapter alone",
                 piece.name
-            ));
+            )));
         }
-        let linear = Linear {
+        let target = Target {
             name: &piece.name,
             shape: [piece.outputs, projection.inputs],
             first_output: piece.first_output,
@@ -69,9 +68,9 @@ pub(super) fn projection(
             let rows = piece.first_output..piece.first_output + piece.outputs;
             Ok(source.base.tensors.rows(&name, shape, rows)?)
         };
-        site.add(source, &linear, weight, report)?;
+        builder.add(source, &target, weight, report)?;
     }
-    Ok(site.update)
+    Ok(builder.update)
 }
 
 pub(super) fn head(
@@ -86,31 +85,31 @@ pub(super) fn head(
         missing,
     } = table;
     let [_, width] = source.base.table_shape();
-    let linear = Linear {
+    let target = Target {
         name: Layout::HEAD,
         shape: [size, width],
         first_output: 0,
-        has_bias: source.base.description.biases.head,
+        has_bias: source.base.config.head_bias,
         replaced: &rows.ids,
     };
     let weight = || match saved {
         Some(saved) => saved.rows([size, width], 0..size),
         None => Ok(source.base.table_rows(Layout::HEAD, 0..size)?),
     };
-    let mut site = Site::new(size);
-    site.add(source, &linear, weight, report)?;
+    let mut builder = UpdateBuilder::new(size);
+    builder.add(source, &target, weight, report)?;
     for id in missing {
-        let Affine { gain, shift } = site.affine();
+        let Affine { gain, shift } = builder.affine();
         (gain[id as usize], shift[id as usize]) = (0.0, NEVER_SAMPLED);
     }
-    site.update.replaced = (!rows.ids.is_empty()).then_some(ReplacedOutputs {
+    builder.update.replaced = (!rows.ids.is_empty()).then_some(ReplacedOutputs {
         outputs: rows.ids,
         weights: rows.values,
     });
-    Ok(site.update)
+    Ok(builder.update)
 }
 
-/// Tools save untouched weights too. Only the head's rows can be replaced.
+/// Some tools save base weights beside the LoRA. Those are accepted only if they are unchanged.
 fn check_weight_is_unchanged(source: &Source, module: &str, shape: [usize; 2]) -> Result<()> {
     let Some(tensor) = source.weight(module)? else {
         return Ok(());
@@ -123,15 +122,16 @@ fn check_weight_is_unchanged(source: &Source, module: &str, shape: [usize; 2]) -
         return Ok(());
     }
     if source.saved.adapted_modules().is_empty() && source.config.modules_to_save.is_empty() {
-        return refuse(WHOLE_MODEL);
+        return Err(AdapterError::WholeModel);
     }
-    refuse(format!(
-        "tensor `{}` replaces a whole linear layer, but only the embedding, the head and norms can be replaced; put LoRA on that layer instead, or {MERGE_IT}",
+    Err(AdapterError::OnlyAsBaseModel(format!(
+        "tensor `{}` replaces a whole linear layer, but only the embedding, the head and norms can be replaced; put LoRA on that layer instead, or {MERGE_INTO_BASE}",
         tensor.name()
-    ))
+    )))
 }
 
-struct Linear<'a> {
+/// One module within a linear layer.
+struct Target<'a> {
     name: &'a str,
     shape: [usize; 2],
     first_output: usize,
@@ -140,13 +140,13 @@ struct Linear<'a> {
     replaced: &'a [u32],
 }
 
-/// The update of one fused matrix, as its modules are added.
-struct Site {
+/// Builds the update of one linear layer, module by module.
+struct UpdateBuilder {
     outputs: usize,
     update: LinearUpdate,
 }
 
-impl Site {
+impl UpdateBuilder {
     fn new(outputs: usize) -> Self {
         Self {
             outputs,
@@ -164,16 +164,16 @@ impl Site {
     fn add(
         &mut self,
         source: &Source,
-        linear: &Linear,
+        target: &Target,
         weight: impl FnOnce() -> Result<HostMatrix>,
         report: &mut Report,
     ) -> Result<()> {
-        let &Linear {
+        let &Target {
             name,
             shape,
             first_output,
             ..
-        } = linear;
+        } = target;
         let outputs = first_output..first_output + shape[0];
         let mut gains = None;
         if let Some(lora) = source.loras.read(name, shape)? {
@@ -204,7 +204,7 @@ impl Site {
                 first_output,
             });
         }
-        if let Some(corrections) = bias_corrections(source, linear, gains.as_deref(), report)? {
+        if let Some(corrections) = bias_corrections(source, target, gains.as_deref(), report)? {
             let shifts = self.affine().shift[outputs].iter_mut();
             shifts
                 .zip(corrections)
@@ -217,26 +217,26 @@ impl Site {
 /// `b − g ⊙ b₀`, unless that is zero throughout.
 fn bias_corrections(
     source: &Source,
-    linear: &Linear,
+    target: &Target,
     gains: Option<&[f32]>,
     report: &mut Report,
 ) -> Result<Option<Vec<f32>>> {
-    let &Linear {
+    let &Target {
         name,
         shape: [outputs, _],
         replaced,
         ..
-    } = linear;
-    let saved = source.bias(name, linear.has_bias, outputs)?;
-    if !linear.has_bias || (saved.is_none() && gains.is_none() && replaced.is_empty()) {
+    } = target;
+    let saved = source.bias(name, target.has_bias, outputs)?;
+    if !target.has_bias || (saved.is_none() && gains.is_none() && replaced.is_empty()) {
         return Ok(None);
     }
     let base_outputs = if name == Layout::HEAD {
-        source.base.description.vocab_size
+        source.base.config.vocab_size
     } else {
         outputs
     };
-    let mut on_device = source.base.bias(name, base_outputs)?;
+    let mut on_device = source.base.tensors.vector(name, "bias", base_outputs)?;
     on_device.resize(outputs, 0.0);
     let mut bias = saved.unwrap_or_else(|| on_device.clone());
     if bias != on_device {

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 
 use loraloom_kernels::HostMatrix;
 
-use super::config::{Config, FILE, MERGE_IT};
-use super::names::Part;
-use super::saved::Saved;
-use super::{Result, refuse};
-use crate::model::{Description, Layout};
+use super::config::{AdapterConfig, CONFIG_FILE};
+use super::error::MERGE_INTO_BASE;
+use super::names::Role;
+use super::state_dict::StateDict;
+use super::{AdapterError, Result};
+use crate::model::{Layout, ModelConfig};
 
 /// `W + scale · B A`
 pub(super) struct Lora {
     pub(super) a: HostMatrix,
     pub(super) b: HostMatrix,
     pub(super) scale: f32,
-    /// B's, not yet scaled.
+    /// `lora_B.bias`, before scaling.
     pub(super) bias: Option<Vec<f32>>,
-    /// DoRA's, for each output.
+    /// DoRA's magnitude vector, with one value for each output.
     pub(super) magnitude: Option<Vec<f32>>,
 }
 
@@ -30,37 +31,36 @@ impl Lora {
             .map(|(m, norm)| m / norm)
             .collect();
         if gains.iter().chain(norms).any(|value| !value.is_finite()) {
-            return refuse(format!(
+            return Err(AdapterError::Unsupported(format!(
                 "DoRA cannot normalise `{module}`, since the norm of one of its outputs is zero or overflows; train without DoRA on that module"
-            ));
+            )));
         }
         Ok(gains)
     }
 }
 
 pub(super) struct LoraReader<'a> {
-    model: &'a Description,
-    config: &'a Config,
-    saved: &'a Saved,
+    config: &'a AdapterConfig,
+    saved: &'a StateDict,
     /// The rank and the alpha of each adapted module.
     settings: BTreeMap<&'a str, (usize, f64)>,
-    /// Whether the head's update is the embedding's, transposed, and was not saved beside it.
-    head_follows: bool,
+    /// Whether the head has no LoRA of its own, and is tied to the embedding's, transposed.
+    head_is_tied: bool,
 }
 
 impl<'a> LoraReader<'a> {
     pub(super) fn new(
-        config: &'a Config,
-        saved: &'a Saved,
-        model: &'a Description,
+        config: &'a AdapterConfig,
+        saved: &'a StateDict,
+        model: &ModelConfig,
     ) -> Result<Self> {
         let mut modules = saved.adapted_modules();
-        let head_follows = model.tied_head
-            && config.keeps_tying
+        let head_is_tied = model.tied_head
+            && config.ensure_weight_tying
             && modules.contains(&Layout::EMBEDDING)
             && !modules.contains(&Layout::HEAD);
-        modules.extend(head_follows.then_some(Layout::HEAD));
-        let names = Vec::from_iter(modules.iter().map(|module| saved.trained_as(module)));
+        modules.extend(head_is_tied.then_some(Layout::HEAD));
+        let names = Vec::from_iter(modules.iter().map(|module| saved.trainer_name(module)));
         let ranks = config.rank_pattern.resolve(&names, config.rank)?;
         let alphas = config.alpha_pattern.resolve(&names, config.alpha)?;
         let settings = modules
@@ -68,11 +68,10 @@ impl<'a> LoraReader<'a> {
             .zip(ranks.into_iter().zip(alphas))
             .collect();
         Ok(Self {
-            model,
             config,
             saved,
             settings,
-            head_follows,
+            head_is_tied,
         })
     }
 
@@ -85,62 +84,62 @@ impl<'a> LoraReader<'a> {
             return Ok(None);
         };
         let needed_by = format!("this base model, at the config's rank {rank},");
-        let matrix = |module, part, shape| match self.saved.get(module, part) {
-            Some(tensor) if part == Part::B => tensor.outputs(self.model, shape, &needed_by),
+        let matrix = |module, role, shape| match self.saved.get(module, role) {
+            Some(tensor) if role == Role::B => tensor.outputs(shape, &needed_by),
             Some(tensor) => tensor.matrix(shape, &needed_by),
-            None => refuse(format!(
-                "`{module}` has no `lora_{part:?}`, though A and B come in pairs; save the adapter again"
-            )),
+            None => Err(AdapterError::Inconsistent(format!(
+                "`{module}` has no `lora_{role:?}`, though A and B come in pairs; save the adapter again"
+            ))),
         };
-        let (a, b) = if module == Layout::HEAD && self.head_follows {
+        let (a, b) = if module == Layout::HEAD && self.head_is_tied {
             (
-                matrix(Layout::EMBEDDING, Part::B, [inputs, rank])?.transposed(),
-                matrix(Layout::EMBEDDING, Part::A, [rank, outputs])?.transposed(),
+                matrix(Layout::EMBEDDING, Role::B, [inputs, rank])?.transposed(),
+                matrix(Layout::EMBEDDING, Role::A, [rank, outputs])?.transposed(),
             )
         } else {
             (
-                matrix(module, Part::A, [rank, inputs])?,
-                matrix(module, Part::B, [outputs, rank])?,
+                matrix(module, Role::A, [rank, inputs])?,
+                matrix(module, Role::B, [outputs, rank])?,
             )
         };
         let scale = (alpha
-            / if self.config.rslora {
+            / if self.config.use_rslora {
                 (rank as f64).sqrt()
             } else {
                 rank as f64
             }) as f32;
         if !scale.is_finite() {
-            return refuse(format!(
-                "{FILE}: the alpha {alpha:e} overflows; restore the value used in training"
-            ));
+            return Err(AdapterError::Config(format!(
+                "{CONFIG_FILE}: the alpha {alpha:e} overflows; restore the value used in training"
+            )));
         }
         if module == Layout::EMBEDDING
             && self
                 .saved
-                .get(module, Part::Magnitude)
+                .get(module, Role::Magnitude)
                 .is_some_and(|tensor| tensor.is_mlx)
         {
-            return refuse(format!(
-                "MLX's DoRA on the embedding is not served, since it differs from peft's; {MERGE_IT}"
-            ));
+            return Err(AdapterError::OnlyAsBaseModel(format!(
+                "MLX's DoRA on the embedding is not served, since it differs from peft's; {MERGE_INTO_BASE}"
+            )));
         }
-        let vector = |part, option: &str, is_on: bool| match (self.saved.get(module, part), is_on) {
-            (Some(tensor), true) => tensor.output_vector(self.model, outputs).map(Some),
+        let vector = |role, option: &str, is_on: bool| match (self.saved.get(module, role), is_on) {
+            (Some(tensor), true) => tensor.output_vector(outputs).map(Some),
             (None, false) => Ok(None),
-            (Some(tensor), false) => refuse(format!(
-                "tensor `{}` needs `{option}`, which is off in {FILE}; restore the file that training saved",
+            (Some(tensor), false) => Err(AdapterError::Inconsistent(format!(
+                "tensor `{}` needs `{option}`, which is off in {CONFIG_FILE}; restore the file that training saved",
                 tensor.name()
-            )),
-            (None, true) => refuse(format!(
-                "`{option}` is on in {FILE}, but `{module}` has no tensor for it; save the adapter and its config again"
-            )),
+            ))),
+            (None, true) => Err(AdapterError::Inconsistent(format!(
+                "`{option}` is on in {CONFIG_FILE}, but `{module}` has no tensor for it; save the adapter and its config again"
+            ))),
         };
         Ok(Some(Lora {
             a,
             b,
             scale,
-            bias: vector(Part::LoraBias, "lora_bias", self.config.lora_bias)?,
-            magnitude: vector(Part::Magnitude, "use_dora", self.config.dora)?,
+            bias: vector(Role::LoraBias, "lora_bias", self.config.lora_bias)?,
+            magnitude: vector(Role::Magnitude, "use_dora", self.config.use_dora)?,
         }))
     }
 }

@@ -1,11 +1,14 @@
 //! Adapters: from a PEFT folder to weights that a back end can run.
 //!
-//! Every tensor binds and every config field is understood, or the adapter is refused by name.
+//! Each tensor is applied and each config field is understood, or else the adapter is refused with
+//! that tensor's or field's name.
 
 mod base;
+mod base_modules;
 mod bind;
 mod config;
 mod embedding;
+mod error;
 mod fields;
 mod gaps;
 mod linear;
@@ -14,9 +17,8 @@ mod merge;
 mod names;
 mod pattern_cost;
 mod patterns;
-mod places;
 mod report;
-mod saved;
+mod state_dict;
 mod trainers;
 mod untrained;
 mod vocabulary;
@@ -31,47 +33,17 @@ use loraloom_kernels::{AdapterWeights, Backend, Batch, KernelError};
 
 pub(crate) use base::BaseModel;
 use embedding::Embedding;
+pub use error::AdapterError;
+use error::Result;
 pub use merge::{Elementwise, MergeMember, MergeMethod, Pruning, SignElection};
 pub(crate) use pattern_cost::MatchPatterns;
 
-use crate::FileError;
 use crate::model::LoadError;
 use crate::sizing::size;
 
-#[derive(Debug, thiserror::Error)]
-pub enum AdapterError {
-    #[error(transparent)]
-    File(#[from] FileError),
-    /// The text names the cause and the fix.
-    #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    Device(#[from] KernelError),
-    #[error("the base model's weights cannot be read: {0}")]
-    Base(#[from] LoadError),
-    #[error("{0}")]
-    Sandbox(String),
-}
-
-impl AdapterError {
-    /// False where the fault lies in the adapter's files.
-    pub fn is_servers_fault(&self) -> bool {
-        match self {
-            Self::Device(cause) => !matches!(cause, KernelError::Unsupported(_)),
-            other => matches!(other, Self::Base(_) | Self::Sandbox(_)),
-        }
-    }
-}
-
-type Result<T, E = AdapterError> = std::result::Result<T, E>;
-
-fn refuse<T>(cause_and_fix: impl Into<String>) -> Result<T> {
-    Err(AdapterError::Refused(cause_and_fix.into()))
-}
-
-/// What the host keeps of an adapter, beside the weights that a back end runs.
+/// The parts of a loaded adapter that stay on the host: its description, and its embedding.
 #[derive(Default)]
-pub(crate) struct Facts {
+pub(crate) struct AdapterInfo {
     pub(crate) rank: usize,
     pub(crate) vocab_size: usize,
     pub(crate) warnings: Vec<String>,
@@ -120,7 +92,7 @@ impl AdapterLoader {
     }
 
     pub(crate) fn load_new(&self, folder: &Path) -> Result<Adapter, AdapterError> {
-        bind::Opened::new(folder, &self.base)?.check_pattern_cost()?;
+        bind::AdapterFiles::new(folder, &self.base)?.check_pattern_cost()?;
         self.load(folder)
     }
 
@@ -137,7 +109,7 @@ impl AdapterLoader {
     pub(crate) fn pack(
         &self,
         weights: &AdapterWeights,
-        facts: Facts,
+        facts: AdapterInfo,
     ) -> Result<Adapter, KernelError> {
         let (weights, bytes) = (self.pack)(weights)?;
         Ok(Adapter(Arc::new(Loaded {
@@ -169,7 +141,7 @@ pub struct Adapter(Arc<Loaded>);
 struct Loaded {
     weights: Arc<dyn Any + Send + Sync>,
     bytes: usize,
-    facts: Facts,
+    facts: AdapterInfo,
     content: OnceLock<Vec<u8>>,
     mark: Arc<()>,
 }

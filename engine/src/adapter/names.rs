@@ -1,12 +1,13 @@
-//! What a tensor's name says: the module that it belongs to, and the part that it plays.
+//! Parses a tensor's name into the module that it belongs to, and its role there.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
+pub(super) enum Role {
     /// `[rank, inputs]`, where an embedding's inputs are its tokens.
     A,
     /// `[outputs, rank]`
     B,
     LoraBias,
+    /// DoRA's.
     Magnitude,
     /// The rows of `trainable_token_indices`.
     Tokens,
@@ -14,68 +15,76 @@ pub(super) enum Part {
     Bias(Owner),
 }
 
-/// Whose parameter a saved weight or bias is.
+/// Which of peft's copies of a module a saved weight or bias belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
-    /// Named as in the base model: the trained copy's, if `modules_to_save` made one.
+    /// Named as in the base model. If the module is in `modules_to_save`, this is the trained copy.
     Module,
-    /// The trained copy's, under its wrapper's name.
-    Copy,
-    /// The base layer's, inside a wrapper.
-    Wrapped,
+    /// The trained copy, named `….modules_to_save.weight`.
+    ModulesToSave,
+    /// The original, named `….base_layer.weight` or `….original_module.weight`.
+    BaseLayer,
 }
 
 impl Owner {
-    /// The first that was saved is the one that peft computes with.
-    pub(super) const IN_ORDER: [Self; 3] = [Self::Module, Self::Copy, Self::Wrapped];
+    /// Where several are saved, peft computes with the earliest of these.
+    pub(super) const BY_PRECEDENCE: [Self; 3] =
+        [Self::Module, Self::ModulesToSave, Self::BaseLayer];
 }
 
-/// The first ending that fits counts.
-const PEFT_ENDINGS: [(&str, Part); 18] = [
-    (".lora_A.weight", Part::A),
-    (".lora_B.weight", Part::B),
-    (".lora_B.bias", Part::LoraBias),
-    (".lora_embedding_A", Part::A),
-    (".lora_embedding_B", Part::B),
-    (".lora_magnitude_vector", Part::Magnitude),
-    (".lora_magnitude_vector.weight", Part::Magnitude),
-    (".token_adapter.trainable_tokens_delta", Part::Tokens),
+/// The first suffix that matches is used, so longer ones come first.
+const PEFT_SUFFIXES: [(&str, Role); 18] = [
+    (".lora_A.weight", Role::A),
+    (".lora_B.weight", Role::B),
+    (".lora_B.bias", Role::LoraBias),
+    (".lora_embedding_A", Role::A),
+    (".lora_embedding_B", Role::B),
+    (".lora_magnitude_vector", Role::Magnitude),
+    (".lora_magnitude_vector.weight", Role::Magnitude),
+    (".token_adapter.trainable_tokens_delta", Role::Tokens),
     (
         ".token_adapter.base_layer.weight",
-        Part::Weight(Owner::Wrapped),
+        Role::Weight(Owner::BaseLayer),
     ),
-    (".token_adapter.base_layer.bias", Part::Bias(Owner::Wrapped)),
-    (".base_layer.weight", Part::Weight(Owner::Wrapped)),
-    (".base_layer.bias", Part::Bias(Owner::Wrapped)),
-    (".original_module.weight", Part::Weight(Owner::Wrapped)),
-    (".original_module.bias", Part::Bias(Owner::Wrapped)),
-    (".modules_to_save.weight", Part::Weight(Owner::Copy)),
-    (".modules_to_save.bias", Part::Bias(Owner::Copy)),
-    (".weight", Part::Weight(Owner::Module)),
-    (".bias", Part::Bias(Owner::Module)),
+    (
+        ".token_adapter.base_layer.bias",
+        Role::Bias(Owner::BaseLayer),
+    ),
+    (".base_layer.weight", Role::Weight(Owner::BaseLayer)),
+    (".base_layer.bias", Role::Bias(Owner::BaseLayer)),
+    (".original_module.weight", Role::Weight(Owner::BaseLayer)),
+    (".original_module.bias", Role::Bias(Owner::BaseLayer)),
+    (
+        ".modules_to_save.weight",
+        Role::Weight(Owner::ModulesToSave),
+    ),
+    (".modules_to_save.bias", Role::Bias(Owner::ModulesToSave)),
+    (".weight", Role::Weight(Owner::Module)),
+    (".bias", Role::Bias(Owner::Module)),
 ];
 
-const MLX_ENDINGS: [(&str, Part); 3] = [
-    (".lora_a", Part::A),
-    (".lora_b", Part::B),
-    (".m", Part::Magnitude),
+const MLX_SUFFIXES: [(&str, Role); 3] = [
+    (".lora_a", Role::A),
+    (".lora_b", Role::B),
+    (".m", Role::Magnitude),
 ];
 
-/// torchtune's, NeMo Automodel's and Megatron's, and peft's less their last part.
-const OTHER_ENDINGS: [(&str, Part); 9] = [
-    (".lora_a.weight", Part::A),
-    (".lora_b.weight", Part::B),
-    (".magnitude", Part::Magnitude),
-    (".lora_magnitude", Part::Magnitude),
-    (".linear_in.weight", Part::A),
-    (".linear_out.weight", Part::B),
-    (".weight_magnitude", Part::Magnitude),
-    (".lora_A", Part::A),
-    (".lora_B", Part::B),
+/// torchtune's, NeMo Automodel's and Megatron's, and peft's without `.weight`.
+const OTHER_SUFFIXES: [(&str, Role); 9] = [
+    (".lora_a.weight", Role::A),
+    (".lora_b.weight", Role::B),
+    (".magnitude", Role::Magnitude),
+    (".lora_magnitude", Role::Magnitude),
+    (".linear_in.weight", Role::A),
+    (".linear_out.weight", Role::B),
+    (".weight_magnitude", Role::Magnitude),
+    (".lora_A", Role::A),
+    (".lora_B", Role::B),
 ];
 
-/// Left in names by peft's default adapter name, Megatron, `torch.compile`, FSDP and checkpointing.
-const LEFTOVERS: [&str; 5] = [
+/// Name parts to drop: peft's default adapter name, and those that Megatron, `torch.compile`, FSDP
+/// and activation checkpointing insert.
+const DROPPED_PARTS: [&str; 5] = [
     "default",
     "adapter",
     "_orig_mod",
@@ -83,8 +92,8 @@ const LEFTOVERS: [&str; 5] = [
     "_checkpoint_wrapped_module",
 ];
 
-/// In a model's own state dict, the adapter's name follows each of these.
-const BY_ADAPTER: [&str; 7] = [
+/// In a whole model's state dict, the adapter's name comes next: `lora_A.my_adapter.weight`.
+const BEFORE_ADAPTER_NAME: [&str; 7] = [
     "lora_A",
     "lora_B",
     "lora_embedding_A",
@@ -94,39 +103,41 @@ const BY_ADAPTER: [&str; 7] = [
     "trainable_tokens_delta",
 ];
 
-pub(super) struct Name {
+pub(super) struct TensorName {
     /// As the trainer named it.
     pub(super) module: String,
-    pub(super) part: Part,
+    pub(super) role: Role,
     /// MLX stores A and B transposed.
     pub(super) is_mlx: bool,
-    /// Which of a model's adapters it belongs to, where it says so.
+    /// The adapter's name, if the tensor's name holds one.
     pub(super) adapter: Option<String>,
 }
 
-impl Name {
+impl TensorName {
     pub(super) fn parse(tensor: &str) -> Option<Self> {
         let (mut kept, mut adapter, mut previous) = (Vec::new(), None, "");
         for part in tensor.split('.') {
-            let is_wrapper = part.starts_with('_') && LEFTOVERS.contains(&part);
-            if BY_ADAPTER.contains(&previous) && !is_wrapper && !["weight", "bias"].contains(&part)
+            let is_wrapper = part.starts_with('_') && DROPPED_PARTS.contains(&part);
+            if BEFORE_ADAPTER_NAME.contains(&previous)
+                && !is_wrapper
+                && !["weight", "bias"].contains(&part)
             {
                 adapter = Some(part.to_owned());
-            } else if !LEFTOVERS.contains(&part) {
+            } else if !DROPPED_PARTS.contains(&part) {
                 kept.push(part);
             }
             previous = part;
         }
         let name = kept.join(".");
         let name = name.trim_start_matches("base_model.model.");
-        let find = |endings: &[(&str, Part)]| {
-            (endings.iter()).find_map(|&(ending, part)| Some((name.strip_suffix(ending)?, part)))
+        let find = |suffixes: &[(&str, Role)]| {
+            (suffixes.iter()).find_map(|&(suffix, role)| Some((name.strip_suffix(suffix)?, role)))
         };
-        let torch = find(&OTHER_ENDINGS).or_else(|| find(&PEFT_ENDINGS));
-        let (module, part) = torch.or_else(|| find(&MLX_ENDINGS))?;
+        let torch = find(&OTHER_SUFFIXES).or_else(|| find(&PEFT_SUFFIXES));
+        let (module, role) = torch.or_else(|| find(&MLX_SUFFIXES))?;
         Some(Self {
             module: module.into(),
-            part,
+            role,
             is_mlx: torch.is_none(),
             adapter,
         })

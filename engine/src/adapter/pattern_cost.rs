@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::config::{Config, FILE};
+use super::config::{AdapterConfig, CONFIG_FILE};
 use super::patterns::Patterns;
-use super::{AdapterError, Result, refuse};
+use super::{AdapterError, Result};
 use crate::sandbox::{Failure, Job, Limits, Pool};
 
 static POOL: Pool = Pool::new();
 
-/// Each later load pays this again, and a merge pays it for each of its members.
+/// Kept low, because every later load matches the regexes again, outside the sandbox.
 const LIMITS: Limits = Limits {
     time: Duration::from_millis(300),
     memory: 64 << 20,
@@ -28,8 +28,8 @@ impl Job for MatchPatterns {
     const NAME: &'static str = "match an adapter's patterns";
     type Output = ();
 
-    /// Each is tried on all modules, which is the most that a load can ask of it. The load words
-    /// the refusal of one that cannot be used.
+    /// Matches each regex against every module, which is the worst case of a load. Errors are dropped,
+    /// because the load itself reports them.
     fn run(self) {
         let modules = Vec::from_iter(self.modules.iter().map(String::as_str));
         for regex in self.regexes {
@@ -38,7 +38,7 @@ impl Job for MatchPatterns {
     }
 }
 
-pub(super) fn check(config: &Config, modules: &[&str]) -> Result<()> {
+pub(super) fn check(config: &AdapterConfig, modules: &[&str]) -> Result<()> {
     let job = MatchPatterns {
         regexes: [
             config.rank_pattern.regexes(),
@@ -53,8 +53,8 @@ pub(super) fn check(config: &Config, modules: &[&str]) -> Result<()> {
     match POOL.run(&job, &mut { LIMITS }) {
         Ok(()) => Ok(()),
         Err(cause @ Failure::Unavailable(_)) => Err(AdapterError::Sandbox(cause.to_string())),
-        Err(cause) => refuse(format!(
-            "{FILE}: a regex in `rank_pattern` or `alpha_pattern` cannot be used, as {cause}; simplify the keys, or name the modules"
-        )),
+        Err(cause) => Err(AdapterError::Config(format!(
+            "{CONFIG_FILE}: a regex in `rank_pattern` or `alpha_pattern` cannot be used, as {cause}; simplify the keys, or name the modules"
+        ))),
     }
 }

@@ -2,8 +2,8 @@
 
 use fancy_regex::RegexBuilder;
 
-use super::config::FILE;
-use super::{Result, refuse};
+use super::config::CONFIG_FILE;
+use super::{AdapterError, Result};
 use crate::files::excerpt;
 
 /// Tools write a key for each module, and a 405B model has 882. Those keys need no regex engine.
@@ -26,9 +26,9 @@ impl<T: Copy> Patterns<T> {
             || keys().any(|key| key.len() > MAX_KEY_BYTES)
             || keys().filter(|key| PlainKey::parse(key).is_none()).count() > MAX_REGEXES
         {
-            return refuse(format!(
-                "{FILE}: `{field}` is over the limit of {MAX_KEYS} keys, {MAX_KEY_BYTES} bytes each, of which {MAX_REGEXES} may be more than a module's name; use fewer or simpler keys"
-            ));
+            return Err(AdapterError::Config(format!(
+                "{CONFIG_FILE}: `{field}` is over the limit of {MAX_KEYS} keys, {MAX_KEY_BYTES} bytes each, of which {MAX_REGEXES} may be more than a module's name; use fewer or simpler keys"
+            )));
         }
         Ok(Self { field, entries })
     }
@@ -46,12 +46,12 @@ impl<T: Copy> Patterns<T> {
         let mut values = vec![None; modules.len()];
         for (key, value) in &self.entries {
             let unusable = |cause| {
-                refuse(format!(
-                    "{FILE}: the key `{}` of `{}` cannot be used as a regex ({}); simplify it, or name the modules",
+                Err(AdapterError::Config(format!(
+                    "{CONFIG_FILE}: the key `{}` of `{}` cannot be used as a regex ({}); simplify it, or name the modules",
                     excerpt(key),
                     self.field,
                     excerpt(cause)
-                ))
+                )))
             };
             let open = values
                 .iter_mut()

@@ -1,4 +1,4 @@
-//! What an adapter changes, and what looks wrong with it, in words.
+//! Collects what an adapter changes and what looks wrong with it, as messages for its owner.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ pub(super) struct Report {
     has_lora_bias: bool,
     /// Whether any `B A` is not zero.
     is_trained: bool,
-    /// What is zero in each module whose update is not whole.
+    /// A description of each module whose A or B is all or partly zero.
     gaps: Vec<String>,
     biases: Modules,
     norms: Modules,
@@ -140,7 +140,7 @@ impl Report {
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
-        let idle = if self.changes().is_empty() {
+        let no_effect = if self.changes().is_empty() {
             Some("every saved tensor equals the base model's: the adapter changes nothing")
         } else if self.adapted.count == 0 {
             Some("no LoRA matrices were saved; check that the whole adapter was")
@@ -160,7 +160,8 @@ impl Report {
                 self.adapted.count
             )
         });
-        idle.map(String::from)
+        no_effect
+            .map(String::from)
             .into_iter()
             .chain(gaps)
             .chain(self.vocabulary_warnings.clone())

@@ -1,8 +1,11 @@
 //! Trainers' own names for a model's modules, and the orders in which they keep a module's outputs.
 
-use crate::model::{Description, Layout};
+use crate::model::{
+    AttentionConfig, FeedForwardConfig, Layout, MixerConfig, MlpConfig, ModelConfig,
+};
 
-/// What lies around the decoder: peft's model, a multimodal one, DDP, TRL's value head and Megatron's.
+/// Name prefixes from models that wrap the decoder: peft's, multimodal ones, DDP, TRL's value head
+/// and Megatron's.
 const WRAPPERS: [&str; 6] = [
     "base_model",
     "model",
@@ -12,86 +15,136 @@ const WRAPPERS: [&str; 6] = [
     "decoder",
 ];
 
-/// transformers' name, Tinker's, torchtune's and Megatron's.
+/// The head's name: transformers', Tinker's, torchtune's and Megatron's.
 const HEADS: [&str; 4] = [Layout::HEAD, "unembed_tokens", "output", "output_layer"];
 
-/// Where a saved tensor has the outputs of one of transformers' modules.
+/// Which rows of a saved tensor hold the outputs of one of transformers' modules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum RowOrder {
     Same,
     /// torchtune keeps the two elements that rotate together side by side, not half a head apart.
-    Paired,
-    /// Megatron's fused matrix has, for each key head, its query heads, itself and its value head.
-    /// This takes the queries (0), the keys (1) or the values (2).
-    Grouped(usize),
-    /// The gate (0) or the up projection (1) of a fused matrix.
-    Half(usize),
+    Interleaved {
+        head_size: usize,
+    },
+    /// One part of a fused matrix that has `groups` equal runs of `group_width` rows. The part's
+    /// rows start at `first` within each run.
+    Fused {
+        groups: usize,
+        group_width: usize,
+        first: usize,
+    },
 }
 
-impl Order {
+impl RowOrder {
     /// How many rows the saved tensor has, and the one that holds each of the module's `outputs`.
-    pub(super) fn rows(self, model: &Description, outputs: usize) -> (usize, Vec<usize>) {
-        let head = model.head_size;
+    pub(super) fn rows(self, outputs: usize) -> (usize, Vec<usize>) {
         let all = 0..outputs;
         match self {
             Self::Same => (outputs, all.collect()),
-            Self::Paired => {
+            Self::Interleaved { head_size: head } => {
                 let row =
                     |at: usize| at / head * head + at % (head / 2) * 2 + at % head / (head / 2);
                 (outputs, all.map(row).collect())
             }
-            Self::Grouped(part) => {
-                let widths = model.qkv_widths().map(|width| width / model.kv_heads);
-                let (group, first): (usize, usize) =
-                    (widths.iter().sum(), widths[..part].iter().sum());
-                let row = |at: usize| at / widths[part] * group + first + at % widths[part];
-                (group * model.kv_heads, all.map(row).collect())
+            Self::Fused {
+                groups,
+                group_width,
+                first,
+            } => {
+                let width = outputs / groups;
+                let row = |at: usize| at / width * group_width + first + at % width;
+                (groups * group_width, all.map(row).collect())
             }
-            Self::Half(part) => (2 * outputs, all.map(|at| part * outputs + at).collect()),
         }
     }
 }
 
+/// Modules by their names within a layer.
+type Modules<'a> = Vec<(&'a str, RowOrder)>;
+
 /// The modules that `name` stands for, as transformers names them. They may not exist.
-pub(super) fn modules(name: &str, model: &Description) -> Vec<(String, Order)> {
+pub(super) fn modules(name: &str, model: &ModelConfig) -> Vec<(String, RowOrder)> {
     let parts = name.split('.').skip_while(|part| WRAPPERS.contains(part));
     let path: Vec<&str> = parts.collect();
     match path[..] {
-        [head] if HEADS.contains(&head) => vec![(Layout::HEAD.into(), Order::Same)],
-        ["layers", index, ..] => in_layer(&path[2..].join("."), model)
-            .into_iter()
-            .map(|(name, order)| (format!("model.layers.{index}.{name}"), order))
-            .collect(),
-        _ => vec![(format!("model.{}", path.join(".")), Order::Same)],
+        [head] if HEADS.contains(&head) => vec![(Layout::HEAD.into(), RowOrder::Same)],
+        ["layers", index, ..] => {
+            let name = path[2..].join(".");
+            let modules = in_layer(&name, index, model).unwrap_or_else(|| same(&name));
+            let in_full = |(name, order)| (format!("{}{index}.{name}", Layout::LAYERS), order);
+            modules.into_iter().map(in_full).collect()
+        }
+        _ => vec![(format!("model.{}", path.join(".")), RowOrder::Same)],
     }
 }
 
-fn in_layer<'a>(name: &'a str, model: &Description) -> Vec<(&'a str, Order)> {
-    let family = &model.family;
-    let ([q, k, v], [gate, up]) = (Layout::QKV, Layout::GATE_UP);
-    let same = |name| vec![(name, Order::Same)];
-    // torchtune rotates Qwen and Phi as transformers does.
-    let rotated = match model.architecture {
-        "LlamaForCausalLM" | "MistralForCausalLM" | "Gemma2ForCausalLM" => Order::Paired,
-        _ => Order::Same,
+/// `None` unless `name` is torchtune's or Megatron's name for a module of the layer `index`.
+fn in_layer(name: &str, index: &str, model: &ModelConfig) -> Option<Modules<'static>> {
+    let layer = model.layers.get(index.parse::<usize>().ok()?)?;
+    let is_interleaved = model.architecture.torchtune_interleaves_rope;
+    let in_mixer = match &layer.mixer {
+        MixerConfig::Attention(attention) => in_attention(name, attention, is_interleaved),
     };
-    match name {
+    in_mixer.or_else(|| match &layer.feed_forward {
+        FeedForwardConfig::Dense(mlp) => in_mlp(name, mlp),
+    })
+}
+
+fn in_attention(
+    name: &str,
+    attention: &AttentionConfig,
+    is_interleaved: bool,
+) -> Option<Modules<'static>> {
+    let ([q, k, v], head_size) = (AttentionConfig::QKV, attention.head_size);
+    let rotated = match is_interleaved {
+        true => RowOrder::Interleaved { head_size },
+        false => RowOrder::Same,
+    };
+    Some(match name {
         "attn.q_proj" => vec![(q, rotated)],
         "attn.k_proj" => vec![(k, rotated)],
+        // Megatron stores, for each KV head, its query heads, then its key head and its value head.
         "self_attention.linear_qkv" => {
-            Vec::from_iter([q, k, v].into_iter().zip((0..3).map(Order::Grouped)))
+            let groups = attention.kv_heads;
+            let queries = attention.heads / groups * head_size;
+            let from = |first| RowOrder::Fused {
+                groups,
+                group_width: queries + 2 * head_size,
+                first,
+            };
+            vec![
+                (q, from(0)),
+                (k, from(queries)),
+                (v, from(queries + head_size)),
+            ]
         }
         "self_attention.linear_qkv.adapter_q" => same(q),
         "self_attention.linear_qkv.adapter_k" => same(k),
         "attn.v_proj" | "self_attention.linear_qkv.adapter_v" => same(v),
-        "attn.output_proj" | "self_attention.linear_proj" => same(family.attention_output),
-        "mlp.linear_fc1" => match family.mlp_input {
-            [whole] => same(whole),
-            _ => vec![(gate, Order::Half(0)), (up, Order::Half(1))],
+        "attn.output_proj" | "self_attention.linear_proj" => same(attention.output_module),
+        _ => return None,
+    })
+}
+
+fn in_mlp(name: &str, mlp: &MlpConfig) -> Option<Modules<'static>> {
+    let ([gate, up], width) = (MlpConfig::GATE_UP, mlp.intermediate_size);
+    let from = |first| RowOrder::Fused {
+        groups: 1,
+        group_width: 2 * width,
+        first,
+    };
+    Some(match name {
+        "mlp.linear_fc1" => match (mlp.fused_input, mlp.input_modules) {
+            (Some(whole), _) | (None, &[whole]) => same(whole),
+            _ => vec![(gate, from(0)), (up, from(width))],
         },
         "mlp.w1" | "mlp.linear_fc1.adapter_gate" => same(gate),
         "mlp.w3" | "mlp.linear_fc1.adapter_up" => same(up),
-        "mlp.w2" | "mlp.linear_fc2" => same(family.mlp_output),
-        _ => same(name),
-    }
+        "mlp.w2" | "mlp.linear_fc2" => same(mlp.output_module),
+        _ => return None,
+    })
+}
+
+fn same(name: &str) -> Modules<'_> {
+    vec![(name, RowOrder::Same)]
 }

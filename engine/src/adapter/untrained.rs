@@ -3,22 +3,22 @@
 //! Weight decay drives a base model's unused rows to zero, and `resize_token_embeddings` starts new
 //! rows at the table's mean. A row that was started at random cannot be told from a trained one.
 
-use super::{BaseModel, Facts};
+use super::{AdapterInfo, BaseModel};
 use crate::model::{Layout, LoadError};
 
 /// This many rows put the mean within about 4% of a typical row's distance from it.
 const SAMPLES: usize = 512;
-/// As a share of that distance.
+/// A row is untrained if it is within this fraction of that distance from the mean, or from zero.
 const NEAR: f32 = 0.12;
 
-/// The base model's embedding, from a sample of its rows.
-pub(super) struct Typical {
+/// Statistics of the base model's embedding, from a sample of its rows.
+pub(super) struct EmbeddingStats {
     mean: Vec<f32>,
     /// The median distance from the mean.
     distance: f32,
 }
 
-impl Typical {
+impl EmbeddingStats {
     fn measure(base: &BaseModel) -> Result<Self, LoadError> {
         let [tokens, width] = base.table_shape();
         let count = tokens.min(SAMPLES);
@@ -73,10 +73,10 @@ fn distance(a: &[f32], b: &[f32]) -> f32 {
 
 pub(super) fn tokens(
     base: &BaseModel,
-    adapter: Option<&Facts>,
+    adapter: Option<&AdapterInfo>,
     ids: &[u32],
 ) -> Result<Vec<u32>, LoadError> {
-    let vocab_size = adapter.map_or(base.description.vocab_size, |adapter| adapter.vocab_size);
+    let vocab_size = adapter.map_or(base.config.vocab_size, |adapter| adapter.vocab_size);
     let embedding = adapter.and_then(|adapter| adapter.embedding.as_ref());
     let is_untrained = |id: u32| {
         let index = id as usize;
@@ -88,19 +88,19 @@ pub(super) fn tokens(
         }
         let row = match embedding.and_then(|embedding| embedding.own_row(id)) {
             Some(row) => row,
-            None if index >= base.description.vocab_size => return Ok(true),
+            None if index >= base.config.vocab_size => return Ok(true),
             None => base
                 .table_rows(Layout::EMBEDDING, index..index + 1)?
                 .to_f32(),
         };
-        let typical = match base.typical_embedding.get() {
-            Some(typical) => typical,
+        let stats = match base.embedding_stats.get() {
+            Some(stats) => stats,
             None => {
-                let measured = Typical::measure(base)?;
-                base.typical_embedding.get_or_init(|| measured)
+                let measured = EmbeddingStats::measure(base)?;
+                base.embedding_stats.get_or_init(|| measured)
             }
         };
-        Ok::<_, LoadError>(typical.looks_untrained(&row))
+        Ok::<_, LoadError>(stats.looks_untrained(&row))
     };
     let mut untrained = Vec::new();
     for &id in ids {

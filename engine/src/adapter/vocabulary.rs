@@ -1,14 +1,15 @@
-//! An adapter's vocabulary, and the rows of the embedding and the head that it makes its own.
+//! An adapter's vocabulary, and the rows that it replaces in the embedding and the head.
 
 use std::collections::BTreeMap;
 
 use loraloom_kernels::HostMatrix;
 
 use super::bind::Source;
-use super::config::{FILE, is_named};
-use super::names::{Owner, Part};
-use super::saved::{OTHER_MODEL, Tensor};
-use super::{Result, refuse};
+use super::config::{CONFIG_FILE, matches_suffix};
+use super::error::CHECK_BASE_MODEL;
+use super::names::{Owner, Role};
+use super::state_dict::Tensor;
+use super::{AdapterError, Result};
 use crate::files::excerpt;
 use crate::model::{Layout, MAX_ADDED_TOKENS};
 
@@ -17,20 +18,20 @@ const HEAD: &str = Layout::HEAD;
 /// A saved matrix may have gigabytes, so it is compared this many rows at a time.
 const ROWS_AT_A_TIME: usize = 2048;
 
-/// Rows that stand in for a table's own.
+/// Rows that replace those of the embedding or the head, by token id.
 #[derive(Clone)]
-pub(super) struct Rows {
+pub(super) struct ReplacedRows {
     /// Ascending.
     pub(super) ids: Vec<u32>,
     pub(super) values: HostMatrix,
 }
 
-impl Rows {
+impl ReplacedRows {
     pub(super) fn find(&self, id: u32) -> Option<usize> {
         self.ids.binary_search(&id).ok()
     }
 
-    /// Where an id repeats, the last row counts.
+    /// Joins `parts`. Where an id repeats, the last row wins.
     pub(super) fn overlay<'a>(
         parts: impl IntoIterator<Item = (&'a [u32], &'a HostMatrix)>,
         width: usize,
@@ -52,7 +53,7 @@ impl Rows {
 pub(super) struct Table<'a> {
     /// The whole matrix, if it was saved.
     pub(super) saved: Option<Tensor<'a>>,
-    pub(super) rows: Rows,
+    pub(super) rows: ReplacedRows,
     /// The added tokens for which the adapter saved no row.
     pub(super) missing: Vec<u32>,
 }
@@ -68,7 +69,7 @@ type Tokens<'a> = (&'a [u32], HostMatrix);
 
 impl<'a> Vocabulary<'a> {
     pub(super) fn read(source: &Source<'a>) -> Result<Self> {
-        let is_tied = source.base.description.tied_head;
+        let is_tied = source.base.config.tied_head;
         let [embedding_tokens, head_tokens] = trainable_tokens(source)?;
         let head_tokens = head_tokens.or_else(|| embedding_tokens.clone().filter(|_| is_tied));
         let ids = [&embedding_tokens, &head_tokens]
@@ -106,7 +107,7 @@ impl<'a> Table<'a> {
             }
         }
         let parts = changed.iter().map(|(ids, values)| (&ids[..], values));
-        let rows = Rows::overlay(
+        let rows = ReplacedRows::overlay(
             parts.chain(tokens.iter().map(|(ids, values)| (*ids, values))),
             width,
         );
@@ -115,14 +116,14 @@ impl<'a> Table<'a> {
             .collect();
         if source.loras.adapts(module) {
             if tokens.is_some() {
-                return refuse(format!(
+                return Err(AdapterError::Config(format!(
                     "`{module}` has both LoRA and `trainable_token_indices`, which peft cannot run; train with one of them"
-                ));
+                )));
             }
             if !missing.is_empty() {
-                return refuse(format!(
+                return Err(AdapterError::Inconsistent(format!(
                     "the LoRA on `{module}` covers {size} tokens and the base model has {base_size}, but the added rows were not saved; save the adapter with save_embedding_layers=True"
-                ));
+                )));
             }
         }
         Ok(Self {
@@ -141,17 +142,18 @@ fn saved_matrices<'a>(source: &Source<'a>) -> Result<[Option<Tensor<'a>>; 2]> {
         saved,
         ..
     } = *source;
-    let is_tied = base.description.tied_head;
-    let weight = |module, owner| saved.get(module, Part::Weight(owner));
+    let is_tied = base.config.tied_head;
+    let weight = |module, owner| saved.get(module, Role::Weight(owner));
     let copies_are_tied =
-        is_tied && config.keeps_tying && (config.saves(EMBEDDING) || config.saves(HEAD));
-    let has_copy =
-        |module| copies_are_tied || config.saves(module) || weight(module, Owner::Copy).is_some();
-    let copy = |module| weight(module, Owner::Module).or(weight(module, Owner::Copy));
+        is_tied && config.ensure_weight_tying && (config.saves(EMBEDDING) || config.saves(HEAD));
+    let has_copy = |module| {
+        copies_are_tied || config.saves(module) || weight(module, Owner::ModulesToSave).is_some()
+    };
+    let copy = |module| weight(module, Owner::Module).or(weight(module, Owner::ModulesToSave));
     let original = |module| {
         weight(module, Owner::Module)
             .filter(|_| !has_copy(module))
-            .or(weight(module, Owner::Wrapped))
+            .or(weight(module, Owner::BaseLayer))
     };
     let matrix = |module, other| {
         if !has_copy(module) {
@@ -159,14 +161,16 @@ fn saved_matrices<'a>(source: &Source<'a>) -> Result<[Option<Tensor<'a>>; 2]> {
             return Ok(original(module).or(original(other).filter(|_| is_tied)));
         }
         match copy(module).or(copy(other).filter(|_| copies_are_tied)) {
-            None => Source::refuse_unsaved(module),
+            None => Err(AdapterError::NotSaved {
+                module: module.into(),
+            }),
             found => Ok(found),
         }
     };
     Ok([matrix(EMBEDDING, HEAD)?, matrix(HEAD, EMBEDDING)?])
 }
 
-/// The embedding's own, and the head's own.
+/// The saved rows of `trainable_token_indices`, for the embedding and for the head.
 fn trainable_tokens<'a>(source: &Source<'a>) -> Result<[Option<Tokens<'a>>; 2]> {
     let Source {
         base,
@@ -177,23 +181,23 @@ fn trainable_tokens<'a>(source: &Source<'a>) -> Result<[Option<Tokens<'a>>; 2]> 
     let lists = &config.trainable_tokens;
     if let Some(end) = lists
         .keys()
-        .find(|end| !is_named(EMBEDDING, end) && !is_named(HEAD, end))
+        .find(|end| !matches_suffix(EMBEDDING, end) && !matches_suffix(HEAD, end))
     {
-        return refuse(format!(
-            "{FILE}: `trainable_token_indices` names `{}`; only embed_tokens and lm_head have tokens",
+        return Err(AdapterError::Config(format!(
+            "{CONFIG_FILE}: `trainable_token_indices` names `{}`; only embed_tokens and lm_head have tokens",
             excerpt(end)
-        ));
+        )));
     }
     let listed = |module| {
         lists
             .iter()
-            .find(|(end, _)| is_named(module, end))
+            .find(|(end, _)| matches_suffix(module, end))
             .map(|(_, ids)| &ids[..])
     };
-    let head_follows = base.description.tied_head && listed(HEAD) == listed(EMBEDDING);
-    let tokens = |module| match (listed(module), saved.get(module, Part::Tokens)) {
+    let head_is_tied = base.config.tied_head && listed(HEAD) == listed(EMBEDDING);
+    let tokens = |module| match (listed(module), saved.get(module, Role::Tokens)) {
         (Some(ids), Some(tensor)) => {
-            let shape = [ids.len(), base.description.hidden_size];
+            let shape = [ids.len(), base.config.hidden_size];
             Ok(Some((
                 ids,
                 tensor.matrix(
@@ -203,38 +207,39 @@ fn trainable_tokens<'a>(source: &Source<'a>) -> Result<[Option<Tokens<'a>>; 2]> 
             )))
         }
         (None | Some([]), None) => Ok(None),
-        (Some(_), None) if module == HEAD && head_follows => Ok(None),
-        (Some(_), None) => refuse(format!(
-            "{FILE} has `trainable_token_indices` for `{module}`, but their rows were not saved; save the adapter again"
-        )),
-        // A whole-table save repeats the embedding's rows under the head that follows it.
+        (Some(_), None) if module == HEAD && head_is_tied => Ok(None),
+        (Some(_), None) => Err(AdapterError::Inconsistent(format!(
+            "{CONFIG_FILE} has `trainable_token_indices` for `{module}`, but their rows were not saved; save the adapter again"
+        ))),
+        // A whole-table save repeats the embedding's rows under the tied head's name.
         (None, Some(_))
-            if module == HEAD && base.description.tied_head && listed(EMBEDDING).is_some() =>
+            if module == HEAD && base.config.tied_head && listed(EMBEDDING).is_some() =>
         {
             Ok(None)
         }
-        (None, Some(tensor)) => refuse(format!(
-            "tensor `{}` needs `trainable_token_indices`, which {FILE} lacks; restore the file that training saved",
+        (None, Some(tensor)) => Err(AdapterError::Inconsistent(format!(
+            "tensor `{}` needs `trainable_token_indices`, which {CONFIG_FILE} lacks; restore the file that training saved",
             tensor.name()
-        )),
+        ))),
     };
     Ok([tokens(EMBEDDING)?, tokens(HEAD)?])
 }
 
-/// As the saved tensors' shapes give it, or else just enough for the trainable tokens.
+/// The vocabulary's size, from the saved tensors' shapes. Without those it is the base model's, grown
+/// to hold the trainable tokens.
 fn size(source: &Source, last_trainable: Option<u32>) -> Result<usize> {
     let [base_size, width] = source.base.table_shape();
     let saved = source.saved;
     let by_rows = [
-        saved.parameter(EMBEDDING, Part::Weight),
-        saved.parameter(HEAD, Part::Weight),
+        saved.parameter(EMBEDDING, Role::Weight),
+        saved.parameter(HEAD, Role::Weight),
     ];
     let declared = by_rows
         .into_iter()
         .flatten()
         .map(|tensor| (tensor, 0))
         .chain(
-            [(EMBEDDING, Part::A, 1), (HEAD, Part::B, 0)]
+            [(EMBEDDING, Role::A, 1), (HEAD, Role::B, 0)]
                 .into_iter()
                 .filter_map(|(module, part, axis)| Some((saved.get(module, part)?, axis))),
         );
@@ -246,26 +251,26 @@ fn size(source: &Source, last_trainable: Option<u32>) -> Result<usize> {
         None => needed.max(base_size),
         Some((first, size)) => {
             if let Some((other, other_size)) = declared.find(|&(_, other)| other != size) {
-                return refuse(format!(
+                return Err(AdapterError::Inconsistent(format!(
                     "tensor `{}` has {size} tokens, but `{}` has {other_size}; resize the model with `resize_token_embeddings` before training",
                     first.name(),
                     other.name()
-                ));
+                )));
             }
             if needed > size {
-                return refuse(format!(
-                    "{FILE}: `trainable_token_indices` holds {}, but tensor `{}` has only {size} tokens; restore the file that training saved",
+                return Err(AdapterError::Inconsistent(format!(
+                    "{CONFIG_FILE}: `trainable_token_indices` holds {}, but tensor `{}` has only {size} tokens; restore the file that training saved",
                     needed - 1,
                     first.name()
-                ));
+                )));
             }
             size
         }
     };
     if size > base_size + MAX_ADDED_TOKENS {
-        return refuse(format!(
-            "the adapter has {size} tokens, but this base model's tables are [{base_size}, {width}] and at most {MAX_ADDED_TOKENS} may be added; {OTHER_MODEL}"
-        ));
+        return Err(AdapterError::Inconsistent(format!(
+            "the adapter has {size} tokens, but this base model's tables are [{base_size}, {width}] and at most {MAX_ADDED_TOKENS} may be added; {CHECK_BASE_MODEL}"
+        )));
     }
     Ok(size)
 }

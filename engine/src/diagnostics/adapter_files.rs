@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::random_model;
 use crate::LoadError;
-use crate::model::{Description, Layout};
+use crate::model::{Layout, ModelConfig};
 
 pub struct RandomAdapters {
     rank: usize,
@@ -26,8 +26,8 @@ fn short_name(module: &str) -> &str {
 impl RandomAdapters {
     /// For the model in `folder`. With no `targets`, every linear layer but the head is one.
     pub fn new(folder: &Path, rank: usize, targets: &[String]) -> Result<Self, LoadError> {
-        let layout = Layout::new(&Description::read(folder)?);
-        let modules = layout.layer_projections().iter().flat_map(|projection| {
+        let layout = Layout::new(&ModelConfig::read(folder)?, None);
+        let modules = layout.layer_linears().iter().flat_map(|projection| {
             projection
                 .modules
                 .iter()

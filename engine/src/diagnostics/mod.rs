@@ -42,7 +42,7 @@ pub fn benchmark(
     workloads: &[Workload],
     mut report: impl FnMut(Measurement),
 ) -> Result<(), LoadError> {
-    let base = random_model::model(shape, layers)?;
+    let base = random_model::model(shape, layers, options.quantize)?;
     // The device is opened afresh for the model, so that the model gets all of its memory.
     let (peak, on_gpu) = on_device!(devices::open(options)?, |backend| {
         let peak = backend.measure_peak()?;
@@ -50,7 +50,7 @@ pub fn benchmark(
             name: backend.describe(),
             peak,
         });
-        sgmv::time_all(&backend, base.description.layers.len(), peak, |timing| {
+        sgmv::time_all(&backend, base.config.layers.len(), peak, |timing| {
             report(Measurement::Sgmv(timing))
         })?;
         (peak, backend.memory()?.is_some())

@@ -7,9 +7,9 @@ use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{AdapterWeights, Dtype, HostMatrix, LinearUpdate, LoraPair};
 use serde_json::{Map, json};
 
-use crate::adapter::{BaseModel, Facts};
-use crate::model::{Description, TensorSource};
-use crate::{Adapter, Engine, LoadError};
+use crate::adapter::{AdapterInfo, BaseModel};
+use crate::model::{ModelConfig, TensorSource};
+use crate::{Adapter, Engine, LoadError, Quantization};
 
 /// The dimensions of a Llama-style model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,11 @@ impl FromStr for Shape {
     }
 }
 
-pub(super) fn model(shape: Shape, layers: Option<usize>) -> Result<BaseModel, LoadError> {
+pub(super) fn model(
+    shape: Shape,
+    layers: Option<usize>,
+    quantize: Option<Quantization>,
+) -> Result<BaseModel, LoadError> {
     let (vocabulary, hidden, mlp, depth, heads, kv_heads) = match shape {
         Shape::Tiny => (1000, 256, 512, 2, 4, 2),
         Shape::SmolLm2 => (49_152, 576, 1536, 30, 9, 3),
@@ -50,8 +54,9 @@ pub(super) fn model(shape: Shape, layers: Option<usize>) -> Result<BaseModel, Lo
     ];
     let config = Map::from_iter(config.map(|(name, value)| (name.into(), value)));
     Ok(BaseModel::new(
-        Description::parse(config)?,
+        ModelConfig::parse(config)?,
         Box::new(RandomTensors),
+        quantize,
     ))
 }
 
@@ -99,7 +104,7 @@ pub(super) fn pair(
 /// An adapter of `rank` on every linear layer but the head.
 pub(super) fn adapter_weights(base: &BaseModel, rank: usize) -> AdapterWeights {
     let inputs = &mut Inputs::seeded(rank as u64);
-    let linears = base.layout.layer_projections().iter().map(|projection| {
+    let linears = base.layout.layer_linears().iter().map(|projection| {
         let modules = projection.modules.iter();
         let pairs = modules.map(|module| {
             pair(
@@ -123,9 +128,9 @@ pub(super) fn adapter_weights(base: &BaseModel, rank: usize) -> AdapterWeights {
 
 /// Each call makes a separate adapter, with a copy of `weights` of its own.
 pub(super) fn adapter(engine: &Engine, weights: &AdapterWeights) -> Result<Adapter, LoadError> {
-    let facts = Facts {
+    let facts = AdapterInfo {
         vocab_size: engine.info().vocab_size,
-        ..Facts::default()
+        ..AdapterInfo::default()
     };
     Ok(engine.adapters.pack(weights, facts)?)
 }

@@ -49,7 +49,7 @@ pub fn selftest(
         max_num_batched_tokens: Some(48),
         ..options.clone()
     };
-    let model = || random_model::model(Shape::Tiny, None);
+    let model = || random_model::model(Shape::Tiny, None, options.quantize);
     let engine = devices::start(model()?, &options)?;
     let found = score(&engine);
     engine.shut_down();

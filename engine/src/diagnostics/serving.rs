@@ -180,7 +180,7 @@ fn share_out(
 }
 
 pub(super) fn adapter_parameters(base: &BaseModel) -> usize {
-    let body = base.layout.layer_projections().iter();
+    let body = base.layout.layer_linears().iter();
     let widths =
         body.map(|projection| projection.modules.len() * projection.inputs + projection.outputs());
     RANK * widths.sum::<usize>()
@@ -189,7 +189,7 @@ pub(super) fn adapter_parameters(base: &BaseModel) -> usize {
 /// Prompts are bound by arithmetic. So is decoding in a batch, while one stream is bound by reading
 /// its weights and KV. Attention's arithmetic is left out, which flatters the machine.
 fn limit(base: &BaseModel, workload: Workload, peak: Peak) -> Option<f64> {
-    let (head, body) = base.layout.projections.split_last()?;
+    let (head, body) = base.layout.linears.split_last()?;
     let body = body
         .iter()
         .map(|projection| projection.inputs * projection.outputs());
@@ -198,8 +198,7 @@ fn limit(base: &BaseModel, workload: Workload, peak: Peak) -> Option<f64> {
     let (prompt, output, flops) = (PROMPT_TOKENS as f64, OUTPUT_TOKENS as f64, peak.flops?);
     let decoding = if workload == Workload::Single {
         let kv_pages = (prompt + output / 2.0) / loraloom_kernels::PAGE_TOKENS as f64;
-        (output - 1.0)
-            * (2.0 * weights + kv_pages * base.description.kv_shape().page_bytes() as f64)
+        (output - 1.0) * (2.0 * weights + kv_pages * base.config.kv_shape().page_bytes() as f64)
             / peak.bytes_per_second
     } else {
         output * 2.0 * weights / flops

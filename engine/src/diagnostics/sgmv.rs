@@ -46,7 +46,7 @@ pub(super) fn time_all<B: Backend>(
     let adapters = (0..MOST_ROWS)
         .map(|_| lease_now(backend, &weights))
         .collect::<Result<Vec<_>, _>>()?;
-    let matrix = backend.load_matrix(&[inputs.matrix(Dtype::Bf16, 16, HIDDEN)], None)?;
+    let matrix = backend.load_matrix(&inputs.matrix(Dtype::Bf16, 16, HIDDEN).into(), None)?;
     let mut x = backend.new_buffer(MOST_ROWS, HIDDEN, Precision::Model)?;
     backend.write_buffer(&mut x, &inputs.values(MOST_ROWS * HIDDEN, 1.0))?;
     let mut y = backend.new_buffer(MOST_ROWS, HIDDEN, Precision::Model)?;
@@ -74,12 +74,12 @@ pub(super) fn time_all<B: Backend>(
                 let start = Instant::now();
                 for _ in 0..steps {
                     backend.run(&mut step, batch, |step| {
-                        (0..layers).try_for_each(|site| {
+                        (0..layers).try_for_each(|id| {
                             backend.linear(
                                 step,
                                 Linear {
                                     matrix: &matrix,
-                                    site,
+                                    id,
                                     rows: Rows::All,
                                 },
                                 &x,

@@ -1,4 +1,4 @@
-//! A base model's tensors on disk, in one file or in shards.
+//! A base model's tensors on disk, in one safetensors file or several.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::path::Path;
 use loraloom_kernels::HostMatrix;
 use serde::Deserialize;
 
-use super::{Description, Layout, LoadError};
+use super::{CheckpointError, Layout, LoadError, ModelConfig};
 use crate::files::{SafetensorsFile, read_json};
 
 pub(super) const SINGLE: &str = "model.safetensors";
@@ -18,7 +18,13 @@ pub(crate) trait TensorSource: Send + Sync {
     /// The tensor called `name`, which must have `shape`. A vector is a matrix of one row.
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<HostMatrix, LoadError>;
 
-    /// Those of its rows in `wanted` that it has.
+    /// The `weight` or the `bias` of `module`, where that is a vector.
+    fn vector(&self, module: &str, parameter: &str, width: usize) -> Result<Vec<f32>, LoadError> {
+        let name = format!("{module}.{parameter}");
+        Ok(self.tensor(&name, &[width])?.to_f32())
+    }
+
+    /// The rows `wanted` of a matrix. The range may reach past its last row.
     fn rows(
         &self,
         name: &str,
@@ -26,6 +32,9 @@ pub(crate) trait TensorSource: Send + Sync {
         wanted: Range<usize>,
     ) -> Result<HostMatrix, LoadError> {
         let whole = self.tensor(name, &shape)?;
+        if wanted == (0..shape[0]) {
+            return Ok(whole);
+        }
         let rows = wanted.take_while(|&row| row < shape[0]);
         let rows: Vec<_> = rows.map(|row| (&whole, row)).collect();
         Ok(HostMatrix::gather(&rows, shape[1]))
@@ -34,8 +43,8 @@ pub(crate) trait TensorSource: Send + Sync {
 
 pub(crate) struct Checkpoint {
     files: Vec<SafetensorsFile>,
-    /// Each tensor's file.
-    places: BTreeMap<String, usize>,
+    /// By tensor name, an index into `files`.
+    file_of: BTreeMap<String, usize>,
 }
 
 #[derive(Deserialize)]
@@ -46,34 +55,31 @@ struct Index {
 impl Checkpoint {
     /// Opens the weights of `model`, and refuses any tensor that the decoder would leave unused.
     /// A head that is stored and differs from the embedding unties `model`, as in transformers.
-    pub(crate) fn open(folder: &Path, model: &mut Description) -> Result<Self, LoadError> {
+    pub(crate) fn open(folder: &Path, model: &mut ModelConfig) -> Result<Self, LoadError> {
         let names: BTreeSet<String> = if folder.join(SINGLE).exists() {
             [SINGLE.into()].into()
         } else if let Some(index) = read_json::<Index>(folder, INDEX)? {
             index.weight_map.into_values().collect()
         } else {
-            return Err(LoadError::Mismatch(format!(
-                "{} has neither {SINGLE} nor {INDEX}; if its weights are .bin files, load the model \
-                 with transformers and call `save_pretrained`",
-                folder.display()
-            )));
+            let folder = folder.into();
+            return Err(CheckpointError::NoWeights { folder }.into());
         };
         let files = names.iter().map(|name| SafetensorsFile::open(folder, name));
         let files = files.collect::<Result<Vec<_>, _>>()?;
-        let places = files.iter().enumerate().flat_map(|(index, file)| {
+        let file_of = files.iter().enumerate().flat_map(|(index, file)| {
             file.tensor_names()
                 .into_iter()
                 .map(move |name| (name, index))
         });
         let checkpoint = Self {
-            places: places.collect(),
+            file_of: file_of.collect(),
             files,
         };
         checkpoint.refuse_unused(model)?;
 
         let [embedding, head] =
             [Layout::EMBEDDING, Layout::HEAD].map(|module| format!("{module}.weight"));
-        if model.tied_head && checkpoint.places.contains_key(&head) {
+        if model.tied_head && checkpoint.file_of.contains_key(&head) {
             let shape = [model.vocab_size, model.hidden_size];
             model.tied_head = checkpoint
                 .tensor(&embedding, &shape)?
@@ -82,13 +88,13 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
-    fn refuse_unused(&self, model: &Description) -> Result<(), LoadError> {
-        let layout = Layout::new(model);
-        let linears = layout.projections.iter().flat_map(|projection| {
-            projection
+    fn refuse_unused(&self, model: &ModelConfig) -> Result<(), CheckpointError> {
+        let layout = Layout::new(model, None);
+        let linears = layout.linears.iter().flat_map(|linear| {
+            linear
                 .modules
                 .iter()
-                .map(|module| (module.name.as_str(), projection.has_bias))
+                .map(|module| (module.name.as_str(), linear.has_bias))
         });
         let norms = layout
             .norms
@@ -104,32 +110,27 @@ impl Checkpoint {
             // Old checkpoints store the rotary frequencies, which follow from the config.
             other => matches!(other, Some((_, "inv_freq"))),
         };
-        match self.places.keys().find(|name| !is_used(name)) {
+        match self.file_of.keys().find(|name| !is_used(name)) {
             None => Ok(()),
-            Some(name) => Err(LoadError::Mismatch(format!(
-                "the weights hold `{name}`, which {} has no place for with this config.json; \
-                 check that the two belong together",
-                model.architecture
-            ))),
+            Some(name) => Err(CheckpointError::UnusedTensor {
+                tensor: name.clone(),
+                architecture: model.architecture.class,
+            }),
         }
     }
 
-    fn file_with(&self, name: &str, shape: &[usize]) -> Result<&SafetensorsFile, LoadError> {
-        let mismatch = |cause| {
-            LoadError::Mismatch(format!(
-                "{cause}; check that the weights are whole and belong to this config.json"
-            ))
+    fn file_with(&self, name: &str, shape: &[usize]) -> Result<&SafetensorsFile, CheckpointError> {
+        let Some(file) = self.file_of.get(name).map(|&index| &self.files[index]) else {
+            let tensor = name.into();
+            return Err(CheckpointError::MissingTensor { tensor });
         };
-        let place = self
-            .places
-            .get(name)
-            .ok_or_else(|| mismatch(format!("tensor `{name}` is missing")))?;
-        let file = &self.files[*place];
         match file.shape(name).unwrap_or_default() {
             found if found == shape => Ok(file),
-            found => Err(mismatch(format!(
-                "tensor `{name}` has shape {found:?}, but needs {shape:?}"
-            ))),
+            found => Err(CheckpointError::WrongShape {
+                tensor: name.into(),
+                found: found.into(),
+                expected: shape.into(),
+            }),
         }
     }
 }

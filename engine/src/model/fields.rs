@@ -1,13 +1,13 @@
-//! Reads single settings of config.json, with errors that name them.
+//! Reads single fields of config.json, with errors that name them.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::LoadError;
+use super::ConfigError;
 
-type Result<T> = std::result::Result<T, LoadError>;
+pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 
-/// A JSON object of settings.
+/// config.json, or an object within it.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Fields(pub(super) Map<String, Value>);
 
@@ -24,14 +24,16 @@ impl Fields {
         default: Option<T>,
     ) -> Result<Option<T>> {
         self.0.get(name).map_or(Ok(default), |value| {
-            serde::Deserialize::deserialize(value)
-                .map_err(|cause| LoadError::Config(format!("`{name}`: {cause}")))
+            serde::Deserialize::deserialize(value).map_err(|cause| ConfigError::WrongType {
+                field: name.into(),
+                cause,
+            })
         })
     }
 
     pub(super) fn require<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         self.get(name)?
-            .ok_or_else(|| LoadError::Config(format!("`{name}` is missing")))
+            .ok_or_else(|| ConfigError::Missing { field: name.into() })
     }
 
     pub(super) fn flag(&self, name: &str) -> Result<bool> {
@@ -50,6 +52,15 @@ impl Fields {
         Ok(size)
     }
 
+    pub(super) fn softcap(&self, name: &str, default: Option<f32>) -> Result<Option<f32>> {
+        let cap = self.nullable(name, default)?;
+        ensure(cap.is_none_or(|cap| cap > 0.0 && cap.is_finite()), || {
+            format!("`{name}` must be above 0; use null for none")
+        })?;
+        Ok(cap)
+    }
+
+    /// `None` for a field that is absent, null or `{}`.
     pub(super) fn object(&self, name: &str) -> Result<Option<Self>> {
         Ok(self
             .get::<Map<String, Value>>(name)?
@@ -69,6 +80,6 @@ pub(super) fn ensure(holds: bool, cause: impl FnOnce() -> String) -> Result<()> 
     if holds {
         Ok(())
     } else {
-        Err(LoadError::Config(cause()))
+        Err(ConfigError::Invalid(cause()))
     }
 }

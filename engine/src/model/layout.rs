@@ -1,35 +1,35 @@
-//! Which named modules a model has, and the site at which the decoder applies each.
+//! The list of a model's modules and buffers, as its layers declare them.
 //!
-//! The base weights and every adapter bind their tensors through this one list.
+//! A linear layer's or a norm's index in its list is its id, by which the kernels find an adapter's
+//! update of it. A tensor that belongs to no module here is refused.
 
-use loraloom_kernels::NormKind;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::Description;
-use super::description::Block;
+use loraloom_kernels::{NormKind, Precision, StepLimits, WeightFormat};
+
+use super::ModelConfig;
+use super::buffers::{BufferId, BufferList};
+use super::layers::Layer;
+use super::linear::{LinearLayer, LinearSpec};
+use super::rope::Rope;
+use super::shard::{Shard, ShardAxis};
+use crate::Quantization;
+
+/// How many tokens an adapter may add to the base model's vocabulary.
+pub(crate) const MAX_ADDED_TOKENS: usize = 1 << 16;
 
 pub(crate) struct Layout {
-    /// By site. The head is last.
-    pub(crate) projections: Vec<Projection>,
-    /// By site. The final norm is last.
+    /// The head is last.
+    pub(crate) linears: Vec<LinearLayer>,
+    /// The final norm is last.
     pub(crate) norms: Vec<NormModule>,
-    pub(super) layers: Vec<LayerSites>,
-}
-
-/// Modules that read the same input, and so run as one fused matrix.
-pub(crate) struct Projection {
-    pub(crate) inputs: usize,
-    pub(crate) modules: Vec<Module>,
-    /// Where the architecture fuses them into one module, the pieces that an adapter may still
-    /// name apart.
-    pub(crate) pieces: Vec<Module>,
-    pub(crate) has_bias: bool,
-}
-
-pub(crate) struct Module {
-    /// As transformers names it: `model.layers.0.self_attn.q_proj`.
-    pub(crate) name: String,
-    pub(crate) first_output: usize,
-    pub(crate) outputs: usize,
+    /// `None` where the head's weight is the embedding table too.
+    pub(super) embedding: Option<LinearLayer>,
+    pub(super) layers: Vec<Layer>,
+    pub(super) buffers: BufferList,
+    /// Each distinct rope, and the buffer for its angles, which a step computes once for all layers.
+    pub(super) ropes: Vec<(Arc<Rope>, BufferId)>,
 }
 
 pub(crate) struct NormModule {
@@ -38,161 +38,133 @@ pub(crate) struct NormModule {
     pub(crate) has_bias: bool,
 }
 
-pub(super) struct LayerSites {
-    pub(super) input_norm: usize,
-    pub(super) qkv: usize,
-    /// The query norm. The key norm is the next site.
-    pub(super) head_norms: Option<usize>,
-    pub(super) attention_output: usize,
-    pub(super) after_attention: Option<usize>,
-    /// `None` where the MLP shares `input_norm`.
-    pub(super) mlp_norm: Option<usize>,
-    pub(super) mlp_input: usize,
-    pub(super) mlp_output: usize,
-    pub(super) after_mlp: Option<usize>,
-}
-
-impl Projection {
-    pub(crate) fn outputs(&self) -> usize {
-        self.modules.iter().map(|module| module.outputs).sum()
-    }
-}
-
 impl Layout {
     pub(crate) const EMBEDDING: &str = "model.embed_tokens";
+    /// A layer's modules are named `model.layers.0.…`.
+    pub(crate) const LAYERS: &str = "model.layers.";
     pub(crate) const HEAD: &str = "lm_head";
-    pub(crate) const QKV: [&str; 3] = ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"];
-    pub(crate) const GATE_UP: [&str; 2] = ["mlp.gate_proj", "mlp.up_proj"];
 
-    pub(crate) fn new(model: &Description) -> Self {
-        let mut layout = Self {
-            projections: Vec::new(),
-            norms: Vec::new(),
-            layers: Vec::new(),
+    /// This is where each weight gets its format.
+    pub(crate) fn new(config: &ModelConfig, quantize: Option<Quantization>) -> Self {
+        let format = match quantize {
+            None => WeightFormat::Float,
+            Some(Quantization::Int8) => WeightFormat::Int8,
         };
-        for index in 0..model.layers.len() {
-            let sites = layout.add_layer(model, &format!("model.layers.{index}."));
-            layout.layers.push(sites);
+        let table = |name, has_bias| {
+            let spec = LinearSpec {
+                inputs: config.hidden_size,
+                parts: &[(name, config.vocab_size)],
+                fused_as: None,
+                has_bias,
+                axis: ShardAxis::Vocabulary,
+            };
+            LinearLayer::new("", spec, format)
+        };
+        let mut builder = LayoutBuilder {
+            layout: Self {
+                linears: Vec::new(),
+                norms: Vec::new(),
+                embedding: (!config.tied_head).then(|| table(Self::EMBEDDING, false)),
+                layers: Vec::new(),
+                buffers: BufferList::new(config.hidden_size),
+                ropes: Vec::new(),
+            },
+            config,
+            format,
+            prefix: String::new(),
+        };
+        for (index, layer) in config.layers.iter().enumerate() {
+            builder.prefix = format!("{}{index}.", Self::LAYERS);
+            let layer = Layer::declare(layer, index, &mut builder);
+            builder.layout.layers.push(layer);
         }
-        layout.add_norm(model, model.family.final_norm.into(), model.hidden_size);
-        layout.add_projection(
-            "",
-            &[Self::HEAD],
-            model.hidden_size,
-            &[model.vocab_size],
-            model.biases.head,
-        );
+        builder.prefix.clear();
+        builder.norm(config.final_norm, config.hidden_size);
+        let mut layout = builder.layout;
+        layout.linears.push(table(Self::HEAD, config.head_bias));
         layout
     }
 
-    pub(crate) fn head_site(&self) -> usize {
-        self.projections.len() - 1
-    }
-
     /// All but the head.
-    pub(crate) fn layer_projections(&self) -> &[Projection] {
-        &self.projections[..self.head_site()]
+    pub(crate) fn layer_linears(&self) -> &[LinearLayer] {
+        &self.linears[..self.linears.len() - 1]
     }
 
     pub(crate) fn linear_names(&self) -> impl Iterator<Item = &str> {
-        let modules = self
-            .projections
-            .iter()
-            .flat_map(|projection| &projection.modules);
+        let modules = self.linears.iter().flat_map(|linear| &linear.modules);
         modules.map(|module| module.name.as_str())
     }
 
-    pub(crate) fn piece_names(&self) -> impl Iterator<Item = &str> {
-        let pieces = self
-            .projections
-            .iter()
-            .flat_map(|projection| &projection.pieces);
-        pieces.map(|piece| piece.name.as_str())
+    /// The linear layers and the embedding.
+    pub(crate) fn matrices(&self) -> impl Iterator<Item = &LinearLayer> {
+        self.linears.iter().chain(&self.embedding)
     }
 
-    fn add_layer(&mut self, model: &Description, prefix: &str) -> LayerSites {
-        let (family, biases, hidden) = (model.family, model.biases, model.hidden_size);
-        let mut norm = |name: &str, width| self.add_norm(model, format!("{prefix}{name}"), width);
-        let input_norm = norm("input_layernorm", hidden);
-        let head_norms = family.head_norms.then(|| {
-            ["self_attn.q_norm", "self_attn.k_norm"].map(|name| norm(name, model.head_size))[0]
-        });
-        let [after_attention, mlp_norm, after_mlp] = match family.block {
-            Block::Parallel => [None; 3],
-            Block::Sequential => [None, Some("post_attention_layernorm"), None],
-            Block::Sandwich => [
-                "post_attention_layernorm",
-                "pre_feedforward_layernorm",
-                "post_feedforward_layernorm",
-            ]
-            .map(Some),
-        }
-        .map(|name| name.map(|name| norm(name, hidden)));
-
-        let qkv = model.qkv_widths();
-        let mlp = vec![model.mlp_size; model.mlp_input_width() / model.mlp_size];
-        LayerSites {
-            input_norm,
-            qkv: self.add_projection(prefix, family.qkv, hidden, &qkv, biases.qkv),
-            head_norms,
-            attention_output: self.add_projection(
-                prefix,
-                &[family.attention_output],
-                qkv[0],
-                &[hidden],
-                biases.attention_output,
-            ),
-            after_attention,
-            mlp_norm,
-            mlp_input: self.add_projection(prefix, family.mlp_input, hidden, &mlp, biases.mlp),
-            mlp_output: self.add_projection(
-                prefix,
-                &[family.mlp_output],
-                model.mlp_size,
-                &[hidden],
-                biases.mlp,
-            ),
-            after_mlp,
-        }
+    pub(crate) fn formats(&self) -> BTreeSet<WeightFormat> {
+        self.matrices().map(|linear| linear.format).collect()
     }
 
-    fn add_norm(&mut self, model: &Description, name: String, width: usize) -> usize {
-        self.norms.push(NormModule {
-            name,
+    /// What `shard`'s matrices take once they are loaded.
+    pub(crate) fn weight_bytes(&self, shard: Shard) -> usize {
+        self.matrices().map(|linear| linear.bytes(shard)).sum()
+    }
+
+    /// What a step's activations and logits take on a device with 16-bit activations.
+    pub(crate) fn buffer_bytes(&self, limits: StepLimits) -> usize {
+        limits.rows * self.buffers.row_bytes() + 4 * limits.output_rows * self.logits_width()
+    }
+
+    pub(super) fn logits_width(&self) -> usize {
+        self.linears[self.linears.len() - 1].outputs() + MAX_ADDED_TOKENS
+    }
+}
+
+/// Takes one layer's declarations, and gives back their ids. Names are relative to the layer.
+pub(super) struct LayoutBuilder<'a> {
+    layout: Layout,
+    config: &'a ModelConfig,
+    format: WeightFormat,
+    prefix: String,
+}
+
+impl LayoutBuilder<'_> {
+    pub(super) fn hidden_size(&self) -> usize {
+        self.config.hidden_size
+    }
+
+    pub(super) fn linear(&mut self, spec: LinearSpec) -> usize {
+        let linear = LinearLayer::new(&self.prefix, spec, self.format);
+        self.layout.linears.push(linear);
+        self.layout.linears.len() - 1
+    }
+
+    pub(super) fn norm(&mut self, name: &str, width: usize) -> usize {
+        self.layout.norms.push(NormModule {
+            name: format!("{}{name}", self.prefix),
             width,
-            has_bias: model.family.norm == NormKind::Layer,
+            has_bias: self.config.norm.kind == NormKind::Layer,
         });
-        self.norms.len() - 1
+        self.layout.norms.len() - 1
     }
 
-    /// `names` has one module for each of `widths`, or a single one for all of them.
-    fn add_projection(
+    /// Scratch space, which holds its values only until the part's forward pass returns.
+    pub(super) fn buffer(
         &mut self,
-        prefix: &str,
-        names: &[&str],
-        inputs: usize,
-        widths: &[usize],
-        has_bias: bool,
-    ) -> usize {
-        let modules = |names: &[&str], widths: &[usize]| {
-            Vec::from_iter(names.iter().enumerate().map(|(index, name)| Module {
-                name: format!("{prefix}{name}"),
-                first_output: widths[..index].iter().sum(),
-                outputs: widths[index],
-            }))
-        };
-        let whole = [widths.iter().sum()];
-        let (modules, pieces) = match (names.len(), widths.len()) {
-            (1, 3) => (modules(names, &whole), modules(&Self::QKV, widths)),
-            (1, 2) => (modules(names, &whole), modules(&Self::GATE_UP, widths)),
-            _ => (modules(names, widths), Vec::new()),
-        };
-        self.projections.push(Projection {
-            inputs,
-            modules,
-            pieces,
-            has_bias,
-        });
-        self.projections.len() - 1
+        name: &'static str,
+        width: usize,
+        precision: Precision,
+    ) -> BufferId {
+        self.layout.buffers.shared(name, width, precision)
+    }
+
+    /// The buffer that holds each row's cosines and sines under `rope`.
+    pub(super) fn rotary_angles(&mut self, rope: &Arc<Rope>) -> BufferId {
+        let Layout { ropes, buffers, .. } = &mut self.layout;
+        if let Some(&(_, angles)) = ropes.iter().find(|(other, _)| Arc::ptr_eq(other, rope)) {
+            return angles;
+        }
+        let angles = buffers.add("angles", rope.width(), Precision::Full);
+        ropes.push((Arc::clone(rope), angles));
+        angles
     }
 }

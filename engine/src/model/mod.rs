@@ -1,35 +1,32 @@
-//! The base model: what its config describes, its weights, and the one forward pass.
+//! The base model: its config, its weights and its forward pass.
+//!
+//! A file in `families` reads config.json into a [`ModelConfig`], which lists the layers. Each part
+//! of a layer (in `layers`) declares its modules and buffers in a [`Layout`]. The checkpoint and every
+//! adapter are bound through that one list, and the [`Decoder`] runs it.
+//!
+//! Invariant: no code outside a family's file tests for that family.
 
+mod buffers;
 mod checkpoint;
 mod config;
 mod decoder;
-mod description;
+mod error;
+mod families;
 mod fields;
+mod layers;
 mod layout;
+mod linear;
+mod pass;
 mod rope;
-mod unserved;
+mod shard;
+mod unsupported;
 mod weights;
 
-use loraloom_kernels::KernelError;
-
 pub(crate) use checkpoint::{Checkpoint, TensorSource};
-pub(crate) use decoder::{Decoder, MAX_ADDED_TOKENS};
-pub(crate) use description::Description;
-pub(crate) use layout::{Layout, Module, NormModule, Projection};
-pub(crate) use weights::Weights;
-
-use crate::FileError;
-
-/// Why a base model cannot be served.
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error(transparent)]
-    File(#[from] FileError),
-    #[error(transparent)]
-    Device(#[from] KernelError),
-    #[error("config.json: {0}")]
-    Config(String),
-    /// The files, or the options, do not fit the model. The text names the cause and the fix.
-    #[error("{0}")]
-    Mismatch(String),
-}
+pub(crate) use config::ModelConfig;
+pub(crate) use decoder::Decoder;
+pub use error::{CheckpointError, ConfigError, LoadError};
+pub(crate) use layers::{AttentionConfig, FeedForwardConfig, MixerConfig, MlpConfig};
+pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
+pub(crate) use linear::{LinearLayer, Module};
+pub(crate) use shard::Shard;

@@ -1,98 +1,25 @@
-//! Rotary frequencies, from either spelling of their settings.
+//! Rotary position embeddings (RoPE): their frequencies under each kind of scaling.
 
 use std::f64::consts::TAU;
+use std::sync::Arc;
 
-use super::LoadError;
-use super::config::ModelType;
-use super::fields::{Fields, ensure};
+use super::ConfigError;
+use super::fields::{Fields, Result, ensure};
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) struct Rope {
-    /// Radians a position, for each rotated pair of a head's elements.
+    /// Radians per position, for each rotated pair of a head's elements.
     frequencies: Vec<f64>,
     /// Multiplies the cosines and sines.
-    pub(super) magnitude: f32,
-    /// longrope: the original context, and the frequencies for any longer one.
+    pub(super) attention_factor: f32,
+    /// longrope: the original context, and the frequencies for any longer sequence.
     long: Option<(usize, Vec<f64>)>,
-    stretched_context: usize,
+    /// The context that YaRN reaches, or else 0. Users add YaRN to a config without raising its
+    /// `max_position_embeddings`.
+    pub(super) extended_context: usize,
 }
 
 impl Rope {
-    /// The model's rope and, for Gemma 3, then that of its sliding layers.
-    pub(super) fn parse_all(
-        config: &Fields,
-        model: ModelType,
-        head_size: usize,
-        context: usize,
-    ) -> Result<Vec<Self>, LoadError> {
-        let (scaling, parameters) = (
-            config.object("rope_scaling")?,
-            config.object("rope_parameters")?,
-        );
-        let parse = |mut settings: Fields, theta_field, theta: f64| {
-            settings.inherit("rope_theta", config, theta_field);
-            settings.inherit("partial_rotary_factor", config, "partial_rotary_factor");
-            if let Some((name, _)) = settings.0.iter().find(|(_, value)| value.is_object()) {
-                return Err(LoadError::Config(format!(
-                    "`rope_parameters` has settings of its own for `{name}`, but this architecture has one rope for all layers"
-                )));
-            }
-            // transformers passes this on only where all layers share one rope.
-            let outer = config.get("original_max_position_embeddings")?;
-            let original = match outer.filter(|_| model != ModelType::Gemma3) {
-                Some(original) => original,
-                None if model == ModelType::Phi3 => 4096,
-                None => settings
-                    .get("original_max_position_embeddings")?
-                    .unwrap_or(context),
-            };
-            // Only these two rotate part of a head; transformers' default rope ignores the field elsewhere.
-            let share = match model {
-                ModelType::Phi => settings.get("partial_rotary_factor")?.unwrap_or(0.5),
-                ModelType::Phi3 => settings.get("partial_rotary_factor")?.unwrap_or(1.0),
-                _ => 1.0,
-            };
-            let width = (head_size as f64 * share) as usize;
-            ensure(
-                width.is_multiple_of(2) && (2..=head_size).contains(&width),
-                || {
-                    format!(
-                        "`partial_rotary_factor` gives {width} of {head_size} elements, but they must pair up"
-                    )
-                },
-            )?;
-            let theta = settings.get("rope_theta")?.unwrap_or(theta);
-            Scaling {
-                settings,
-                model,
-                theta,
-                width,
-                original,
-                context,
-            }
-            .rope()
-        };
-        if model != ModelType::Gemma3 {
-            return Ok(vec![parse(
-                scaling.or(parameters).unwrap_or_default(),
-                "rope_theta",
-                1e4,
-            )?]);
-        }
-        let parameters = parameters.unwrap_or_default();
-        let mut full = parameters.object("full_attention")?.unwrap_or_default();
-        full.0.extend(scaling.unwrap_or_default().0);
-        let sliding = parameters.object("sliding_attention")?.unwrap_or_default();
-        let full = parse(full, "rope_theta", 1e6)?;
-        let sliding = parse(sliding, "rope_local_base_freq", 1e4)?;
-        let lengths = full.longest_short().zip(sliding.longest_short());
-        ensure(
-            lengths.is_none_or(|(full, sliding)| full == sliding),
-            || "both longrope settings must have one `original_max_position_embeddings`".into(),
-        )?;
-        Ok(vec![full, sliding])
-    }
-
     /// For a sequence within the original context, and for a longer one.
     pub(super) fn frequencies(&self) -> [Vec<f32>; 2] {
         let long = self.long.as_ref().map(|(_, long)| long);
@@ -100,24 +27,108 @@ impl Rope {
             .map(|set| set.iter().map(|&frequency| frequency as f32).collect())
     }
 
-    /// The longest sequence that takes the first of [`Self::frequencies`], where the two differ.
-    pub(super) fn longest_short(&self) -> Option<usize> {
+    /// Set for longrope: the longest sequence that takes the short factors.
+    pub(super) fn original_context(&self) -> Option<usize> {
         self.long.as_ref().map(|&(original, _)| original)
     }
 
+    /// How many of a head's elements it rotates.
     pub(super) fn width(&self) -> usize {
         2 * self.frequencies.len()
     }
+}
 
-    /// The context that YaRN reaches, which users add to a config without raising its maximum.
-    pub(super) fn stretched_context(&self) -> usize {
-        self.stretched_context
+/// One rope's parameters, and how its family reads them.
+pub(super) struct RopeConfig {
+    parameters: Fields,
+    default_theta: f64,
+    /// `None` for a family that rotates whole heads, whatever `partial_rotary_factor` says.
+    pub(super) default_partial_factor: Option<f64>,
+    /// Overrides the parameters' own `original_max_position_embeddings`.
+    pub(super) original_context: Option<usize>,
+    /// Other values of `rope_type` that mean longrope.
+    pub(super) longrope_aliases: &'static [&'static str],
+}
+
+impl RopeConfig {
+    /// From transformers 4's `rope_scaling`, or transformers 5's `rope_parameters`.
+    pub(super) fn for_all_layers(config: &Fields) -> Result<Self> {
+        let parameters = (config.object("rope_scaling")?).or(config.object("rope_parameters")?);
+        Ok(Self {
+            original_context: config.get("original_max_position_embeddings")?,
+            ..Self::new(parameters.unwrap_or_default(), config, "rope_theta", 1e4)
+        })
+    }
+
+    /// Where `parameters` has no theta, it is `config`'s `theta_field`, or else `default_theta`.
+    pub(super) fn new(
+        mut parameters: Fields,
+        config: &Fields,
+        theta_field: &str,
+        default_theta: f64,
+    ) -> Self {
+        parameters.inherit("rope_theta", config, theta_field);
+        parameters.inherit("partial_rotary_factor", config, "partial_rotary_factor");
+        Self {
+            parameters,
+            default_theta,
+            default_partial_factor: None,
+            original_context: None,
+            longrope_aliases: &[],
+        }
+    }
+
+    /// `context` is the config's `max_position_embeddings`.
+    pub(super) fn build(self, head_size: usize, context: usize) -> Result<Arc<Rope>> {
+        let parameters = &self.parameters;
+        if let Some((name, _)) = parameters.0.iter().find(|(_, value)| value.is_object()) {
+            return Err(ConfigError::Unsupported(format!(
+                "`rope_parameters` has settings of its own for `{name}`, but this architecture has one rope for all layers"
+            )));
+        }
+        let original = match self.original_context {
+            Some(original) => original,
+            None => (parameters.get("original_max_position_embeddings")?).unwrap_or(context),
+        };
+        let factor: Option<f64> = parameters.get("partial_rotary_factor")?;
+        let rotated =
+            (self.default_partial_factor).map_or(1.0, |default| factor.unwrap_or(default));
+        let width = (head_size as f64 * rotated) as usize;
+        ensure(
+            width.is_multiple_of(2) && (2..=head_size).contains(&width),
+            || {
+                format!(
+                    "`partial_rotary_factor` gives {width} of {head_size} elements, but they must pair up"
+                )
+            },
+        )?;
+        let theta = parameters.get("rope_theta")?.unwrap_or(self.default_theta);
+        let kind: Option<String> = parameters.get("rope_type")?.or(parameters.get("type")?);
+        let kind = kind.as_deref().unwrap_or("default");
+        // transformers ignores a factor that the family does not take only in the default rope.
+        ensure(
+            kind == "default" || factor.is_none_or(|factor| factor == rotated),
+            || {
+                format!(
+                    "this architecture cannot have `partial_rotary_factor` with the rope scaling `{kind}`"
+                )
+            },
+        )?;
+        let scaling = Scaling {
+            parameters,
+            theta,
+            width,
+            original,
+            context,
+        };
+        let is_alias = self.longrope_aliases.contains(&kind);
+        let rope = scaling.rope(if is_alias { "longrope" } else { kind })?;
+        Ok(Arc::new(rope))
     }
 }
 
-struct Scaling {
-    settings: Fields,
-    model: ModelType,
+struct Scaling<'a> {
+    parameters: &'a Fields,
     theta: f64,
     /// The rotated elements of a head.
     width: usize,
@@ -126,73 +137,49 @@ struct Scaling {
     context: usize,
 }
 
-impl Scaling {
-    fn rope(&self) -> Result<Rope, LoadError> {
-        let settings = &self.settings;
-        let pairs = 0..self.width / 2;
-        let frequencies = pairs
-            .map(|pair| self.theta.powf(-2.0 * pair as f64 / self.width as f64))
-            .collect();
+impl Scaling<'_> {
+    fn rope(&self, kind: &str) -> Result<Rope> {
+        let frequency = |pair| self.theta.powf(-2.0 * pair as f64 / self.width as f64);
         let mut rope = Rope {
-            frequencies,
-            magnitude: 1.0,
+            frequencies: (0..self.width / 2).map(frequency).collect(),
+            attention_factor: 1.0,
             long: None,
-            stretched_context: 0,
+            extended_context: 0,
         };
-        let kind: Option<String> = settings.get("rope_type")?.or(settings.get("type")?);
-        let kind = kind.as_deref().unwrap_or("default");
-        let is_partial = settings
-            .get::<f64>("partial_rotary_factor")?
-            .is_some_and(|share| share != 1.0);
-        let may_be_partial = matches!(self.model, ModelType::Phi | ModelType::Phi3);
-        ensure(kind == "default" || may_be_partial || !is_partial, || {
-            format!(
-                "this architecture cannot have `partial_rotary_factor` with the rope scaling `{kind}`"
-            )
-        })?;
-        match (kind, self.model) {
+        match kind {
             // Dynamic scaling starts past `max_position_embeddings`, where the context ends.
-            ("default" | "dynamic", _) => {}
-            ("longrope", _) | ("su" | "yarn", ModelType::Phi3) => self.longrope(&mut rope)?,
-            ("linear", _) => {
-                let factor: f64 = settings.require("factor")?;
-                rope.frequencies
-                    .iter_mut()
-                    .for_each(|frequency| *frequency /= factor);
+            "default" | "dynamic" => {}
+            "linear" => {
+                let factor: f64 = self.parameters.require("factor")?;
+                rope.frequencies.iter_mut().for_each(|f| *f /= factor);
             }
-            ("llama3", _) => self.llama3(&mut rope)?,
-            ("yarn", _) => self.yarn(&mut rope)?,
-            (other, _) => {
-                return Err(LoadError::Config(format!(
+            "llama3" => self.llama3(&mut rope)?,
+            "yarn" => self.yarn(&mut rope)?,
+            "longrope" => self.longrope(&mut rope)?,
+            other => {
+                return Err(ConfigError::Unsupported(format!(
                     "the rope scaling `{other}` is not supported; these are: linear, dynamic, llama3, yarn, longrope"
                 )));
             }
         }
-        let all = rope
-            .frequencies
-            .iter()
-            .chain(rope.long.iter().flat_map(|(_, long)| long));
-        let sound = all
-            .into_iter()
-            .all(|frequency| frequency.is_finite() && *frequency > 0.0);
-        ensure(sound && rope.magnitude.is_finite(), || {
+        let long = rope.long.iter().flat_map(|(_, long)| long);
+        let are_valid = (rope.frequencies.iter().chain(long)).all(|f| f.is_finite() && *f > 0.0);
+        ensure(are_valid && rope.attention_factor.is_finite(), || {
             "the rope's theta and factors must be above 0".into()
         })?;
         Ok(rope)
     }
 
-    fn factor(&self) -> Result<f64, LoadError> {
-        Ok(self
-            .settings
-            .get("factor")?
-            .unwrap_or(self.context as f64 / self.original as f64))
+    fn factor(&self) -> Result<f64> {
+        let implied = self.context as f64 / self.original as f64;
+        Ok(self.parameters.get("factor")?.unwrap_or(implied))
     }
 
     /// Slows the pairs that turn few times over the original context, and keeps the fast ones.
-    fn llama3(&self, rope: &mut Rope) -> Result<(), LoadError> {
-        let factor: f64 = self.settings.require("factor")?;
-        let low: f64 = self.settings.require("low_freq_factor")?;
-        let high: f64 = self.settings.require("high_freq_factor")?;
+    fn llama3(&self, rope: &mut Rope) -> Result<()> {
+        let factor: f64 = self.parameters.require("factor")?;
+        let low: f64 = self.parameters.require("low_freq_factor")?;
+        let high: f64 = self.parameters.require("high_freq_factor")?;
         for frequency in &mut rope.frequencies {
             let turns = self.original as f64 * *frequency / TAU;
             let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
@@ -202,20 +189,17 @@ impl Scaling {
     }
 
     /// The same idea as `llama3`, with a ramp that is linear in the pair's index.
-    fn yarn(&self, rope: &mut Rope) -> Result<(), LoadError> {
-        let (settings, factor) = (&self.settings, self.factor()?);
+    fn yarn(&self, rope: &mut Rope) -> Result<()> {
+        let (parameters, factor) = (self.parameters, self.factor()?);
         let non_zero =
-            |name| Ok::<_, LoadError>(settings.get::<f64>(name)?.filter(|&value| value != 0.0));
+            |name| Ok::<_, ConfigError>(parameters.get::<f64>(name)?.filter(|&value| value != 0.0));
         let pair_that_turns = |turns: f64| {
             self.width as f64 * (self.original as f64 / (turns * TAU)).ln()
                 / (2.0 * self.theta.ln())
         };
         let mut first = pair_that_turns(non_zero("beta_fast")?.unwrap_or(32.0));
         let mut last = pair_that_turns(non_zero("beta_slow")?.unwrap_or(1.0));
-        // transformers looks for this field only where all layers share one rope.
-        if self.model == ModelType::Gemma3
-            || settings.nullable("truncate", Some(true))? == Some(true)
-        {
+        if parameters.nullable("truncate", Some(true))? == Some(true) {
             (first, last) = (first.floor(), last.ceil());
         }
         (first, last) = (first.max(0.0), last.min(self.width as f64 - 1.0));
@@ -225,25 +209,25 @@ impl Scaling {
             *frequency *= 1.0 - slowed + slowed / factor;
         }
         let growth = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
-        let magnitude = match (non_zero("mscale")?, non_zero("mscale_all_dim")?) {
+        let implied = match (non_zero("mscale")?, non_zero("mscale_all_dim")?) {
             (Some(own), Some(all)) => growth(own) / growth(all),
             _ => growth(1.0),
         };
-        rope.magnitude = settings
+        rope.attention_factor = parameters
             .get("attention_factor")?
-            .unwrap_or(magnitude as f32);
-        rope.stretched_context = ((self.original as f64 * factor) as usize).min(1 << 24);
+            .unwrap_or(implied as f32);
+        rope.extended_context = ((self.original as f64 * factor) as usize).min(1 << 24);
         Ok(())
     }
 
-    fn longrope(&self, rope: &mut Rope) -> Result<(), LoadError> {
+    fn longrope(&self, rope: &mut Rope) -> Result<()> {
         let slowed_by = |name| {
-            let factors: Vec<f64> = self.settings.require(name)?;
+            let factors: Vec<f64> = self.parameters.require(name)?;
             ensure(factors.len() == self.width / 2, || {
                 format!("`{name}` must have {} entries", self.width / 2)
             })?;
             let pairs = rope.frequencies.iter().zip(factors);
-            Ok::<Vec<f64>, LoadError>(
+            Ok::<Vec<f64>, ConfigError>(
                 pairs
                     .map(|(frequency, factor)| frequency / factor)
                     .collect(),
@@ -251,11 +235,11 @@ impl Scaling {
         };
         let (short, long) = (slowed_by("short_factor")?, slowed_by("long_factor")?);
         (rope.frequencies, rope.long) = (short, Some((self.original, long)));
-        let magnitude = (1.0 + self.factor()?.max(1.0).ln() / (self.original as f64).ln()).sqrt();
-        rope.magnitude = self
-            .settings
+        let implied = (1.0 + self.factor()?.max(1.0).ln() / (self.original as f64).ln()).sqrt();
+        rope.attention_factor = self
+            .parameters
             .get("attention_factor")?
-            .unwrap_or(magnitude as f32);
+            .unwrap_or(implied as f32);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use loraloom_engine::{Engine, EngineOptions, Quantization, Request, Sampling};
 
 use crate::support::{
-    Reply, greedy, load, on_each_cpu_path, prompt, run, run_together, subfolders, tiny,
+    Reply, greedy, load, on_each_supported_kernel_set, prompt, run, run_together, subfolders, tiny,
 };
 
 /// Sampled requests on the base model and on each adapter, twice over.
@@ -45,7 +45,7 @@ fn int8_results_are_identical_in_the_same_ways() {
 }
 
 fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
-    for options in on_each_cpu_path() {
+    for options in on_each_supported_kernel_set() {
         for model in models {
             let options = EngineOptions {
                 quantize,
@@ -87,7 +87,7 @@ fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
 
 #[test]
 fn decoding_a_token_scores_it_exactly_as_reading_it_does() {
-    for options in on_each_cpu_path() {
+    for options in on_each_supported_kernel_set() {
         for model in ["llama", "mistral", "phi"] {
             let engine = load(model, &options);
             let adapter = Some(

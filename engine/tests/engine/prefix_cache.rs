@@ -2,7 +2,7 @@
 
 use loraloom_engine::{Engine, EngineOptions, Request, Share};
 
-use crate::support::{greedy, load, on_cpu, on_each_cpu_path, prompt, run, tiny};
+use crate::support::{greedy, load, on_cpu, on_each_supported_kernel_set, prompt, run, tiny};
 
 fn on_adapter(engine: &Engine, model: &str, name: &str, tokens: Vec<u32>) -> Request {
     let adapter = engine.load_adapter(&tiny(model).join("adapters").join(name));
@@ -15,7 +15,7 @@ fn on_adapter(engine: &Engine, model: &str, name: &str, tokens: Vec<u32>) -> Req
 
 #[test]
 fn a_hit_gives_the_same_bits_as_no_cache() {
-    for options in on_each_cpu_path() {
+    for options in on_each_supported_kernel_set() {
         for model in ["llama", "mistral"] {
             let off = EngineOptions {
                 prefix_caching: false,

@@ -1,11 +1,13 @@
-//! Log-probabilities against transformers and peft, on every CPU path.
+//! Log-probabilities against transformers and peft, on each kernel set that this CPU can run.
 
 use std::path::Path;
 
 use loraloom_engine::{Adapter, Engine, EngineOptions, Logprobs, Request, read_json};
 use serde::Deserialize;
 
-use crate::support::{greedy, on_cpu, on_each_cpu_path, run, run_together, subfolders, tiny};
+use crate::support::{
+    greedy, on_cpu, on_each_supported_kernel_set, run, run_together, subfolders, tiny,
+};
 
 #[derive(Deserialize)]
 struct Expected {
@@ -65,7 +67,7 @@ fn check(model: &Path, options: &EngineOptions) {
 
 #[test]
 fn logprobs_are_within_three_times_the_bf16_error_of_transformers() {
-    for options in on_each_cpu_path() {
+    for options in on_each_supported_kernel_set() {
         subfolders(&tiny(""))
             .iter()
             .for_each(|model| check(model, &options));

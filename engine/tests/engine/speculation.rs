@@ -3,7 +3,7 @@
 use loraloom_engine::{Engine, EngineOptions, Finish, Request, Sampling};
 
 use crate::support::{
-    Reply, greedy, load, on_cpu, on_each_cpu_path, prompt, run, run_together, tiny,
+    Reply, greedy, load, on_cpu, on_each_supported_kernel_set, prompt, run, run_together, tiny,
 };
 
 const CONTEXT: usize = 112;
@@ -60,7 +60,7 @@ fn requests(engine: &Engine, model: &str) -> Vec<Request> {
 #[test]
 fn replies_are_identical_alone_batched_chunked_and_preempted() {
     // Mistral has a sliding window.
-    for (options, model) in on_each_cpu_path()
+    for (options, model) in on_each_supported_kernel_set()
         .into_iter()
         .zip(["mistral", "llama"].iter().cycle())
     {

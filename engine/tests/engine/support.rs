@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use loraloom_engine::{
@@ -31,18 +30,11 @@ pub(crate) fn on_cpu() -> EngineOptions {
     }
 }
 
-/// Options for each build of the kernels that this CPU can run.
-pub(crate) fn on_each_cpu_path() -> Vec<EngineOptions> {
-    let (runnable, others): (Vec<_>, Vec<_>) = CpuKernels::ALL
+/// Options for each kernel set that this CPU can run. The portable ones are always among them.
+pub(crate) fn on_each_supported_kernel_set() -> Vec<EngineOptions> {
+    CpuKernels::ALL
         .into_iter()
-        .partition(|kernels| kernels.is_supported());
-    // Written past the test harness's capture, so that a skip is never silent.
-    for kernels in others {
-        let note = format!("skipped on {kernels}: this CPU lacks it\n");
-        std::io::stderr().write_all(note.as_bytes()).unwrap();
-    }
-    runnable
-        .into_iter()
+        .filter(|kernels| kernels.is_supported())
         .map(|kernels| EngineOptions {
             cpu_kernels: Some(kernels),
             ..on_cpu()

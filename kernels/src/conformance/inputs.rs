@@ -64,20 +64,20 @@ impl Inputs {
         backend: &B,
         kind: NormKind,
         width: usize,
-        site: usize,
+        id: usize,
     ) -> Result<Norm<B>> {
         let NormWeights { weight, bias } = self.norm_weights(kind, width);
         let bias = bias.map(|bias| backend.load_vector(&bias)).transpose()?;
         Ok(Norm {
             kind,
             epsilon: 0.1,
-            site,
+            id,
             weight: backend.load_vector(&weight)?,
             bias,
         })
     }
 
-    /// An adapter that brings its own weights for the norm at site 1 alone.
+    /// An adapter that brings its own weights for the norm with id 1 alone.
     pub(super) fn norm_adapter<B: Backend>(
         &mut self,
         backend: &B,

@@ -3,8 +3,8 @@
 use super::inputs::{Inputs, Mix, batch_of, buffer, lease_now, run_once};
 use super::{Outcome, Results, label_rows};
 use crate::{
-    AdapterWeights, Affine, Backend, Batch, Dtype, HostMatrix, Int8Matrix, Linear, LinearUpdate,
-    Precision, ReplacedOutputs, Rows, Segment,
+    AdapterWeights, Affine, Backend, Batch, Dtype, HostMatrix, HostWeight, Int8Matrix, Linear,
+    LinearUpdate, Precision, ReplacedOutputs, Rows, Segment,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -71,10 +71,11 @@ impl Shape {
             .map(|&part| inputs.matrix(self.dtype, part, self.inputs))
             .collect();
         let bias = self.bias.then(|| inputs.values(outputs, 1.0));
-        let matrix = match self.int8 {
-            true => backend.load_int8(&inputs.int8_matrix(outputs, self.inputs), bias.as_deref()),
-            false => backend.load_matrix(&parts, bias.as_deref()),
-        }?;
+        let weight = match self.int8 {
+            true => HostWeight::Int8(inputs.int8_matrix(outputs, self.inputs)),
+            false => HostWeight::Float(parts),
+        };
+        let matrix = backend.load_matrix(&weight, bias.as_deref())?;
         let precision = if self.rows == Rows::Outputs {
             Precision::Full
         } else {
@@ -97,7 +98,7 @@ impl Shape {
         )?;
         let linear = Linear {
             matrix: &matrix,
-            site: 1,
+            id: 1,
             rows: self.rows,
         };
         run_once(backend, batch, |step| {
@@ -110,25 +111,26 @@ impl Shape {
         ))
     }
 
-    /// An adapter with these ranks on the parts of site 1. Rank 0 leaves a part alone.
+    /// An adapter with these ranks on the parts of linear layer 1. Rank 0 leaves a part alone.
     fn adapter<B: Backend>(
         self,
         backend: &B,
         inputs: &mut Inputs,
         ranks: [usize; 3],
     ) -> crate::error::Result<B::Lease> {
-        let mut site = LinearUpdate::default();
+        let mut update = LinearUpdate::default();
         let mut outputs = 0..0;
         for (part, rank) in self.parts.iter().zip(ranks) {
             outputs = outputs.end..outputs.end + part;
-            site.pairs
+            update
+                .pairs
                 .extend((rank > 0).then(|| inputs.lora(rank, self.inputs, outputs.clone())));
         }
         // Some adapters rescale as well: with every pair, with a few, and with none.
         if [0, 3, 64].contains(&ranks[0]) && ranks[1] != 7 {
-            site.affine = Some(affine(inputs, outputs.end));
+            update.affine = Some(affine(inputs, outputs.end));
         }
-        // Site 0 is there to be read by mistake.
+        // A back end that reads the wrong layer gets this update.
         let decoy = LinearUpdate {
             pairs: vec![inputs.lora(2, self.inputs, 0..self.parts[0])],
             ..LinearUpdate::default()
@@ -136,7 +138,7 @@ impl Shape {
         lease_now(
             backend,
             &AdapterWeights {
-                linears: vec![decoy, site],
+                linears: vec![decoy, update],
                 norms: Vec::new(),
             },
         )
@@ -185,12 +187,12 @@ fn int8_extremes<B: Backend>(backend: &B) -> Outcome {
     const INPUTS: usize = 2048;
     let signs = [[1.0; INPUTS], [-1.0; INPUTS]].concat();
     let weights = Int8Matrix::quantize(&[HostMatrix::from_f32(2, INPUTS, &signs)]);
-    let matrix = backend.load_int8(&weights, None)?;
+    let matrix = backend.load_matrix(&HostWeight::Int8(weights), None)?;
     let x = buffer(backend, &signs, INPUTS, Precision::Model)?;
     let mut y = buffer(backend, &[], 2, Precision::Model)?;
     let linear = Linear {
         matrix: &matrix,
-        site: 0,
+        id: 0,
         rows: Rows::All,
     };
     run_once(backend, &batch_of(&[(0, 2)], 1), |step| {
@@ -245,7 +247,7 @@ pub(super) fn replaced_outputs<B: Backend>(backend: &B, inputs: &mut Inputs) -> 
     const BASE: usize = 301;
     const WIDTH: usize = 1000;
     let matrix = backend.load_matrix(
-        &[inputs.matrix(Dtype::Bf16, BASE, 67)],
+        &inputs.matrix(Dtype::Bf16, BASE, 67).into(),
         Some(&inputs.values(BASE, 1.0)),
     )?;
     let mut batch = batch_of(&[(0, 2)].repeat(23), 23);
@@ -287,7 +289,7 @@ pub(super) fn replaced_outputs<B: Backend>(backend: &B, inputs: &mut Inputs) -> 
     )?;
     let linear = Linear {
         matrix: &matrix,
-        site: 0,
+        id: 0,
         rows: Rows::Outputs,
     };
     run_once(backend, &batch, |step| {

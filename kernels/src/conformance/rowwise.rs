@@ -2,7 +2,7 @@
 
 use super::inputs::{Inputs, batch_of, buffer, run_once};
 use super::{Outcome, Results, label_rows};
-use crate::{Activation, Backend, Dtype, NO_TOKEN, NormKind, Precision, Rows, Segment};
+use crate::{Activation, Backend, Dtype, HostWeight, NO_TOKEN, NormKind, Precision, Rows, Segment};
 
 /// 67 fits no vector width, and 1,100 is more than one thread block's threads.
 const WIDTHS: [usize; 3] = [67, 576, 1100];
@@ -15,7 +15,7 @@ pub(super) fn embed<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
         .into_iter()
         .zip([Dtype::F32, Dtype::Bf16, Dtype::F16])
     {
-        let table = backend.load_matrix(&[inputs.matrix(dtype, 83, width)], None)?;
+        let table = backend.load_matrix(&inputs.matrix(dtype, 83, width).into(), None)?;
         results.extend(look_up(backend, inputs, &table, width)?);
     }
     Ok(results)
@@ -24,7 +24,7 @@ pub(super) fn embed<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
 pub(super) fn embed_int8<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
     let mut results = Results::new();
     for width in WIDTHS {
-        let table = backend.load_int8(&inputs.int8_matrix(83, width), None)?;
+        let table = backend.load_matrix(&HostWeight::Int8(inputs.int8_matrix(83, width)), None)?;
         results.extend(look_up(backend, inputs, &table, width)?);
     }
     Ok(results)

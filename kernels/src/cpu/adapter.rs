@@ -12,11 +12,12 @@ use crate::{AdapterWeights, Affine, HostMatrix, LinearUpdate, NormWeights};
 /// All of an adapter's matrices in one mapping, in the order that a step reads them.
 pub struct Adapter {
     memory: Region,
-    sites: Vec<Option<Site>>,
+    linears: Vec<Option<PackedLinear>>,
     norms: Vec<Option<NormWeights>>,
 }
 
-pub(super) struct Site {
+/// An adapter's update of one linear layer.
+pub(super) struct PackedLinear {
     /// Every update's A and then the replaced outputs' weights, stacked, so that one pass over `x`
     /// serves all of them.
     pub(super) a: Packed,
@@ -24,7 +25,7 @@ pub(super) struct Site {
     pub(super) replaced: (Vec<u32>, usize),
     pub(super) affine: Option<Affine>,
     pub(super) updates: Vec<Update>,
-    /// The panels of the result that the site changes lie below this.
+    /// The panels of the result that it changes lie below this.
     pub(super) panels: usize,
     next_shrink_end: usize,
 }
@@ -41,20 +42,20 @@ pub(super) struct Update {
 impl Adapter {
     pub(super) fn new(weights: &AdapterWeights) -> Result<Self> {
         let mut lines = 0;
-        let mut sites: Vec<_> = weights
+        let mut linears: Vec<_> = weights
             .linears
             .iter()
-            .map(|linear| Site::lay_out(linear, &mut lines))
+            .map(|linear| PackedLinear::lay_out(linear, &mut lines))
             .collect();
         let mut end = lines;
-        for site in sites.iter_mut().flatten().rev() {
-            site.next_shrink_end = std::mem::replace(&mut end, site.a.end());
+        for layer in linears.iter_mut().flatten().rev() {
+            layer.next_shrink_end = std::mem::replace(&mut end, layer.a.end());
         }
         let mut memory = Region::new(lines * size_of::<Line>(), "an adapter")?;
-        for (site, linear) in sites.iter().zip(&weights.linears) {
-            let Some(site) = site else { continue };
-            site.a.fill_bf16(memory.as_mut_slice(), 0, stacked(linear));
-            for (update, pair) in site.updates.iter().zip(&linear.pairs) {
+        for (layer, linear) in linears.iter().zip(&weights.linears) {
+            let Some(layer) = layer else { continue };
+            layer.a.fill_bf16(memory.as_mut_slice(), 0, stacked(linear));
+            for (update, pair) in layer.updates.iter().zip(&linear.pairs) {
                 update
                     .b
                     .fill_bf16(memory.as_mut_slice(), pair.first_output % LANES, [&pair.b]);
@@ -62,7 +63,7 @@ impl Adapter {
         }
         Ok(Self {
             memory,
-            sites,
+            linears,
             norms: weights.norms.clone(),
         })
     }
@@ -71,42 +72,43 @@ impl Adapter {
         self.memory.as_slice()
     }
 
-    pub(super) fn site(&self, site: usize) -> Option<&Site> {
-        self.sites.get(site)?.as_ref()
+    pub(super) fn linear(&self, id: usize) -> Option<&PackedLinear> {
+        self.linears.get(id)?.as_ref()
     }
 
-    /// What is read between this site's shrink and the next one's end: its B, and the next A.
-    pub(super) fn read_after_shrink(&self, site: &Site) -> &[Line] {
-        &self.lines()[site.a.end()..site.next_shrink_end]
+    /// What is read between this layer's shrink and the next one's end: its B, and the next A.
+    pub(super) fn read_after_shrink(&self, layer: &PackedLinear) -> &[Line] {
+        &self.lines()[layer.a.end()..layer.next_shrink_end]
     }
 
-    pub(super) fn norm(&self, site: usize) -> Option<&NormWeights> {
-        self.norms.get(site)?.as_ref()
+    pub(super) fn norm(&self, id: usize) -> Option<&NormWeights> {
+        self.norms.get(id)?.as_ref()
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let sites = self.sites.iter().flatten();
-        let affine = |site: &Site| {
-            site.affine
+        let linears = self.linears.iter().flatten();
+        let affine = |layer: &PackedLinear| {
+            layer
+                .affine
                 .as_ref()
                 .map_or(0, |affine| 2 * affine.gain.len())
         };
         let norm = |norm: &NormWeights| norm.weight.len() + norm.bias.as_ref().map_or(0, Vec::len);
-        let words = sites
-            .map(|site| site.replaced.0.len() + affine(site))
+        let words = linears
+            .map(|layer| layer.replaced.0.len() + affine(layer))
             .chain(self.norms.iter().flatten().map(norm));
         size_of_val(self.lines()) + size_of::<f32>() * words.sum::<usize>()
     }
 }
 
-/// The parts of [`Site::a`].
+/// The parts of [`PackedLinear::a`].
 fn stacked(linear: &LinearUpdate) -> impl Iterator<Item = &HostMatrix> {
     let replaced = linear.replaced.iter().map(|replaced| &replaced.weights);
     linear.pairs.iter().map(|pair| &pair.a).chain(replaced)
 }
 
-impl Site {
-    /// Places the site's matrices from line `next` on, and moves `next` past them.
+impl PackedLinear {
+    /// Places the layer's matrices from line `next` on, and moves `next` past them.
     fn lay_out(linear: &LinearUpdate, next: &mut usize) -> Option<Self> {
         let mut place = |outputs, inputs| {
             let packed = Packed::new::<Bf16>(*next, outputs, inputs);

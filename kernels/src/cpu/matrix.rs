@@ -17,9 +17,18 @@ pub struct Matrix {
     memory: Slab,
     pub(super) packed: Packed,
     pub(super) inputs: usize,
-    /// Only int8 has these. Like the bias, they are padded to whole panels.
-    scales: Option<Vec<f32>>,
+    pub(super) format: Format,
+    /// Padded to whole panels.
     bias: Option<Vec<f32>>,
+}
+
+/// What each format needs beside its packed weights.
+pub(super) enum Format {
+    Bf16,
+    /// One scale for each output, padded to whole panels.
+    Int8 {
+        scales: Vec<f32>,
+    },
 }
 
 impl Matrix {
@@ -32,7 +41,8 @@ impl Matrix {
 
     pub(super) fn int8(arena: &Arena, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Self> {
         let mut matrix = Self::zeroed::<u8>(arena, weights.rows(), weights.columns(), bias)?;
-        matrix.scales = Some(pad(weights.scales()));
+        let scales = pad(weights.scales());
+        matrix.format = Format::Int8 { scales };
         let mut rows = (0..weights.rows()).map(|row| weights.row(row));
         matrix.packed.fill(matrix.memory.lines_mut(), |out| {
             for (out, &weight) in out.iter_mut().zip(rows.next().unwrap_or_default()) {
@@ -53,24 +63,23 @@ impl Matrix {
             memory: arena.allocate(packed.end())?,
             packed,
             inputs,
-            scales: None,
+            format: Format::Bf16,
             bias: bias.map(pad),
         })
     }
 
-    pub(super) fn is_int8(&self) -> bool {
-        self.scales.is_some()
-    }
-
     pub(super) fn read_row(&self, output: usize, out: &mut [f32]) {
         let lines = self.memory.lines();
-        if let Some(scales) = &self.scales {
-            for (out, &weight) in out.iter_mut().zip(self.packed.row::<u8>(lines, output)) {
-                *out = scales[output] * (i32::from(weight) - WEIGHT_OFFSET) as f32;
+        match &self.format {
+            Format::Bf16 => {
+                for (out, &weight) in out.iter_mut().zip(self.packed.row(lines, output)) {
+                    *out = from_bf16(weight);
+                }
             }
-        } else {
-            for (out, &weight) in out.iter_mut().zip(self.packed.row(lines, output)) {
-                *out = from_bf16(weight);
+            Format::Int8 { scales } => {
+                for (out, &weight) in out.iter_mut().zip(self.packed.row::<u8>(lines, output)) {
+                    *out = scales[output] * (i32::from(weight) - WEIGHT_OFFSET) as f32;
+                }
             }
         }
     }
@@ -87,22 +96,15 @@ impl Matrix {
     ) {
         let weights = self.packed.within(self.memory.lines(), first_panel);
         let sums = y.columns_mut(0..y.columns());
-        if self.is_int8() {
-            weights.multiply::<I, Int8Weights>(
-                isa,
-                x.levels.from(first_row, 0),
-                sums,
-                false,
-                ahead,
-            );
-        } else {
-            weights.multiply::<I, Bf16Weights>(
-                isa,
-                x.operands.from(first_row, 0),
-                sums,
-                false,
-                ahead,
-            );
+        match self.format {
+            Format::Bf16 => {
+                let x = x.operands.from(first_row, 0);
+                weights.multiply::<I, Bf16Weights>(isa, x, sums, false, ahead);
+            }
+            Format::Int8 { .. } => {
+                let x = x.levels.from(first_row, 0);
+                weights.multiply::<I, Int8Weights>(isa, x, sums, false, ahead);
+            }
         }
         let first = first_panel * LANES;
         isa.vectorize(
@@ -110,7 +112,7 @@ impl Matrix {
             || {
                 for row in 0..y.rows() {
                     let y = y.row(row);
-                    if let Some(scales) = &self.scales {
+                    if let Format::Int8 { scales } = &self.format {
                         y.iter_mut()
                             .zip(&scales[first..])
                             .for_each(|(y, scale)| *y *= scale);

@@ -27,8 +27,8 @@ pub use kernel_set::CpuKernels;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, HostMatrix, Int8Matrix, KernelError,
-    KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, HostWeight, KernelError, KvShape,
+    Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
 use adapter::Adapter;
 use grid::Buffer;
@@ -84,12 +84,11 @@ impl Backend for Cpu {
         dispatch!(self.isa, peak::measure, pool)
     }
 
-    fn load_matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::bf16(&self.arena, parts, bias)
-    }
-
-    fn load_int8(&self, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::int8(&self.arena, weights, bias)
+    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
+        match weight {
+            HostWeight::Float(parts) => Matrix::bf16(&self.arena, parts, bias),
+            HostWeight::Int8(matrix) => Matrix::int8(&self.arena, matrix, bias),
+        }
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {

@@ -115,7 +115,7 @@ pub(super) fn norm<I: Isa>(
 pub(super) fn normalise(norm: &Norm<Cpu>, batch: &Batch<Arc<Adapter>>, row: usize, x: &mut [f32]) {
     let (weight, bias) = match batch
         .adapter_of(row)
-        .and_then(|adapter| adapter.norm(norm.site))
+        .and_then(|adapter| adapter.norm(norm.id))
     {
         Some(own) => (&own.weight, &own.bias),
         None => (&norm.weight, &norm.bias),

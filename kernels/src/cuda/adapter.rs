@@ -23,7 +23,7 @@ const FRAGMENT: usize = GROUP * SPAN;
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Header {
     norms_offset: u32,
-    norm_sites: u32,
+    norm_count: u32,
     unused: [u32; 2],
 }
 
@@ -41,7 +41,7 @@ struct Update {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Site {
+struct LinearEntry {
     a_offset: u32,
     groups: u32,
     affine_offset: u32,
@@ -53,7 +53,7 @@ struct Site {
     updates: [Update; MAX_UPDATES],
 }
 
-/// What a site's update asks of the buffers.
+/// What the update of a linear layer asks of the buffers.
 #[derive(Clone, Copy)]
 pub(super) struct Reach {
     /// `None` for an update that reads no input.
@@ -63,7 +63,7 @@ pub(super) struct Reach {
 
 pub struct Adapter {
     block: Vec<u16>,
-    /// For each site, or `None` where the adapter leaves the matrix alone.
+    /// For each linear layer, or `None` where the adapter leaves it alone.
     pub(super) reach: Vec<Option<Reach>>,
     pub(super) replaces_outputs: bool,
     pub(super) has_norms: bool,
@@ -104,16 +104,16 @@ impl<'a> Layout<'a> {
         self.add(Part::Plain(bytemuck::cast_slice(values).to_vec()))
     }
 
-    fn add_site(&mut self, linear: &'a LinearUpdate) -> Result<Site> {
+    fn add_linear(&mut self, linear: &'a LinearUpdate) -> Result<LinearEntry> {
         assert!(linear.pairs.len() <= MAX_UPDATES);
-        let mut site = Site {
+        let mut entry = LinearEntry {
             a_offset: self.next_offset(),
-            ..Site::zeroed()
+            ..LinearEntry::zeroed()
         };
         for pair in &linear.pairs {
             self.add(Part::A(&pair.a));
         }
-        for (update, pair) in site.updates.iter_mut().zip(&linear.pairs) {
+        for (update, pair) in entry.updates.iter_mut().zip(&linear.pairs) {
             let rank = pair.a.rows();
             assert_eq!(pair.b.columns(), rank);
             if rank > MAX_RANK {
@@ -123,27 +123,28 @@ impl<'a> Layout<'a> {
             }
             *update = Update {
                 b_offset: self.add(Part::B(&pair.b)),
-                first_group: site.groups,
+                first_group: entry.groups,
                 groups: rank.div_ceil(GROUP) as u32,
                 first_output: pair.first_output as u32,
                 outputs: pair.b.rows() as u32,
                 scale: pair.scale,
                 unused: [0; 2],
             };
-            site.groups += update.groups;
+            entry.groups += update.groups;
         }
         if let Some(affine) = &linear.affine {
             let both = affine.gain.iter().zip(&affine.shift);
             let both: Vec<[f32; 2]> = both.map(|(&gain, &shift)| [gain, shift]).collect();
-            (site.affine_offset, site.affine_outputs) = (self.add_plain(&both), both.len() as u32);
+            (entry.affine_offset, entry.affine_outputs) =
+                (self.add_plain(&both), both.len() as u32);
         }
         if let Some(replaced) = &linear.replaced {
             assert_eq!(replaced.outputs.len(), replaced.weights.rows());
-            site.replaced_offset = self.add(Part::A(&replaced.weights));
-            site.replaced_outputs_offset = self.add_plain(&replaced.outputs);
-            site.replaced = replaced.outputs.len() as u32;
+            entry.replaced_offset = self.add(Part::A(&replaced.weights));
+            entry.replaced_outputs_offset = self.add_plain(&replaced.outputs);
+            entry.replaced = replaced.outputs.len() as u32;
         }
-        Ok(site)
+        Ok(entry)
     }
 }
 
@@ -177,21 +178,21 @@ impl Adapter {
         let AdapterWeights { linears, norms } = weights;
         let mut layout = Layout {
             parts: Vec::new(),
-            end: (size_of::<Header>() + linears.len() * size_of::<Site>()) / 2,
+            end: (size_of::<Header>() + linears.len() * size_of::<LinearEntry>()) / 2,
         };
-        let sites = linears.iter().map(|linear| layout.add_site(linear));
-        let sites = sites.collect::<Result<Vec<Site>>>()?;
-        let norm_sites = norms.iter().map(|norm| {
+        let entries = linears.iter().map(|linear| layout.add_linear(linear));
+        let entries = entries.collect::<Result<Vec<LinearEntry>>>()?;
+        let norm_entries = norms.iter().map(|norm| {
             let vectors = norm
                 .as_ref()
                 .map(|norm| [Some(&norm.weight), norm.bias.as_ref()]);
             (vectors.unwrap_or_default())
                 .map(|values| values.map_or(0, |values| layout.add_plain(values)))
         });
-        let norm_sites: Vec<[u32; 2]> = norm_sites.collect();
+        let norm_entries: Vec<[u32; 2]> = norm_entries.collect();
         let header = Header {
-            norms_offset: layout.add_plain(&norm_sites),
-            norm_sites: norm_sites.len() as u32,
+            norms_offset: layout.add_plain(&norm_entries),
+            norm_count: norm_entries.len() as u32,
             unused: [0; 2],
         };
         if layout.end / LANE > u32::MAX as usize {
@@ -200,7 +201,7 @@ impl Adapter {
         }
 
         let mut block = vec![0u16; layout.end.next_multiple_of(FRAGMENT)];
-        let head = [bytemuck::bytes_of(&header), bytemuck::cast_slice(&sites)].concat();
+        let head = [bytemuck::bytes_of(&header), bytemuck::cast_slice(&entries)].concat();
         bytemuck::cast_slice_mut(&mut block)[..head.len()].copy_from_slice(&head);
         let encoder = &mut Encoder::new(dtype);
         for (start, part) in &layout.parts {

@@ -134,7 +134,7 @@ impl KvPool {
             assert!(norms.iter().all(|norm| norm.weight.length == head_size));
             norms
                 .each_ref()
-                .map(|norm| (norm.weight.address(), norm.site, norm.epsilon))
+                .map(|norm| (norm.weight.address(), norm.id, norm.epsilon))
         });
         let softcap = softcap.unwrap_or(0.0);
         let decode_runs = kv_heads * (heads / kv_heads).div_ceil(WARP_QUERIES);

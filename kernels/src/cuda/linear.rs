@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::gemm::Weights;
-use super::matrix::Matrix;
+use super::matrix::{Format, Matrix};
 use super::memory::NULL;
 use super::module::{Kernel, Module};
 use super::rows::{BLOCK_COLUMNS, THREADS};
@@ -59,10 +59,12 @@ impl BaseProducts {
         rows: usize,
     ) -> Result<()> {
         assert!(x.width == matrix.inputs && y.width >= matrix.outputs);
-        match &matrix.scales {
-            Some(scales) if rows <= MOST_FUSED_ROWS => self.fused(step, matrix, scales, x, y, rows),
-            Some(scales) => self.in_slices(step, matrix, scales, x, y, rows),
-            None => {
+        match &matrix.format {
+            Format::Int8 { scales } if rows <= MOST_FUSED_ROWS => {
+                self.fused(step, matrix, scales, x, y, rows)
+            }
+            Format::Int8 { scales } => self.in_slices(step, matrix, scales, x, y, rows),
+            Format::Float => {
                 let accumulate = self.write_bias(step, matrix, y, rows)?;
                 let weights = Weights {
                     memory: &matrix.weights,

@@ -16,15 +16,20 @@ const UPLOAD_ELEMENTS: usize = 8 << 20;
 pub struct Matrix {
     /// Row-major, with zeros up to a multiple of 8 rows, and of 16 bytes in a row.
     pub(super) weights: Allocation,
-    /// One for each output if the weights are int8, and `None` if they have 16 bits.
-    pub(super) scales: Option<Vector>,
+    pub(super) format: Format,
     pub(super) bias: Option<Vector>,
     pub(super) outputs: usize,
     pub(super) inputs: usize,
 }
 
+/// What each format needs beside [`Matrix::weights`].
+pub(super) enum Format {
+    Float,
+    Int8 { scales: Vector },
+}
+
 impl Matrix {
-    pub(super) fn load(
+    pub(super) fn float(
         context: &Arc<Context>,
         dtype: Dtype,
         parts: &[HostMatrix],
@@ -40,7 +45,7 @@ impl Matrix {
         Self::upload(context, [outputs, inputs], rows, encode, bias)
     }
 
-    pub(super) fn load_int8(
+    pub(super) fn int8(
         context: &Arc<Context>,
         dtype: Dtype,
         matrix: &Int8Matrix,
@@ -54,8 +59,9 @@ impl Matrix {
             out[..inputs].copy_from_slice(matrix.row(row));
             Ok(())
         };
+        let scales = Vector::load(context, matrix.scales())?;
         Ok(Self {
-            scales: Some(Vector::load(context, matrix.scales())?),
+            format: Format::Int8 { scales },
             ..Self::upload(context, [outputs, inputs], 0..outputs, copy, bias)?
         })
     }
@@ -83,7 +89,7 @@ impl Matrix {
         }
         Ok(Self {
             weights,
-            scales: None,
+            format: Format::Float,
             bias: bias.map(|bias| Vector::load(context, bias)).transpose()?,
             outputs,
             inputs,

@@ -34,8 +34,8 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, DeviceMemory, Dtype, HostMatrix,
-    Int8Matrix, KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, DeviceMemory, Dtype, HostWeight,
+    KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits, WeightFormat,
 };
 use adapter::Adapter;
 use attention::KvPool;
@@ -74,8 +74,13 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// The device memory that a step takes, beside its other scratch space, if any matrix is int8.
-    pub const INT8_SCRATCH_BYTES: usize = linear::SLICE_BYTES;
+    /// The extra device memory that a step takes if any weight has `format`.
+    pub fn scratch_bytes(format: WeightFormat) -> usize {
+        match format {
+            WeightFormat::Float => 0,
+            WeightFormat::Int8 => linear::SLICE_BYTES,
+        }
+    }
 
     /// Fails with [`NoDevice`](crate::KernelError::NoDevice) where there is no NVIDIA driver or
     /// card, and with another error where there is one that cannot be used.
@@ -154,12 +159,11 @@ impl Backend for Cuda {
         })
     }
 
-    fn load_matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::load(&self.context, self.dtype, parts, bias)
-    }
-
-    fn load_int8(&self, matrix: &Int8Matrix, bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::load_int8(&self.context, self.dtype, matrix, bias)
+    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
+        match weight {
+            HostWeight::Float(parts) => Matrix::float(&self.context, self.dtype, parts, bias),
+            HostWeight::Int8(matrix) => Matrix::int8(&self.context, self.dtype, matrix, bias),
+        }
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vector> {
@@ -251,13 +255,13 @@ impl Backend for Cuda {
         x: &Buffer,
         y: &mut Buffer,
     ) -> Result<()> {
-        let Linear { matrix, site, rows } = linear;
+        let Linear { matrix, id, rows } = linear;
         let count = step.rows(rows, &[x, y]);
         if count == 0 {
             return Ok(());
         }
         self.base.multiply(step, matrix, x, y, count)?;
-        self.sgmv.apply(step, site, rows, x, y)
+        self.sgmv.apply(step, id, rows, x, y)
     }
 
     fn attend(

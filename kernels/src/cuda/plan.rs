@@ -38,7 +38,7 @@ pub(super) struct Chunk {
     adapter: Address,
     first_row: u32,
     rows: u16,
-    sites: u16,
+    linear_count: u16,
 }
 
 /// Beside one list of chunks for each of [`Rows`], there is one for the output rows whose adapters
@@ -49,7 +49,7 @@ pub(super) const REPLACING: usize = 2;
 #[derive(Clone, Copy)]
 pub(super) struct Placed {
     pub address: Address,
-    pub sites: usize,
+    pub linear_count: usize,
     pub replaces_outputs: bool,
     pub has_norms: bool,
 }
@@ -157,8 +157,8 @@ impl Plan {
                         adapter: adapter.address,
                         first_row: first as u32,
                         rows: CHUNK_ROWS.min(range.end - first) as u16,
-                        sites: adapter
-                            .sites
+                        linear_count: adapter
+                            .linear_count
                             .try_into()
                             .expect("no model has 65,536 matrices"),
                     }

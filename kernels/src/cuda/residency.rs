@@ -34,7 +34,7 @@ impl Lease {
         let Placement { arena, bytes, .. } = &*self.placement;
         Placed {
             address: arena.span(bytes.start, bytes.len()),
-            sites: self.adapter.reach.len(),
+            linear_count: self.adapter.reach.len(),
             replaces_outputs: self.adapter.replaces_outputs,
             has_norms: self.adapter.has_norms,
         }

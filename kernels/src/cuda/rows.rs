@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Cuda;
-use super::matrix::Matrix;
+use super::matrix::{Format, Matrix};
 use super::memory::NULL;
 use super::module::{Kernel, Module};
 use super::step::Step;
@@ -47,17 +47,24 @@ impl RowKernels {
         let (out, full, width) = (out.address(), out.is_full(), out.width);
         // SAFETY: each list matches the kernel's parameters.
         unsafe {
-            match table.scales.as_ref().map(Vector::address) {
-                None => self.embed.launch(
+            match &table.format {
+                Format::Float => self.embed.launch(
                     step.stream,
                     grid,
                     [&tokens, &patches, &weights, &scale, &out, &full, &width],
                 ),
-                Some(scales) => self.embed_int8.launch(
+                Format::Int8 { scales } => self.embed_int8.launch(
                     step.stream,
                     grid,
                     [
-                        &tokens, &patches, &weights, &scales, &scale, &out, &full, &width,
+                        &tokens,
+                        &patches,
+                        &weights,
+                        &scales.address(),
+                        &scale,
+                        &out,
+                        &full,
+                        &width,
                     ],
                 ),
             }
@@ -133,7 +140,7 @@ impl RowKernels {
                     &x.address(),
                     &x.is_full(),
                     &step.lists.norm_adapters,
-                    &norm.site,
+                    &norm.id,
                     &weight,
                     &bias,
                     &out.address(),

@@ -55,11 +55,11 @@ impl Sgmv {
         })
     }
 
-    /// Applies every segment's update at `site` to `y`.
+    /// Applies every segment's update of the linear layer `id` to `y`.
     pub(super) fn apply(
         &self,
         step: &Step,
-        site: usize,
+        id: usize,
         rows: Rows,
         x: &Buffer,
         y: &mut Buffer,
@@ -68,7 +68,7 @@ impl Sgmv {
         for reach in step
             .adapters
             .iter()
-            .filter_map(|adapter| *adapter.reach.get(site)?)
+            .filter_map(|adapter| *adapter.reach.get(id)?)
         {
             assert!(reach.inputs.is_none_or(|inputs| inputs == x.width));
             assert!(reach.least_outputs <= y.width);
@@ -99,7 +99,7 @@ impl Sgmv {
                 [
                     &replacing,
                     &live_replacing,
-                    &site,
+                    &id,
                     &x,
                     &x_stride,
                     &y,
@@ -111,13 +111,13 @@ impl Sgmv {
                 step.stream,
                 [blocks, splits],
                 [
-                    &table, &live, &site, &x, &x_stride, &shrunk, &y, &y_full, &y_stride,
+                    &table, &live, &id, &x, &x_stride, &shrunk, &y, &y_full, &y_stride,
                 ],
             )?;
             self.expand.launch(
                 step.stream,
                 [chunks, runs],
-                [&table, &site, &shrunk, &splits, &y, &y_full, &y_stride],
+                [&table, &id, &shrunk, &splits, &y, &y_full, &y_stride],
             )
         }
     }

@@ -198,7 +198,7 @@ mod tests {
         let random = &mut SmallRng::seed_from_u64(0);
         let placed = |&address: &Address| Placed {
             address,
-            sites: 1,
+            linear_count: 1,
             replaces_outputs: true,
             has_norms: true,
         };

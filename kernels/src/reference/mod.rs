@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, HostMatrix, Int8Matrix, KvShape, Linear,
-    NO_TOKEN, Norm, NormKind, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, HostWeight, KvShape, Linear, NO_TOKEN,
+    Norm, NormKind, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
 use attention::KvPool;
 
@@ -40,7 +40,7 @@ fn cap(value: f32, softcap: Option<f32>) -> f32 {
 }
 
 fn normalise(norm: &Norm<Reference>, adapter: Option<&Lease>, x: &mut [f32]) {
-    let (weight, bias) = match adapter.and_then(|adapter| adapter.norm(norm.site)) {
+    let (weight, bias) = match adapter.and_then(|adapter| adapter.norm(norm.id)) {
         Some(own) => (&own.weight, &own.bias),
         None => (&norm.weight, &norm.bias),
     };
@@ -69,24 +69,21 @@ impl Backend for Reference {
         "the scalar reference".into()
     }
 
-    fn load_matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
-        let rows: Vec<Vec<f32>> = parts
-            .iter()
-            .flat_map(|part| (0..part.rows()).map(|row| part.row(row).collect()))
-            .collect();
+    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
+        let rows: Vec<Vec<f32>> = match weight {
+            HostWeight::Float(parts) => parts
+                .iter()
+                .flat_map(|part| (0..part.rows()).map(|row| part.row(row).collect()))
+                .collect(),
+            HostWeight::Int8(matrix) => (matrix.scales().iter().enumerate())
+                .map(|(row, scale)| {
+                    let levels = matrix.row(row).iter();
+                    levels.map(|&level| scale * f32::from(level)).collect()
+                })
+                .collect(),
+        };
         let bias = bias.map_or_else(|| vec![0.0; rows.len()], <[f32]>::to_vec);
         Ok(Matrix { rows, bias })
-    }
-
-    fn load_int8(&self, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Matrix> {
-        let rows = weights.scales().iter().enumerate();
-        let values = rows.flat_map(|(row, scale)| {
-            let levels = weights.row(row).iter();
-            levels.map(move |&level| scale * f32::from(level))
-        });
-        let values: Vec<f32> = values.collect();
-        let widened = HostMatrix::from_f32(weights.rows(), weights.columns(), &values);
-        self.load_matrix(&[widened], bias)
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -224,7 +221,7 @@ impl Backend for Reference {
                 y[i] = dot(weights.iter().copied(), x) + bias[i];
             }
             let adapter = batch.adapter_of(batch.source_row(linear.rows, index));
-            let Some(update) = adapter.and_then(|adapter| adapter.linears.get(linear.site)) else {
+            let Some(update) = adapter.and_then(|adapter| adapter.linears.get(linear.id)) else {
                 continue;
             };
             if let Some(replaced) = &update.replaced {

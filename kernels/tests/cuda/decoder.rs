@@ -105,13 +105,13 @@ impl<'a, B: Backend> Decoder<'a, B> {
         let matrices = [(VOCABULARY, HIDDEN), (qkv, HIDDEN), (VOCABULARY, attended)];
         let matrices = matrices.map(|(rows, columns)| {
             backend
-                .load_matrix(&[inputs.matrix(Dtype::F16, rows, columns)], None)
+                .load_matrix(&inputs.matrix(Dtype::F16, rows, columns).into(), None)
                 .unwrap()
         });
-        let norms = [(0, HIDDEN), (1, attended)].map(|(site, width)| Norm {
+        let norms = [(0, HIDDEN), (1, attended)].map(|(id, width)| Norm {
             kind: NormKind::Rms,
             epsilon: 1e-5,
-            site,
+            id,
             weight: backend.load_vector(&inputs.values(width, 2.0)).unwrap(),
             bias: None,
         });
@@ -223,7 +223,7 @@ impl<'a, B: Backend> Decoder<'a, B> {
         };
         let queued = backend.run(&mut self.step, batch, |step| {
             self.calls += 1;
-            let linear = |matrix, site, rows| Linear { matrix, site, rows };
+            let linear = |matrix, id, rows| Linear { matrix, id, rows };
             backend.embed(step, table, 1.0, x)?;
             backend.rotary_angles(step, [&self.frequencies; 2], 1.0, angles)?;
             backend.norm(step, &self.norms[0], Rows::All, &[], x, normed)?;

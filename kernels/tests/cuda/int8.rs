@@ -2,8 +2,8 @@
 
 use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{
-    Backend, Batch, Dtype, HostMatrix, Int8Matrix, Linear, Precision, Reference, Rows, Sequence,
-    StepLimits,
+    Backend, Batch, Dtype, HostMatrix, HostWeight, Int8Matrix, Linear, Precision, Reference, Rows,
+    Sequence, StepLimits,
 };
 
 use super::{assert_close, open, open_f16};
@@ -25,15 +25,17 @@ impl Layer {
         };
         let (outputs, inputs) = (self.weights.rows(), self.weights.columns());
         let weights = Int8Matrix::quantize(std::slice::from_ref(&self.weights));
-        let matrix = &backend.load_int8(&weights, self.bias.as_deref()).unwrap();
+        let matrix = &backend
+            .load_matrix(&HostWeight::Int8(weights), self.bias.as_deref())
+            .unwrap();
         let mut x = backend.new_buffer(ROWS, inputs, Precision::Model).unwrap();
         let mut y = backend.new_buffer(ROWS, outputs, Precision::Model).unwrap();
         let mut step = backend.new_step(limits).unwrap();
         let run = |values: &Vec<f32>| {
-            let (count, site, rows) = (values.len() / inputs, 0, Rows::All);
+            let (count, id, rows) = (values.len() / inputs, 0, Rows::All);
             backend.write_buffer(&mut x, values).unwrap();
             let queued = backend.run(&mut step, &decodes(count), |step| {
-                backend.linear(step, Linear { matrix, site, rows }, &x, &mut y)
+                backend.linear(step, Linear { matrix, id, rows }, &x, &mut y)
             });
             queued
                 .and_then(|()| backend.read_buffer(&y, count))

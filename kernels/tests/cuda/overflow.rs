@@ -14,7 +14,7 @@ fn an_mlp_that_overflows_float16_saturates_and_nan_stays() {
     let gates = [3.0, 1e3, -1e3, 0.0, 3.0, f32::NAN];
     let ups = [-3.0, 0.005, 1.0, 1e3, 0.5, 1.0];
     let weights = HostMatrix::from_f32(12, 1, &[gates, ups].concat());
-    let matrix = cuda.load_matrix(&[weights], None).unwrap();
+    let matrix = cuda.load_matrix(&weights.into(), None).unwrap();
     let [mut x, mut gate_up, mut out] =
         [1, 12, 6].map(|width| cuda.new_buffer(1, width, Precision::Model).unwrap());
     cuda.write_buffer(&mut x, &[100.0]).unwrap();
@@ -37,7 +37,7 @@ fn an_mlp_that_overflows_float16_saturates_and_nan_stays() {
     };
     let linear = Linear {
         matrix: &matrix,
-        site: 0,
+        id: 0,
         rows: Rows::All,
     };
     cuda.run(&mut cuda.new_step(limits).unwrap(), &batch, |step| {

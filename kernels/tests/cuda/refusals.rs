@@ -5,7 +5,8 @@ use std::process::Command;
 use std::{env, fs};
 
 use loraloom_kernels::{
-    Backend, Cuda, CudaOptions, Dtype, HostMatrix, Int8Matrix, KernelError, KvShape, Precision,
+    Backend, Cuda, CudaOptions, Dtype, HostMatrix, HostWeight, Int8Matrix, KernelError, KvShape,
+    Precision,
 };
 
 use super::decoder::{Decoder, HEADS};
@@ -232,11 +233,17 @@ fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
     );
     let huge = [HostMatrix::from_f32(1, 2, &[1.0, -70_000.0])];
     assert_says(
-        &message(cuda.load_matrix(&huge, None).err()),
+        &message(
+            cuda.load_matrix(&HostWeight::Float(huge.to_vec()), None)
+                .err(),
+        ),
         &["-70000", "--dtype bfloat16"],
     );
     assert_says(
-        &message(cuda.load_int8(&Int8Matrix::quantize(&huge), None).err()),
+        &message(
+            cuda.load_matrix(&HostWeight::Int8(Int8Matrix::quantize(&huge)), None)
+                .err(),
+        ),
         &["70000", "--dtype bfloat16"],
     );
     let float32 = Cuda::open(CudaOptions {

@@ -91,7 +91,7 @@ fn a_copy_does_not_overwrite_the_adapter_of_a_queued_step() {
 #[ignore = "needs a GPU"]
 fn decoding_goes_on_while_a_large_adapter_is_copied() {
     let cuda = open_f16();
-    // The unused sites take it more than once round the staging ring.
+    // The unused linear layers take it more than once round the staging ring.
     let mut weights = HEADS.adapter(7, 512);
     let heavy = weights.linears[0].clone();
     weights.linears.push(Default::default());

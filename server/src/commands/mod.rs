@@ -10,6 +10,7 @@ mod client;
 mod deployment;
 mod device;
 mod discreet;
+mod engine_errors;
 mod escape;
 mod exit;
 mod key;
@@ -138,7 +139,7 @@ impl Cli {
         let Err(error) = self.command.run().await else {
             return ExitCode::SUCCESS;
         };
-        let exit = Exit::of(&error);
+        let (exit, error) = (Exit::of(&error), engine_errors::with_flags(&error));
         match format {
             // As with `| head`: the reader has all that it wants.
             _ if exit == Exit::OutputClosed => {}

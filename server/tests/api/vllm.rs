@@ -43,7 +43,12 @@ async fn adapters_are_loaded_into_the_registry_and_unloaded_from_it() {
         ("org/base", adapter("qv"), 400, "base model's name"),
         ("bot/2", adapter("qv"), 400, "not a valid adapter name"),
         ("a", adapter("none"), 404, "neither a folder"),
-        ("a", tiny("llama"), 422, "whole merged model"),
+        (
+            "a",
+            tiny("llama"),
+            422,
+            "whole merged model, not an adapter; serve it with --model",
+        ),
         ("a", "ftp://a/b".into(), 400, "hf:// or s3://"),
     ] {
         load(&admin, name, path, false).await.refused(status, cause);

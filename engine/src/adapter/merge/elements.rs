@@ -3,15 +3,15 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-/// `linear` has neither step. `ties` prunes by magnitude, and `dare_linear` and `dare_ties` at
-/// random. The two `ties` elect a sign.
+/// A `merge_strategy` as two optional steps. `linear` has neither. `ties` prunes by magnitude, and
+/// `dare_linear` and `dare_ties` at random. `ties` and `dare_ties` elect a sign.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Elementwise {
     pub pruning: Option<Pruning>,
     pub election: Option<SignElection>,
 }
 
-/// Each holds the share of elements that stay. Survivors are not rescaled, as in LoRAX, although
+/// Each holds the density: the fraction of elements kept. Survivors are not rescaled, as in LoRAX, although
 /// DARE's authors rescale them.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Pruning {
@@ -19,7 +19,7 @@ pub enum Pruning {
     Random(f32),
 }
 
-/// Which sign wins an element. The weights have no vote.
+/// How an element's sign is chosen. The members' merge weights play no part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SignElection {
     /// That of the values' sum.
@@ -29,7 +29,7 @@ pub enum SignElection {
 }
 
 impl Elementwise {
-    /// Each matrix comes with its weight.
+    /// Each matrix comes with its merge weight.
     pub(super) fn merge(self, mut matrices: Vec<(f32, Vec<f32>)>, seed: u64) -> Vec<f32> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         for (_, values) in &mut matrices {
@@ -86,7 +86,7 @@ fn keep_largest(values: &mut [f32], density: f32) {
     if kept >= values.len() {
         return;
     }
-    // The bits of magnitudes are in their order.
+    // Non-negative floats sort as their bits do.
     let magnitude = |value: f32| value.abs().to_bits();
     let mut magnitudes: Vec<u32> = values.iter().copied().map(magnitude).collect();
     let (_, &mut edge, larger) = magnitudes.select_nth_unstable(values.len() - kept - 1);

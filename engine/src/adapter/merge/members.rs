@@ -1,52 +1,55 @@
-//! Reads a merge's members side by side, so that only one site of each is in memory at a time.
+//! Reads a merge's members side by side, so that only one linear layer of each is in memory at a time.
 
 use std::collections::BTreeMap;
 
 use loraloom_kernels::{AdapterWeights, LinearUpdate, LoraPair};
 
 use super::MergeMember;
-use crate::adapter::bind::{self, Opened, Source};
+use crate::adapter::bind::{self, AdapterFiles, Source};
 use crate::adapter::report::Report;
-use crate::adapter::{BaseModel, Facts, Result, linear, refuse};
+use crate::adapter::{AdapterError, AdapterInfo, BaseModel, Result, linear};
 use crate::model::Module;
 
 /// One member's update of one module.
-pub(super) struct Share {
+pub(super) struct MemberLora {
     pub(super) member: usize,
     pub(super) weight: f32,
     pub(super) pair: LoraPair,
 }
 
-/// Gives `visit` each adapted module's site, and its shares in the members' order.
+/// Calls `visit` for each adapted module, with its linear layer's id and the members' updates of it.
 pub(super) fn each_module(
     members: &[MergeMember],
     base: &BaseModel,
-    mut visit: impl FnMut(usize, Vec<Share>) -> Result<()>,
+    mut visit: impl FnMut(usize, Vec<MemberLora>) -> Result<()>,
 ) -> Result<()> {
     let opened = members
         .iter()
-        .map(|member| Opened::new(member.folder, base));
+        .map(|member| AdapterFiles::new(member.folder, base));
     let opened = opened.collect::<Result<Vec<_>>>()?;
     let sources = opened.iter().map(|opened| opened.source(base));
     let sources = sources.collect::<Result<Vec<_>>>()?;
-    let mut visit_site = |site, updates: Vec<LinearUpdate>| {
+    let mut visit_linear = |id, updates: Vec<LinearUpdate>| {
         let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (member, update) in updates.into_iter().enumerate() {
             if update.affine.is_some() {
                 return not_plain(&members[member], "uses DoRA or changes a bias");
             }
             for pair in update.pairs {
-                modules.entry(pair.first_output).or_default().push(Share {
-                    member,
-                    weight: members[member].weight,
-                    pair,
-                });
+                modules
+                    .entry(pair.first_output)
+                    .or_default()
+                    .push(MemberLora {
+                        member,
+                        weight: members[member].weight,
+                        pair,
+                    });
             }
         }
-        (modules.into_values()).try_for_each(|shares| visit(site, shares))
+        (modules.into_values()).try_for_each(|loras| visit(id, loras))
     };
-    let layers = base.layout.layer_projections();
-    for (site, projection) in layers.iter().enumerate() {
+    let layers = base.layout.layer_linears();
+    for (id, projection) in layers.iter().enumerate() {
         let adapter_of = |modules: &[Module]| {
             let adapts = |source: &Source| {
                 modules
@@ -60,31 +63,35 @@ pub(super) fn each_module(
         };
         if let (Some(whole), Some(pieces)) = (
             adapter_of(&projection.modules),
-            adapter_of(&projection.pieces),
+            adapter_of(&projection.unfused),
         ) {
-            return refuse(format!(
+            return Err(AdapterError::Merge(format!(
                 "`{whole}` adapts a fused layer as a whole and `{pieces}` piece by piece; leave one of them out"
-            ));
+            )));
         }
         let read = |source| linear::projection(source, projection, &mut Report::default());
-        visit_site(site, sources.iter().map(read).collect::<Result<_>>()?)?;
+        visit_linear(id, sources.iter().map(read).collect::<Result<_>>()?)?;
     }
     let mut heads = Vec::new();
     for (member, source) in members.iter().zip(sources) {
-        let (rest, facts) = bind::finish(source, Vec::new(), Report::default())?;
-        if let Some(change) = other_change(&rest, &facts, base) {
+        let (rest, info) = bind::finish(source, Vec::new(), Report::default())?;
+        if let Some(change) = other_change(&rest, &info, base) {
             return not_plain(member, change);
         }
         heads.extend(rest.linears);
     }
-    visit_site(layers.len(), heads)
+    visit_linear(layers.len(), heads)
 }
 
 /// What an adapter does outside the layers' projections, besides adding `B A` to the head.
-fn other_change(rest: &AdapterWeights, facts: &Facts, base: &BaseModel) -> Option<&'static str> {
-    if facts.vocab_size != base.description.vocab_size {
+fn other_change(
+    rest: &AdapterWeights,
+    info: &AdapterInfo,
+    base: &BaseModel,
+) -> Option<&'static str> {
+    if info.vocab_size != base.config.vocab_size {
         Some("changes the vocabulary")
-    } else if facts.embedding.is_some() {
+    } else if info.embedding.is_some() {
         Some("changes the embedding")
     } else if rest.linears.iter().any(|head| head.replaced.is_some()) {
         Some("replaces rows of the head")
@@ -96,8 +103,8 @@ fn other_change(rest: &AdapterWeights, facts: &Facts, base: &BaseModel) -> Optio
 }
 
 fn not_plain(member: &MergeMember, change: &str) -> Result<()> {
-    refuse(format!(
+    Err(AdapterError::Merge(format!(
         "`{}` {change}, and only plain LoRA on linear layers can be merged; leave it out",
         member.name
-    ))
+    )))
 }

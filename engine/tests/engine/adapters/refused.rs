@@ -236,10 +236,7 @@ fn folders_that_hold_something_else() {
             &[CONFIG, "adapter_model.bin"],
             &["pickle", "python -c", "weights_only=True"],
         ),
-        (
-            &["config.json", "model.safetensors"],
-            &["merged model", "--model"],
-        ),
+        (&["config.json", "model.safetensors"], &["merged model"]),
         (&[CONFIG, "pytorch_model.bin"], &["merged model"]),
     ];
     for (names, parts) in cases {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::blocks::Block;
 use crate::Affine;
-use crate::cpu::adapter::{Adapter, Site};
+use crate::cpu::adapter::{Adapter, PackedLinear};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::grid::{Grid, GridMut};
 use crate::cpu::isa::{Isa, to_operands};
@@ -12,15 +12,15 @@ use crate::cpu::math::LANES;
 use crate::cpu::memory::Scratch;
 use crate::cpu::multiply::Bf16Weights;
 
-/// The parts of a site that are not low-rank, within `block`.
+/// Applies the parts of an update that are not low-rank, within `block`.
 pub(super) fn replace_and_rescale(
-    site: &Site,
+    layer: &PackedLinear,
     block: &Block,
     shrunk: Grid<'_, f32>,
     y: &mut GridMut<'_, f32>,
 ) {
     let Range { start, end } = block.columns();
-    let (outputs, first_column) = &site.replaced;
+    let (outputs, first_column) = &layer.replaced;
     let before = |column: usize| outputs.partition_point(|&output| (output as usize) < column);
     let replaced = before(start)..before(end);
     for row in 0..y.rows() {
@@ -28,7 +28,7 @@ pub(super) fn replace_and_rescale(
         for index in replaced.clone() {
             y[outputs[index] as usize - start] = shrunk.from(row, *first_column).values[index];
         }
-        if let Some(Affine { gain, shift }) = &site.affine {
+        if let Some(Affine { gain, shift }) = &layer.affine {
             for (y, (gain, shift)) in y.iter_mut().zip(gain.iter().zip(shift).skip(start)) {
                 *y = if *gain == 0.0 {
                     *shift
@@ -44,13 +44,13 @@ pub(super) fn replace_and_rescale(
 pub(super) fn expand<I: Isa>(
     isa: I,
     adapter: &Adapter,
-    site: &Site,
+    layer: &PackedLinear,
     block: &Block,
     shrunk: Grid<'_, f32>,
     mut y: GridMut<'_, f32>,
     scratch: &mut Scratch,
 ) {
-    for update in &site.updates {
+    for update in &layer.updates {
         let first = block.panels.start.max(update.first_panel);
         let end = block.panels.end.min(update.first_panel + update.b.panels);
         if first >= end {

@@ -12,6 +12,7 @@ use super::ahead::{Ahead, Span};
 use super::grid::{Buffer, Grid, GridMut};
 use super::isa::Isa;
 use super::math::LANES;
+use super::matrix::Format;
 use super::memory::Scratch;
 use super::multiply::{Bf16Weights, TILE_ROWS};
 use super::packed::GROUP_PANELS;
@@ -60,15 +61,15 @@ pub(super) fn linear<I: Isa>(
     } = step;
     let (matrix, rows) = (linear.matrix, batch.count(linear.rows));
     assert_eq!(x.width, matrix.inputs);
-    let site_of = |segment: usize| {
+    let update_of = |segment: usize| {
         let adapter = &*batch.segments[segment].adapter;
-        Some((adapter, adapter.site(linear.site)?))
+        Some((adapter, adapter.linear(linear.id)?))
     };
     let adapted = (0..batch.segments.len()).filter_map(|index| {
         Some((
             index,
             batch.segments[index].range(linear.rows),
-            site_of(index)?.1,
+            update_of(index)?.1,
         ))
     });
 
@@ -77,16 +78,20 @@ pub(super) fn linear<I: Isa>(
         operands: Grid::EMPTY,
         levels: Grid::EMPTY,
     };
-    if matrix.is_int8() {
+    let reads_levels = match matrix.format {
+        Format::Bf16 => false,
+        Format::Int8 { .. } => true,
+    };
+    if reads_levels {
         x.levels = source.levels(levels);
     }
-    if !matrix.is_int8() || adapted.clone().next().is_some() {
+    if !reads_levels || adapted.clone().next().is_some() {
         x.operands = source.operands(operands);
     }
 
     let widest = adapted
         .clone()
-        .map(|(.., site)| site.a.panels * LANES)
+        .map(|(.., update)| update.a.panels * LANES)
         .max()
         .unwrap_or(0);
     let shrunk = shrunk.take::<f32>(rows * widest);
@@ -100,13 +105,18 @@ pub(super) fn linear<I: Isa>(
     let base_blocks = blocks.len();
     upcoming.clear();
     if rows > TILE_ROWS {
-        for (index, _, site) in adapted.clone() {
-            let lines = batch.segments[index].adapter.read_after_shrink(site);
+        for (index, _, update) in adapted.clone() {
+            let lines = batch.segments[index].adapter.read_after_shrink(update);
             upcoming.extend(Span::of(lines).pieces(SPAN_LINES));
         }
     }
-    for (index, rows, site) in adapted.clone() {
-        blocks.extend(Block::cover(rows, site.a.panels, GROUP_PANELS, Some(index)));
+    for (index, rows, update) in adapted.clone() {
+        blocks.extend(Block::cover(
+            rows,
+            update.a.panels,
+            GROUP_PANELS,
+            Some(index),
+        ));
     }
     let (y, shrunk_grid) = (y.grid(), GridMut::new(shrunk, rows, widest));
     deal(base_blocks, blocks.len(), pool.threads(), order);
@@ -121,9 +131,9 @@ pub(super) fn linear<I: Isa>(
         // SAFETY: each block runs once. One cover's blocks are disjoint, the base alone writes `y`,
         // and `Step::begin` checked that segments share no row.
         let out = unsafe { target.claim(block.rows.clone(), block.columns()) };
-        match block.segment.and_then(site_of) {
-            Some((adapter, site)) => {
-                let a = site.a.within(adapter.lines(), block.panels.start);
+        match block.segment.and_then(update_of) {
+            Some((adapter, update)) => {
+                let a = update.a.within(adapter.lines(), block.panels.start);
                 let x = x.operands.from(block.rows.start, 0);
                 a.multiply::<I, Bf16Weights>(isa, x, out, false, &mut Ahead::default())
             }
@@ -145,8 +155,13 @@ pub(super) fn linear<I: Isa>(
     });
 
     blocks.clear();
-    for (index, rows, site) in adapted {
-        blocks.extend(Block::cover(rows, site.panels, EXPAND_PANELS, Some(index)));
+    for (index, rows, update) in adapted {
+        blocks.extend(Block::cover(
+            rows,
+            update.panels,
+            EXPAND_PANELS,
+            Some(index),
+        ));
     }
     let shrunk = Grid {
         values: shrunk,
@@ -154,18 +169,18 @@ pub(super) fn linear<I: Isa>(
     };
     pool.for_each_with(scratch, blocks.len(), |task, scratch| {
         let block = &blocks[task];
-        let (adapter, site) = block
+        let (adapter, update) = block
             .segment
-            .and_then(site_of)
+            .and_then(update_of)
             .expect("only adapted segments expand");
         // SAFETY: as above, these blocks are disjoint and each runs once.
         let mut out = unsafe { y.claim(block.rows.clone(), block.columns()) };
         let shrunk = shrunk.from(block.rows.start, 0);
-        replace_and_rescale(site, block, shrunk, &mut out);
+        replace_and_rescale(update, block, shrunk, &mut out);
         expand(
             isa,
             adapter,
-            site,
+            update,
             block,
             shrunk,
             out,

@@ -9,7 +9,6 @@ use loraloom_engine::turns::{self, BaseLayer, Profile, Report, Stop, StopReason,
 use loraloom_engine::{Engine, EngineOptions, Share};
 
 use crate::commands::device::DeviceArgs;
-use crate::commands::serve::startup::plain;
 use crate::commands::terminal;
 use crate::services::adapters::folder_warnings;
 use crate::stores::hub;
@@ -54,14 +53,12 @@ fn check(args: &CheckArgs, model: &Path, profile: &Profile) -> anyhow::Result<Re
         max_num_seqs: 4,
         ..args.device.engine_options()
     };
-    let engine = Engine::load(model, &options)
-        .map_err(plain)
-        .with_context(cannot_load)?;
+    let engine = Engine::load(model, &options).with_context(cannot_load)?;
     let base = BaseLayer::load(model, Profile::default()).with_context(cannot_load)?;
-    let adapter = engine.load_new_adapter(&args.folder).map_err(plain)?;
+    let adapter = engine.load_new_adapter(&args.folder)?;
     let layer = base.read_adapter(&args.folder, adapter.vocab_size())?;
     let turns = base.resolve(&Profile::default(), Some((&layer, profile)))?;
-    let mut report = turns::check(&engine, Share::default(), &adapter, &turns).map_err(plain)?;
+    let mut report = turns::check(&engine, Share::default(), &adapter, &turns)?;
     report.warnings.extend(folder_warnings(&args.folder));
     Ok(report)
 }

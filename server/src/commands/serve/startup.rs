@@ -123,11 +123,6 @@ impl Server {
     }
 }
 
-/// The engine's errors already tell their causes, which anyhow would print a second time.
-pub(crate) fn plain(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("{error}")
-}
-
 async fn open_storage(args: &ServeArgs) -> anyhow::Result<(DataDir, Registry, Blobs)> {
     let path = args.data_dir.clone();
     let data_dir = spawn_blocking(move || DataDir::open(path.as_deref())).await??;

@@ -113,7 +113,7 @@ impl State {
         let adapter = match tokio::task::spawn_blocking(make).await? {
             Ok(adapter) => adapter,
             Err(cause) if cause.is_servers_fault() => return Err(ApiError::internal(cause)),
-            Err(cause) => return Err(ApiError::unprocessable(cause)),
+            Err(cause) => return Err(ApiError::unprocessable(super::advice::explain(&cause))),
         };
         let (needed, limit) = (adapter.bytes() as u64, self.loaded.weights.capacity);
         if needed > limit {

@@ -1,5 +1,6 @@
 //! An adapter's way in, from an upload, a folder or a URL to a stored version, and back into memory.
 
+pub(crate) mod advice;
 mod archive;
 mod cache;
 mod download;

@@ -9,7 +9,6 @@ use loraloom_engine::{Engine, EngineOptions};
 use tokio::task::spawn_blocking;
 
 use super::{BaseModel, Bases, ModelChoice, weights};
-use crate::commands::serve::startup::plain;
 use crate::stores::registry::{BaseWeights, Registry};
 use crate::stores::{hub, registry};
 
@@ -26,7 +25,7 @@ impl Bases {
         let (mut folders, mut weight_bytes) = (Vec::new(), Vec::new());
         for choice in &choices {
             let folder = hub::locate(&choice.source).await?;
-            let bytes = Engine::weight_bytes(&folder, &options).map_err(plain);
+            let bytes = Engine::weight_bytes(&folder, &options);
             weight_bytes.push(bytes.with_context(|| cannot_load(choice))?);
             folders.push(folder);
         }
@@ -69,7 +68,7 @@ async fn load_one(
         other_names: choice.other_names.clone(),
         source: choice.source.id.clone(),
         digest: found.digest.clone(),
-        engine: engine.await?.map_err(plain)?,
+        engine: engine.await??,
         layer: layer.await??,
         loaded_at: registry::now(),
     };
@@ -77,8 +76,8 @@ async fn load_one(
 }
 
 fn load_turns(folder: &Path, profile: Profile) -> anyhow::Result<BaseLayer> {
-    let layer = BaseLayer::load(folder, profile).map_err(plain)?;
-    let turns = layer.resolve(&Profile::default(), None).map_err(plain)?;
+    let layer = BaseLayer::load(folder, profile)?;
+    let turns = layer.resolve(&Profile::default(), None)?;
     for warning in turns.warnings() {
         tracing::warn!("{warning}");
     }

@@ -11,7 +11,7 @@ mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use loraloom_engine::{Engine, read_json, turns};
 use serde::Deserialize;
 
@@ -147,7 +147,7 @@ async fn complete(
     let get = async |file: &str| download::get(&client, &snapshot, file).await;
 
     ensure!(get(CONFIG).await?, no_model());
-    Engine::check_config(&snapshot.folder()).map_err(|cause| anyhow!("{cause}"))?;
+    Engine::check_config(&snapshot.folder())?;
     ensure!(get(TOKENIZER).await?, "it has no {TOKENIZER}");
     for optional in turns::FILES {
         if !snapshot.knows(optional) && !get(optional).await? {

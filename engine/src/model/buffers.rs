@@ -1,0 +1,97 @@
+//! The activations of a step. Layers run one after another, so they all share the same buffers.
+
+use loraloom_kernels::{Backend, KernelError, Precision};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct BufferId(usize);
+
+/// The buffers that every model has, each `hidden_size` wide.
+impl BufferId {
+    pub(super) const RESIDUAL: Self = Self(0);
+    /// The input of a mixer, a feed-forward or the head.
+    pub(super) const NORMED: Self = Self(1);
+    /// A mixer's or a feed-forward's output stays here until the next norm adds it to the residual.
+    pub(super) const FROM_MIXER: Self = Self(2);
+    pub(super) const FROM_FEED_FORWARD: Self = Self(3);
+}
+
+#[derive(PartialEq)]
+struct BufferSpec {
+    name: &'static str,
+    width: usize,
+    precision: Precision,
+}
+
+/// The buffers that a model's layers have declared.
+pub(super) struct BufferList(Vec<BufferSpec>);
+
+impl BufferList {
+    pub(super) fn new(hidden_size: usize) -> Self {
+        let mut list = Self(Vec::new());
+        // Rounding the residual at every layer would add up, and it outgrows float16 in some models.
+        list.add("residual", hidden_size, Precision::Full);
+        list.add("normed", hidden_size, Precision::Model);
+        list.add("from mixer", hidden_size, Precision::Full);
+        list.add("from feed-forward", hidden_size, Precision::Full);
+        list
+    }
+
+    /// The buffer with this name, width and precision, which is added if it is new.
+    pub(super) fn shared(
+        &mut self,
+        name: &'static str,
+        width: usize,
+        precision: Precision,
+    ) -> BufferId {
+        let wanted = BufferSpec {
+            name,
+            width,
+            precision,
+        };
+        let found = self.0.iter().position(|spec| *spec == wanted);
+        found.map_or_else(|| self.add(name, width, precision), BufferId)
+    }
+
+    pub(super) fn add(
+        &mut self,
+        name: &'static str,
+        width: usize,
+        precision: Precision,
+    ) -> BufferId {
+        self.0.push(BufferSpec {
+            name,
+            width,
+            precision,
+        });
+        BufferId(self.0.len() - 1)
+    }
+
+    /// What one token takes in all of them, on a device with 16-bit activations.
+    pub(super) fn row_bytes(&self) -> usize {
+        let bytes = self.0.iter().map(|spec| match spec.precision {
+            Precision::Model => 2 * spec.width,
+            Precision::Full => 4 * spec.width,
+        });
+        bytes.sum()
+    }
+
+    pub(super) fn allocate<B: Backend>(
+        &self,
+        backend: &B,
+        rows: usize,
+    ) -> Result<Buffers<B>, KernelError> {
+        let allocate = |spec: &BufferSpec| backend.new_buffer(rows, spec.width, spec.precision);
+        Ok(Buffers(
+            self.0.iter().map(allocate).collect::<Result<_, _>>()?,
+        ))
+    }
+}
+
+pub(super) struct Buffers<B: Backend>(Vec<B::Buffer>);
+
+impl<B: Backend> Buffers<B> {
+    pub(super) fn get<const N: usize>(&mut self, ids: [BufferId; N]) -> [&mut B::Buffer; N] {
+        let buffers = self.0.get_disjoint_mut(ids.map(|id| id.0));
+        buffers.expect("an operation's buffers are all different")
+    }
+}

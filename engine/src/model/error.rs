@@ -1,0 +1,84 @@
+//! Why a base model cannot be loaded.
+
+use std::path::PathBuf;
+
+use loraloom_kernels::KernelError;
+
+use crate::FileError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("{} has no config.json, so it is not a model's folder", folder.display())]
+    NoConfig { folder: PathBuf },
+    #[error("config.json: {0}")]
+    Config(ConfigError),
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Device(#[from] KernelError),
+    #[error("cannot start the threads that load the weights: {0}")]
+    Threads(rayon::ThreadPoolBuildError),
+    /// The options do not fit the model. The text names the cause and the fix.
+    #[error("{0}")]
+    Mismatch(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("`{field}` is missing")]
+    Missing { field: String },
+    #[error("`{field}`: {cause}")]
+    WrongType {
+        field: String,
+        cause: serde_json::Error,
+    },
+    /// A value is out of range, or contradicts another. The text names the fields.
+    #[error("{0}")]
+    Invalid(String),
+    #[error(
+        "the architecture {class} (model_type `{model_type}`) is not supported; these are: {}",
+        supported.join(", ")
+    )]
+    UnknownArchitecture {
+        class: String,
+        model_type: String,
+        supported: Vec<&'static str>,
+    },
+    #[error(
+        "`quantization_config` is not supported; serve the model's bf16 or f16 weights instead"
+    )]
+    Quantized,
+    /// transformers runs this config, but the engine lacks a feature of it, which the text names.
+    #[error("{0}")]
+    Unsupported(String),
+}
+
+const CHECK_WEIGHTS: &str = "check that the weights are whole and belong to this config.json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum CheckpointError {
+    #[error(
+        "{} has neither model.safetensors nor model.safetensors.index.json; if its weights are \
+         .bin files, load the model with transformers and call `save_pretrained`",
+        folder.display()
+    )]
+    NoWeights { folder: PathBuf },
+    #[error(
+        "the weights hold `{tensor}`, which {architecture} has no place for with this config.json; \
+         check that the two belong together"
+    )]
+    UnusedTensor {
+        tensor: String,
+        architecture: &'static str,
+    },
+    #[error("tensor `{tensor}` is missing; {CHECK_WEIGHTS}")]
+    MissingTensor { tensor: String },
+    #[error("tensor `{tensor}` has shape {found:?}, but needs {expected:?}; {CHECK_WEIGHTS}")]
+    WrongShape {
+        tensor: String,
+        found: Vec<usize>,
+        expected: Vec<usize>,
+    },
+}

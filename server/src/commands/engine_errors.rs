@@ -1,0 +1,22 @@
+//! Adds to the engine's errors the flags that would fix them. The engine itself knows no flags.
+
+use std::error::Error;
+
+use loraloom_engine::{ConfigError, LoadError};
+
+use crate::services::adapters::advice;
+
+/// `error` and its causes on one line, as anyhow's `{:#}` writes them.
+pub(super) fn with_flags(error: &anyhow::Error) -> anyhow::Error {
+    anyhow::Error::msg(Vec::from_iter(error.chain().map(explain)).join(": "))
+}
+
+fn explain(error: &(dyn Error + 'static)) -> String {
+    if let Some(LoadError::Config(ConfigError::Quantized)) = error.downcast_ref() {
+        format!("{error}, with --quantize int8 if need be")
+    } else if let Some(error) = error.downcast_ref() {
+        advice::explain(error)
+    } else {
+        error.to_string()
+    }
+}
