@@ -22,4 +22,3 @@ mod stores;
 pub use commands::{ServeArgs, Server, run};
 #[cfg(test)]
 use seeded::seeded;
-pub use stores::hub::stay_offline;

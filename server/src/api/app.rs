@@ -34,7 +34,7 @@ impl State {
     ) -> Result<Deployment, ApiError> {
         let base = self.bases.deployed_as(name);
         let implicit = base.map(|base| base.implicit_deployment(tenant));
-        self.registry.deployment(tenant, name, implicit).await
+        Ok(self.registry.deployment(tenant, name, implicit).await?)
     }
 
     /// The deployment through which `/v1` serves `base` and its adapters.

@@ -5,6 +5,7 @@ pub(crate) mod admin;
 pub(crate) mod apidoc;
 pub(crate) mod app;
 pub(crate) mod console;
+pub(crate) mod error;
 pub(crate) mod events;
 pub(crate) mod http;
 pub(crate) mod lorax;

@@ -45,7 +45,7 @@ fn parse_url(text: &str) -> Result<Url, String> {
 impl ServerArgs {
     pub(super) fn client(&self) -> anyhow::Result<Client> {
         let mut http = reqwest::Client::builder()
-            .user_agent(crate::api::http::USER_AGENT)
+            .user_agent(crate::stores::USER_AGENT)
             .connect_timeout(CONNECT_TIMEOUT)
             // Following one would turn a POST into a GET, which succeeds and does nothing.
             .redirect(redirect::Policy::none());

@@ -13,6 +13,7 @@ mod discreet;
 mod engine_errors;
 mod escape;
 mod exit;
+mod hub;
 mod key;
 mod logging;
 mod peers;
@@ -110,11 +111,12 @@ impl Cli {
         if std::env::var_os("LORALOOM_API_KEY").is_none() {
             translation.add_api_key(std::env::var_os("VLLM_API_KEY"));
         }
-        crate::stores::hub::replace_variables(translation.hub_variables);
-        Self {
-            notes: translation.notes,
-            ..Self::from_words([words, translation.words].concat())
+        let mut cli = Self::from_words([words, translation.words].concat());
+        cli.notes = translation.notes;
+        if let Command::Serve(args) = &mut cli.command {
+            args.hub = hub::settings(&translation.hub_variables);
         }
+        cli
     }
 
     fn from_words(words: Vec<OsString>) -> Self {

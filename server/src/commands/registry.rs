@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::ensure;
 
+use super::serve::storage::{data_dir_path, open_postgres};
 use crate::stores::registry::Registry;
-use crate::stores::storage::DataDir;
+use crate::stores::storage::SQLITE_FILE;
 
 #[derive(clap::Args)]
 pub(super) struct RegistryArgs {
@@ -21,14 +22,14 @@ pub(super) struct RegistryArgs {
 
 impl RegistryArgs {
     pub(super) fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        DataDir::locate(self.data_dir.as_deref())
+        data_dir_path(self.data_dir.as_deref())
     }
 
     pub(super) async fn open(&self) -> anyhow::Result<Registry> {
         if let Some(url) = &self.database_url {
-            return Registry::open_postgres(url, Duration::ZERO).await;
+            return open_postgres(url, Duration::ZERO).await;
         }
-        let file = DataDir::sqlite_file_in(self.data_dir.as_deref())?;
+        let file = self.data_dir()?.join(SQLITE_FILE);
         ensure!(
             file.exists(),
             "there is no registry at {}; pass the server's --data-dir or --database-url",

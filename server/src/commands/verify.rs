@@ -2,8 +2,8 @@
 
 use super::exit::Exit;
 use super::registry::RegistryArgs;
+use super::serve::storage::{BlobUrl, open_blobs};
 use super::terminal;
-use crate::stores::storage::{BlobUrl, Blobs};
 
 #[derive(clap::Args)]
 pub(super) struct VerifyArgs {
@@ -25,7 +25,7 @@ pub(super) async fn run(args: VerifyArgs) -> anyhow::Result<()> {
         !registry.is_new().await?,
         "no server has used this registry; pass the server's --data-dir or --database-url"
     );
-    let blobs = Blobs::open_to_read(args.blob_url.as_ref(), &data_dir, &registry).await?;
+    let blobs = open_blobs(args.blob_url.as_ref(), &data_dir, &registry).await?;
     let report = blobs.verify().await?;
     if args.json {
         terminal::print_json(&serde_json::to_string_pretty(&report)?)?;

@@ -36,7 +36,8 @@ pub(crate) fn hex_part(digest: &str) -> &str {
     digest.strip_prefix(PREFIX).unwrap_or(digest)
 }
 
-/// Changes whenever one of the files does, and reads none of them.
+/// A digest of the files' sizes, times and inodes. It changes whenever one of them does, and reads
+/// none.
 pub(crate) fn stamp<'a>(
     folder: &Path,
     names: impl IntoIterator<Item = &'a str>,
@@ -79,6 +80,7 @@ impl Manifest {
         Ok(Self(files))
     }
 
+    /// The entries for `names`.
     pub(crate) fn only<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Self {
         let files = names
             .into_iter()

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::api::http::ApiError;
-
 const MAX_NAME_BYTES: usize = 128;
 
 pub(crate) fn is_name(text: &str) -> bool {
@@ -12,8 +10,9 @@ pub(crate) fn is_name(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && text.len() <= MAX_NAME_BYTES && text.bytes().all(allowed)
 }
 
-/// Peers allow an adapter a name such as the hub's `owner/name`, which is stored as `owner--name`.
-/// The hub forbids `--`, so no two of its ids meet. `name/3` is a version, and stays as it is.
+/// vLLM and LoRAX allow an adapter a name such as the hub's `owner/name`, which is stored as
+/// `owner--name`. The hub forbids `--`, so no two of its ids collide. `name/3` is a version, and
+/// stays as it is.
 pub(crate) fn without_slashes(name: &str) -> String {
     match AdapterRef::parse(name) {
         None if name.split('/').all(is_name) => name.replace('/', "--"),
@@ -21,16 +20,24 @@ pub(crate) fn without_slashes(name: &str) -> String {
     }
 }
 
+#[derive(Debug, Clone, thiserror::Error)]
+#[error(
+    "{} is not a valid {kind} name: use 1 to {MAX_NAME_BYTES} ASCII letters, digits, `.`, `_` and \
+     `-`",
+    Quoted(.name)
+)]
+pub(crate) struct NameError {
+    kind: &'static str,
+    name: String,
+}
+
 /// Checks the name of something that is about to be created.
-pub(crate) fn check_name(kind: &str, name: &str) -> Result<(), ApiError> {
+pub(crate) fn check_name(kind: &'static str, name: &str) -> Result<(), NameError> {
     if is_name(name) {
         return Ok(());
     }
-    Err(ApiError::bad_request(format!(
-        "{} is not a valid {kind} name: use 1 to {MAX_NAME_BYTES} ASCII letters, digits, `.`, `_` \
-         and `-`",
-        Quoted(name)
-    )))
+    let name = name.into();
+    Err(NameError { kind, name })
 }
 
 /// Shows a client's text in a message: on one line, with no URL's secrets, and cut if it is long.

@@ -276,5 +276,5 @@ pub(super) async fn find(
     reference: &AdapterRef,
 ) -> Result<(Version, Manifest), ApiError> {
     let found = app.registry.version(tenant, reference).await?;
-    found.ok_or_else(|| Version::not_found(&reference.to_string()))
+    Ok(found.ok_or_else(|| Version::not_found(&reference.to_string()))?)
 }

@@ -12,7 +12,7 @@ use crate::api::app::App;
 use crate::api::http::{ApiError, Json, Path, Query};
 use crate::stores::names::{AdapterRef, check_name};
 use crate::stores::registry::{
-    Alias, CurrentAlias, Move, Page, PageRequest, Portion, Precondition, Tenant, VersionId,
+    Alias, AliasMove, CurrentAlias, Page, PageRequest, Portion, Precondition, Tenant, VersionId,
 };
 
 const MAX_PORTIONS: usize = 16;
@@ -31,7 +31,7 @@ impl AliasPath {
 
     async fn find(&self, app: &App, tenant: &Tenant) -> Result<Alias, ApiError> {
         let found = app.registry.alias(tenant, &self.name, &self.alias).await?;
-        found.ok_or_else(|| Alias::not_found(&self.name, &self.alias))
+        Ok(found.ok_or_else(|| Alias::not_found(&self.name, &self.alias))?)
     }
 
     async fn tagged(
@@ -167,9 +167,9 @@ pub(super) async fn put(
         app.warm(&VersionId::new(&tenant, &path.name, portion.version))
             .await?;
     }
-    let moving = app
-        .registry
-        .move_alias(&tenant, path.names(), Move::To(split), &precondition);
+    let moving =
+        app.registry
+            .move_alias(&tenant, path.names(), AliasMove::To(split), &precondition);
     path.tagged(&app, &tenant, moving.await?).await
 }
 
@@ -191,7 +191,7 @@ pub(super) async fn roll_back(
 ) -> Result<Tagged<CurrentAlias>, ApiError> {
     let moving = app
         .registry
-        .move_alias(&tenant, path.names(), Move::Back, &precondition);
+        .move_alias(&tenant, path.names(), AliasMove::Back, &precondition);
     path.tagged(&app, &tenant, moving.await?).await
 }
 

@@ -118,7 +118,7 @@ pub(super) async fn put(
     };
     if let Some(adapter) = &deployment.adapter {
         let allowed = tenant.scope.check_adapter(&adapter.name);
-        allowed.map_err(|refusal| refusal.param("adapter"))?;
+        allowed.map_err(|refusal| ApiError::from(refusal).param("adapter"))?;
     }
     check_servable(&app, &tenant, base, &deployment).await?;
     let is_new = app
@@ -179,9 +179,9 @@ async fn check_servable(
     let Some(reference) = &deployment.adapter else {
         return Ok(());
     };
-    let split = app.registry.split(tenant, reference).await?;
+    let split = app.registry.weighted_versions(tenant, reference).await?;
     if split.is_empty() {
-        return Err(Version::not_found(&reference.to_string()).param("adapter"));
+        return Err(ApiError::from(Version::not_found(&reference.to_string())).param("adapter"));
     }
     for (_, version, files) in &split {
         if let Some(mismatch) = deployment.mismatch(version) {

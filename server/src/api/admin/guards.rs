@@ -6,9 +6,10 @@ use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
 
 use crate::api::app::App;
-use crate::api::http::{ApiError, Path, Presence};
+use crate::api::http::{ApiError, Path};
 use crate::services::auth::{Access, Caller};
 use crate::services::metering::Visit;
 use crate::stores::names::Quoted;
@@ -57,12 +58,12 @@ fn check_scope(
     match (below_tenant, name) {
         _ if scope.is_whole_tenant() => Ok(()),
         (route, Some(name)) if route.starts_with("adapters/{name}") => match is_read {
-            true => scope.check_adapter(name),
-            false => scope.check_adapter_change(name),
+            true => Ok(scope.check_adapter(name)?),
+            false => Ok(scope.check_adapter_change(name)?),
         },
         (route, Some(name)) if route.starts_with("deployments/{name}") => match is_read {
-            true => scope.check_deployment(name),
-            false => scope.check_deployment_change(name),
+            true => Ok(scope.check_deployment(name)?),
+            false => Ok(scope.check_deployment_change(name)?),
         },
         // Their handlers leave out what lies beyond the scope.
         ("adapters" | "deployments" | "keys" | "keys/{id}" | "pins" | "preview", _) => Ok(()),
@@ -104,9 +105,10 @@ pub(super) async fn refuse_body(request: Request) -> Result<Request, ApiError> {
 
 /// A handler is normally dropped when its client leaves. One that had just committed would then
 /// tell the caches late, and one that had written blobs would leave them behind. A handler that
-/// should give up asks the request's [`Presence`].
+/// should give up asks the request's [`CancellationToken`].
 pub(crate) async fn run_to_the_end(mut request: Request, next: Next) -> Result<Response, ApiError> {
-    let (_until_the_client_leaves, presence) = Presence::new();
-    request.extensions_mut().insert(presence);
+    let client_left = CancellationToken::new();
+    let _cancel_on_drop = client_left.clone().drop_guard();
+    request.extensions_mut().insert(client_left);
     Ok(tokio::spawn(Visit::carry(next.run(request))).await?)
 }

@@ -183,7 +183,7 @@ pub(super) async fn delete(
 async fn find(app: &App, tenant: &Editor, id: &str) -> Result<Key, ApiError> {
     let key = app.registry.key(tenant, id).await?;
     let visible = key.filter(|key| tenant.scope.check_grant(&key.grant).is_ok());
-    visible.ok_or_else(|| Key::not_found(id))
+    Ok(visible.ok_or_else(|| Key::not_found(id))?)
 }
 
 /// Replace the admin key

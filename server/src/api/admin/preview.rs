@@ -108,7 +108,8 @@ async fn on_adapter<'a>(
     profile: Profile,
 ) -> Result<(&'a Base, TurnsRecipe), ApiError> {
     let reference = AdapterRef::parse(name).unwrap_or_else(|| AdapterRef::newest(name));
-    check_name("adapter", &reference.name).map_err(|refusal| refusal.param("adapter"))?;
+    check_name("adapter", &reference.name)
+        .map_err(|refusal| ApiError::from(refusal).param("adapter"))?;
     tenant.scope.check_adapter(&reference.name)?;
     let (mut version, files) = find(app, tenant, &reference).await?;
     let base = app.bases.serving(&format!("`{name}`"), &version.base_model);

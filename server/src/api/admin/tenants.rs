@@ -59,7 +59,7 @@ pub(super) async fn create(
         trust_name,
     }): Json<NewTenant>,
 ) -> Result<(StatusCode, axum::Json<Tenant>), ApiError> {
-    check_name("tenant", &name).map_err(|refusal| refusal.param("name"))?;
+    check_name("tenant", &name).map_err(|refusal| ApiError::from(refusal).param("name"))?;
     let limits = limits.unwrap_or_default().over(Limits::default())?;
     let creating = app
         .registry
@@ -160,5 +160,5 @@ fn spare_default(name: &str, fate: &str) -> Result<(), ApiError> {
 
 async fn find(app: &App, name: &str) -> Result<Tenant, ApiError> {
     let tenant = app.registry.tenant(name).await?;
-    tenant.ok_or_else(|| Tenant::not_found(name))
+    Ok(tenant.ok_or_else(|| Tenant::not_found(name))?)
 }

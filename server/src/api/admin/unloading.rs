@@ -9,7 +9,7 @@ use crate::api::app::App;
 use crate::api::http::{ApiError, Path};
 use crate::services::adapters;
 use crate::stores::names::AdapterRef;
-use crate::stores::registry::{Editor, Precondition, Switch};
+use crate::stores::registry::{Editor, LoadAction, Precondition};
 
 /// Take an adapter out of service
 ///
@@ -29,7 +29,7 @@ pub(super) async fn unload(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    switch(&app, &tenant, &path.name, Switch::Unload, &precondition).await
+    switch(&app, &tenant, &path.name, LoadAction::Unload, &precondition).await
 }
 
 /// Put an unloaded adapter back in service
@@ -47,14 +47,14 @@ pub(super) async fn load(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    switch(&app, &tenant, &path.name, Switch::Load, &precondition).await
+    switch(&app, &tenant, &path.name, LoadAction::Load, &precondition).await
 }
 
 async fn switch(
     app: &App,
     editor: &Editor,
     name: &str,
-    switch: Switch,
+    switch: LoadAction,
     precondition: &Precondition,
 ) -> Result<Tagged<VersionBody>, ApiError> {
     adapters::switch(app, editor, name, switch, precondition).await?;

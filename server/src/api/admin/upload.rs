@@ -13,13 +13,14 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::io::{AsyncWriteExt, BufWriter};
+use tokio_util::sync::CancellationToken;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Managed;
 use super::adapters::{AdapterPath, VersionBody};
 use super::tagged::Tagged;
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, MAX_JSON_BYTES, Path, Presence, Query};
+use crate::api::http::{ApiError, Json, MAX_JSON_BYTES, Path, Query};
 use crate::services::adapters::{
     Candidate, Import, MAX_UPLOAD_BYTES, Slot, Source, Staging, Terms, check_adapter_name,
     has_archive_name, profile_fields, publish, publish_from, unpack,
@@ -78,7 +79,7 @@ pub(super) async fn upload(
     Path(AdapterPath { name, .. }): Path<AdapterPath>,
     Query(query): Query<UploadQuery>,
     precondition: Precondition,
-    Extension(client): Extension<Presence>,
+    Extension(client): Extension<CancellationToken>,
     request: Request,
 ) -> Result<(StatusCode, Tagged<VersionBody>), ApiError> {
     check_adapter_name(&app, &name)?;

@@ -7,18 +7,19 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{from_fn, map_request};
 use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::api::admin::run_to_the_end;
 use crate::api::apidoc::Routes;
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, Presence, invalid};
+use crate::api::http::{ApiError, Json, invalid};
 use crate::services::adapters::{self, Import, Source, Terms, check_adapter_name, publish_from};
 use crate::services::auth::{Access, Caller};
 use crate::services::serving::Endpoint;
 use crate::stores::names::{Quoted, without_slashes};
-use crate::stores::registry::{Precondition, Switch};
+use crate::stores::registry::{LoadAction, Precondition};
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -59,7 +60,7 @@ struct Load {
 async fn load(
     endpoint: Endpoint,
     caller: Caller,
-    Extension(client): Extension<Presence>,
+    Extension(client): Extension<CancellationToken>,
     Json(load): Json<Load>,
 ) -> Result<String, ApiError> {
     let (app, editor) = (endpoint.app(), caller.editor());
@@ -116,7 +117,7 @@ async fn unload(
     let (app, editor) = (endpoint.app(), caller.editor());
     let name = stored_name(app, &caller, &lora_name)?;
     endpoint.base().await?;
-    let (switch, always) = (Switch::UnloadAndDeleteCopies, Precondition::default());
+    let (switch, always) = (LoadAction::UnloadAndDeleteCopies, Precondition::default());
     let unloading = adapters::switch(app, &editor, &name, switch, &always);
     app.registry.unless_down(unloading).await?;
     Ok(success(&lora_name, "removed"))

@@ -9,9 +9,9 @@ use loraloom_engine::turns::{self, BaseLayer, Profile, Report, Stop, StopReason,
 use loraloom_engine::{Engine, EngineOptions, Share};
 
 use crate::commands::device::DeviceArgs;
+use crate::commands::hub::locate_model;
 use crate::commands::terminal;
 use crate::services::adapters::folder_warnings;
-use crate::stores::hub;
 
 #[derive(Args)]
 pub(crate) struct CheckArgs {
@@ -38,7 +38,7 @@ pub(super) async fn run(args: CheckArgs) -> anyhow::Result<()> {
         args.folder.display()
     );
     let profile = Profile::read(&args.folder)?.unwrap_or_default();
-    let model = hub::locate(&hub::ModelSource::parse(&args.model)).await?;
+    let model = locate_model(&args.model).await?;
     let json = args.json;
     let report = tokio::task::spawn_blocking(move || check(&args, &model, &profile)).await??;
     match json {

@@ -6,7 +6,7 @@ use anyhow::Context;
 use indicatif::ProgressIterator;
 use loraloom_engine::diagnostics::{ADAPTERS, RandomAdapters};
 
-use crate::stores::hub;
+use crate::commands::hub::locate_model;
 
 #[derive(clap::Args)]
 pub(super) struct AdaptersArgs {
@@ -29,7 +29,7 @@ pub(super) struct AdaptersArgs {
 }
 
 pub(super) async fn run(args: AdaptersArgs) -> anyhow::Result<()> {
-    let model = hub::locate(&hub::ModelSource::parse(&args.model)).await?;
+    let model = locate_model(&args.model).await?;
     let adapters = RandomAdapters::new(&model, args.rank.into(), &args.modules)?;
     for index in (0..args.count).progress() {
         let folder = args.folder.join(format!("a{index}"));

@@ -2,6 +2,7 @@
 
 mod banner;
 pub(crate) mod startup;
+pub(super) mod storage;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -20,7 +21,8 @@ use crate::commands::serve::startup::Server;
 use crate::services::adapters::AdapterFolder;
 use crate::services::auth::AccessArgs;
 use crate::services::bases::ModelArgs;
-use crate::stores::storage::StorageArgs;
+use crate::stores::hub::HubSettings;
+use storage::StorageArgs;
 
 #[derive(clap::Parser)]
 pub struct ServeArgs {
@@ -124,6 +126,11 @@ pub struct ServeArgs {
 
     #[command(flatten)]
     device: DeviceArgs,
+
+    /// Offline, until `Cli::from_command_line` has read the environment. So a server that a test
+    /// starts in its own process cannot reach the hub.
+    #[arg(skip)]
+    pub(super) hub: HubSettings,
 }
 
 impl ServeArgs {

@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use loraloom_engine::Engine;
 use tokio::net::TcpListener;
-use tokio::task::spawn_blocking;
 
+use super::storage;
 use crate::api::app::{App, State};
 use crate::api::http::{Port, Signals};
 use crate::api::router;
-use crate::commands::ServeArgs;
+use crate::commands::{ServeArgs, hub};
 use crate::services::adapters::{self, Loaded, Pins, Sources};
 use crate::services::auth::{AdminKey, Keys};
 use crate::services::bases::Bases;
 use crate::services::metering::Metering;
 use crate::services::serving::{self, Selections};
 use crate::stores::registry::{Registry, Tenant};
-use crate::stores::storage::{Blobs, DataDir};
+use crate::stores::storage::{Blobs, DataDir, SQLITE_FILE};
 
 /// For an engine to finish the step that it was in when its last requests were cut off.
 const LAST_STEP: Duration = Duration::from_secs(1);
@@ -38,12 +38,13 @@ impl Server {
         let (models, profile) = (args.models.choices()?, args.base_profile()?);
         let folders = adapters::list_folders(args.adapters.as_deref(), &args.lora_modules)?;
         let keys = Keys::new(args.admin_key.as_deref(), &args.access)?;
-        let sources = Sources::new(args.storage.import_prefixes()?);
+        let sources = Sources::new(args.storage.import_prefixes()?, args.hub.clone());
         let port = Port::bind(&args.host, args.port, &args.http).await?;
 
         let (data_dir, registry, blobs) = open_storage(args).await?;
         let (options, accepted) = (args.engine_options(), &args.models.accept_base_weights);
-        let bases = Bases::load(models, options, profile, &registry, accepted).await?;
+        let bases = Bases::load(models, options, profile, &args.hub, &registry, accepted);
+        let bases = bases.await.map_err(hub::naming_flag)?;
         let default_tenant = registry.default_tenant().await?;
         let metering = Metering::open(data_dir.path(), &registry.id().await?)?;
         let app = Arc::new(State {
@@ -100,7 +101,7 @@ impl Server {
         tokio::select! {
             () = self.port.serve(router::router(app.clone()), signals) => {}
             () = app.metering.keep_books(&app.registry) => {}
-            () = app.blobs.keep_up() => {}
+            () = app.blobs.run_maintenance() => {}
         }
         app.metering.close_books(&app.registry).await;
         // An engine that is working, or releasing its device, as the process ends would race the GPU
@@ -124,12 +125,13 @@ impl Server {
 }
 
 async fn open_storage(args: &ServeArgs) -> anyhow::Result<(DataDir, Registry, Blobs)> {
-    let path = args.data_dir.clone();
-    let data_dir = spawn_blocking(move || DataDir::open(path.as_deref())).await??;
+    let data_dir = storage::open_data_dir(args.data_dir.as_deref()).await?;
     let registry = match &args.database_url {
-        Some(url) => Registry::open_postgres(url, args.access.outage_grace()).await?,
-        None => Registry::open_sqlite(&data_dir.sqlite_file()).await?,
+        Some(url) => storage::open_postgres(url, args.access.outage_grace()).await?,
+        None => Registry::open_sqlite(&data_dir.path().join(SQLITE_FILE)).await?,
     };
-    let blobs = Blobs::open(&args.storage, &data_dir, &registry).await?;
+    let url = args.storage.blob_url.as_ref();
+    let mut blobs = storage::open_blobs(url, data_dir.path(), &registry).await?;
+    blobs.recover(&data_dir).await?;
     Ok((data_dir, registry, blobs))
 }

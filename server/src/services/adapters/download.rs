@@ -1,9 +1,7 @@
 //! Fetches an adapter's files into staging. Each is asked for by name, so nothing else is read.
 
-use axum::body::Bytes;
 use axum::http::StatusCode;
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use loraloom_engine::turns;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
@@ -16,15 +14,9 @@ use super::{
 use crate::api::http::ApiError;
 use crate::services::metering::Lane;
 use crate::stores::digest;
-use crate::stores::hub::{HubCommit, HubUrl, Patience};
+use crate::stores::hub::{HubCommit, HubSettings, HubUrl, RetryBudget};
+use crate::stores::remote::RemoteFile;
 use crate::stores::storage::{ImportBucket, S3Url};
-
-/// A remote file, with what its keeper says of it.
-pub(crate) struct Download<'a> {
-    pub(crate) bytes: Option<u64>,
-    pub(crate) digest: Option<String>,
-    pub(crate) chunks: BoxStream<'a, Result<Bytes, ApiError>>,
-}
 
 enum Remote<'a> {
     Hub(&'a HubCommit),
@@ -40,9 +32,10 @@ struct Fetcher<'a> {
 
 /// Also gives the URL of the commit that was read.
 pub(super) async fn from_hub(
+    hub: &HubSettings,
     url: &HubUrl,
     token: Option<&str>,
-    patience: Patience,
+    retry_budget: RetryBudget,
     staging: Staging,
 ) -> Result<(Staged, String), ApiError> {
     let folder = |depth| {
@@ -52,7 +45,14 @@ pub(super) async fn from_hub(
             .collect::<String>()
     };
     let own = folder(url.folder.len());
-    let commit = HubCommit::holding(url, token, &format!("{own}{CONFIG_FILE}"), patience).await?;
+    let commit = HubCommit::with_file(
+        hub,
+        url,
+        token,
+        &format!("{own}{CONFIG_FILE}"),
+        retry_budget,
+    )
+    .await?;
     let commit = commit.ok_or_else(|| lacks(url, CONFIG_FILE))?;
     let mut fetcher = Fetcher::new(Remote::Hub(&commit), staging);
     fetcher.adapter(&own, url).await?;
@@ -76,7 +76,7 @@ pub(super) async fn from_bucket(
     let mut fetcher = Fetcher::new(Remote::Bucket(client, url), staging);
     let mut archive = None;
     if url.parts.last().is_some_and(|name| has_archive_name(name)) {
-        let download = fetcher.remote.file("").await?;
+        let download = client.file(url, "").await?;
         let download = download.ok_or_else(|| lacks(url, "archive"))?;
         let slot = fetcher.staging.archive_slot()?;
         receive(download, &slot, 0).await?;
@@ -132,40 +132,39 @@ impl<'a> Fetcher<'a> {
 
     /// Says whether there is such a file.
     async fn file(&mut self, path: &str) -> Result<bool, ApiError> {
-        let Some(download) = self.remote.file(path).await? else {
+        match self.remote {
+            Remote::Hub(commit) => self.save(path, commit.file(path).await?).await,
+            Remote::Bucket(client, url) => self.save(path, client.file(url, path).await?).await,
+        }
+    }
+
+    async fn save<E>(
+        &mut self,
+        path: &str,
+        file: Option<RemoteFile<'_, E>>,
+    ) -> Result<bool, ApiError>
+    where
+        ApiError: From<E>,
+    {
+        let Some(file) = file else {
             return Ok(false);
         };
         if let Some(slot) = self.staging.slot(path)? {
-            self.bytes += receive(download, &slot, self.bytes).await?;
+            self.bytes += receive(file, &slot, self.bytes).await?;
         }
         Ok(true)
     }
 }
 
-impl<'a> Remote<'a> {
-    async fn file(&self, path: &str) -> Result<Option<Download<'a>>, ApiError> {
-        let (client, url) = match *self {
-            Self::Hub(commit) => return commit.file(path).await,
-            Self::Bucket(client, url) => (client, url),
-        };
-        let failed = move |cause: anyhow::Error| {
-            tracing::warn!("cannot import {url}: {cause:#}");
-            let message =
-                format!("the store did not deliver {url}; the server's log has the cause");
-            ApiError::new(StatusCode::BAD_GATEWAY, message)
-        };
-        let key = url.key(path).map_err(|cause| failed(cause.into()))?;
-        let object = client.get(&key).await.map_err(failed)?;
-        Ok(object.map(|object| Download {
-            bytes: Some(object.meta.size),
-            digest: None,
-            chunks: object.into_stream().err_into().map_err(failed).boxed(),
-        }))
-    }
-}
-
 /// Gives the file's size. `earlier` bytes of the same import came before it.
-async fn receive(mut download: Download<'_>, slot: &Slot, earlier: u64) -> Result<u64, ApiError> {
+async fn receive<E>(
+    mut download: RemoteFile<'_, E>,
+    slot: &Slot,
+    earlier: u64,
+) -> Result<u64, ApiError>
+where
+    ApiError: From<E>,
+{
     let check = |bytes: u64| {
         slot.check_size(bytes)?;
         if earlier + bytes > MAX_UPLOAD_BYTES {

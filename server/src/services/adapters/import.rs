@@ -17,7 +17,7 @@ use super::{
 };
 use crate::api::app::State;
 use crate::stores::digest::{self, Manifest};
-use crate::stores::hub::{HubUrl, Patience, operators_token};
+use crate::stores::hub::{HubUrl, RetryBudget};
 use crate::stores::names::{AdapterRef, without_slashes};
 use crate::stores::registry::{Editor, FolderImport, Tenant};
 use crate::stores::storage::Scratch;
@@ -203,9 +203,15 @@ async fn import_if_changed(
     let (local, scratch) = (folder.clone(), app.data_dir.scratch()?);
     let (staged, source) = match url {
         Some(url) => {
-            let (token, staging) = (operators_token(), Staging::new(scratch));
-            let (staged, pinned) =
-                download::from_hub(&url, token.as_deref(), Patience::AT_START, staging).await?;
+            let (token, staging) = (app.sources.hub.operators_token(), Staging::new(scratch));
+            let (staged, pinned) = download::from_hub(
+                &app.sources.hub,
+                &url,
+                token.as_deref(),
+                RetryBudget::AT_START,
+                staging,
+            )
+            .await?;
             (staged, Some(pinned))
         }
         None => {
@@ -250,8 +256,11 @@ async fn warn_if_deleted(app: &State, tenant: &Tenant, name: &str) -> anyhow::Re
             "adapter {name} stays deleted, since its folder has not changed; upload it to bring it \
              back"
         ),
-        Some((newest, _)) if newest.unloaded => tracing::warn!("{}", newest.unloaded_message()),
-        Some(_) => {}
+        Some((newest, _)) => {
+            if let Err(unloaded) = newest.require_loaded() {
+                tracing::warn!("{unloaded}");
+            }
+        }
     }
     Ok(())
 }

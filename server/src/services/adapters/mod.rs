@@ -27,7 +27,6 @@ use std::path::Path;
 use loraloom_engine::turns;
 
 pub(crate) use archive::{has_archive_name, unpack};
-pub(crate) use download::Download;
 pub(crate) use import::{AdapterFolder, import, list_folders};
 pub(crate) use inherit::{profile_fields, profile_refusal};
 pub(crate) use loaded::Loaded;

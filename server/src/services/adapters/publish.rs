@@ -17,7 +17,7 @@ use crate::api::http::ApiError;
 use crate::services::metering::Lane;
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, check_name};
-use crate::stores::registry::{Draft, Editor, FolderImport, Lease, Version};
+use crate::stores::registry::{Editor, FolderImport, Lease, NewVersion, Version};
 
 /// Files that are to become a version.
 pub(crate) struct Candidate {
@@ -33,7 +33,7 @@ pub(crate) fn check_adapter_name(app: &State, name: &str) -> Result<(), ApiError
         let message = format!("`{name}` is the base model's name; give the adapter another");
         return Err(ApiError::bad_request(message));
     }
-    check_name("adapter", name)
+    Ok(check_name("adapter", name)?)
 }
 
 /// Checks everything before it stores anything. The turns are those that `/v1` will use.
@@ -47,7 +47,7 @@ pub(crate) async fn publish(
     let published = store(app, tenant, name, &candidate, &checked).await;
     // A lease that became a version is gone already. One that cannot be dropped now runs out.
     if let Ok(true) = app.registry.drop_lease(&checked.lease).await {
-        app.blobs.collect().await;
+        app.blobs.collect_garbage().await;
     }
     if let Ok((version, _)) = &published {
         let files = Files::weights(base, version, &checked.files);
@@ -77,7 +77,7 @@ async fn check(app: &State, candidate: &Candidate) -> Result<Checked, ApiError> 
     if let Some(other_base) = &other_base {
         other_base.check(terms, &app.bases)?;
     }
-    terms.client.check()?;
+    terms.check_client()?;
     let (base, folder) = (&terms.base, staged.folder.clone());
     let read = app.read_weights(base, &folder, Engine::load_new_adapter);
     let adapter = match (read.await, &other_base) {
@@ -142,7 +142,7 @@ async fn store(
             app.blobs.write(lease, folder, &checked.files).await?;
             is_written = true;
         }
-        let draft = Draft {
+        let draft = NewVersion {
             version: Version {
                 tenant_id: tenant.id.clone(),
                 name: name.into(),
@@ -166,7 +166,7 @@ async fn store(
             follows: newest.map(|(version, _)| version.version),
             lease: Some(&checked.lease),
             import: candidate.import.as_ref(),
-            client: terms.client.clone(),
+            cancellation: terms.client.clone(),
         };
         if let Some(version) = app.registry.add_version(tenant, draft).await? {
             return Ok((version, turns));

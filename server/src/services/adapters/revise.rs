@@ -2,14 +2,17 @@
 
 use loraloom_engine::turns::{Profile, Turns};
 use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
 
 use super::TurnsRecipe;
 use super::inherit::{overlay, profile_refusal};
 use crate::api::app::State;
-use crate::api::http::{ApiError, Presence};
+use crate::api::http::ApiError;
 use crate::stores::digest::Manifest;
 use crate::stores::names::AdapterRef;
-use crate::stores::registry::{Draft, Editor, Precondition, Switch, Version};
+use crate::stores::registry::{
+    Editor, LoadAction, NewVersion, Precondition, RegistryError, Version,
+};
 
 /// Replaces fields of the newest version's profile. A patch that changes nothing makes no version.
 pub(crate) async fn patch_profile(
@@ -102,7 +105,7 @@ pub(crate) async fn delete(
     app.registry
         .delete_versions(editor, reference, precondition)
         .await?;
-    app.blobs.collect().await;
+    app.blobs.collect_garbage().await;
     Ok(())
 }
 
@@ -111,16 +114,14 @@ pub(crate) async fn switch(
     app: &State,
     editor: &Editor,
     name: &str,
-    switch: Switch,
+    switch: LoadAction,
     precondition: &Precondition,
 ) -> Result<(), ApiError> {
     editor.scope.check_adapter_change(name)?;
-    let switching = app
-        .registry
-        .switch_adapter(editor, name, switch, precondition);
+    let switching = app.registry.set_loaded(editor, name, switch, precondition);
     switching.await?;
-    if switch == Switch::UnloadAndDeleteCopies {
-        app.blobs.collect().await;
+    if switch == LoadAction::UnloadAndDeleteCopies {
+        app.blobs.collect_garbage().await;
     }
     Ok(())
 }
@@ -136,17 +137,19 @@ async fn newest(
         .version(editor, &AdapterRef::newest(name))
         .await?;
     let (newest, files) = found.ok_or_else(|| Version::not_found(name))?;
-    precondition.check(&format!("`{name}`"), Some(newest.version))?;
+    precondition
+        .check(&format!("`{name}`"), Some(newest.version))
+        .map_err(RegistryError::from)?;
     Ok((newest, files))
 }
 
-fn sharing_files<'a>(version: Version, files: &'a Manifest, newest: &Version) -> Draft<'a> {
-    Draft {
+fn sharing_files<'a>(version: Version, files: &'a Manifest, newest: &Version) -> NewVersion<'a> {
+    NewVersion {
         version,
         files,
         follows: Some(newest.version),
         lease: None,
         import: None,
-        client: Presence::default(),
+        cancellation: CancellationToken::new(),
     }
 }

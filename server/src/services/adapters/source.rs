@@ -11,9 +11,9 @@ use super::staging::Staged;
 use super::{Candidate, Staging, Terms, check_adapter_name, download, publish};
 use crate::api::app::State;
 use crate::api::http::ApiError;
-use crate::stores::hub::{HubUrl, Patience};
+use crate::stores::hub::{HubSettings, HubUrl, RetryBudget};
 use crate::stores::names::{AdapterRef, Quoted};
-use crate::stores::registry::{Editor, Version};
+use crate::stores::registry::{Editor, RegistryError, Version};
 use crate::stores::storage::{ImportPrefixes, S3Url};
 
 /// Imports, and uploads that have arrived. Each holds scratch space, its weights in memory, and a
@@ -51,14 +51,16 @@ pub(crate) struct Import {
 
 pub(crate) struct Sources {
     prefixes: ImportPrefixes,
+    pub(super) hub: HubSettings,
     /// By tenant's id.
     running: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
 impl Sources {
-    pub(crate) fn new(prefixes: ImportPrefixes) -> Self {
+    pub(crate) fn new(prefixes: ImportPrefixes, hub: HubSettings) -> Self {
         Self {
             prefixes,
+            hub,
             running: Mutex::default(),
         }
     }
@@ -102,7 +104,8 @@ pub(crate) async fn publish_from(
     } = import;
     terms.check(name, newest.as_ref().map(|(version, _)| version))?;
     let fetching = fetch(app, editor, source, token.as_deref());
-    let (staged, source) = terms.client.during(fetching).await?;
+    let fetched = terms.client.run_until_cancelled(fetching).await;
+    let (staged, source) = fetched.ok_or(RegistryError::Cancelled)??;
     let candidate = Candidate {
         terms,
         staged,
@@ -122,9 +125,14 @@ async fn fetch(
     let scratch = app.data_dir.scratch()?;
     Ok(match source {
         Source::Hub(url) => {
-            let (staged, pinned) =
-                download::from_hub(&url, token, Patience::IN_A_REQUEST, Staging::new(scratch))
-                    .await?;
+            let (staged, pinned) = download::from_hub(
+                &app.sources.hub,
+                &url,
+                token,
+                RetryBudget::IN_A_REQUEST,
+                Staging::new(scratch),
+            )
+            .await?;
             (staged, Some(pinned))
         }
         Source::Bucket(url) => {

@@ -1,9 +1,11 @@
 //! What a caller says about a new version, apart from its files.
 
+use tokio_util::sync::CancellationToken;
+
 use super::inherit::Fields;
-use crate::api::http::{ApiError, Presence};
+use crate::api::http::ApiError;
 use crate::services::bases::Base;
-use crate::stores::registry::{Precondition, Version};
+use crate::stores::registry::{Precondition, RegistryError, Version};
 
 pub(crate) struct Terms {
     pub(crate) base: Base,
@@ -14,7 +16,7 @@ pub(crate) struct Terms {
     pub(crate) precondition: Precondition,
     /// It comes through `/v1/load_lora_adapter`.
     pub(crate) is_copy: bool,
-    pub(crate) client: Presence,
+    pub(crate) client: CancellationToken,
 }
 
 impl Terms {
@@ -25,16 +27,24 @@ impl Terms {
             profile: None,
             precondition: Precondition::default(),
             is_copy: false,
-            client: Presence::default(),
+            client: CancellationToken::new(),
         }
     }
 
     /// Whether a version may follow `newest`.
     pub(crate) fn check(&self, name: &str, newest: Option<&Version>) -> Result<(), ApiError> {
-        self.client.check()?;
+        self.check_client()?;
         // To vLLM's clients, a name that they have unloaded is free.
         let newest = newest.filter(|newest| !(self.is_copy && newest.unloaded));
         let tag = newest.map(|newest| newest.version);
-        self.precondition.check(&format!("`{name}`"), tag)
+        let checked = self.precondition.check(&format!("`{name}`"), tag);
+        Ok(checked.map_err(RegistryError::from)?)
+    }
+
+    pub(super) fn check_client(&self) -> Result<(), RegistryError> {
+        match self.client.is_cancelled() {
+            true => Err(RegistryError::Cancelled),
+            false => Ok(()),
+        }
     }
 }

@@ -17,7 +17,7 @@ pub(crate) fn start_upkeep(app: &App) {
 async fn keep_pins(app: Weak<State>) {
     let (mut seen, mut retry_at) = (None, None);
     while let Some(app) = app.upgrade() {
-        let epoch = Some(app.registry.epoch());
+        let epoch = Some(app.registry.change_count());
         if epoch != seen || retry_at.is_some_and(|at| at <= Instant::now()) {
             let is_done = app.follow_pins_and_preloads().await.unwrap_or(false);
             (seen, retry_at) = (epoch, (!is_done).then(|| Instant::now() + RETRY));
@@ -30,7 +30,7 @@ async fn keep_pins(app: Weak<State>) {
 async fn free_memory(app: Weak<State>) {
     let mut seen = None;
     while let Some(app) = app.upgrade() {
-        let (epoch, mut pause) = (Some(app.registry.epoch()), FREEING_INTERVAL);
+        let (epoch, mut pause) = (Some(app.registry.change_count()), FREEING_INTERVAL);
         if app.loaded.users.take_news() || epoch != seen {
             seen = app.free_unused().await.ok().and(epoch);
             pause = seen.map_or(RETRY, |_| pause);

@@ -10,7 +10,7 @@ use std::sync::{Arc, RwLock};
 use crate::api::app::State;
 use crate::api::http::ApiError;
 use crate::services::memory::return_freed_memory;
-use crate::stores::registry::{Remembered, Subject, VersionId};
+use crate::stores::registry::{Cached, Subject, VersionId};
 
 #[derive(Default)]
 pub(super) struct Users {
@@ -23,7 +23,7 @@ struct Used {
     /// Each with whether it is a merge, which goes with the first of its members.
     keys: HashMap<String, bool>,
     /// The adapter's versions that were in service when this one was last found among them.
-    in_service: Option<Arc<Remembered<Vec<i64>>>>,
+    in_service: Option<Arc<Cached<Vec<i64>>>>,
 }
 
 /// Notes a key when it is dropped. By then the load has ended or was cancelled, so the note cannot
@@ -82,11 +82,11 @@ impl State {
                     return Ok(Default::default());
                 };
                 let subjects = [Subject::Tenant, Subject::Adapter(&adapter)];
-                let topics = subjects.map(|subject| subject.of(&tenant)).into();
+                let topics = subjects.map(|subject| subject.cache_tag(&tenant)).into();
                 let numbers = self.registry.loaded_versions(&tenant, &adapter).await?;
-                Ok((numbers, topics))
+                Ok::<_, ApiError>((numbers, topics))
             };
-            let in_service = self.registry.remember(read).await?;
+            let in_service = self.registry.read_cacheable(read).await?;
             answers.extend(versions.into_iter().map(|id| (id, in_service.clone())));
         }
         let unused = self.forget_versions(answers);
@@ -101,7 +101,7 @@ impl State {
     fn versions_in_doubt(&self) -> HashMap<(String, String), Vec<VersionId>> {
         let mut in_doubt: HashMap<_, Vec<_>> = HashMap::new();
         for (id, used) in self.loaded.users.by_version.read().unwrap().iter() {
-            if !(used.in_service.as_ref()).is_some_and(|answer| self.registry.holds(answer)) {
+            if !(used.in_service.as_ref()).is_some_and(|answer| self.registry.is_current(answer)) {
                 let adapter = (id.tenant_id.clone(), id.adapter.clone());
                 in_doubt.entry(adapter).or_default().push(id.clone());
             }
@@ -110,7 +110,7 @@ impl State {
     }
 
     /// Gives the keys that only versions which are out of service have used.
-    fn forget_versions(&self, answers: Vec<(VersionId, Arc<Remembered<Vec<i64>>>)>) -> Vec<String> {
+    fn forget_versions(&self, answers: Vec<(VersionId, Arc<Cached<Vec<i64>>>)>) -> Vec<String> {
         let mut by_version = self.loaded.users.by_version.write().unwrap();
         let mut unused = HashSet::new();
         for (id, in_service) in answers {

@@ -13,7 +13,8 @@ use serde_json::Value;
 use tokio::sync::{Notify, watch};
 
 use super::unauthorized;
-use crate::api::http::{ApiError, USER_AGENT};
+use crate::api::http::ApiError;
+use crate::stores::USER_AGENT;
 
 const MIN_INTERVAL: Duration = Duration::from_secs(3);
 /// The longest that a key which the provider has withdrawn stays in use, if the provider answers.

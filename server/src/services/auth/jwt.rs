@@ -155,7 +155,8 @@ impl Tokens {
             grant: Grant {
                 role,
                 expires_at: Some(claims.exp as i64),
-                scope: Scope::new(claims.adapters, claims.deployments).map_err(bad_claim)?,
+                scope: Scope::new(claims.adapters, claims.deployments)
+                    .map_err(|it| bad_claim(it.into()))?,
             },
         })
     }

@@ -11,7 +11,7 @@ use super::{AccessArgs, AdminKey, Caller, unauthorized};
 use crate::api::http::ApiError;
 use crate::stores::names::Quoted;
 use crate::stores::registry::{
-    DEFAULT_TENANT, Editor, Grant, Registry, Remembered, Role, Scope, Subject, Tenant,
+    Cached, DEFAULT_TENANT, Editor, Grant, Registry, Role, Scope, Subject, Tenant,
 };
 use crate::stores::{digest, lru};
 
@@ -36,9 +36,9 @@ pub(crate) struct Keys {
     default_tenant: OnceLock<Arc<Tenant>>,
     tokens: Option<Tokens>,
     /// By the key's digest.
-    callers: Cache<String, Arc<Remembered<Caller>>>,
+    callers: Cache<String, Arc<Cached<Caller>>>,
     /// By name, for tokens and for the keys that flags give.
-    tenants: Cache<String, Arc<Remembered<Arc<Tenant>>>>,
+    tenants: Cache<String, Arc<Cached<Arc<Tenant>>>>,
     /// By a token's digest: which of its several names is a tenant's.
     chosen_names: Cache<String, String>,
 }
@@ -119,10 +119,10 @@ impl Keys {
 
     async fn holder(&self, registry: &Registry, digest: String) -> Result<Caller, ApiError> {
         let read = async {
-            if let Some((tenant, key)) = registry.key_holder(&digest).await? {
+            if let Some((tenant, key)) = registry.key_by_digest(&digest).await? {
                 let topics = vec![
-                    Subject::Tenant.of(&tenant),
-                    Subject::Key(&key.id).of(&tenant),
+                    Subject::Tenant.cache_tag(&tenant),
+                    Subject::Key(&key.id).cache_tag(&tenant),
                 ];
                 return Ok((Caller::holding(key.grant, tenant.into(), &key.id), topics));
             }
@@ -132,15 +132,17 @@ impl Keys {
                 return Err(unknown_key());
             }
             let tenant = registry.default_tenant().await?;
-            let topics = vec![Subject::AdminKey.of(&tenant)];
+            let topics = vec![Subject::AdminKey.cache_tag(&tenant)];
             Ok((Caller::admin(tenant.into()), topics))
         };
-        let known = registry.recall(&self.callers, digest.clone(), read).await?;
+        let known = registry
+            .get_or_read(&self.callers, digest.clone(), read)
+            .await?;
         if registry.is_key_revoked(&digest) {
             return Err(unknown_key());
         }
         Ok(Caller {
-            tenant: registry.standing(&known.value.tenant, &known),
+            tenant: registry.current_tenant(&known.value.tenant, &known),
             ..known.value.clone()
         })
     }
@@ -177,11 +179,13 @@ impl Keys {
                     Quoted(name)
                 ))
             })?;
-            let topics = vec![Subject::Tenant.of(&tenant)];
-            Ok((Arc::new(tenant), topics))
+            let topics = vec![Subject::Tenant.cache_tag(&tenant)];
+            Ok::<_, ApiError>((Arc::new(tenant), topics))
         };
-        let known = registry.recall(&self.tenants, name.into(), read).await?;
-        Ok(registry.standing(&known.value, &known))
+        let known = registry
+            .get_or_read(&self.tenants, name.into(), read)
+            .await?;
+        Ok(registry.current_tenant(&known.value, &known))
     }
 }
 

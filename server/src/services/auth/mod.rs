@@ -19,7 +19,7 @@ pub(crate) use keys::{Keys, new_key};
 use crate::api::app::App;
 use crate::api::http::{ApiError, Ticket};
 use crate::services::metering::Visit;
-use crate::stores::registry::{Barred, now};
+use crate::stores::registry::{Blocked, now};
 
 pub(crate) async fn authenticate(
     State(app): State<App>,
@@ -32,8 +32,8 @@ pub(crate) async fn authenticate(
     if caller.expires_at.is_some_and(|end| end <= now()) {
         return Err(expired());
     }
-    let barred = app.registry.barred_in_outage(&caller.tenant);
-    if barred == Some(Barred::Purged) {
+    let barred = app.registry.blocked_during_outage(&caller.tenant);
+    if barred == Some(Blocked::Purged) {
         return Err(unauthorized(
             "this key's or token's tenant has been deleted",
         ));

@@ -19,12 +19,13 @@ impl Bases {
         choices: Vec<ModelChoice>,
         options: EngineOptions,
         profile: Profile,
+        hub: &hub::HubSettings,
         registry: &Registry,
         accepted: &[String],
     ) -> anyhow::Result<Self> {
         let (mut folders, mut weight_bytes) = (Vec::new(), Vec::new());
         for choice in &choices {
-            let folder = hub::locate(&choice.source).await?;
+            let folder = hub::locate(hub, &choice.source).await?;
             let bytes = Engine::weight_bytes(&folder, &options);
             weight_bytes.push(bytes.with_context(|| cannot_load(choice))?);
             folders.push(folder);

@@ -12,7 +12,7 @@ use super::account::Model;
 use super::series::{OTHER, Owner, Series};
 use crate::api::http::ApiError;
 use crate::stores::names::AdapterRef;
-use crate::stores::registry::{Registry, Remembered, Subject};
+use crate::stores::registry::{Cached, Registry, Subject};
 
 /// A scrape matters most when the database is slow. What is not settled by then counts as existing.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const CACHED_ANSWERS: u64 = 2000;
 
 /// By a tenant's id and an adapter's name, which is empty for the tenant itself.
-pub(super) struct Existing(Cache<(String, String), Arc<Remembered<bool>>>);
+pub(super) struct Existing(Cache<(String, String), Arc<Cached<bool>>>);
 
 impl Existing {
     pub(super) fn new() -> Self {
@@ -38,16 +38,17 @@ impl Existing {
             let Some(tenant) = registry.tenant_by_id(&owner.id).await? else {
                 return Ok((false, Vec::new()));
             };
-            let topics = [Subject::Tenant, Subject::Adapter(adapter)].map(|it| it.of(&tenant));
+            let topics =
+                [Subject::Tenant, Subject::Adapter(adapter)].map(|it| it.cache_tag(&tenant));
             let exists = matches!(adapter, "" | OTHER)
                 || (registry
                     .version(&tenant, &AdapterRef::newest(adapter))
                     .await?)
                     .is_some();
-            Ok((exists, topics.into()))
+            Ok::<_, ApiError>((exists, topics.into()))
         };
         let key = (owner.id.clone(), adapter.into());
-        Ok(registry.recall(&self.0, key, read).await?.value)
+        Ok(registry.get_or_read(&self.0, key, read).await?.value)
     }
 }
 

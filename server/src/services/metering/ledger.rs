@@ -73,7 +73,7 @@ impl Ledger {
     }
 
     /// Writes all that was waiting when it was called. Cancelling it loses nothing.
-    async fn write(&self, registry: &Registry) -> sqlx::Result<()> {
+    async fn write(&self, registry: &Registry) -> anyhow::Result<()> {
         let _turn = self.sending.lock().await;
         self.send_sealed(registry).await?;
         lock(&self.books).seal();
@@ -83,7 +83,7 @@ impl Ledger {
         Ok(())
     }
 
-    async fn send_sealed(&self, registry: &Registry) -> sqlx::Result<()> {
+    async fn send_sealed(&self, registry: &Registry) -> anyhow::Result<()> {
         let first = || lock(&self.books).sealed.front().cloned();
         while let Some(batch) = first() {
             registry.add_usage(&batch).await?;
@@ -144,10 +144,10 @@ impl Metering {
     }
 
     /// Writes what has been counted so far, running requests included.
-    pub(crate) async fn write_usage(&self, registry: &Registry) -> sqlx::Result<()> {
+    pub(crate) async fn write_usage(&self, registry: &Registry) -> anyhow::Result<()> {
         self.collect();
         let written = timeout(WRITE_TIMEOUT, Visit::apart(self.ledger.write(registry))).await;
-        written.unwrap_or(Err(sqlx::Error::PoolTimedOut))
+        written?
     }
 
     /// The last write before the process ends. What the database does not take waits in the data

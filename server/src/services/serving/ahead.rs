@@ -11,7 +11,7 @@ use super::{Endpoint, SelectionKey, Selections};
 use crate::api::app::{App, State};
 use crate::api::http::ApiError;
 use crate::stores::lru;
-use crate::stores::registry::{Remembered, Subject, Tenant};
+use crate::stores::registry::{Cached, Subject, Tenant};
 
 const GLANCE: Duration = Duration::from_millis(250);
 /// With a few names each, their selections fit in the cache.
@@ -20,7 +20,7 @@ const WATCHED_ADAPTERS: u64 = 4000;
 /// The adapters whose every name is kept ready.
 pub(super) struct Watched {
     /// By tenant's id and adapter's name. An entry holds until that adapter changes.
-    adapters: Cache<(String, String), Arc<Remembered<()>>>,
+    adapters: Cache<(String, String), Arc<Cached<()>>>,
     has_news: AtomicBool,
 }
 
@@ -39,11 +39,7 @@ impl Selections {
     pub(crate) async fn watch(&self, tenant_id: &str, adapter: &str) {
         let key = (tenant_id.into(), adapter.into());
         let entry = self.watched.adapters.entry(key);
-        if entry
-            .or_insert(Remembered::unread().into())
-            .await
-            .is_fresh()
-        {
+        if entry.or_insert(Cached::stale().into()).await.is_fresh() {
             self.watched.has_news.store(true, SeqCst);
         }
     }
@@ -57,7 +53,7 @@ pub(crate) fn start_reading_ahead(app: &App) {
 async fn keep_reading(app: Weak<State>) {
     let mut seen = None;
     while let Some(app) = app.upgrade() {
-        let epoch = Some(app.registry.epoch());
+        let epoch = Some(app.registry.change_count());
         let has_news = app.selections.watched.has_news.swap(false, SeqCst);
         if has_news || epoch != seen {
             let read = app.registry.unless_down(read_what_changed(&app)).await;
@@ -83,21 +79,26 @@ async fn read_what_changed(app: &App) -> Result<(), ApiError> {
             for model in endpoint.names_for(adapter).await? {
                 unless_refused(endpoint.selection(&model).await)?;
             }
-            Ok(((), vec![Subject::Adapter(adapter).of(&endpoint.tenant)]))
+            Ok::<_, ApiError>((
+                (),
+                vec![Subject::Adapter(adapter).cache_tag(&endpoint.tenant)],
+            ))
         };
-        if !unless_refused(registry.reread(adapters, key.clone(), read).await)? {
+        if !unless_refused(registry.refresh(adapters, key.clone(), read).await)? {
             adapters.invalidate(&key).await;
         }
     }
     Ok(())
 }
 
-fn outdated<K, T>(app: &App, cache: &Cache<K, Arc<Remembered<T>>>) -> Vec<K>
+fn outdated<K, T>(app: &App, cache: &Cache<K, Arc<Cached<T>>>) -> Vec<K>
 where
     K: Clone + std::hash::Hash + Eq + Send + Sync + 'static,
     T: Send + Sync + 'static,
 {
-    let entries = cache.iter().filter(|(_, kept)| !app.registry.holds(kept));
+    let entries = cache
+        .iter()
+        .filter(|(_, kept)| !app.registry.is_current(kept));
     entries.map(|(key, _)| K::clone(&key)).collect()
 }
 
@@ -111,7 +112,7 @@ async fn read_again(app: &App, key: &SelectionKey) -> Result<(), ApiError> {
 
 async fn tenant(app: &App, id: &str) -> Result<Tenant, ApiError> {
     let found = app.registry.tenant_by_id(id).await?;
-    found.ok_or_else(|| Tenant::not_found(id))
+    Ok(found.ok_or_else(|| Tenant::not_found(id))?)
 }
 
 /// Says whether there was an answer. Only an outage is worth a second try.

@@ -28,7 +28,7 @@ use crate::services::bases::Base;
 use crate::services::metering::Meter;
 use crate::stores::lru;
 use crate::stores::names::AdapterRef;
-use crate::stores::registry::{Deployment, Remembered, Scope, Tenant};
+use crate::stores::registry::{Cached, Deployment, Scope, Tenant};
 
 const ADAPTER_HEADER: HeaderName = HeaderName::from_static("x-loraloom-adapter");
 
@@ -73,7 +73,7 @@ struct SelectionKey {
 }
 
 pub(crate) struct Selections {
-    by_model: Cache<SelectionKey, Arc<Remembered<Selection>>>,
+    by_model: Cache<SelectionKey, Arc<Cached<Selection>>>,
     /// The last list of models at each endpoint, which is used only during an outage.
     lists: Cache<SelectionKey, Arc<[ListedModel]>>,
     watched: Watched,
@@ -82,7 +82,7 @@ pub(crate) struct Selections {
 impl Selections {
     pub(crate) fn new() -> Self {
         let by_model = lru::with_capacity(SELECTION_CACHE_BYTES).weigher(
-            |_, selection: &Arc<Remembered<Selection>>| {
+            |_, selection: &Arc<Cached<Selection>>| {
                 let bytes = (selection.value.arms.iter()).map(|arm| 2048 + arm.turns.bytes());
                 u32::try_from(bytes.sum::<usize>()).unwrap_or(u32::MAX)
             },
@@ -107,7 +107,7 @@ impl FromRequestParts<App> for Endpoint {
         let param = |name| params.iter().find(|&(key, _)| key == name);
         let deployment = param("deployment").map(|(_, value)| value.to_owned());
         if param("tenant").is_some_and(|(_, tenant)| tenant != caller.tenant.name) {
-            return Err(Deployment::not_found(&deployment.unwrap_or_default()));
+            return Err(Deployment::not_found(&deployment.unwrap_or_default()).into());
         }
         // Under `/v1`, which base model's deployment serves is known only once `model` is.
         let mut implicit = app.bases.iter().map(|base| base.deployment_name());
@@ -154,7 +154,7 @@ impl Endpoint {
             // A delete may have taken the version's blobs since it was selected.
             let (registry, selections) = (&self.app.registry, &self.app.selections.by_model);
             let current = registry
-                .reread(selections, self.key(model), self.read(model))
+                .refresh(selections, self.key(model), self.read(model))
                 .await?;
             if (current.value.arms.iter()).any(|now| now.version == arm.version) {
                 return Err(failure);
@@ -178,7 +178,7 @@ impl Endpoint {
         }
     }
 
-    async fn selection(&self, model: &str) -> Result<Arc<Remembered<Selection>>, ApiError> {
+    async fn selection(&self, model: &str) -> Result<Arc<Cached<Selection>>, ApiError> {
         // Before any lookup, so that the refusal does not tell whether the adapter exists.
         if !self.scope.is_whole_tenant()
             && self.app.bases.named(model).is_none()
@@ -188,7 +188,7 @@ impl Endpoint {
         }
         let (registry, selections) = (&self.app.registry, &self.app.selections.by_model);
         registry
-            .recall(selections, self.key(model), self.read(model))
+            .get_or_read(selections, self.key(model), self.read(model))
             .await
     }
 

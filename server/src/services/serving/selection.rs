@@ -9,7 +9,7 @@ use crate::services::adapters::{Files, TurnsRecipe};
 use crate::services::bases::Base;
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, Quoted};
-use crate::stores::registry::{Deployment, Subject, Tenant, Topic, Version};
+use crate::stores::registry::{CacheTag, Deployment, Subject, Tenant, Version};
 
 pub(super) struct Selection {
     pub(super) model: String,
@@ -32,14 +32,17 @@ pub(super) struct Arm {
 
 impl Selection {
     /// What a change must be about to alter it.
-    fn topics(&self, tenant: &Tenant) -> Vec<Topic> {
+    fn topics(&self, tenant: &Tenant) -> Vec<CacheTag> {
         let mut subjects = Vec::new();
         for arm in &self.arms {
             subjects.push(Subject::BaseModel(&arm.base.name));
             subjects.push(Subject::Deployment(&arm.deployment));
             subjects.extend(arm.version.iter().map(|(name, _)| Subject::Adapter(name)));
         }
-        subjects.iter().map(|subject| subject.of(tenant)).collect()
+        subjects
+            .iter()
+            .map(|subject| subject.cache_tag(tenant))
+            .collect()
     }
 
     /// Each request draws anew.
@@ -55,7 +58,7 @@ impl Selection {
 }
 
 impl Endpoint {
-    pub(super) async fn read(&self, model: &str) -> Result<(Selection, Vec<Topic>), ApiError> {
+    pub(super) async fn read(&self, model: &str) -> Result<(Selection, Vec<CacheTag>), ApiError> {
         let selection = self.select(model).await?;
         let topics = selection.topics(&self.tenant);
         let version = selection.arms[0].version.as_ref();
@@ -117,7 +120,10 @@ impl Endpoint {
             Some(_) => vec![base.name.as_str()],
             None => self.app.bases.iter().map(|base| &*base.name).collect(),
         };
-        let split = self.app.registry.split_on(&self.tenant, &reference, &bases);
+        let split = self
+            .app
+            .registry
+            .weighted_versions_on(&self.tenant, &reference, &bases);
         let mut arms = Vec::new();
         for (weight, version, files) in split.await? {
             arms.push(self.arm(weight, version, &files).await?);
@@ -130,8 +136,8 @@ impl Endpoint {
 
     async fn arm(&self, weight: u32, version: Version, files: &Manifest) -> Result<Arm, ApiError> {
         let not_here = |mismatch| ApiError::not_found(mismatch).param("model");
-        if version.unloaded {
-            return Err(not_here(version.unloaded_message()));
+        if let Err(unloaded) = version.require_loaded() {
+            return Err(not_here(unloaded.to_string()));
         }
         let served = format!("{}/{}", version.name, version.version);
         let owner = format!("adapter `{served}`");

@@ -14,17 +14,16 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::variables::cache_folder;
+pub(super) const UNWRITABLE: &str = "cannot write to the hub cache";
 
-/// What our markers hold. Other tools' are empty, and so are those of 0.1.0, which took any 404 for
-/// the hub's word.
+/// The contents of our markers in `.no_exist`. Other tools' are empty, and so are those of 0.1.0:
+/// they may come from any 404, such as a proxy's.
 const CONFIRMED: &str = "confirmed\n";
 
-/// Commits and etags come from the network and become file names.
+/// Whether `text` is safe as a file name. Commits and etags come from the network.
 pub(super) fn is_identifier(text: &str) -> bool {
     (1..=128).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
 }
@@ -36,7 +35,12 @@ pub(crate) fn cached_digest(file: &Path) -> Option<String> {
     let hex = blob.strip_prefix("../../blobs").ok()?.to_str()?;
     let linked = file.symlink_metadata().ok()?.modified().ok()?;
     let is_untouched = file.metadata().ok()?.modified().ok()? <= linked;
-    (hex.len() == 64 && is_untouched).then(|| crate::stores::digest::from_hex(hex))
+    digest_in(hex).filter(|_| is_untouched)
+}
+
+/// A large file's etag is its SHA-256. A small file's is its git object id, which is shorter.
+pub(super) fn digest_in(etag: &str) -> Option<String> {
+    (etag.len() == 64).then(|| crate::stores::digest::from_hex(etag))
 }
 
 fn is_commit(revision: &str) -> bool {
@@ -50,13 +54,12 @@ pub(super) struct Repository {
 }
 
 impl Repository {
-    pub(super) fn new(id: &str) -> anyhow::Result<Self> {
-        let cache = cache_folder().context("this user has no home folder; set HF_HOME")?;
+    pub(super) fn new(cache: &Path, id: &str) -> Self {
         let name = format!("models--{}", id.replace('/', "--"));
-        Ok(Self {
+        Self {
             folder: cache.join(&name),
             locks: cache.join(".locks").join(name),
-        })
+        }
     }
 
     /// What `revision` stood for when it was last fetched.
@@ -91,8 +94,8 @@ impl Snapshot {
         self.folder().join(file).is_file()
     }
 
-    /// Whether the file is cached, or known not to exist.
-    pub(super) fn knows(&self, file: &str) -> bool {
+    /// Whether the file is cached, or is certain not to exist in this commit.
+    pub(super) fn is_cached_or_absent(&self, file: &str) -> bool {
         #[derive(Deserialize)]
         struct Tree {
             files: HashMap<String, IgnoredAny>,
@@ -106,9 +109,9 @@ impl Snapshot {
         self.has(file) || marker.is_ok_and(|text| text == CONFIRMED) || tree_lacks_it()
     }
 
-    /// The same, on the word of any tool.
-    pub(super) fn has_heard_of(&self, file: &str) -> bool {
-        self.knows(file) || self.absence_marker(file).exists()
+    /// As [`Self::is_cached_or_absent`], but it believes any tool's marker.
+    pub(super) fn is_cached_or_marked(&self, file: &str) -> bool {
+        self.is_cached_or_absent(file) || self.absence_marker(file).exists()
     }
 
     fn absence_marker(&self, file: &str) -> PathBuf {
@@ -153,7 +156,7 @@ impl Snapshot {
     }
 
     /// Records that `revision` stands for this commit.
-    pub(super) fn name_as(&self, revision: &str) -> io::Result<()> {
+    pub(super) fn write_ref(&self, revision: &str) -> io::Result<()> {
         let named = self.repository.cached_snapshot(revision);
         if is_commit(revision) || named.is_some_and(|named| named.commit == self.commit) {
             return Ok(());

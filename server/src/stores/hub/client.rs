@@ -7,8 +7,9 @@ use reqwest::{Method, Response, StatusCode};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
+use super::HubSettings;
 use super::cache::is_identifier;
-use super::transport::{Patience, Transport, asked_pause, text};
+use super::transport::{RetryBudget, Transport, header_text, retry_after};
 
 const MAX_LISTING_BYTES: usize = 16 << 20;
 
@@ -16,19 +17,20 @@ pub(super) struct Client {
     transport: Transport,
     /// `OWNER/NAME`.
     id: String,
-    /// The last that was needed: a revision, and its files.
+    /// The file list that was fetched last, behind its revision.
     listing: Mutex<Option<(String, HashSet<String>)>>,
 }
 
-pub(super) struct RemoteFile {
+pub(super) struct FileMetadata {
     pub(super) commit: String,
     /// For a large file, its SHA-256.
     pub(super) etag: String,
     pub(super) bytes: Option<u64>,
 }
 
+/// A reply of the hub's that is not the file, after any retries.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
+pub(super) enum ReplyError {
     #[error(
         "the hub answered {0}: the id is misspelt, or the model is private or gated and needs \
          HF_TOKEN"
@@ -48,9 +50,14 @@ pub(super) enum Refusal {
 }
 
 impl Client {
-    pub(super) fn new(id: &str, token: Option<&str>, patience: Patience) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        settings: &HubSettings,
+        id: &str,
+        token: Option<&str>,
+        retry_budget: RetryBudget,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
-            transport: Transport::new(token, patience)?,
+            transport: Transport::new(settings, token, retry_budget)?,
             id: id.into(),
             listing: Mutex::default(),
         })
@@ -61,31 +68,32 @@ impl Client {
     }
 
     /// `None` if the revision certainly has no such file.
-    pub(super) async fn describe(
+    pub(super) async fn metadata(
         &self,
         revision: &str,
         file: &str,
-    ) -> anyhow::Result<Option<RemoteFile>> {
-        // The hub describes a file in the redirect to its store. Other redirects, such as those of a
-        // renamed repository or a mirror, lead to the description.
-        let describes = |reply: &Response| {
-            let has = |name| text(reply, name).is_some();
+    ) -> anyhow::Result<Option<FileMetadata>> {
+        // The hub puts a file's metadata in the headers of its redirect to the CDN. Other
+        // redirects, such as those of a renamed repository or a mirror, must be followed to get
+        // there.
+        let has_metadata = |reply: &Response| {
+            let has = |name| header_text(reply, name).is_some();
             has("x-linked-etag") || (has("x-repo-commit") && has("etag"))
         };
         let path = self.path(revision, file);
         let reply = self
             .transport
-            .send(Method::HEAD, &path, 0, describes)
+            .send(Method::HEAD, &path, 0, has_metadata)
             .await?;
-        let text = |name| text(&reply, name);
+        let text = |name| header_text(&reply, name);
         match (reply.status(), text("x-error-code")) {
             (StatusCode::NOT_FOUND, Some("EntryNotFound")) => return Ok(None),
-            (_, Some("RevisionNotFound")) => bail!(Refusal::NoRevision(revision.into())),
-            (status, Some("RepoNotFound" | "GatedRepo")) => bail!(Refusal::Denied(status)),
-            // Mirrors send no code, but neither does a proxy that blocks the file.
+            (_, Some("RevisionNotFound")) => bail!(ReplyError::NoRevision(revision.into())),
+            (status, Some("RepoNotFound" | "GatedRepo")) => bail!(ReplyError::Denied(status)),
+            // A mirror's 404 has no error code. Nor has that of a proxy that blocks the file.
             (StatusCode::NOT_FOUND, _) => match self.is_listed(revision, file).await? {
                 Some(false) => return Ok(None),
-                _ => bail!(Refusal::Unconfirmed(file.into())),
+                _ => bail!(ReplyError::Unconfirmed(file.into())),
             },
             (status, _) if status.is_redirection() => {}
             _ => check_status(&reply)?,
@@ -99,7 +107,7 @@ impl Client {
         );
         let own_length = text("content-length").filter(|_| reply.status().is_success());
         let bytes = text("x-linked-size").or(own_length);
-        Ok(Some(RemoteFile {
+        Ok(Some(FileMetadata {
             commit: commit.into(),
             etag: etag.into(),
             bytes: bytes.and_then(|bytes| bytes.parse().ok()),
@@ -163,13 +171,13 @@ fn escaped(revision: &str) -> String {
     revision.replace('/', "%2F")
 }
 
-fn check_status(reply: &Response) -> Result<(), Refusal> {
-    match (reply.status(), asked_pause(reply)) {
+fn check_status(reply: &Response) -> Result<(), ReplyError> {
+    match (reply.status(), retry_after(reply)) {
         (status, _) if status.is_success() => Ok(()),
         (status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
-            Err(Refusal::Denied(status))
+            Err(ReplyError::Denied(status))
         }
-        (status, Some(pause)) => Err(Refusal::Limited(status, pause.as_secs())),
-        (status, None) => Err(Refusal::Other(status)),
+        (status, Some(pause)) => Err(ReplyError::Limited(status, pause.as_secs())),
+        (status, None) => Err(ReplyError::Other(status)),
     }
 }

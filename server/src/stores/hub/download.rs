@@ -12,10 +12,8 @@ use tokio::fs::{self, OpenOptions};
 use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::task::spawn_blocking;
 
-use super::UNWRITABLE;
-use super::cache::Snapshot;
-use super::client::{Client, Refusal, RemoteFile};
-use super::variables::hides_progress;
+use super::cache::{Snapshot, UNWRITABLE, digest_in};
+use super::client::{Client, FileMetadata, ReplyError};
 use crate::stores::digest;
 
 /// Attempts in a row that may bring no new byte.
@@ -24,11 +22,16 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const BAR: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
 
 /// Puts `file` into the snapshot, and says whether the model has such a file.
-pub(super) async fn get(client: &Client, snapshot: &Snapshot, file: &str) -> anyhow::Result<bool> {
+pub(super) async fn get(
+    client: &Client,
+    snapshot: &Snapshot,
+    file: &str,
+    shows_progress: bool,
+) -> anyhow::Result<bool> {
     if snapshot.has(file) {
         return Ok(true);
     }
-    let Some(remote) = client.describe(&snapshot.commit, file).await? else {
+    let Some(remote) = client.metadata(&snapshot.commit, file).await? else {
         return Ok(false);
     };
     snapshot.unmark_absent(file).context(UNWRITABLE)?;
@@ -45,7 +48,10 @@ pub(super) async fn get(client: &Client, snapshot: &Snapshot, file: &str) -> any
             remote: &remote,
             partial: &blob.with_extension("incomplete"),
         };
-        download.run().await.with_context(|| file.to_owned())?;
+        download
+            .run(shows_progress)
+            .await
+            .with_context(|| file.to_owned())?;
         fs::rename(download.partial, &blob)
             .await
             .context(UNWRITABLE)?;
@@ -58,13 +64,13 @@ struct Download<'a> {
     client: &'a Client,
     commit: &'a str,
     file: &'a str,
-    remote: &'a RemoteFile,
+    remote: &'a FileMetadata,
     partial: &'a Path,
 }
 
 impl Download<'_> {
-    async fn run(&self) -> anyhow::Result<()> {
-        // The bar shows only on a terminal, and goes once it is full.
+    async fn run(&self, shows_progress: bool) -> anyhow::Result<()> {
+        // The bar shows only on a terminal and is cleared at the end, so the log gets a line too.
         let size = self
             .remote
             .bytes
@@ -72,7 +78,7 @@ impl Download<'_> {
         tracing::info!("downloading {}{}", self.file, size.unwrap_or_default());
         let bar = ProgressBar::new(self.remote.bytes.unwrap_or(0))
             .with_style(ProgressStyle::with_template(BAR)?);
-        if hides_progress() {
+        if !shows_progress {
             bar.set_draw_target(ProgressDrawTarget::hidden());
         }
         let (mut furthest, mut failures) = (self.received().await, 0);
@@ -80,8 +86,8 @@ impl Download<'_> {
             let received = self.received().await;
             failures = if received > furthest { 1 } else { failures + 1 };
             furthest = furthest.max(received);
-            // A refusal that might pass has had its retries.
-            if failures == ATTEMPTS || cause.is::<Refusal>() {
+            // The transport has retried a reply with a transient status already.
+            if failures == ATTEMPTS || cause.is::<ReplyError>() {
                 return Err(cause);
             }
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -101,7 +107,7 @@ impl Download<'_> {
     }
 
     async fn receive_rest(&self, bar: &ProgressBar) -> anyhow::Result<()> {
-        // Only what is known to be a part of the file can be continued.
+        // Resume only if the bytes on disk are known to be fewer than the file's.
         let received = self.received().await;
         let is_part = self.remote.bytes.is_some_and(|bytes| received < bytes);
         let offset = if is_part { received } else { 0 };
@@ -145,12 +151,10 @@ impl Download<'_> {
         if self.remote.bytes.is_some_and(|bytes| bytes != received) {
             return Ok(false);
         }
-        // A small file's etag is its git object id instead.
-        if self.remote.etag.len() != 64 {
+        let Some(expected) = digest_in(&self.remote.etag) else {
             return Ok(true);
-        }
+        };
         let partial = self.partial.to_owned();
-        let found = spawn_blocking(move || digest::of_file(&partial)).await??;
-        Ok(digest::hex_part(&found) == self.remote.etag)
+        Ok(spawn_blocking(move || digest::of_file(&partial)).await?? == expected)
     }
 }

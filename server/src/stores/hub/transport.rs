@@ -9,8 +9,8 @@ use reqwest::header::{self, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Method, Response, StatusCode, Url};
 
-use super::variables::{seconds, variable};
-use crate::api::http::USER_AGENT;
+use super::HubSettings;
+use crate::stores::USER_AGENT;
 
 /// A mirror may send a request on to one of these, which then needs the token.
 const HUB_ORIGINS: [&str; 2] = ["https://huggingface.co", "https://hf.co"];
@@ -23,9 +23,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 /// The longest that one request may spend on pauses before its retries.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience(Duration);
+pub(crate) struct RetryBudget(Duration);
 
-impl Patience {
+impl RetryBudget {
     /// The hub counts requests in windows of five minutes.
     pub(crate) const AT_START: Self = Self(Duration::from_secs(360));
     pub(crate) const IN_A_REQUEST: Self = Self(Duration::from_secs(30));
@@ -37,13 +37,17 @@ pub(super) struct Transport {
     for_bodies: reqwest::Client,
     endpoint: Url,
     token: Option<HeaderValue>,
-    patience: Patience,
+    retry_budget: RetryBudget,
 }
 
 impl Transport {
-    pub(super) fn new(token: Option<&str>, patience: Patience) -> anyhow::Result<Self> {
-        let endpoint = variable("HF_ENDPOINT").unwrap_or(HUB_ORIGINS[0].into());
-        let endpoint = Url::parse(&endpoint).ok().filter(Url::has_host);
+    pub(super) fn new(
+        settings: &HubSettings,
+        token: Option<&str>,
+        retry_budget: RetryBudget,
+    ) -> anyhow::Result<Self> {
+        let endpoint = settings.endpoint.as_deref().unwrap_or(HUB_ORIGINS[0]);
+        let endpoint = Url::parse(endpoint).ok().filter(Url::has_host);
         let bearer = |token| {
             let value = HeaderValue::try_from(format!("Bearer {token}"));
             let mut value = value.context("HF_TOKEN holds characters that no token has")?;
@@ -58,14 +62,14 @@ impl Transport {
                 .redirect(Policy::none())
                 .build()
         };
-        let timeout = seconds("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or(DEFAULT_READ_TIMEOUT);
+        let timeout = settings.download_timeout.unwrap_or(DEFAULT_READ_TIMEOUT);
         Ok(Self {
-            for_heads: build(seconds("HF_HUB_ETAG_TIMEOUT").unwrap_or(timeout))?,
+            for_heads: build(settings.etag_timeout.unwrap_or(timeout))?,
             for_bodies: build(timeout)?,
             endpoint: endpoint
                 .context("HF_ENDPOINT is not a URL such as https://huggingface.co")?,
             token: token.map(bearer).transpose()?,
-            patience,
+            retry_budget,
         })
     }
 
@@ -81,8 +85,8 @@ impl Transport {
         let mut url = self.endpoint.clone();
         url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
         for _ in 0..MAX_REDIRECTS {
-            let reply = self.send_patiently(&method, &url, offset).await?;
-            match text(&reply, "location") {
+            let reply = self.send_with_retries(&method, &url, offset).await?;
+            match header_text(&reply, "location") {
                 Some(next) if reply.status().is_redirection() && !is_answer(&reply) => {
                     url = url.join(next).context("the hub redirects to no URL")?;
                 }
@@ -92,20 +96,20 @@ impl Transport {
         bail!("the hub redirects {path} in a loop")
     }
 
-    async fn send_patiently(
+    async fn send_with_retries(
         &self,
         method: &Method,
         url: &Url,
         offset: u64,
     ) -> reqwest::Result<Response> {
-        let Patience(mut left) = self.patience;
+        let RetryBudget(mut left) = self.retry_budget;
         for retry in 0..RETRIES {
             let sent = self.send_once(method, url, offset).await;
             let backoff = FIRST_PAUSE * 2_u32.pow(retry);
             let (cause, pause) = match &sent {
-                Ok(reply) if is_passing(reply.status()) => (
+                Ok(reply) if is_transient(reply.status()) => (
                     format!("answered {}", reply.status()),
-                    asked_pause(reply).map_or(backoff, |asked| asked.max(backoff)),
+                    retry_after(reply).map_or(backoff, |asked| asked.max(backoff)),
                 ),
                 Err(cause) if cause.is_request() && !cause.is_connect() && !cause.is_timeout() => {
                     ("closed the connection".into(), backoff)
@@ -147,34 +151,35 @@ impl Transport {
     }
 }
 
-/// A URL with a user is sent with that, in the same header.
+/// Only the endpoint and the hub itself get the token. A URL with a user name needs the same header
+/// for that.
 fn gets_token(endpoint: &Url, url: &Url) -> bool {
     let origin = url.origin();
     let is_hub = HUB_ORIGINS.contains(&origin.ascii_serialization().as_str());
     (is_hub || origin == endpoint.origin()) && url.username().is_empty()
 }
 
-pub(super) fn text<'a>(reply: &'a Response, header: &str) -> Option<&'a str> {
+pub(super) fn header_text<'a>(reply: &'a Response, header: &str) -> Option<&'a str> {
     reply.headers().get(header)?.to_str().ok()
 }
 
-fn is_passing(status: StatusCode) -> bool {
+fn is_transient(status: StatusCode) -> bool {
     matches!(status.as_u16(), 408 | 429 | 500 | 502..=599)
 }
 
 /// From `Retry-After`, or from the hub's `RateLimit: "resolvers";r=0;t=55`.
-pub(super) fn asked_pause(reply: &Response) -> Option<Duration> {
+pub(super) fn retry_after(reply: &Response) -> Option<Duration> {
     let in_seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
     let until = |date: &str| {
         let end = DateTimeParser::new().parse_timestamp(date).ok()?;
         Duration::try_from(Timestamp::now().duration_until(end)).ok()
     };
-    let retry_after = text(reply, "retry-after").and_then(|it| in_seconds(it).or(until(it)));
+    let stated = header_text(reply, "retry-after").and_then(|it| in_seconds(it).or(until(it)));
     // Every reply has that header, but only with 429 does it say how long to wait.
     let limit =
-        text(reply, "ratelimit").filter(|_| reply.status() == StatusCode::TOO_MANY_REQUESTS);
+        header_text(reply, "ratelimit").filter(|_| reply.status() == StatusCode::TOO_MANY_REQUESTS);
     let mut parameters = limit.into_iter().flat_map(|it| it.split([';', ',']));
-    retry_after.or_else(|| parameters.find_map(|it| in_seconds(it.trim().strip_prefix("t=")?)))
+    stated.or_else(|| parameters.find_map(|it| in_seconds(it.trim().strip_prefix("t=")?)))
 }
 
 #[cfg(test)]

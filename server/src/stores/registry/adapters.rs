@@ -6,12 +6,11 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, FromRow, Row};
 use utoipa::ToSchema;
 
-use super::{Page, PageRequest, Registry, Tenant, from_column};
-use crate::api::http::ApiError;
+use super::{Page, PageRequest, Registry, RegistryError, Result, Tenant, from_column};
 use crate::stores::digest::Manifest;
-use crate::stores::names::{AdapterRef, Quoted, Selector, is_name, parse_version};
+use crate::stores::names::is_name;
 
-/// The table must go by the name `v`.
+/// `$rest` must call the table `v`.
 macro_rules! select_versions {
     ($rest:literal) => {
         concat!(
@@ -38,7 +37,7 @@ pub(crate) struct Version {
     /// The SHA-256 of what `sha256sum` prints for its files, in order of name.
     pub(crate) digest: String,
     pub(crate) rank: i64,
-    /// Kept so that its turns can be worked out without loading its weights.
+    /// Stored so that its template and stops can be resolved without loading its weights.
     #[serde(skip)]
     pub(crate) vocab_size: i64,
     pub(crate) profile: Profile,
@@ -56,7 +55,7 @@ pub(crate) struct Version {
     pub(crate) created_at: i64,
     /// Whether the adapter is out of service, with all of its versions.
     pub(crate) unloaded: bool,
-    /// About the weights. Those about the turns depend on the deployment, and are not stored.
+    /// Only those about the weights. Those about the template and stops depend on the deployment.
     #[serde(skip)]
     pub(crate) warnings: Vec<String>,
 }
@@ -86,11 +85,12 @@ impl FromRow<'_, AnyRow> for Version {
 }
 
 impl Version {
-    pub(crate) fn not_found(reference: &str) -> ApiError {
-        ApiError::not_found(format!("there is no adapter {}", Quoted(reference)))
+    pub(crate) fn not_found(reference: &str) -> RegistryError {
+        RegistryError::not_found("adapter", reference)
     }
 
-    /// The start of another version with the same files, which no upload or load has made.
+    /// A copy to base a rollback or a new profile on, without the fields that say how this one came
+    /// to be.
     pub(crate) fn derived(&self) -> Self {
         Self {
             inherited: Vec::new(),
@@ -103,24 +103,13 @@ impl Version {
 }
 
 impl Registry {
-    /// For an alias that splits its traffic, the version that gets the most.
-    pub(crate) async fn version(
-        &self,
-        tenant: &Tenant,
-        reference: &AdapterRef,
-    ) -> Result<Option<(Version, Manifest)>, ApiError> {
-        let split = self.split(tenant, reference).await?;
-        let most = split.into_iter().max_by_key(|&(weight, ..)| weight);
-        Ok(most.map(|(_, version, files)| (version, files)))
-    }
-
-    /// With no `number`, the newest.
+    /// A version with its files. With no `number`, the newest.
     pub(super) async fn numbered_version(
         &self,
         tenant_id: &str,
         name: &str,
         number: Option<i64>,
-    ) -> Result<Option<(Version, Manifest)>, ApiError> {
+    ) -> Result<Option<(Version, Manifest)>> {
         if !is_name(name) {
             return Ok(None);
         }
@@ -144,58 +133,12 @@ impl Registry {
         Ok(Some((Version::from_row(first)?, Manifest(files))))
     }
 
-    /// The versions that `reference` stands for, each with its weight. None if it names nothing.
-    pub(crate) async fn split(
-        &self,
-        tenant: &Tenant,
-        reference: &AdapterRef,
-    ) -> Result<Vec<(u32, Version, Manifest)>, ApiError> {
-        let name = &reference.name;
-        let number = match &reference.selector {
-            Selector::Newest => None,
-            Selector::Number(number) => Some(*number),
-            Selector::Alias(alias) => return self.alias_split(tenant, name, alias).await,
-        };
-        let found = self.numbered_version(&tenant.id, name, number).await?;
-        Ok(Vec::from_iter(
-            found.map(|(version, files)| (1, version, files)),
-        ))
-    }
-
-    async fn alias_split(
-        &self,
-        tenant: &Tenant,
-        name: &str,
-        alias: &str,
-    ) -> Result<Vec<(u32, Version, Manifest)>, ApiError> {
-        let mut tried = None;
-        while let Some(alias) = self.alias(tenant, name, alias).await?
-            && tried.replace(alias.revision) != Some(alias.revision)
-        {
-            let mut split = Vec::new();
-            for portion in &alias.split {
-                let found = self.numbered_version(&tenant.id, name, Some(portion.version));
-                split.extend(
-                    found
-                        .await?
-                        .map(|(version, files)| (portion.weight, version, files)),
-                );
-            }
-            // Otherwise the alias has moved since it was read, and its old version was deleted.
-            if split.len() == alias.split.len() {
-                split.retain(|&(weight, ..)| weight > 0);
-                return Ok(split);
-            }
-        }
-        Ok(Vec::new())
-    }
-
     pub(crate) async fn version_before(
         &self,
         tenant: &Tenant,
         name: &str,
         number: i64,
-    ) -> Result<Option<i64>, ApiError> {
+    ) -> Result<Option<i64>> {
         let query = sqlx::query_scalar(
             "SELECT version FROM versions WHERE tenant_id = $1 AND adapter = $2 AND version < $3
              ORDER BY version DESC LIMIT 1",
@@ -209,7 +152,7 @@ impl Registry {
         &self,
         tenant: &Tenant,
         page: &PageRequest,
-    ) -> Result<Page<Version>, ApiError> {
+    ) -> Result<Page<Version>> {
         let rows = sqlx::query_as(select_versions!(
             "FROM versions v WHERE tenant_id = $1 AND adapter > $2 AND version =
                  (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = v.adapter)
@@ -229,7 +172,7 @@ impl Registry {
         &self,
         tenant: &Tenant,
         base_model: &str,
-    ) -> Result<Vec<(String, i64, i64)>, ApiError> {
+    ) -> Result<Vec<(String, i64, i64)>> {
         let query = sqlx::query_as(
             "SELECT v.adapter, v.version, v.created_at
              FROM adapters a JOIN versions v ON v.tenant_id = a.tenant_id AND v.adapter = a.name
@@ -247,18 +190,14 @@ impl Registry {
         tenant: &Tenant,
         name: &str,
         page: &PageRequest,
-    ) -> Result<Page<Version>, ApiError> {
-        let after = match page.after()? {
-            "" => 0,
-            after => parse_version(after).ok_or_else(PageRequest::bad_cursor)?,
-        };
+    ) -> Result<Page<Version>> {
         let rows = sqlx::query_as(select_versions!(
             "FROM versions v WHERE tenant_id = $1 AND adapter = $2 AND version > $3
              ORDER BY version LIMIT $4"
         ))
         .bind(&tenant.id)
         .bind(name)
-        .bind(after)
+        .bind(page.after_number()?)
         .bind(page.rows()?)
         .fetch_all(&mut *self.connection().await?)
         .await?;
@@ -267,7 +206,7 @@ impl Registry {
 }
 
 /// A version without its files. With no `number`, the newest.
-pub(super) async fn head(
+pub(super) async fn find(
     connection: &mut AnyConnection,
     tenant: &Tenant,
     name: &str,
@@ -285,4 +224,18 @@ pub(super) async fn head(
     .bind(number)
     .fetch_optional(connection)
     .await
+}
+
+/// As [`find`], for a version that must exist.
+pub(super) async fn require(
+    connection: &mut AnyConnection,
+    tenant: &Tenant,
+    name: &str,
+    number: Option<i64>,
+) -> Result<Version> {
+    let found = find(connection, tenant, name, number).await?;
+    found.ok_or_else(|| match number {
+        Some(number) => Version::not_found(&format!("{name}/{number}")),
+        None => Version::not_found(name),
+    })
 }

@@ -2,18 +2,18 @@
 
 use serde_json::json;
 
-use super::aliases::{all, before, find};
+use super::aliases::{all, find, rollback_target};
 use super::{
-    Alias, Change, Editor, Event, Portion, Precondition, Registry, Subject, Tenant, Version,
-    adapters, deployments, now, to_column,
+    Alias, Change, Conflict, Editor, Event, Portion, Precondition, Registry, RegistryError, Result,
+    Subject, Tenant, adapters, deployments, now, to_column,
 };
-use crate::api::http::ApiError;
 use crate::stores::names::Selector;
 
-const MAX_ALIASES: usize = 100;
+pub(super) const MAX_ALIASES: usize = 100;
+/// The length of each alias's history.
 const KEPT_MOVES: i64 = 100;
 
-pub(crate) enum Move {
+pub(crate) enum AliasMove {
     To(Vec<Portion>),
     Back,
 }
@@ -25,49 +25,48 @@ impl Registry {
         &self,
         editor: &Editor,
         (adapter, alias): (&str, &str),
-        movement: Move,
+        movement: AliasMove,
         precondition: &Precondition,
-    ) -> Result<Alias, ApiError> {
-        let reference = format!("`{adapter}@{alias}`");
+    ) -> Result<Alias> {
+        let reference = format!("{adapter}@{alias}");
         let mut change = self.begin(editor).await?;
         let current = find(&mut change, editor, adapter, alias, None).await?;
         let revision = current.as_ref().map(|current| current.revision);
-        let is_back = matches!(movement, Move::Back);
+        let is_back = matches!(movement, AliasMove::Back);
         if is_back && current.is_none() {
             return Err(Alias::not_found(adapter, alias));
         }
-        precondition.check(&reference, revision)?;
+        precondition.check(&format!("`{reference}`"), revision)?;
         let (split, previous) = match (movement, current) {
-            (Move::To(split), Some(current)) if split == current.split => return Ok(current),
-            (Move::To(split), _) => (split, revision),
-            (Move::Back, current) => {
+            (AliasMove::To(split), Some(current)) if split == current.split => return Ok(current),
+            (AliasMove::To(split), _) => (split, revision),
+            (AliasMove::Back, current) => {
                 let earlier = match current {
-                    Some(current) => before(&mut change, editor, adapter, &current).await?,
+                    Some(current) => {
+                        rollback_target(&mut change, editor, adapter, &current).await?
+                    }
                     None => None,
                 };
-                let message = format!("{reference} has no earlier place to return to");
-                let earlier = earlier.ok_or_else(|| ApiError::conflict(message))?;
+                let alias = reference.clone();
+                let earlier = earlier.ok_or(Conflict::NothingToRollBack { alias })?;
                 (earlier.split, earlier.previous)
             }
         };
         for &Portion { version, .. } in &split {
-            let found = adapters::head(&mut change, editor, adapter, Some(version)).await?;
-            if found.is_none() && is_back {
-                return Err(ApiError::conflict(format!(
-                    "{reference} would return to version {version}, which has been deleted; PUT \
-                     the alias instead"
-                )));
+            match adapters::require(&mut change, editor, adapter, Some(version)).await {
+                Err(RegistryError::NotFound { .. }) if is_back => {
+                    let alias = reference;
+                    return Err(Conflict::RollbackToDeleted { alias, version }.into());
+                }
+                found => found?.require_loaded()?,
             }
-            let found = found.ok_or_else(|| Version::not_found(&format!("{adapter}/{version}")))?;
-            found.require_loaded()?;
         }
         if revision.is_none() && all(&mut change, editor, adapter).await?.len() >= MAX_ALIASES {
-            let message = format!("an adapter may have {MAX_ALIASES} aliases; delete one first");
-            return Err(ApiError::conflict(message));
+            return Err(Conflict::TooManyAliases.into());
         }
         let moved = insert(&mut change, editor, (adapter, alias), &split, previous).await?;
         let selector = Selector::Alias(alias.into());
-        deployments::check_users(&mut change, editor, adapter, &selector).await?;
+        deployments::check_default_adapters(&mut change, editor, adapter, &selector).await?;
         let action = if is_back {
             "alias.rollback"
         } else {
@@ -79,13 +78,13 @@ impl Registry {
         Ok(moved)
     }
 
-    /// Its history goes with it.
+    /// Deletes the alias and its history.
     pub(crate) async fn delete_alias(
         &self,
         editor: &Editor,
         (adapter, alias): (&str, &str),
         precondition: &Precondition,
-    ) -> Result<(), ApiError> {
+    ) -> Result<()> {
         let mut change = self.begin(editor).await?;
         let current = find(&mut change, editor, adapter, alias, None).await?;
         let current = current.ok_or_else(|| Alias::not_found(adapter, alias))?;
@@ -97,7 +96,7 @@ impl Registry {
             .execute(&mut *change)
             .await?;
         let selector = Selector::Alias(alias.into());
-        deployments::check_users(&mut change, editor, adapter, &selector).await?;
+        deployments::check_default_adapters(&mut change, editor, adapter, &selector).await?;
         let event = Event::new("alias.delete", Subject::Adapter(adapter));
         change.commit(event.details(json!({"alias": alias}))).await
     }

@@ -5,9 +5,18 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, FromRow, Row};
 use utoipa::ToSchema;
 
-use super::{Page, PageRequest, Registry, Tenant, adapters, from_column};
-use crate::api::http::ApiError;
-use crate::stores::names::{Quoted, is_name, parse_version};
+use super::{Page, PageRequest, Registry, RegistryError, Result, Tenant, adapters, from_column};
+use crate::stores::names::is_name;
+
+macro_rules! select_aliases {
+    ($rest:literal) => {
+        concat!(
+            "SELECT alias, revision, split, previous, created_at FROM alias_moves
+             WHERE tenant_id = $1 AND adapter = $2 AND ",
+            $rest
+        )
+    };
+}
 
 /// Where one move left an alias.
 #[derive(Debug, Serialize, ToSchema)]
@@ -56,9 +65,8 @@ impl FromRow<'_, AnyRow> for Alias {
 }
 
 impl Alias {
-    pub(crate) fn not_found(adapter: &str, alias: &str) -> ApiError {
-        let reference = format!("{adapter}@{alias}");
-        ApiError::not_found(format!("there is no alias {}", Quoted(&reference)))
+    pub(crate) fn not_found(adapter: &str, alias: &str) -> RegistryError {
+        RegistryError::not_found("alias", &format!("{adapter}@{alias}"))
     }
 }
 
@@ -68,7 +76,7 @@ impl Registry {
         tenant: &Tenant,
         adapter: &str,
         alias: &str,
-    ) -> Result<Option<Alias>, ApiError> {
+    ) -> Result<Option<Alias>> {
         let mut connection = self.connection().await?;
         Ok(find(&mut connection, tenant, adapter, alias, None).await?)
     }
@@ -78,12 +86,12 @@ impl Registry {
         tenant: &Tenant,
         adapter: &str,
         alias: Alias,
-    ) -> Result<CurrentAlias, ApiError> {
+    ) -> Result<CurrentAlias> {
         let mut connection = self.connection().await?;
-        let earlier = before(&mut connection, tenant, adapter, &alias).await?;
+        let earlier = rollback_target(&mut connection, tenant, adapter, &alias).await?;
         let mut can_roll_back = earlier.is_some();
         for portion in earlier.into_iter().flat_map(|earlier| earlier.split) {
-            let found = adapters::head(&mut connection, tenant, adapter, Some(portion.version));
+            let found = adapters::find(&mut connection, tenant, adapter, Some(portion.version));
             can_roll_back &= found.await?.is_some();
         }
         Ok(CurrentAlias {
@@ -97,7 +105,7 @@ impl Registry {
         tenant: &Tenant,
         adapter: &str,
         page: &PageRequest,
-    ) -> Result<Page<CurrentAlias>, ApiError> {
+    ) -> Result<Page<CurrentAlias>> {
         let (after, rows) = (page.after()?, page.rows()?);
         let all = all(&mut *self.connection().await?, tenant, adapter).await?;
         let later = all.into_iter().filter(|alias| alias.name.as_str() > after);
@@ -108,11 +116,7 @@ impl Registry {
         Ok(page.page(described, |current| current.alias.name.clone()))
     }
 
-    pub(crate) async fn alias_names(
-        &self,
-        tenant: &Tenant,
-        adapter: &str,
-    ) -> Result<Vec<String>, ApiError> {
+    pub(crate) async fn alias_names(&self, tenant: &Tenant, adapter: &str) -> Result<Vec<String>> {
         let all = all(&mut *self.connection().await?, tenant, adapter).await?;
         Ok(all.into_iter().map(|alias| alias.name).collect())
     }
@@ -124,20 +128,14 @@ impl Registry {
         adapter: &str,
         alias: &str,
         page: &PageRequest,
-    ) -> Result<Page<Alias>, ApiError> {
-        let after = match page.after()? {
-            "" => 0,
-            after => parse_version(after).ok_or_else(PageRequest::bad_cursor)?,
-        };
-        let rows = sqlx::query_as(
-            "SELECT alias, revision, split, previous, created_at FROM alias_moves
-             WHERE tenant_id = $1 AND adapter = $2 AND alias = $3 AND revision > $4
-             ORDER BY revision LIMIT $5",
-        )
+    ) -> Result<Page<Alias>> {
+        let rows = sqlx::query_as(select_aliases!(
+            "alias = $3 AND revision > $4 ORDER BY revision LIMIT $5"
+        ))
         .bind(&tenant.id)
         .bind(adapter)
         .bind(alias)
-        .bind(after)
+        .bind(page.after_number()?)
         .bind(page.rows()?)
         .fetch_all(&mut *self.connection().await?)
         .await?;
@@ -156,11 +154,10 @@ pub(super) async fn find(
     if !is_name(adapter) || !is_name(alias) {
         return Ok(None);
     }
-    sqlx::query_as(
-        "SELECT alias, revision, split, previous, created_at FROM alias_moves
-         WHERE tenant_id = $1 AND adapter = $2 AND alias = $3 AND revision = COALESCE($4, revision)
-         ORDER BY revision DESC LIMIT 1",
-    )
+    sqlx::query_as(select_aliases!(
+        "alias = $3 AND revision = COALESCE($4, revision)
+         ORDER BY revision DESC LIMIT 1"
+    ))
     .bind(&tenant.id)
     .bind(adapter)
     .bind(alias)
@@ -169,8 +166,8 @@ pub(super) async fn find(
     .await
 }
 
-/// Where a rollback from `alias` leads.
-pub(super) async fn before(
+/// The revision of `alias` to which a rollback would return.
+pub(super) async fn rollback_target(
     connection: &mut AnyConnection,
     tenant: &Tenant,
     adapter: &str,
@@ -182,18 +179,17 @@ pub(super) async fn before(
     }
 }
 
-/// By name.
+/// The newest revision of each of the adapter's aliases, sorted by name.
 pub(super) async fn all(
     connection: &mut AnyConnection,
     tenant: &Tenant,
     adapter: &str,
 ) -> sqlx::Result<Vec<Alias>> {
-    let mut aliases: Vec<Alias> = sqlx::query_as(
-        "SELECT alias, revision, split, previous, created_at FROM alias_moves
-         WHERE tenant_id = $1 AND adapter = $2 AND revision IN (
+    let mut aliases: Vec<Alias> = sqlx::query_as(select_aliases!(
+        "revision IN (
              SELECT MAX(revision) FROM alias_moves WHERE tenant_id = $1 AND adapter = $2
-             GROUP BY alias)",
-    )
+             GROUP BY alias)"
+    ))
     .bind(&tenant.id)
     .bind(adapter)
     .fetch_all(connection)

@@ -6,8 +6,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
 use utoipa::ToSchema;
 
-use super::{Page, PageRequest, Registry, Tenant, from_column};
-use crate::api::http::ApiError;
+use super::{Page, PageRequest, Registry, RegistryError, Result, Tenant, from_column};
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct AuditEntry {
@@ -47,20 +46,26 @@ pub(crate) enum Order {
 }
 
 impl Registry {
-    /// The entries of `tenant`, without those of an earlier tenant of its name, or else all.
+    pub(super) async fn last_audit_id(&self) -> sqlx::Result<i64> {
+        let query = sqlx::query_scalar("SELECT last_id FROM audit_clock");
+        query.fetch_one(&mut *self.connection().await?).await
+    }
+
+    /// Every tenant's entries, or those of `tenant` alone: not those of a purged tenant of the same
+    /// name.
     pub(crate) async fn audit_entries(
         &self,
         tenant: Option<&Tenant>,
         order: Order,
         page: &PageRequest,
-    ) -> Result<Page<AuditEntry>, ApiError> {
+    ) -> Result<Page<AuditEntry>> {
         let (start, beyond, direction) = match order {
             Order::Asc => (0, ">", "ASC"),
             Order::Desc => (i64::MAX, "<", "DESC"),
         };
         let after = match page.after()? {
             "" => start,
-            after => after.parse().map_err(|_| PageRequest::bad_cursor())?,
+            after => after.parse().map_err(|_| RegistryError::BadCursor)?,
         };
         let owned = tenant.map_or("", |_| "AND tenant_id = $3");
         let mut query = sqlx::query_as(AssertSqlSafe(format!(

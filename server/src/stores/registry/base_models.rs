@@ -2,24 +2,23 @@
 
 use serde_json::json;
 
-use super::{Editor, Event, Registry, Subject, now};
-use crate::api::http::ApiError;
+use super::{Editor, Event, Registry, Result, Subject, now};
 
 pub(crate) struct BaseWeights {
     pub(crate) digest: String,
-    /// The value of `--model` that gives them.
+    /// The folder, or the hub id and commit, that they came from.
     pub(crate) source: String,
 }
 
 from_row!(BaseWeights { digest, source });
 
 impl Registry {
-    /// The weights on record for `name`. If there were none, they are now `weights`.
+    /// The weights that are recorded for `name`. If none are, it records `weights` first.
     pub(crate) async fn base_weights_or(
         &self,
         name: &str,
         weights: &BaseWeights,
-    ) -> Result<BaseWeights, ApiError> {
+    ) -> Result<BaseWeights> {
         let insert = sqlx::query(
             "INSERT INTO base_models (name, digest, source, created_at) VALUES ($1, $2, $3, $4)
              ON CONFLICT (name) DO NOTHING",
@@ -41,7 +40,7 @@ impl Registry {
         editor: &Editor,
         name: &str,
         weights: &BaseWeights,
-    ) -> Result<(), ApiError> {
+    ) -> Result<()> {
         let mut change = self.begin(editor).await?;
         let replaced = sqlx::query(
             "UPDATE base_models SET digest = $2, source = $3 WHERE name = $1 AND digest <> $2",
@@ -61,7 +60,7 @@ impl Registry {
     }
 
     /// How many adapters, of all tenants, have a version for base model `name`.
-    pub(crate) async fn count_adapters_on(&self, name: &str) -> Result<i64, ApiError> {
+    pub(crate) async fn count_adapters_on(&self, name: &str) -> Result<i64> {
         let query = sqlx::query_scalar(
             "SELECT COUNT(*) FROM
                  (SELECT DISTINCT tenant_id, adapter FROM versions WHERE base_model = $1) AS a",
@@ -72,7 +71,8 @@ impl Registry {
             .await?)
     }
 
-    pub(crate) async fn stamped_digest(&self, stamp: &str) -> Result<Option<String>, ApiError> {
+    /// The digest of weight files that had this `digest::stamp` at an earlier start.
+    pub(crate) async fn stamped_digest(&self, stamp: &str) -> Result<Option<String>> {
         let query = sqlx::query_scalar("SELECT digest FROM weight_stamps WHERE stamp = $1");
         Ok(query
             .bind(stamp)
@@ -80,12 +80,11 @@ impl Registry {
             .await?)
     }
 
-    pub(crate) async fn record_stamp(&self, stamp: &str, digest: &str) -> Result<(), ApiError> {
+    pub(crate) async fn record_stamp(&self, stamp: &str, digest: &str) -> Result<()> {
         let insert = sqlx::query(
             "INSERT INTO weight_stamps (stamp, digest) VALUES ($1, $2)
              ON CONFLICT (stamp) DO NOTHING",
         );
-        self.write(insert.bind(stamp).bind(digest)).await?;
-        Ok(())
+        self.write(insert.bind(stamp).bind(digest)).await
     }
 }

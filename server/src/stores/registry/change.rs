@@ -6,9 +6,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
-use super::freshness::{News, Topic};
-use super::{Registry, Scope, Tenant, Transaction, now, tenants, to_column};
-use crate::api::http::ApiError;
+use super::cached::{CacheTag, Invalidation};
+use super::{Registry, Result, Scope, Tenant, Transaction, now, tenants, to_column};
 
 /// Who makes a change, as the audit log names them.
 #[derive(Clone)]
@@ -26,7 +25,7 @@ impl Actor {
     }
 }
 
-/// A tenant, in the hands of someone who may change it.
+/// The tenant that a change is made to, with who makes it and which names they may change.
 #[derive(Clone)]
 pub(crate) struct Editor {
     pub(crate) tenant: Tenant,
@@ -52,12 +51,12 @@ impl Deref for Editor {
     }
 }
 
-/// What a change is about. Caches drop what they have read about it, and nothing else.
+/// What a change is about. The change invalidates the cached answers that are tagged with it.
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
     Tenant,
     Key(&'a str),
-    /// With its versions and aliases.
+    /// Covers the adapter's versions and aliases too.
     Adapter(&'a str),
     Deployment(&'a str),
     AdminKey,
@@ -67,8 +66,8 @@ pub(crate) enum Subject<'a> {
 pub(super) const TENANT_KIND: &str = "tenant";
 
 impl<'a> Subject<'a> {
-    /// The tenant that owns it, if one does, then its kind and its name.
-    fn locate(self, tenant: &'a Tenant) -> (Option<&'a Tenant>, &'static str, &'a str) {
+    /// Its columns in the audit log: the tenant that owns it, if one does, its kind, and its name.
+    fn columns(self, tenant: &'a Tenant) -> (Option<&'a Tenant>, &'static str, &'a str) {
         match self {
             Self::Tenant => (Some(tenant), TENANT_KIND, &tenant.name),
             Self::Key(id) => (Some(tenant), "key", id),
@@ -79,20 +78,21 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub(crate) fn of(self, tenant: &'a Tenant) -> Topic {
-        let (owner, kind, name) = self.locate(tenant);
-        Topic::new(owner.map(|owner| owner.id.as_str()), kind, name)
+    pub(crate) fn cache_tag(self, tenant: &'a Tenant) -> CacheTag {
+        let (owner, kind, name) = self.columns(tenant);
+        CacheTag::new(owner.map(|owner| owner.id.as_str()), kind, name)
     }
 }
 
-pub(crate) struct Event<'a> {
+/// A change's entry in the audit log.
+pub(super) struct Event<'a> {
     action: &'static str,
     subject: Subject<'a>,
     details: Value,
 }
 
 impl<'a> Event<'a> {
-    pub(crate) fn new(action: &'static str, subject: Subject<'a>) -> Self {
+    pub(super) fn new(action: &'static str, subject: Subject<'a>) -> Self {
         Self {
             action,
             subject,
@@ -101,24 +101,25 @@ impl<'a> Event<'a> {
     }
 
     /// Names, numbers and digests only: an entry outlives a purge of its tenant.
-    pub(crate) fn details(self, details: Value) -> Self {
+    pub(super) fn details(self, details: Value) -> Self {
         Self { details, ..self }
     }
 }
 
-/// Stands for its connection in queries. Dropping it undoes them.
+/// A transaction that commits with an audit entry. It dereferences to its connection, and rolls
+/// back when dropped.
 pub(super) struct Change<'a> {
     transaction: Transaction,
     registry: &'a Registry,
     editor: &'a Editor,
     /// Whether it frees space or withdraws access, and so must commit on a full disk too.
-    pub(super) is_urgent: bool,
+    pub(super) may_use_disk_reserve: bool,
 }
 
 impl Registry {
     /// Starts a change to what a tenant owns. It takes the tenant's row lock in Postgres and the
     /// write lock in SQLite, so what the change reads stays true until it commits.
-    pub(super) async fn begin<'a>(&'a self, editor: &'a Editor) -> Result<Change<'a>, ApiError> {
+    pub(super) async fn begin<'a>(&'a self, editor: &'a Editor) -> Result<Change<'a>> {
         let mut change = self.begin_unlocked(editor).await?;
         let locked = sqlx::query(
             "UPDATE tenants SET revision = revision + 1, used_bytes_revision = revision + 1,
@@ -135,24 +136,21 @@ impl Registry {
     }
 
     /// For a tenant that has no row yet.
-    pub(super) async fn begin_unlocked<'a>(
-        &'a self,
-        editor: &'a Editor,
-    ) -> Result<Change<'a>, ApiError> {
+    pub(super) async fn begin_unlocked<'a>(&'a self, editor: &'a Editor) -> Result<Change<'a>> {
         Ok(Change {
             transaction: self.transaction().await?,
             registry: self,
             editor,
-            is_urgent: false,
+            may_use_disk_reserve: false,
         })
     }
 }
 
 impl Change<'_> {
     /// This replica's caches know of the change on return, and the others' at their next poll.
-    pub(super) async fn commit(mut self, event: Event<'_>) -> Result<(), ApiError> {
+    pub(super) async fn commit(mut self, event: Event<'_>) -> Result<()> {
         let Editor { tenant, actor, .. } = self.editor;
-        let standing = match event.subject {
+        let updated_tenant = match event.subject {
             Subject::Tenant => tenants::by_id(&mut self, &tenant.id).await?,
             _ => None,
         };
@@ -160,7 +158,7 @@ impl Change<'_> {
             sqlx::query_scalar("UPDATE audit_clock SET last_id = last_id + 1 RETURNING last_id")
                 .fetch_one(&mut *self)
                 .await?;
-        let (owner, kind, name) = event.subject.locate(tenant);
+        let (owner, kind, name) = event.subject.columns(tenant);
         sqlx::query(
             "INSERT INTO audit_log (id, created_at, tenant_id, tenant_name, actor, request_id,
                                     action, target_kind, target, details)
@@ -178,12 +176,12 @@ impl Change<'_> {
         .bind(to_column(&event.details)?)
         .execute(&mut *self)
         .await?;
-        match self.is_urgent || event.action.ends_with(".delete") {
-            true => self.transaction.commit_on_reserve().await?,
+        match self.may_use_disk_reserve || event.action.ends_with(".delete") {
+            true => self.transaction.commit_even_on_full_disk().await?,
             false => self.transaction.commit().await?,
         }
-        let news = News::new(event.subject.of(tenant), standing);
-        self.registry.freshness.learn(id, news);
+        let invalidation = Invalidation::new(event.subject.cache_tag(tenant), updated_tenant);
+        self.registry.invalidations.record(id, invalidation);
         Ok(())
     }
 }

@@ -9,18 +9,18 @@ use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, ConnectOptions, Connection, Executor};
 
-use super::outage::Link;
+use super::disk_reserve::DiskReserve;
+use super::outage::Health;
 use super::pool::Pool;
-use super::postgres::{Postgres, Reached, can_write};
-use super::reserve::Reserve;
-use super::{Registry, follow};
+use super::postgres::{Connected, Postgres, can_write};
+use super::{Registry, poll};
 
 const MAX_CONNECTIONS: u32 = 10;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `FULL` syncs the log at every commit, so an acknowledged change also survives a power cut. The
-/// log is reused from its start after 1 MiB, so the [`Reserve`] outlasts its growth.
+/// log is reused from its start after 1 MiB, so the [`DiskReserve`] outlasts its growth.
 const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL;
      PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 256";
 
@@ -33,7 +33,7 @@ pub(super) enum Database {
 }
 
 impl Database {
-    pub(super) async fn connect(&self) -> sqlx::Result<Reached> {
+    pub(super) async fn connect(&self) -> sqlx::Result<Connected> {
         match self {
             Self::Postgres(postgres) => postgres.connect().await,
             Self::Sqlite(file) => {
@@ -52,10 +52,11 @@ impl Database {
 impl Registry {
     pub(crate) async fn open_sqlite(file: &Path) -> anyhow::Result<Self> {
         let opening = async {
-            // So that a server can start on a full disk, to be told what to delete.
-            let reserve = Reserve::beside(file);
+            // With the reserve released, a server starts even on a full disk, and can then take
+            // deletes.
+            let reserve = DiskReserve::beside(file);
             let opening = Self::open(Database::Sqlite(file.into()), Duration::MAX);
-            let mut registry = reserve.lend_to(opening).await?;
+            let mut registry = reserve.release_during(opening).await?;
             registry.pool.reserve = Some(reserve.into());
             anyhow::Ok(registry)
         };
@@ -63,40 +64,40 @@ impl Registry {
         opening.await.with_context(context)
     }
 
-    /// Errors leave the URL out, since it may hold a password.
-    pub(crate) async fn open_postgres(url: &str, outage_grace: Duration) -> anyhow::Result<Self> {
-        let postgres = Postgres::new(url).await;
-        let database = Database::Postgres(postgres.context("cannot use --database-url")?);
-        let context = "cannot open the registry at --database-url";
-        Self::open(database, outage_grace).await.context(context)
+    /// Cached answers stay in use for `outage_grace` while the database is down.
+    pub(crate) async fn open_postgres(
+        postgres: Postgres,
+        outage_grace: Duration,
+    ) -> anyhow::Result<Self> {
+        Self::open(Database::Postgres(postgres), outage_grace).await
     }
 
     async fn open(database: Database, outage_grace: Duration) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
         // A pool would retry a refused connection until its timeout, and then hide the cause.
-        let (mut first, way_in) = database
+        let (mut first, connect_options) = database
             .connect()
             .await
             .map_err(|cause| anyhow!("{cause}"))?;
         migrate(&database, &mut first).await?;
 
-        let link = Arc::new(Link::new(outage_grace));
+        let health = Arc::new(Health::new(outage_grace));
         let options = AnyPoolOptions::new()
             .max_connections(MAX_CONNECTIONS)
             .acquire_timeout(ACQUIRE_TIMEOUT);
         let options = match database {
-            Database::Postgres(_) => shedding_dead_connections(options, link.clone()),
+            Database::Postgres(_) => with_health_checks(options, health.clone()),
             Database::Sqlite(_) => options.after_connect(|connection, _| {
                 Box::pin(async { connection.execute(SQLITE_SETTINGS).await.map(drop) })
             }),
         };
         let registry = Self {
-            pool: Pool::new(database, options.connect_lazy_with(way_in)),
-            freshness: Arc::default(),
-            link,
+            pool: Pool::new(database, options.connect_lazy_with(connect_options)),
+            invalidations: Arc::default(),
+            health,
             revoked: Arc::default(),
         };
-        follow::start(&registry, first).await?;
+        poll::start(&registry, first).await?;
         Ok(registry)
     }
 }
@@ -150,20 +151,20 @@ async fn migrate(database: &Database, connection: &mut AnyConnection) -> anyhow:
     Ok(transaction.commit().await?)
 }
 
-/// A failover leaves connections to a server that has become read-only, or that never answers and
-/// never closes. The pool's own pings would pass the first, and wait on the second until it had no
-/// others left.
-fn shedding_dead_connections(options: AnyPoolOptions, link: Arc<Link>) -> AnyPoolOptions {
+/// Drops the connections that a failover leaves behind: to a server that has become read-only, or
+/// that neither answers nor closes. The pool's own ping would pass the first kind, and wait on the
+/// second until the pool was empty.
+fn with_health_checks(options: AnyPoolOptions, health: Arc<Health>) -> AnyPoolOptions {
     options
         .test_before_acquire(false)
         .before_acquire(move |connection, about| {
-            let is_suspect = link.was_lost_within(about.age);
-            Box::pin(async move { Ok(!is_suspect && is_sound(connection).await) })
+            let is_suspect = health.has_failed_within(about.age);
+            Box::pin(async move { Ok(!is_suspect && is_healthy(connection).await) })
         })
-        .after_release(|connection, _| Box::pin(async { Ok(is_sound(connection).await) }))
+        .after_release(|connection, _| Box::pin(async { Ok(is_healthy(connection).await) }))
 }
 
-async fn is_sound(connection: &mut AnyConnection) -> bool {
+async fn is_healthy(connection: &mut AnyConnection) -> bool {
     let answer = tokio::time::timeout(PING_TIMEOUT, can_write(connection));
     matches!(answer.await, Ok(Ok(true)))
 }

@@ -8,12 +8,11 @@ use sqlx::{AnyConnection, FromRow, Row};
 use utoipa::ToSchema;
 
 use super::{
-    Editor, Event, Page, PageRequest, Precondition, Registry, Subject, Tenant, Version, adapters,
-    aliases, from_column, to_column,
+    Conflict, Editor, Event, Page, PageRequest, Precondition, Registry, RegistryError, Result,
+    Subject, Tenant, Version, adapters, aliases, from_column, to_column,
 };
-use crate::api::http::ApiError;
 use crate::stores::digest;
-use crate::stores::names::{AdapterRef, Quoted, Selector, is_name};
+use crate::stores::names::{AdapterRef, Selector, is_name};
 
 macro_rules! select_deployments {
     ($rest:literal) => {
@@ -59,11 +58,11 @@ impl FromRow<'_, AnyRow> for Deployment {
 }
 
 impl Deployment {
-    pub(crate) fn not_found(name: &str) -> ApiError {
-        ApiError::not_found(format!("there is no deployment {}", Quoted(name)))
+    pub(crate) fn not_found(name: &str) -> RegistryError {
+        RegistryError::not_found("deployment", name)
     }
 
-    /// Changes with what it holds.
+    /// Its ETag: a hash of its fields.
     pub(crate) fn tag(&self) -> String {
         let digest = digest::of_bytes(json!(self).to_string());
         digest::hex_part(&digest)[..16].into()
@@ -80,15 +79,15 @@ impl Deployment {
     }
 }
 
-/// A deployment that a tenant has whether or not it is stored is `implicit` below. A stored one of
-/// that name stands in for it, unless it was stored for another base model.
+/// Every tenant has an `implicit` deployment for each base model, with no row. A stored deployment
+/// of the same name overrides it, unless that was stored for another base model.
 impl Registry {
     pub(crate) async fn deployment(
         &self,
         tenant: &Tenant,
         name: &str,
         implicit: Option<Deployment>,
-    ) -> Result<Deployment, ApiError> {
+    ) -> Result<Deployment> {
         let found = find(&mut *self.connection().await?, tenant, name, implicit).await?;
         found.ok_or_else(|| Deployment::not_found(name))
     }
@@ -99,11 +98,11 @@ impl Registry {
         tenant: &Tenant,
         page: &PageRequest,
         implicit: Vec<Deployment>,
-    ) -> Result<Page<Deployment>, ApiError> {
-        let place = |name: &str| implicit.iter().position(|one| one.name == name);
+    ) -> Result<Page<Deployment>> {
+        let position = |name: &str| implicit.iter().position(|one| one.name == name);
         let (listed, after) = match page.after()? {
             "" => (0, ""),
-            after => place(after).map_or((implicit.len(), after), |place| (place + 1, "")),
+            after => position(after).map_or((implicit.len(), after), |position| (position + 1, "")),
         };
         let mut rows = Vec::new();
         for one in &implicit[listed..] {
@@ -120,7 +119,11 @@ impl Registry {
         .bind(page.rows()? + implicit.len() as i64)
         .fetch_all(&mut *self.connection().await?)
         .await?;
-        rows.extend(stored.into_iter().filter(|one| place(&one.name).is_none()));
+        rows.extend(
+            stored
+                .into_iter()
+                .filter(|one| position(&one.name).is_none()),
+        );
         Ok(page.page(rows, |deployment| deployment.name.clone()))
     }
 
@@ -131,7 +134,7 @@ impl Registry {
         deployment: &mut Deployment,
         implicit: Option<Deployment>,
         precondition: &Precondition,
-    ) -> Result<bool, ApiError> {
+    ) -> Result<bool> {
         let (name, mut change) = (&deployment.name, self.begin(editor).await?);
         let replaced = find(&mut change, editor, name, implicit).await?;
         let tag = replaced.as_ref().map(Deployment::tag);
@@ -142,10 +145,10 @@ impl Registry {
         let adapter = deployment.adapter.as_ref();
         if let Some(adapter) = adapter {
             let usable = match served_by(&mut change, editor, adapter).await?.first() {
-                Some(version) => version.require_loaded(),
+                Some(version) => version.require_loaded().map_err(Into::into),
                 None => Err(Version::not_found(&adapter.to_string())),
             };
-            usable.map_err(|refusal| refusal.param("adapter"))?;
+            usable.map_err(|refusal| RegistryError::BadDefaultAdapter(Box::new(refusal)))?;
         }
         let (number, alias) = match adapter.map(|adapter| adapter.selector.clone()) {
             Some(Selector::Number(number)) => (Some(number), None),
@@ -181,7 +184,7 @@ impl Registry {
         name: &str,
         implicit: Option<Deployment>,
         precondition: &Precondition,
-    ) -> Result<(), ApiError> {
+    ) -> Result<()> {
         let mut change = self.begin(editor).await?;
         let found = find(&mut change, editor, name, implicit).await?;
         let found = found.ok_or_else(|| Deployment::not_found(name))?;
@@ -211,10 +214,10 @@ async fn find(
             .bind(name)
             .fetch_optional(connection)
             .await?;
-    let stands_in = |stored: &Deployment| {
+    let overrides = |stored: &Deployment| {
         (implicit.as_ref()).is_none_or(|implicit| implicit.base_model == stored.base_model)
     };
-    Ok(stored.filter(stands_in).or(implicit))
+    Ok(stored.filter(overrides).or(implicit))
 }
 
 /// The versions that `reference` would stand for if `change` were committed.
@@ -235,41 +238,43 @@ async fn served_by(
     };
     let mut versions = Vec::new();
     for number in numbers {
-        versions.extend(adapters::head(change, tenant, name, number).await?);
+        versions.extend(adapters::find(change, tenant, name, number).await?);
     }
     Ok(versions)
 }
 
-/// Refuses a change to `adapter` that would leave a deployment without its default adapter, or
-/// take one that follows `moved` to another base model.
-pub(super) async fn check_users(
+/// Refuses a change to `adapter` that would leave a deployment without its default adapter. `moved`
+/// is the alias that the change moves, or `Newest`: a deployment that follows it must stay on its
+/// base model.
+pub(super) async fn check_default_adapters(
     change: &mut AnyConnection,
     tenant: &Tenant,
     adapter: &str,
     moved: &Selector,
-) -> Result<(), ApiError> {
-    let users: Vec<Deployment> = sqlx::query_as(select_deployments!(
+) -> Result<()> {
+    let deployments: Vec<Deployment> = sqlx::query_as(select_deployments!(
         "WHERE tenant_id = $1 AND adapter = $2 ORDER BY name"
     ))
     .bind(&tenant.id)
     .bind(adapter)
     .fetch_all(&mut *change)
     .await?;
-    for user in &users {
-        let Some(reference) = &user.adapter else {
+    for deployment in &deployments {
+        let Some(reference) = &deployment.adapter else {
             continue;
         };
         let versions = served_by(change, tenant, reference).await?;
-        let detail = match versions.iter().find_map(|version| user.mismatch(version)) {
-            Some(mismatch) if reference.selector == *moved => format!(", and {mismatch}"),
-            _ if versions.is_empty() => String::new(),
-            _ => continue,
-        };
-        return Err(ApiError::conflict(format!(
-            "`{reference}` is the default adapter of deployment `{}`{detail}; change or delete \
-             that deployment first",
-            user.name
-        )));
+        let mismatch = (versions
+            .iter()
+            .find_map(|version| deployment.mismatch(version)))
+        .filter(|_| reference.selector == *moved);
+        if versions.is_empty() || mismatch.is_some() {
+            return Err(RegistryError::Conflict(Conflict::DefaultAdapter {
+                adapter: reference.to_string(),
+                deployment: deployment.name.clone(),
+                mismatch,
+            }));
+        }
     }
     Ok(())
 }

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use sqlx::AnyConnection;
 
-use super::{Registry, Tenant};
-use crate::api::http::ApiError;
+use super::{Registry, Result, Tenant};
 
 #[derive(Debug)]
 pub(crate) struct FolderImport {
@@ -27,7 +26,7 @@ impl Registry {
         &self,
         tenant: &Tenant,
         adapter: &str,
-    ) -> Result<Option<FolderImport>, ApiError> {
+    ) -> Result<Option<FolderImport>> {
         let query = sqlx::query_as(
             "SELECT base_model, stamp, contents FROM folder_imports
              WHERE tenant_id = $1 AND adapter = $2",
@@ -36,12 +35,13 @@ impl Registry {
         Ok(query.fetch_optional(&mut *self.connection().await?).await?)
     }
 
-    /// By name, of the adapters that were imported for `base_model` and are still in service.
+    /// Each stamp by its adapter's name, for the adapters that were imported for `base_model` and
+    /// are still in service.
     pub(crate) async fn import_stamps(
         &self,
         tenant: &Tenant,
         base_model: &str,
-    ) -> Result<HashMap<String, String>, ApiError> {
+    ) -> Result<HashMap<String, String>> {
         let query = sqlx::query_as(
             "SELECT adapter, stamp FROM folder_imports AS imports
              WHERE tenant_id = $1 AND base_model = $2 AND EXISTS (
@@ -54,13 +54,13 @@ impl Registry {
         Ok(stamps.into_iter().collect())
     }
 
-    /// Notes that the same bytes have new times, unless another import has come meanwhile.
+    /// Records a new stamp for unchanged contents, unless another import has come meanwhile.
     pub(crate) async fn restamp_import(
         &self,
         tenant: &Tenant,
         adapter: &str,
         import: &FolderImport,
-    ) -> Result<(), ApiError> {
+    ) -> Result<()> {
         let update = sqlx::query(
             "UPDATE folder_imports SET stamp = $3
              WHERE tenant_id = $1 AND adapter = $2 AND contents = $4",
@@ -69,8 +69,7 @@ impl Registry {
         .bind(adapter)
         .bind(&import.stamp)
         .bind(&import.contents);
-        self.write(update).await?;
-        Ok(())
+        self.write(update).await
     }
 }
 

@@ -8,15 +8,24 @@ use utoipa::ToSchema;
 
 use super::revocations::Revoked;
 use super::{
-    Editor, Event, Page, PageRequest, Registry, Scope, Subject, Tenant, from_column, new_id, now,
-    tenants, to_column,
+    Editor, Event, Page, PageRequest, Registry, RegistryError, Result, Scope, Subject, Tenant,
+    from_column, new_id, now, setting, tenants, to_column,
 };
-use crate::api::http::ApiError;
-use crate::stores::names::{Quoted, is_name};
+use crate::stores::names::is_name;
 
 pub(super) const ADMIN_KEY_SETTING: &str = "admin_key_digest";
 /// `llk_` and 32 of the key's 192 bits.
 const PREFIX_CHARS: usize = 12;
+
+macro_rules! select_keys {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id, name, prefix, role, expires_at, scope, created_at, tenant_id
+             FROM api_keys WHERE ",
+            $rest
+        )
+    };
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -72,22 +81,18 @@ impl FromRow<'_, AnyRow> for Key {
 }
 
 impl Key {
-    pub(crate) fn not_found(id: &str) -> ApiError {
-        ApiError::not_found(format!("there is no key with id {}", Quoted(id)))
+    pub(crate) fn not_found(id: &str) -> RegistryError {
+        RegistryError::not_found("key with id", id)
     }
 }
 
 impl Registry {
-    pub(crate) async fn admin_key_digest(&self) -> Result<Option<String>, ApiError> {
-        Ok(self.setting(ADMIN_KEY_SETTING).await?)
+    pub(crate) async fn admin_key_digest(&self) -> Result<Option<String>> {
+        Ok(setting(&mut *self.connection().await?, ADMIN_KEY_SETTING).await?)
     }
 
     /// Says whether this became the admin key, which it does only if there was none.
-    pub(crate) async fn create_admin_key(
-        &self,
-        editor: &Editor,
-        digest: &str,
-    ) -> Result<bool, ApiError> {
+    pub(crate) async fn create_admin_key(&self, editor: &Editor, digest: &str) -> Result<bool> {
         let mut change = self.begin(editor).await?;
         if !super::add_setting(&mut change, ADMIN_KEY_SETTING, digest).await? {
             return Ok(false);
@@ -97,15 +102,9 @@ impl Registry {
         Ok(true)
     }
 
-    pub(crate) async fn replace_admin_key(
-        &self,
-        editor: &Editor,
-        digest: &str,
-    ) -> Result<(), ApiError> {
+    pub(crate) async fn replace_admin_key(&self, editor: &Editor, digest: &str) -> Result<()> {
         let mut change = self.begin(editor).await?;
-        let old = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1");
-        let old = old.bind(ADMIN_KEY_SETTING).fetch_optional(&mut *change);
-        if let Some(old) = old.await? {
+        if let Some(old) = setting(&mut change, ADMIN_KEY_SETTING).await? {
             change.revoke(Revoked::Key(old)).await?;
         }
         super::put_setting(&mut change, ADMIN_KEY_SETTING, digest).await?;
@@ -119,7 +118,7 @@ impl Registry {
         name: Option<String>,
         grant: Grant,
         secret: &str,
-    ) -> Result<Key, ApiError> {
+    ) -> Result<Key> {
         let key = Key {
             id: new_id("key"),
             name,
@@ -152,15 +151,12 @@ impl Registry {
         Ok(key)
     }
 
-    pub(crate) async fn key_holder(&self, digest: &str) -> Result<Option<(Tenant, Key)>, ApiError> {
+    pub(crate) async fn key_by_digest(&self, digest: &str) -> Result<Option<(Tenant, Key)>> {
         let mut connection = self.connection().await?;
-        let row = sqlx::query(
-            "SELECT id, name, prefix, role, expires_at, scope, created_at, tenant_id FROM api_keys
-             WHERE digest = $1",
-        )
-        .bind(digest)
-        .fetch_optional(&mut *connection)
-        .await?;
+        let row = sqlx::query(select_keys!("digest = $1"))
+            .bind(digest)
+            .fetch_optional(&mut *connection)
+            .await?;
         let Some(row) = row else {
             return Ok(None);
         };
@@ -168,27 +164,19 @@ impl Registry {
         Ok(tenant.zip(Some(Key::from_row(&row)?)))
     }
 
-    pub(crate) async fn key(&self, tenant: &Tenant, id: &str) -> Result<Option<Key>, ApiError> {
+    pub(crate) async fn key(&self, tenant: &Tenant, id: &str) -> Result<Option<Key>> {
         if !is_name(id) {
             return Ok(None);
         }
-        let query = sqlx::query_as(
-            "SELECT id, name, prefix, role, expires_at, scope, created_at FROM api_keys
-             WHERE tenant_id = $1 AND id = $2",
-        );
+        let query = sqlx::query_as(select_keys!("tenant_id = $1 AND id = $2"));
         let query = query.bind(&tenant.id).bind(id);
         Ok(query.fetch_optional(&mut *self.connection().await?).await?)
     }
 
-    pub(crate) async fn keys(
-        &self,
-        tenant: &Tenant,
-        page: &PageRequest,
-    ) -> Result<Page<Key>, ApiError> {
-        let rows = sqlx::query_as(
-            "SELECT id, name, prefix, role, expires_at, scope, created_at FROM api_keys
-             WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3",
-        )
+    pub(crate) async fn keys(&self, tenant: &Tenant, page: &PageRequest) -> Result<Page<Key>> {
+        let rows = sqlx::query_as(select_keys!(
+            "tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3"
+        ))
         .bind(&tenant.id)
         .bind(page.after()?)
         .bind(page.rows()?)
@@ -197,7 +185,7 @@ impl Registry {
         Ok(page.page(rows, |key: &Key| key.id.clone()))
     }
 
-    pub(crate) async fn delete_key(&self, editor: &Editor, id: &str) -> Result<(), ApiError> {
+    pub(crate) async fn delete_key(&self, editor: &Editor, id: &str) -> Result<()> {
         let mut change = self.begin(editor).await?;
         let query = "DELETE FROM api_keys WHERE tenant_id = $1 AND id = $2 RETURNING digest";
         let query = sqlx::query_scalar(query).bind(&editor.id).bind(id);

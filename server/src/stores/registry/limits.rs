@@ -3,8 +3,6 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::http::ApiError;
-
 /// The largest whole number that every JSON reader holds exactly.
 const MAX_LIMIT: u64 = (1 << 53) - 1;
 const MAX_WEIGHT: u64 = 1000;
@@ -41,57 +39,57 @@ pub(crate) struct LimitsPatch {
     weight: Option<Option<u64>>,
 }
 
+/// Tells a field that is null, `Some(None)`, from one that is absent.
 fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<u64>>, D::Error> {
     Option::deserialize(field).map(Some)
 }
 
-impl LimitsPatch {
-    pub(crate) fn over(&self, old: Limits) -> Result<Limits, ApiError> {
-        let rate = |name, given, old| choose(name, given, old, 1, MAX_LIMIT);
-        let weight = old.weight.map(u64::from);
-        Ok(Limits {
-            requests_per_minute: rate(
-                "requests_per_minute",
-                self.requests_per_minute,
-                old.requests_per_minute,
-            )?,
-            tokens_per_minute: rate(
-                "tokens_per_minute",
-                self.tokens_per_minute,
-                old.tokens_per_minute,
-            )?,
-            concurrent_requests: rate(
-                "concurrent_requests",
-                self.concurrent_requests,
-                old.concurrent_requests,
-            )?,
-            storage_bytes: choose(
-                "storage_bytes",
-                self.storage_bytes,
-                old.storage_bytes,
-                0,
-                MAX_LIMIT,
-            )?,
-            weight: choose("weight", self.weight, weight, 1, MAX_WEIGHT)?.map(|it| it as u32),
-        })
-    }
-}
-
-fn choose(
-    name: &str,
-    given: Option<Option<u64>>,
-    old: Option<u64>,
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("`limits.{name}` must be from {least} to {most}, or null for none, but is {value}")]
+pub(crate) struct LimitOutOfRange {
+    pub(crate) name: &'static str,
     least: u64,
     most: u64,
-) -> Result<Option<u64>, ApiError> {
-    match given {
-        Some(Some(value)) if !(least..=most).contains(&value) => {
-            let field = format!("limits.{name}");
-            let message = format!(
-                "`{field}` must be from {least} to {most}, or null for none, but is {value}"
-            );
-            Err(ApiError::bad_request(message).param(field))
+    value: u64,
+}
+
+impl LimitsPatch {
+    /// `old`, with this patch applied.
+    pub(crate) fn over(&self, old: Limits) -> Result<Limits, LimitOutOfRange> {
+        for (name, given, least, most) in [
+            (
+                "requests_per_minute",
+                self.requests_per_minute,
+                1,
+                MAX_LIMIT,
+            ),
+            ("tokens_per_minute", self.tokens_per_minute, 1, MAX_LIMIT),
+            (
+                "concurrent_requests",
+                self.concurrent_requests,
+                1,
+                MAX_LIMIT,
+            ),
+            ("storage_bytes", self.storage_bytes, 0, MAX_LIMIT),
+            ("weight", self.weight, 1, MAX_WEIGHT),
+        ] {
+            if let Some(Some(value)) = given
+                && !(least..=most).contains(&value)
+            {
+                return Err(LimitOutOfRange {
+                    name,
+                    least,
+                    most,
+                    value,
+                });
+            }
         }
-        given => Ok(given.unwrap_or(old)),
+        Ok(Limits {
+            requests_per_minute: self.requests_per_minute.unwrap_or(old.requests_per_minute),
+            tokens_per_minute: self.tokens_per_minute.unwrap_or(old.tokens_per_minute),
+            concurrent_requests: self.concurrent_requests.unwrap_or(old.concurrent_requests),
+            storage_bytes: self.storage_bytes.unwrap_or(old.storage_bytes),
+            weight: (self.weight).map_or(old.weight, |new| new.map(|weight| weight as u32)),
+        })
     }
 }

@@ -1,6 +1,10 @@
 //! The registry: tenants, keys, adapter versions and deployments, in SQLite or Postgres.
 //!
 //! One set of queries serves both, through sqlx's `Any` driver. The schema is in `migrations/`.
+//!
+//! Most files hold the queries of one table. Beneath them, `connect` and `pool` give connections,
+//! `change` commits a write with its audit entry, `poll` reads other replicas' entries, and `cached`
+//! tells from those entries whether a cached answer is still true.
 
 #[macro_use]
 mod from_row;
@@ -10,83 +14,84 @@ mod alias_moves;
 mod aliases;
 mod audit;
 mod base_models;
+mod blob_gc;
+mod blob_leases;
 mod blobs;
+mod cached;
 mod change;
 mod connect;
 mod deployments;
-mod fallback;
-mod follow;
-mod freshness;
+mod disk_reserve;
+mod error;
 mod imports;
-mod keeper;
 mod keys;
 mod limits;
 mod outage;
+mod ownership;
 mod page;
 mod pins;
+mod poll;
 mod pool;
 mod postgres;
 mod precondition;
 mod purge;
-mod quota;
-mod reserve;
+mod resolve;
 mod revocations;
 mod scope;
+mod storage_limit;
 mod tenants;
 mod unloading;
 mod usage;
 mod versions;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use sqlx::AnyConnection;
 
 pub(crate) use adapters::Version;
-pub(crate) use alias_moves::Move;
+pub(crate) use alias_moves::AliasMove;
 pub(crate) use aliases::{Alias, CurrentAlias, Portion};
 pub(crate) use audit::{AuditEntry, Order};
 pub(crate) use base_models::BaseWeights;
-pub(crate) use blobs::{BLOBS_AT_ONCE, Blob, BlobUser, Lease};
-use change::Change;
-pub(crate) use change::{Actor, Editor, Event, Subject};
+pub(crate) use blob_gc::GC_BATCH;
+pub(crate) use blob_leases::Lease;
+pub(crate) use blobs::{Blob, BlobReference};
+pub(crate) use cached::{CacheTag, Cached};
+pub(crate) use change::{Actor, Editor, Subject};
+use change::{Change, Event};
 pub(crate) use deployments::Deployment;
-pub(crate) use freshness::{Remembered, Topic};
+use error::{Conflict, Result};
+pub(crate) use error::{RegistryError, Unloaded};
 pub(crate) use imports::FolderImport;
-pub(crate) use keeper::{Keeper, Tenure};
 pub(crate) use keys::{Grant, Key, Role};
-pub(crate) use limits::{Limits, LimitsPatch};
+pub(crate) use limits::{LimitOutOfRange, Limits, LimitsPatch};
+pub(crate) use ownership::{DatabaseIdentity, Ownership};
 pub(crate) use page::{Page, PageRequest};
 pub(crate) use pins::VersionId;
 use pool::Transaction;
-pub(crate) use precondition::Precondition;
-pub(crate) use revocations::{Barred, Revocation};
-pub(crate) use scope::{Names, Scope};
+pub(crate) use postgres::Postgres;
+pub(crate) use precondition::{Precondition, PreconditionFailed};
+pub(crate) use revocations::{Blocked, Revocation};
+pub(crate) use scope::{Names, Scope, ScopeError};
 pub(crate) use tenants::{DEFAULT_TENANT, Tenant};
-pub(crate) use unloading::Switch;
+pub(crate) use unloading::LoadAction;
 pub(crate) use usage::{Counts, UsageBatch, UsageKey, UsageRow};
-pub(crate) use versions::Draft;
-
-use crate::api::http::ApiError;
+pub(crate) use versions::NewVersion;
 
 #[derive(Clone)]
 pub(crate) struct Registry {
     pool: pool::Pool,
-    freshness: Arc<freshness::Freshness>,
-    link: Arc<outage::Link>,
-    revoked: Arc<revocations::Known>,
+    invalidations: Arc<cached::Invalidations>,
+    health: Arc<outage::Health>,
+    revoked: Arc<revocations::RevokedAccess>,
 }
 
 impl Registry {
-    /// Rises whenever this replica makes a change or hears of one.
-    pub(crate) fn epoch(&self) -> u64 {
-        self.freshness.epoch.load(Ordering::SeqCst)
-    }
-
     /// Tells this registry from any other that uses the same data folder.
-    pub(crate) async fn id(&self) -> Result<String, ApiError> {
+    pub(crate) async fn id(&self) -> Result<String> {
         loop {
-            if let Some(id) = self.setting("registry_id").await? {
+            let stored = setting(&mut *self.connection().await?, "registry_id").await?;
+            if let Some(id) = stored {
                 return Ok(id);
             }
             let mut transaction = self.transaction().await?;
@@ -94,16 +99,15 @@ impl Registry {
             transaction.commit().await?;
         }
     }
-
-    async fn setting(&self, name: &str) -> sqlx::Result<Option<String>> {
-        sqlx::query_scalar("SELECT value FROM settings WHERE name = $1")
-            .bind(name)
-            .fetch_optional(&mut *self.connection().await?)
-            .await
-    }
 }
 
-/// Says whether it was added. Of replicas that start together, only the first adds it.
+async fn setting(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Option<String>> {
+    let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1");
+    query.bind(name).fetch_optional(connection).await
+}
+
+/// Adds a setting unless it exists, and says whether it did. Of replicas that start together, only
+/// the first does.
 async fn add_setting(
     connection: &mut AnyConnection,
     name: &str,
@@ -131,18 +135,19 @@ async fn put_setting(connection: &mut AnyConnection, name: &str, value: &str) ->
         .map(drop)
 }
 
-/// Sorts before the ids that were made from this second on.
+/// A string that sorts before every id made in or after `second`, and after the earlier ones.
 fn first_id_at(kind: &str, second: i64) -> String {
     format!("{kind}_{:012x}", second * 1000)
 }
 
-/// Ids sort by the time at which they were made.
+/// A random id. Ids of one kind sort by the time at which they were made.
 fn new_id(kind: &str) -> String {
     let millisecond = jiff::Timestamp::now().as_millisecond();
     let random = hex::encode(rand::random::<[u8; 6]>());
     format!("{kind}_{millisecond:012x}{random}")
 }
 
+/// In Unix seconds, as the registry stores times.
 pub(crate) fn now() -> i64 {
     jiff::Timestamp::now().as_second()
 }

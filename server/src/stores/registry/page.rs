@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::api::http::ApiError;
+use super::{RegistryError, Result};
+use crate::stores::names::parse_version;
 
-const DEFAULT_LIMIT: i64 = 100;
-const MAX_LIMIT: i64 = 1000;
+const DEFAULT_PAGE_SIZE: i64 = 100;
+pub(super) const MAX_PAGE_SIZE: i64 = 1000;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -30,30 +31,31 @@ impl PageRequest {
         Self { limit, after }
     }
 
-    pub(super) fn after(&self) -> Result<&str, ApiError> {
+    pub(super) fn after(&self) -> Result<&str> {
         match self.after.as_deref().unwrap_or_default() {
             // Postgres cannot hold a NUL in text.
-            after if after.contains('\0') => Err(Self::bad_cursor()),
+            after if after.contains('\0') => Err(RegistryError::BadCursor),
             after => Ok(after),
         }
     }
 
-    pub(super) fn bad_cursor() -> ApiError {
-        ApiError::bad_request("`after` must be the `next` of an earlier page").param("after")
+    /// For lists that are keyed by a number that starts at 1.
+    pub(super) fn after_number(&self) -> Result<i64> {
+        match self.after()? {
+            "" => Ok(0),
+            after => parse_version(after).ok_or(RegistryError::BadCursor),
+        }
     }
 
     fn limit(&self) -> i64 {
-        self.limit.unwrap_or(DEFAULT_LIMIT)
+        self.limit.unwrap_or(DEFAULT_PAGE_SIZE)
     }
 
-    /// One more than the page holds, which shows whether another page follows.
-    pub(super) fn rows(&self) -> Result<i64, ApiError> {
+    /// The rows to fetch: one more than the page holds, which shows whether another page follows.
+    pub(super) fn rows(&self) -> Result<i64> {
         match self.limit() {
-            limit @ 1..=MAX_LIMIT => Ok(limit + 1),
-            limit => {
-                let message = format!("`limit` must be from 1 to {MAX_LIMIT}, but is {limit}");
-                Err(ApiError::bad_request(message).param("limit"))
-            }
+            limit @ 1..=MAX_PAGE_SIZE => Ok(limit + 1),
+            limit => Err(RegistryError::BadPageSize(limit)),
         }
     }
 
@@ -66,17 +68,18 @@ impl PageRequest {
         }
     }
 
-    /// This page of the items that `visible` gives a key for. No other item's key is shown as `next`.
-    pub(crate) async fn filtered<T, F: Future<Output = Result<Page<T>, ApiError>>>(
+    /// Fetches until it has a page of the items for which `visible` gives a key. `next` is never
+    /// the key of a hidden item.
+    pub(crate) async fn filtered<T, F: Future<Output = Result<Page<T>>>>(
         &self,
         fetch: impl Fn(Self) -> F,
         visible: impl Fn(&T) -> Option<&String>,
-    ) -> Result<Page<T>, ApiError> {
+    ) -> Result<Page<T>> {
         let wanted = self.rows()?;
         let (mut rows, mut after) = (Vec::new(), self.after.clone());
         loop {
             let page = fetch(Self::new(
-                Some(wanted.clamp(DEFAULT_LIMIT, MAX_LIMIT)),
+                Some(wanted.clamp(DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)),
                 after,
             ))
             .await?;

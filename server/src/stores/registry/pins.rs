@@ -6,16 +6,16 @@ use std::fmt;
 use serde_json::json;
 
 use super::{
-    Editor, Event, Page, PageRequest, Portion, Registry, Subject, Tenant, Version, adapters,
-    aliases, fallback, from_column, now,
+    Editor, Event, Page, PageRequest, Portion, Registry, Result, Subject, Tenant, Version,
+    adapters, aliases, from_column, now, resolve,
 };
-use crate::api::http::ApiError;
 use crate::stores::digest::Manifest;
 
-/// A replica that starts within this time loads the version too.
+/// How long a request to preload lasts, so that a replica that starts meanwhile loads the version
+/// too.
 const PRELOAD_SECONDS: i64 = 600;
 
-/// A version of any tenant.
+/// Identifies a version across tenants.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct VersionId {
     pub(crate) tenant_id: String,
@@ -53,7 +53,7 @@ impl Registry {
     pub(crate) async fn version_by_id(
         &self,
         id: &VersionId,
-    ) -> Result<Option<(Version, Manifest)>, ApiError> {
+    ) -> Result<Option<(Version, Manifest)>> {
         self.numbered_version(&id.tenant_id, &id.adapter, Some(id.version))
             .await
     }
@@ -64,11 +64,10 @@ impl Registry {
         &self,
         tenant: &Tenant,
         adapter: &str,
-    ) -> Result<Vec<VersionId>, ApiError> {
+    ) -> Result<Vec<VersionId>> {
         let mut connection = self.connection().await?;
-        let newest = adapters::head(&mut connection, tenant, adapter, None).await?;
-        newest.ok_or_else(|| Version::not_found(adapter))?;
-        let newest = fallback::newest_by_base(&mut connection, tenant, adapter).await?;
+        adapters::require(&mut connection, tenant, adapter, None).await?;
+        let newest = resolve::newest_by_base(&mut connection, tenant, adapter).await?;
         let aliases = aliases::all(&mut connection, tenant, adapter).await?;
         let portions = aliases.iter().flat_map(|alias| &alias.split);
         let numbers = portions
@@ -78,9 +77,9 @@ impl Registry {
         Ok(BTreeSet::from_iter(numbers).into_iter().map(id).collect())
     }
 
-    /// The same for every pinned adapter that is loaded, the earliest pin first. A version may come
-    /// twice.
-    pub(crate) async fn pinned_versions(&self) -> Result<Vec<VersionId>, ApiError> {
+    /// [`Self::versions_in_service`] of every pinned adapter that is loaded, the earliest pin
+    /// first. A version may come twice.
+    pub(crate) async fn pinned_versions(&self) -> Result<Vec<VersionId>> {
         let rows: Vec<(String, String, i64, Option<String>)> = sqlx::query_as(
             "SELECT a.tenant_id, a.name, v.version, m.split
              FROM adapters a JOIN versions v
@@ -113,7 +112,7 @@ impl Registry {
         &self,
         tenant: &Tenant,
         page: &PageRequest,
-    ) -> Result<Page<String>, ApiError> {
+    ) -> Result<Page<String>> {
         let names = sqlx::query_scalar(
             "SELECT name FROM adapters
              WHERE tenant_id = $1 AND name > $2 AND pinned_at IS NOT NULL ORDER BY name LIMIT $3",
@@ -126,11 +125,7 @@ impl Registry {
         Ok(page.page(names, String::clone))
     }
 
-    pub(crate) async fn pinned_at(
-        &self,
-        tenant: &Tenant,
-        adapter: &str,
-    ) -> Result<Option<i64>, ApiError> {
+    pub(crate) async fn pinned_at(&self, tenant: &Tenant, adapter: &str) -> Result<Option<i64>> {
         let query = sqlx::query_scalar(
             "SELECT pinned_at FROM adapters
              WHERE tenant_id = $1 AND name = $2 AND pinned_at IS NOT NULL",
@@ -144,10 +139,9 @@ impl Registry {
         editor: &Editor,
         adapter: &str,
         is_pinned: bool,
-    ) -> Result<(), ApiError> {
+    ) -> Result<()> {
         let mut change = self.begin(editor).await?;
-        let newest = adapters::head(&mut change, editor, adapter, None).await?;
-        let newest = newest.ok_or_else(|| Version::not_found(adapter))?;
+        let newest = adapters::require(&mut change, editor, adapter, None).await?;
         if is_pinned {
             newest.require_loaded()?;
         }
@@ -174,10 +168,9 @@ impl Registry {
         editor: &Editor,
         adapter: &str,
         version: i64,
-    ) -> Result<(), ApiError> {
+    ) -> Result<()> {
         let mut change = self.begin(editor).await?;
-        let found = adapters::head(&mut change, editor, adapter, Some(version)).await?;
-        let found = found.ok_or_else(|| Version::not_found(&format!("{adapter}/{version}")))?;
+        let found = adapters::require(&mut change, editor, adapter, Some(version)).await?;
         found.require_loaded()?;
         sqlx::query(
             "INSERT INTO preloads (tenant_id, adapter, version, expires_at) VALUES ($1, $2, $3, $4)
@@ -195,8 +188,9 @@ impl Registry {
             .await
     }
 
-    /// The recent requests to preload. The number tells a repeated request from the one before.
-    pub(crate) async fn preloads(&self) -> Result<Vec<(VersionId, i64)>, ApiError> {
+    /// The requests to preload, each with its expiry, which tells a repeated request from the one
+    /// before.
+    pub(crate) async fn preloads(&self) -> Result<Vec<(VersionId, i64)>> {
         let query = sqlx::query_as(
             "SELECT tenant_id, adapter, version, expires_at FROM preloads WHERE expires_at > $1
              ORDER BY expires_at",

@@ -1,4 +1,5 @@
-//! Shares the database's connections out, so that no caller's queries can take them all.
+//! Connections and transactions. Each takes a permit first, so that no caller can hold all of the
+//! pool.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Registry;
 use super::connect::Database;
-use super::reserve::Reserve;
+use super::disk_reserve::DiskReserve;
 use crate::services::metering::{CONNECTIONS, database_turn};
 
 /// Changes take locks and then read what the last holder wrote, which a stricter level would
@@ -24,8 +25,8 @@ const READ_POSTGRES: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;
 pub(super) struct Pool {
     pub(super) database: Arc<Database>,
     pub(super) connections: AnyPool,
-    /// SQLite's alone.
-    pub(super) reserve: Option<Arc<Reserve>>,
+    /// `None` for Postgres.
+    pub(super) reserve: Option<Arc<DiskReserve>>,
     /// For all the requests whose key is still to be looked up.
     strangers: Arc<Semaphore>,
 }
@@ -51,18 +52,18 @@ impl Database {
     }
 }
 
-/// Stands for its connection in queries, and dropping it undoes them. Whoever holds one must not
-/// wait for a second.
+/// Dereferences to its connection, and rolls back when dropped. Its holder must not wait for a
+/// second connection, or the pool could deadlock.
 pub(super) struct Transaction {
     inner: sqlx::Transaction<'static, Any>,
-    reserve: Option<Arc<Reserve>>,
+    reserve: Option<Arc<DiskReserve>>,
     _turn: Option<OwnedSemaphorePermit>,
 }
 
-/// Stands for its connection in queries that only read.
+/// A connection for queries that only read.
 pub(super) enum Reader {
-    /// Even one query takes two exchanges, and only a transaction keeps a pooler from sending them
-    /// to different sessions.
+    /// Even one query takes two round trips, and only a transaction keeps a pooler such as
+    /// PgBouncer from sending them to different sessions.
     Postgres(Transaction),
     Sqlite {
         connection: PoolConnection<Any>,
@@ -71,7 +72,8 @@ pub(super) enum Reader {
 }
 
 impl Registry {
-    /// Postgres refuses a write through it; use [`Self::write`] or [`Self::transaction`].
+    /// For reads. Postgres refuses a write through it: use [`Self::write`] or
+    /// [`Self::transaction`].
     pub(super) async fn connection(&self) -> sqlx::Result<Reader> {
         if let Database::Postgres(_) = *self.pool.database {
             return Ok(Reader::Postgres(self.start(READ_POSTGRES).await?));
@@ -81,7 +83,7 @@ impl Registry {
         Ok(Reader::Sqlite { connection, _turn })
     }
 
-    /// For bookkeeping, which the audit log leaves out.
+    /// For writes that get no audit entry. Those that do go through [`Self::begin`].
     pub(super) async fn transaction(&self) -> sqlx::Result<Transaction> {
         self.start(self.pool.database.begin()).await
     }
@@ -95,15 +97,14 @@ impl Registry {
         })
     }
 
-    /// Runs and commits one statement of bookkeeping, and counts the rows that it changed.
+    /// Runs one statement in a [`Self::transaction`] of its own.
     pub(super) async fn write(
         &self,
         query: sqlx::query::Query<'_, Any, sqlx::any::AnyArguments>,
-    ) -> sqlx::Result<u64> {
+    ) -> super::Result<()> {
         let mut transaction = self.transaction().await?;
-        let outcome = query.execute(&mut *transaction).await?;
-        transaction.commit().await?;
-        Ok(outcome.rows_affected())
+        query.execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 }
 
@@ -114,9 +115,9 @@ impl Transaction {
 
     /// For a change that frees space or withdraws access, and so must work on a full disk. SQLite
     /// writes nothing before the commit.
-    pub(super) async fn commit_on_reserve(self) -> sqlx::Result<()> {
+    pub(super) async fn commit_even_on_full_disk(self) -> sqlx::Result<()> {
         match self.reserve {
-            Some(reserve) => reserve.lend_to(self.inner.commit()).await,
+            Some(reserve) => reserve.release_during(self.inner.commit()).await,
             None => self.inner.commit().await,
         }
     }

@@ -1,13 +1,12 @@
-//! Purging a tenant: one short change ends it, and what it owned then goes in small steps.
+//! Deleting a tenant: one short change makes it unreachable, and its rows then go in small steps.
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::revocations::Revoked;
-use super::{Editor, Event, Registry, Subject, blobs, now};
-use crate::api::http::ApiError;
+use super::{Editor, Event, Registry, Result, Subject, blob_gc, now};
 
-/// Other tenants' changes wait for no more than this in SQLite.
-const ROWS_AT_ONCE: u64 = 64;
+/// A step holds SQLite's write lock, for which other tenants' changes wait.
+const ROWS_PER_STEP: u64 = 64;
 
 /// The tables in which a tenant may have many rows, with their keys. The rest go by cascade.
 const OWNED: [(&str, &[&str]); 6] = [
@@ -20,11 +19,12 @@ const OWNED: [(&str, &[&str]); 6] = [
 ];
 
 impl Registry {
-    /// Nothing of it can be reached from here on, and its name is free. All that it owns is to go,
-    /// apart from its entries in the audit log.
-    pub(crate) async fn delete_tenant(&self, editor: &Editor) -> Result<(), ApiError> {
+    /// Makes the tenant unreachable and frees its name. [`Self::continue_purge`] then deletes all
+    /// that it owns, apart from its entries in the audit log.
+    pub(crate) async fn delete_tenant(&self, editor: &Editor) -> Result<()> {
         let mut change = self.begin(editor).await?;
-        // No name holds a `~`. 0.1.0, in a rolling upgrade, knows only of the suspension.
+        // No valid name holds a `~`. The suspension is for replicas of 0.1.0, which do not read
+        // `purged_at`.
         sqlx::query(
             "UPDATE tenants SET name = '~' || id, suspended = 1, purged_at = $2 WHERE id = $1",
         )
@@ -39,7 +39,7 @@ impl Registry {
             let query = sqlx::query(statement).bind(&editor.id);
             query.execute(&mut *change).await?;
         }
-        remember_name(&mut change, &editor.name).await?;
+        record_purged_name(&mut change, &editor.name).await?;
         let (tenant_id, name) = (editor.id.clone(), editor.name.clone());
         change.revoke(Revoked::Purge { tenant_id, name }).await?;
         let event = Event::new("tenant.delete", Subject::Tenant);
@@ -47,7 +47,7 @@ impl Registry {
     }
 
     /// Deletes some of what the last tenant to be purged still owns. Says whether there was one.
-    pub(crate) async fn continue_purge(&self) -> Result<bool, ApiError> {
+    pub(crate) async fn continue_purge(&self) -> Result<bool> {
         let query = sqlx::query_scalar(
             "SELECT id FROM tenants WHERE purged_at IS NOT NULL ORDER BY purged_at DESC LIMIT 1",
         );
@@ -62,18 +62,21 @@ impl Registry {
             let query = sqlx::query("DELETE FROM tenants WHERE id = $1");
             query.bind(&id).execute(&mut *transaction).await?;
         }
-        transaction.commit_on_reserve().await?;
+        transaction.commit_even_on_full_disk().await?;
         Ok(true)
     }
 }
 
-pub(super) async fn remember_name(connection: &mut AnyConnection, name: &str) -> sqlx::Result<()> {
+pub(super) async fn record_purged_name(
+    connection: &mut AnyConnection,
+    name: &str,
+) -> sqlx::Result<()> {
     let query = "INSERT INTO purged_names (name) VALUES ($1) ON CONFLICT (name) DO NOTHING";
     let query = sqlx::query(query).bind(name);
     query.execute(connection).await.map(drop)
 }
 
-/// Says whether these were the last.
+/// Deletes one step's rows, and says whether they were the tenant's last.
 async fn delete_some(connection: &mut AnyConnection, tenant_id: &str) -> sqlx::Result<bool> {
     let files = first_rows("version_files", &["adapter", "version", "name"]);
     let query = sqlx::query_scalar(AssertSqlSafe(format!("DELETE {files} RETURNING digest")));
@@ -81,16 +84,16 @@ async fn delete_some(connection: &mut AnyConnection, tenant_id: &str) -> sqlx::R
     let mut deleted = digests.len() as u64;
     digests.sort_unstable();
     digests.dedup();
-    blobs::note_freed(connection, &digests).await?;
+    blob_gc::note_freed(connection, &digests).await?;
     for (table, key) in OWNED {
-        if deleted == ROWS_AT_ONCE {
+        if deleted == ROWS_PER_STEP {
             break;
         }
         let query = sqlx::query(AssertSqlSafe(format!("DELETE {}", first_rows(table, key))));
         let outcome = query.bind(tenant_id).execute(&mut *connection).await?;
         deleted = outcome.rows_affected();
     }
-    Ok(deleted < ROWS_AT_ONCE)
+    Ok(deleted < ROWS_PER_STEP)
 }
 
 /// The first rows of tenant `$1`, as a range of the table's key: neither database has a `LIMIT`
@@ -101,7 +104,7 @@ fn first_rows(table: &str, key: &[&str]) -> String {
     format!(
         "{owned} AND ({columns}) <= (
              SELECT {columns}
-             FROM (SELECT {columns} {owned} ORDER BY {columns} LIMIT {ROWS_AT_ONCE}) AS head
+             FROM (SELECT {columns} {owned} ORDER BY {columns} LIMIT {ROWS_PER_STEP}) AS head
              ORDER BY {backwards} DESC LIMIT 1)"
     )
 }

@@ -1,5 +1,6 @@
-//! Withdrawals of access, which the blob store keeps too: a restored dump lacks them, and a
-//! replica that is cut off from the database cannot read them there.
+//! Revocations of keys and of tenants' access. The blob store keeps a copy of each, since a
+//! restored dump lacks the later ones, and a replica that is cut off from the database cannot read
+//! them there.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -7,9 +8,9 @@ use std::sync::{PoisonError, RwLock};
 
 use sqlx::AnyConnection;
 
-use super::keys::ADMIN_KEY_SETTING;
-use super::{Actor, Change, Editor, Event, Registry, Subject, Tenant, first_id_at, new_id, purge};
-use crate::api::http::ApiError;
+use super::{
+    Actor, Change, Editor, Event, Registry, Result, Subject, Tenant, first_id_at, new_id, purge,
+};
 use crate::stores::digest;
 
 const ID_KIND: &str = "at";
@@ -18,8 +19,9 @@ const ID_KIND: &str = "at";
 pub(super) enum Revoked {
     /// By its digest. It may be an admin key.
     Key(String),
+    /// By the tenant's id.
     Suspension(String),
-    /// Lifts what came before it for this tenant.
+    /// Ends this tenant's earlier suspensions.
     Resumption(String),
     Purge {
         tenant_id: String,
@@ -27,7 +29,8 @@ pub(super) enum Revoked {
     },
 }
 
-/// Its file's name says all, so that one listing reads a thousand.
+/// Stored as an empty file whose name, its `Display` form, holds all of it. So one listing reads a
+/// thousand.
 #[derive(Clone)]
 pub(crate) struct Revocation {
     pub(crate) id: String,
@@ -64,7 +67,7 @@ impl Revocation {
         Some(Self { id, revoked })
     }
 
-    /// Sorts before the names of those that were made from this second on.
+    /// A string that sorts before the name of every revocation made in or after `second`.
     pub(crate) fn first_at(second: i64) -> String {
         first_id_at(ID_KIND, second)
     }
@@ -72,20 +75,20 @@ impl Revocation {
 
 /// How a tenant has lost its access.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Barred {
+pub(crate) enum Blocked {
     Suspended,
     Purged,
 }
 
-/// What this replica has read in the blob store.
+/// The revocations that this replica has read in the blob store.
 #[derive(Default)]
-pub(super) struct Known(RwLock<Lists>);
+pub(super) struct RevokedAccess(RwLock<Lists>);
 
 #[derive(Default)]
 struct Lists {
     keys: HashSet<String>,
     /// By id, as of the last listing.
-    tenants: HashMap<String, Barred>,
+    tenants: HashMap<String, Blocked>,
 }
 
 impl Change<'_> {
@@ -95,7 +98,7 @@ impl Change<'_> {
         let query = query
             .bind(id.clone())
             .bind(Revocation { id, revoked }.to_string());
-        self.is_urgent = true;
+        self.may_use_disk_reserve = true;
         query.execute(&mut **self).await.map(drop)
     }
 }
@@ -109,14 +112,15 @@ impl Registry {
             .contains(digest)
     }
 
-    /// Only while the database is down. At other times that has the last word.
-    pub(crate) fn barred_in_outage(&self, tenant: &Tenant) -> Option<Barred> {
+    /// `None` while the database is up, since the tenant's row then decides.
+    pub(crate) fn blocked_during_outage(&self, tenant: &Tenant) -> Option<Blocked> {
         let lists = self.is_down().then(|| self.revoked.0.read())?;
         let lists = lists.unwrap_or_else(PoisonError::into_inner);
         lists.tenants.get(&tenant.id).copied()
     }
 
-    pub(crate) async fn unstored_revocations(&self) -> Result<Vec<Revocation>, ApiError> {
+    /// Those that are yet to be written to the blob store.
+    pub(crate) async fn unstored_revocations(&self) -> Result<Vec<Revocation>> {
         let query = "SELECT unstored FROM revocations WHERE unstored IS NOT NULL ORDER BY id";
         let names: Vec<String> = sqlx::query_scalar(query)
             .fetch_all(&mut *self.connection().await?)
@@ -127,27 +131,26 @@ impl Registry {
             .collect())
     }
 
-    pub(crate) async fn note_revocation_stored(&self, id: &str) -> Result<(), ApiError> {
+    pub(crate) async fn note_revocation_stored(&self, id: &str) -> Result<()> {
         let query = sqlx::query("UPDATE revocations SET unstored = NULL WHERE id = $1");
-        self.write(query.bind(id)).await?;
-        Ok(())
+        self.write(query.bind(id)).await
     }
 
-    /// `listed` is in order of id. This needs no database.
-    pub(crate) fn learn_revocations(&self, listed: &[Revocation]) {
+    /// Makes `listed`, which is in order of id, known to this replica. It needs no database.
+    pub(crate) fn cache_revocations(&self, listed: &[Revocation]) {
         let keys = listed.iter().filter_map(|it| match &it.revoked {
             Revoked::Key(digest) => Some(digest.clone()),
             _ => None,
         });
-        let tenants = barred_tenants(listed);
+        let tenants = blocked_tenants(listed);
         let lists = self.revoked.0.write();
         let mut lists = lists.unwrap_or_else(PoisonError::into_inner);
         lists.keys.extend(keys);
         lists.tenants = tenants;
     }
 
-    /// Carries out those of `listed`, in order of id, that the database has lost.
-    pub(crate) async fn redo_revocations(&self, listed: &[Revocation]) -> Result<(), ApiError> {
+    /// Applies those of `listed`, which is in order of id, that the database does not have.
+    pub(crate) async fn replay_revocations(&self, listed: &[Revocation]) -> Result<()> {
         let Some(first) = listed.first() else {
             return Ok(());
         };
@@ -155,20 +158,20 @@ impl Registry {
             .bind(&first.id)
             .fetch_all(&mut *self.connection().await?)
             .await?;
-        let (done, barred) = (HashSet::<_>::from_iter(done), barred_tenants(listed));
+        let (done, blocked) = (HashSet::<_>::from_iter(done), blocked_tenants(listed));
         for Revocation { id, revoked } in listed.iter().filter(|it| !done.contains(&it.id)) {
             match revoked {
-                Revoked::Key(digest) => self.redo_key(digest).await?,
-                Revoked::Suspension(tenant_id) if barred.contains_key(tenant_id) => {
-                    self.redo_suspension(id, tenant_id).await?;
+                Revoked::Key(digest) => self.replay_key(digest).await?,
+                Revoked::Suspension(tenant_id) if blocked.contains_key(tenant_id) => {
+                    self.replay_suspension(id, tenant_id).await?;
                 }
                 Revoked::Purge { tenant_id, name } => {
                     let mut transaction = self.transaction().await?;
-                    purge::remember_name(&mut transaction, name).await?;
+                    purge::record_purged_name(&mut transaction, name).await?;
                     transaction.commit().await?;
-                    self.redo_purge(tenant_id).await?;
-                    if barred.contains_key(tenant_id) {
-                        self.redo_suspension(id, tenant_id).await?;
+                    self.replay_purge(tenant_id).await?;
+                    if blocked.contains_key(tenant_id) {
+                        self.replay_suspension(id, tenant_id).await?;
                     }
                 }
                 Revoked::Suspension(_) | Revoked::Resumption(_) => {}
@@ -180,17 +183,17 @@ impl Registry {
         Ok(())
     }
 
-    async fn redo_key(&self, digest: &str) -> Result<(), ApiError> {
-        let (tenant, key, statement) = match self.key_holder(digest).await? {
+    async fn replay_key(&self, digest: &str) -> Result<()> {
+        let (tenant, key, statement) = match self.key_by_digest(digest).await? {
             Some((tenant, key)) => (tenant, Some(key), "DELETE FROM api_keys WHERE digest = $1"),
-            None if self.setting(ADMIN_KEY_SETTING).await?.as_deref() == Some(digest) => {
+            None if self.admin_key_digest().await?.as_deref() == Some(digest) => {
                 let statement =
                     "DELETE FROM settings WHERE name = 'admin_key_digest' AND value = $1";
                 (self.default_tenant().await?, None, statement)
             }
             None => return Ok(()),
         };
-        let editor = restorer(tenant);
+        let editor = as_restore(tenant);
         let mut change = self.begin(&editor).await?;
         let query = sqlx::query(statement).bind(digest);
         if query.execute(&mut *change).await?.rows_affected() == 0 {
@@ -209,25 +212,25 @@ impl Registry {
         change.commit(event).await
     }
 
-    /// The tenant loses its keys but not its data, since the restore may be for the sake of that.
-    async fn redo_purge(&self, tenant_id: &str) -> Result<(), ApiError> {
+    /// Deletes the tenant's keys but not its data, which may be what the restore is for.
+    async fn replay_purge(&self, tenant_id: &str) -> Result<()> {
         let digests: Vec<String> =
             sqlx::query_scalar("SELECT digest FROM api_keys WHERE tenant_id = $1")
                 .bind(tenant_id)
                 .fetch_all(&mut *self.connection().await?)
                 .await?;
         for digest in &digests {
-            self.redo_key(digest).await?;
+            self.replay_key(digest).await?;
         }
         Ok(())
     }
 
-    async fn redo_suspension(&self, id: &str, tenant_id: &str) -> Result<(), ApiError> {
-        let Some(editor) = self.tenant_by_id(tenant_id).await?.map(restorer) else {
+    async fn replay_suspension(&self, id: &str, tenant_id: &str) -> Result<()> {
+        let Some(editor) = self.tenant_by_id(tenant_id).await?.map(as_restore) else {
             return Ok(());
         };
         let mut change = self.begin(&editor).await?;
-        // With the change, so that it happens once and the operator can lift it.
+        // Claimed in the same transaction, so that it happens once and the operator can lift it.
         if !claim(&mut change, id).await? {
             return Ok(());
         }
@@ -241,20 +244,20 @@ impl Registry {
     }
 }
 
-fn barred_tenants(listed: &[Revocation]) -> HashMap<String, Barred> {
-    let mut barred = HashMap::new();
+fn blocked_tenants(listed: &[Revocation]) -> HashMap<String, Blocked> {
+    let mut blocked = HashMap::new();
     for Revocation { revoked, .. } in listed {
         match revoked {
             Revoked::Key(_) => None,
-            Revoked::Suspension(id) => barred.insert(id.clone(), Barred::Suspended),
-            Revoked::Resumption(id) => barred.remove(id),
-            Revoked::Purge { tenant_id, .. } => barred.insert(tenant_id.clone(), Barred::Purged),
+            Revoked::Suspension(id) => blocked.insert(id.clone(), Blocked::Suspended),
+            Revoked::Resumption(id) => blocked.remove(id),
+            Revoked::Purge { tenant_id, .. } => blocked.insert(tenant_id.clone(), Blocked::Purged),
         };
     }
-    barred
+    blocked
 }
 
-fn restorer(tenant: Tenant) -> Editor {
+fn as_restore(tenant: Tenant) -> Editor {
     let actor = Actor {
         name: "restore".into(),
         request_id: None,
@@ -265,7 +268,7 @@ fn restorer(tenant: Tenant) -> Editor {
     }
 }
 
-/// Says whether this replica is the first to carry it out.
+/// Records the revocation `id` as applied, and says whether this replica was the first to.
 async fn claim(connection: &mut AnyConnection, id: &str) -> sqlx::Result<bool> {
     let query = sqlx::query("INSERT INTO revocations (id) VALUES ($1) ON CONFLICT (id) DO NOTHING");
     Ok(query.bind(id).execute(connection).await?.rows_affected() > 0)

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Grant, Role};
-use crate::api::http::ApiError;
 use crate::stores::names::{Quoted, is_name};
 
 const MAX_NAMES: usize = 1000;
@@ -24,7 +23,8 @@ pub(crate) struct Scope {
     deployments: Names,
 }
 
-/// During an upgrade, to ignore a restriction that a later release adds would widen the key.
+/// Refuses unknown fields: during an upgrade, ignoring a restriction that a later release added
+/// would widen the key.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoredScope {
@@ -41,8 +41,37 @@ impl From<StoredScope> for Scope {
     }
 }
 
+/// `field` is `adapters` or `deployments`.
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum ScopeError {
+    #[error(
+        "the {kind} {} is outside this key's scope; GET /admin/v1/whoami shows the scope",
+        Quoted(.name)
+    )]
+    Outside { kind: &'static str, name: String },
+    #[error("a key with a scope changes only what it lists, and this one lists no `{field}`")]
+    NotListed { field: &'static str },
+    #[error("that key is wider than this one")]
+    WiderKey,
+    /// A new key lists a name that its maker's scope lacks.
+    #[error("{cause}")]
+    CannotGrant {
+        field: &'static str,
+        cause: Box<Self>,
+    },
+    #[error("`{field}` may hold {MAX_NAMES} names, but has {count}")]
+    TooManyNames { field: &'static str, count: usize },
+    #[error("`{field}` takes plain names, but holds an empty name; leave it out to allow all")]
+    EmptyName { field: &'static str },
+    #[error(
+        "`{field}` takes plain names, with no version, alias or pattern, but has {}",
+        Quoted(.name)
+    )]
+    NotAName { field: &'static str, name: String },
+}
+
 impl Scope {
-    pub(crate) fn new(adapters: Names, deployments: Names) -> Result<Self, ApiError> {
+    pub(crate) fn new(adapters: Names, deployments: Names) -> Result<Self, ScopeError> {
         check_names("adapters", &adapters)?;
         check_names("deployments", &deployments)?;
         Ok(Self {
@@ -64,39 +93,37 @@ impl Scope {
     }
 
     /// The refusal is the same whether or not the adapter exists.
-    pub(crate) fn check_adapter(&self, name: &str) -> Result<(), ApiError> {
+    pub(crate) fn check_adapter(&self, name: &str) -> Result<(), ScopeError> {
         check("adapter", &self.adapters, name)
     }
 
-    pub(crate) fn check_deployment(&self, name: &str) -> Result<(), ApiError> {
+    pub(crate) fn check_deployment(&self, name: &str) -> Result<(), ScopeError> {
         check("deployment", &self.deployments, name)
     }
 
     /// A scoped key changes only what it lists. Otherwise a key for one adapter could set the
     /// template of all, and a key for one deployment could replace what the others serve.
-    pub(crate) fn check_adapter_change(&self, name: &str) -> Result<(), ApiError> {
+    pub(crate) fn check_adapter_change(&self, name: &str) -> Result<(), ScopeError> {
         self.check_listed("adapters", &self.adapters)?;
         self.check_adapter(name)
     }
 
-    pub(crate) fn check_deployment_change(&self, name: &str) -> Result<(), ApiError> {
+    pub(crate) fn check_deployment_change(&self, name: &str) -> Result<(), ScopeError> {
         self.check_listed("deployments", &self.deployments)?;
         self.check_deployment(name)
     }
 
-    fn check_listed(&self, field: &str, names: &Names) -> Result<(), ApiError> {
+    fn check_listed(&self, field: &'static str, names: &Names) -> Result<(), ScopeError> {
         if self.is_whole_tenant() || names.is_some() {
             return Ok(());
         }
-        Err(ApiError::forbidden(format!(
-            "a key with a scope changes only what it lists, and this one lists no `{field}`"
-        )))
+        Err(ScopeError::NotListed { field })
     }
 
     /// Refuses `grant` if it reaches or changes anything that this scope does not.
-    pub(crate) fn check_grant(&self, Grant { role, scope, .. }: &Grant) -> Result<(), ApiError> {
+    pub(crate) fn check_grant(&self, Grant { role, scope, .. }: &Grant) -> Result<(), ScopeError> {
         if !self.covers(scope) {
-            return Err(ApiError::forbidden("that key is wider than this one"));
+            return Err(ScopeError::WiderKey);
         }
         if *role == Role::Manage {
             for name in scope.adapters.iter().flatten() {
@@ -119,12 +146,16 @@ impl Scope {
     }
 
     /// The scope of a key that the holder of this one creates. A list that is not given is inherited.
-    pub(crate) fn narrowed_to(&self, asked: Self) -> Result<Self, ApiError> {
+    pub(crate) fn narrowed_to(&self, asked: Self) -> Result<Self, ScopeError> {
+        let cannot_grant = |field, cause| ScopeError::CannotGrant {
+            field,
+            cause: Box::new(cause),
+        };
         for name in asked.adapters.iter().flatten() {
-            (self.check_adapter(name)).map_err(|refusal| refusal.param("adapters"))?;
+            (self.check_adapter(name)).map_err(|cause| cannot_grant("adapters", cause))?;
         }
         for name in asked.deployments.iter().flatten() {
-            (self.check_deployment(name)).map_err(|refusal| refusal.param("deployments"))?;
+            (self.check_deployment(name)).map_err(|cause| cannot_grant("deployments", cause))?;
         }
         Ok(Self {
             adapters: asked.adapters.or_else(|| self.adapters.clone()),
@@ -137,38 +168,24 @@ fn has(names: &Names, name: &str) -> bool {
     names.as_ref().is_none_or(|names| names.contains(name))
 }
 
-fn check(kind: &str, names: &Names, name: &str) -> Result<(), ApiError> {
+fn check(kind: &'static str, names: &Names, name: &str) -> Result<(), ScopeError> {
     if has(names, name) {
         return Ok(());
     }
-    Err(ApiError::forbidden(format!(
-        "the {kind} {} is outside this key's scope; GET /admin/v1/whoami shows the scope",
-        Quoted(name)
-    )))
+    let name = name.into();
+    Err(ScopeError::Outside { kind, name })
 }
 
-fn check_names(field: &str, names: &Names) -> Result<(), ApiError> {
-    let message = match names {
-        Some(names) if names.len() > MAX_NAMES => {
-            format!(
-                "`{field}` may hold {MAX_NAMES} names, but has {}",
-                names.len()
-            )
-        }
-        names => match names.iter().flatten().find(|name| !is_name(name)) {
-            Some(name) if name.trim().is_empty() => {
-                format!(
-                    "`{field}` takes plain names, but holds an empty name; leave it out to allow all"
-                )
-            }
-            Some(name) => format!(
-                "`{field}` takes plain names, with no version, alias or pattern, but has {}",
-                Quoted(name)
-            ),
-            None => return Ok(()),
-        },
-    };
-    Err(ApiError::bad_request(message).param(field))
+fn check_names(field: &'static str, names: &Names) -> Result<(), ScopeError> {
+    let count = names.as_ref().map_or(0, BTreeSet::len);
+    if count > MAX_NAMES {
+        return Err(ScopeError::TooManyNames { field, count });
+    }
+    match names.iter().flatten().find(|name| !is_name(name)).cloned() {
+        Some(name) if name.trim().is_empty() => Err(ScopeError::EmptyName { field }),
+        Some(name) => Err(ScopeError::NotAName { field, name }),
+        None => Ok(()),
+    }
 }
 
 #[cfg(test)]

@@ -9,9 +9,11 @@ use sqlx::{AnyConnection, FromRow, Row};
 use utoipa::ToSchema;
 
 use super::revocations::Revoked;
-use super::{Actor, Editor, Event, Limits, Page, PageRequest, Registry, Subject, new_id, now};
-use crate::api::http::ApiError;
-use crate::stores::names::{Quoted, is_name};
+use super::{
+    Actor, Editor, Event, LimitOutOfRange, Limits, Page, PageRequest, Registry, RegistryError,
+    Result, Subject, new_id, now,
+};
+use crate::stores::names::is_name;
 
 pub(crate) const DEFAULT_TENANT: &str = "default";
 
@@ -63,13 +65,14 @@ impl FromRow<'_, AnyRow> for Tenant {
 }
 
 impl Tenant {
-    pub(crate) fn not_found(name: &str) -> ApiError {
-        ApiError::not_found(format!("there is no tenant {}", Quoted(name)))
+    pub(crate) fn not_found(name: &str) -> RegistryError {
+        RegistryError::not_found("tenant", name)
     }
 }
 
 impl Registry {
-    pub(crate) async fn default_tenant(&self) -> Result<Tenant, ApiError> {
+    /// Creates it on first use.
+    pub(crate) async fn default_tenant(&self) -> Result<Tenant> {
         loop {
             if let Some(tenant) = self.tenant(DEFAULT_TENANT).await? {
                 return Ok(tenant);
@@ -92,7 +95,7 @@ impl Registry {
         limits: Limits,
         trust_name: Option<bool>,
         actor: Actor,
-    ) -> Result<Option<Tenant>, ApiError> {
+    ) -> Result<Option<Tenant>> {
         let editor = Editor {
             tenant: Tenant {
                 id: new_id("tenant"),
@@ -125,14 +128,14 @@ impl Registry {
             trust_name: trust_name.unwrap_or(is_unused),
             ..editor.tenant.clone()
         };
-        store_standing(&mut change, &tenant).await?;
+        store_settings(&mut change, &tenant).await?;
         let event = Event::new("tenant.create", Subject::Tenant);
         let details = json!({"limits": limits, "trust_name": tenant.trust_name});
         change.commit(event.details(details)).await?;
         Ok(Some(tenant))
     }
 
-    pub(crate) async fn tenant(&self, name: &str) -> Result<Option<Tenant>, ApiError> {
+    pub(crate) async fn tenant(&self, name: &str) -> Result<Option<Tenant>> {
         if !is_name(name) {
             return Ok(None);
         }
@@ -143,11 +146,11 @@ impl Registry {
             .await?)
     }
 
-    pub(crate) async fn tenant_by_id(&self, id: &str) -> Result<Option<Tenant>, ApiError> {
+    pub(crate) async fn tenant_by_id(&self, id: &str) -> Result<Option<Tenant>> {
         Ok(by_id(&mut *self.connection().await?, id).await?)
     }
 
-    pub(crate) async fn tenants(&self, page: &PageRequest) -> Result<Page<Tenant>, ApiError> {
+    pub(crate) async fn tenants(&self, page: &PageRequest) -> Result<Page<Tenant>> {
         let rows = sqlx::query_as(select_tenants!("name > $1 ORDER BY name LIMIT $2"))
             .bind(page.after()?)
             .bind(page.rows()?)
@@ -160,27 +163,20 @@ impl Registry {
     pub(crate) async fn update_tenant(
         &self,
         editor: &Editor,
-        edit: impl FnOnce(&mut Tenant) -> Result<(), ApiError>,
-    ) -> Result<Tenant, ApiError> {
+        edit: impl FnOnce(&mut Tenant) -> Result<(), LimitOutOfRange>,
+    ) -> Result<Tenant> {
         let mut change = self.begin(editor).await?;
         let tenant = by_id(&mut change, &editor.id).await?;
         let mut tenant = tenant.ok_or_else(|| Tenant::not_found(&editor.name))?;
         let was_suspended = tenant.suspended;
         edit(&mut tenant)?;
+        let id = tenant.id.clone();
         match (was_suspended, tenant.suspended) {
-            (false, true) => {
-                change
-                    .revoke(Revoked::Suspension(tenant.id.clone()))
-                    .await?
-            }
-            (true, false) => {
-                change
-                    .revoke(Revoked::Resumption(tenant.id.clone()))
-                    .await?
-            }
+            (false, true) => change.revoke(Revoked::Suspension(id)).await?,
+            (true, false) => change.revoke(Revoked::Resumption(id)).await?,
             _ => {}
         }
-        store_standing(&mut change, &tenant).await?;
+        store_settings(&mut change, &tenant).await?;
         let details = json!({"limits": tenant.limits, "suspended": tenant.suspended,
                              "trust_name": tenant.trust_name});
         let event = Event::new("tenant.update", Subject::Tenant);
@@ -197,7 +193,7 @@ pub(super) async fn by_id(
     query.bind(id).fetch_optional(connection).await
 }
 
-async fn store_standing(connection: &mut AnyConnection, tenant: &Tenant) -> sqlx::Result<()> {
+async fn store_settings(connection: &mut AnyConnection, tenant: &Tenant) -> sqlx::Result<()> {
     let limits = tenant.limits;
     sqlx::query(
         "UPDATE tenants SET suspended = $2, requests_per_minute = $3, tokens_per_minute = $4,

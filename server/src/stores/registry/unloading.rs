@@ -4,62 +4,55 @@ use serde_json::json;
 use sqlx::AnyConnection;
 
 use super::{
-    Editor, Event, Precondition, Registry, Subject, Tenant, Version, adapters, aliases, now,
-    versions,
+    Conflict, Editor, Event, Precondition, Registry, RegistryError, Result, Subject, Tenant,
+    Unloaded, Version, adapters, aliases, now, versions,
 };
-use crate::api::http::ApiError;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Switch {
+pub(crate) enum LoadAction {
     Load,
     Unload,
-    /// As vLLM's route: it deletes what its own load made, and finds no adapter that is unloaded.
+    /// For vLLM's route. It deletes the versions that vLLM's load made, and an adapter that is
+    /// already unloaded is an error.
     UnloadAndDeleteCopies,
 }
 
 impl Version {
-    pub(crate) fn unloaded_message(&self) -> String {
-        let name = &self.name;
-        format!("`{name}` is unloaded; `loraloom adapter load {name}` puts it back in service")
-    }
-
-    /// For a change that would send traffic to it, or bring it into memory.
-    pub(crate) fn require_loaded(&self) -> Result<(), ApiError> {
+    pub(crate) fn require_loaded(&self) -> Result<(), Unloaded> {
         match self.unloaded {
-            true => Err(ApiError::conflict(self.unloaded_message())),
+            true => Err(Unloaded(self.name.clone())),
             false => Ok(()),
         }
     }
 }
 
 impl Registry {
-    pub(crate) async fn switch_adapter(
+    pub(crate) async fn set_loaded(
         &self,
         editor: &Editor,
         name: &str,
-        switch: Switch,
+        action: LoadAction,
         precondition: &Precondition,
-    ) -> Result<(), ApiError> {
+    ) -> Result<()> {
         let mut change = self.begin(editor).await?;
-        let newest = adapters::head(&mut change, editor, name, None).await?;
-        let newest = newest.ok_or_else(|| Version::not_found(name))?;
+        let newest = adapters::require(&mut change, editor, name, None).await?;
         precondition.check(&format!("`{name}`"), Some(newest.version))?;
-        match (switch, newest.unloaded) {
-            (Switch::Load, false) | (Switch::Unload, true) => return Ok(()),
-            (Switch::UnloadAndDeleteCopies, true) => {
-                return Err(ApiError::not_found(newest.unloaded_message()));
+        match (action, newest.unloaded) {
+            (LoadAction::Load, false) | (LoadAction::Unload, true) => return Ok(()),
+            (LoadAction::UnloadAndDeleteCopies, true) => {
+                return Err(RegistryError::AlreadyUnloaded(Unloaded(newest.name)));
             }
-            (Switch::Load, true) => {
-                mark(&mut change, editor, name, None).await?;
+            (LoadAction::Load, true) => {
+                set_unloaded_at(&mut change, editor, name, None).await?;
                 let event = Event::new("adapter.load", Subject::Adapter(name));
                 return change.commit(event).await;
             }
             (_, false) => {}
         }
         refuse_if_used(&mut change, editor, name).await?;
-        mark(&mut change, editor, name, Some(now())).await?;
+        set_unloaded_at(&mut change, editor, name, Some(now())).await?;
         let mut copies = Vec::new();
-        if switch == Switch::UnloadAndDeleteCopies {
+        if action == LoadAction::UnloadAndDeleteCopies {
             let query = sqlx::query_scalar(
                 "SELECT version FROM versions
                  WHERE tenant_id = $1 AND adapter = $2 AND is_copy = 1 ORDER BY version",
@@ -77,11 +70,7 @@ impl Registry {
     }
 
     /// The versions of `adapter` that a request can name.
-    pub(crate) async fn loaded_versions(
-        &self,
-        tenant: &Tenant,
-        adapter: &str,
-    ) -> Result<Vec<i64>, ApiError> {
+    pub(crate) async fn loaded_versions(&self, tenant: &Tenant, adapter: &str) -> Result<Vec<i64>> {
         let query = sqlx::query_scalar(
             "SELECT v.version
              FROM adapters a JOIN versions v ON v.tenant_id = a.tenant_id AND v.adapter = a.name
@@ -92,7 +81,7 @@ impl Registry {
     }
 }
 
-pub(super) async fn mark(
+pub(super) async fn set_unloaded_at(
     change: &mut AnyConnection,
     tenant: &Tenant,
     name: &str,
@@ -107,26 +96,21 @@ pub(super) async fn mark(
     Ok(())
 }
 
-async fn refuse_if_used(
-    change: &mut AnyConnection,
-    tenant: &Tenant,
-    name: &str,
-) -> Result<(), ApiError> {
+async fn refuse_if_used(change: &mut AnyConnection, tenant: &Tenant, name: &str) -> Result<()> {
     if let Some(alias) = aliases::all(change, tenant, name).await?.first() {
-        return Err(ApiError::conflict(format!(
-            "the alias `{name}@{}` points to `{name}`; delete it first",
-            alias.name
-        )));
+        let (alias, adapter) = (format!("{name}@{}", alias.name), name.into());
+        return Err(Conflict::UnloadOfAliased { alias, adapter }.into());
     }
     let query = sqlx::query_scalar::<_, String>(
         "SELECT name FROM deployments WHERE tenant_id = $1 AND adapter = $2 ORDER BY name LIMIT 1",
     );
     let query = query.bind(&tenant.id).bind(name);
     match query.fetch_optional(change).await? {
-        Some(user) => Err(ApiError::conflict(format!(
-            "`{name}` is the default adapter of deployment `{user}`; change or delete that \
-             deployment first"
-        ))),
+        Some(deployment) => Err(RegistryError::Conflict(Conflict::DefaultAdapter {
+            adapter: name.into(),
+            deployment,
+            mismatch: None,
+        })),
         None => Ok(()),
     }
 }

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
-use super::{Registry, Tenant, new_id, now};
-use crate::api::http::ApiError;
+use super::{Registry, Result, Tenant, new_id, now};
 
 /// In the order of [`Counts::columns`].
 const COUNTS: [&str; 10] = [
@@ -21,7 +20,8 @@ const COUNTS: [&str; 10] = [
 ];
 const KEY: [&str; 4] = ["tenant_id", "day", "base_model", "adapter"];
 const ROWS_PER_STATEMENT: usize = 64;
-/// Far longer than a writer would go on sending one batch.
+/// How long a writer's last batch number is kept: far longer than it would go on retrying one
+/// batch.
 const WRITER_LIFE_SECONDS: i64 = 90 * 24 * 3600;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,10 +80,12 @@ pub(crate) struct UsageKey {
     pub(crate) day: String,
     pub(crate) base_model: String,
     pub(crate) adapter: String,
-    /// For the log alone.
+    /// Only for log messages.
     pub(crate) tenant_name: String,
 }
 
+/// Rows to add. A writer, which is one run of a server, numbers its batches, so that a retry is not
+/// counted twice.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct UsageBatch {
     writer: String,
@@ -93,7 +95,7 @@ pub(crate) struct UsageBatch {
 }
 
 impl UsageBatch {
-    /// That of a new writer.
+    /// The first batch of a new writer.
     pub(crate) fn first() -> Self {
         Self {
             writer: new_id("writer"),
@@ -102,7 +104,7 @@ impl UsageBatch {
         }
     }
 
-    /// The same writer's, with no rows.
+    /// The same writer's next batch, with no rows yet.
     pub(crate) fn next(&self) -> Self {
         Self {
             writer: self.writer.clone(),
@@ -123,17 +125,18 @@ pub(crate) struct UsageRow {
 from_row!(UsageRow { day, base_model, adapter; ..counts });
 
 impl Registry {
-    /// Does nothing if the batch was added before. No cache holds usage, so the epoch stays.
-    pub(crate) async fn add_usage(&self, batch: &UsageBatch) -> sqlx::Result<()> {
-        let mut change = self.transaction().await?;
+    /// Does nothing if the batch was added before. The error is the database's own and is not
+    /// logged, since the caller retries all through an outage.
+    pub(crate) async fn add_usage(&self, batch: &UsageBatch) -> anyhow::Result<()> {
+        let mut transaction = self.transaction().await?;
         let claimed = sqlx::query(
             "INSERT INTO usage_writers (id, last_batch, written_at) VALUES ($1, $2, $3)
              ON CONFLICT (id) DO UPDATE SET last_batch = $2, written_at = $3
              WHERE usage_writers.last_batch < $2",
         );
         let claimed = claimed.bind(&batch.writer).bind(batch.number).bind(now());
-        if claimed.execute(&mut *change).await?.rows_affected() == 0 {
-            return change.commit().await;
+        if claimed.execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Ok(transaction.commit().await?);
         }
         for rows in batch.rows.chunks(ROWS_PER_STATEMENT) {
             let mut query = sqlx::query(AssertSqlSafe(add_rows(rows.len())));
@@ -145,15 +148,15 @@ impl Registry {
                     query = query.bind(*count);
                 }
             }
-            query.execute(&mut *change).await?;
+            query.execute(&mut *transaction).await?;
         }
         if batch.number == 1 {
             sqlx::query("DELETE FROM usage_writers WHERE written_at < $1")
                 .bind(now() - WRITER_LIFE_SECONDS)
-                .execute(&mut *change)
+                .execute(&mut *transaction)
                 .await?;
         }
-        change.commit().await
+        Ok(transaction.commit().await?)
     }
 
     /// From day `from` to day `to`, both included, in order.
@@ -162,7 +165,7 @@ impl Registry {
         tenant: &Tenant,
         from: &str,
         to: &str,
-    ) -> Result<Vec<UsageRow>, ApiError> {
+    ) -> Result<Vec<UsageRow>> {
         let query = sqlx::query_as(AssertSqlSafe(format!(
             "SELECT day, base_model, adapter, {} FROM usage
              WHERE tenant_id = $1 AND day >= $2 AND day <= $3",

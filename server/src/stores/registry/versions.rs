@@ -1,58 +1,59 @@
 //! Adds and deletes versions.
 
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Change, Editor, Event, FolderImport, Lease, Precondition, Registry, Subject, Tenant, Version,
-    adapters, aliases, blobs, deployments, imports, now, quota, to_column, unloading,
+    Change, Conflict, Editor, Event, FolderImport, Lease, Precondition, Registry, RegistryError,
+    Result, Subject, Tenant, Version, adapters, aliases, blob_gc, blob_leases, deployments,
+    imports, now, storage_limit, to_column, unloading,
 };
-use crate::api::http::{ApiError, Presence};
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, Selector};
 
-/// What is to become a version.
-pub(crate) struct Draft<'a> {
+pub(crate) struct NewVersion<'a> {
     /// Its number and its time are still to be set.
     pub(crate) version: Version,
     pub(crate) files: &'a Manifest,
-    /// The version that was the newest when this was worked out.
+    /// The newest version when this one was prepared. It is added only if that is still the newest.
     pub(crate) follows: Option<i64>,
     /// `None` if the files are those of the version that it follows or restores.
     pub(crate) lease: Option<&'a Lease>,
+    /// Set if the files come from a folder that the operator named at start-up.
     pub(crate) import: Option<&'a FolderImport>,
-    /// The version is not made if this has left.
-    pub(crate) client: Presence,
+    /// Checked just before the commit.
+    pub(crate) cancellation: CancellationToken,
 }
 
 impl Registry {
-    /// `None` means that another change came first, so the draft must be worked out again.
+    /// `None` means that another change came first, so `new` must be prepared again.
     pub(crate) async fn add_version(
         &self,
         editor: &Editor,
-        draft: Draft<'_>,
-    ) -> Result<Option<Version>, ApiError> {
-        let (mut version, mut change) = (draft.version, self.begin(editor).await?);
+        new: NewVersion<'_>,
+    ) -> Result<Option<Version>> {
+        let (mut version, mut change) = (new.version, self.begin(editor).await?);
         let name = &version.name.clone();
-        let newest = adapters::head(&mut change, editor, name, None).await?;
-        let restored = adapters::head(&mut change, editor, name, version.restores).await?;
-        if newest.as_ref().map(|newest| newest.version) != draft.follows
+        let newest = adapters::find(&mut change, editor, name, None).await?;
+        let restored = adapters::find(&mut change, editor, name, version.restores).await?;
+        if newest.as_ref().map(|newest| newest.version) != new.follows
             || (version.restores.is_some() && restored.is_none())
         {
             return Ok(None);
         }
-        if let Some(import) = draft.import
+        if let Some(import) = new.import
             && newest.is_some()
             && imports::is_recorded(&mut change, editor, name, import).await?
         {
             // Another replica has started with the same folder.
             return Ok(newest);
         }
-        if let Some(lease) = draft.lease {
+        if let Some(lease) = new.lease {
             // The operator's own folders must not keep a server from starting.
-            if draft.import.is_none() {
-                quota::check(&mut change, editor, lease).await?;
+            if new.import.is_none() {
+                storage_limit::check(&mut change, editor, lease).await?;
             }
-            blobs::redeem(&mut change, editor, lease).await?;
+            blob_leases::settle(&mut change, editor, lease).await?;
         }
         version.created_at = now();
         version.version = sqlx::query_scalar(
@@ -64,18 +65,21 @@ impl Registry {
         .bind(name)
         .fetch_one(&mut *change)
         .await?;
-        insert(&mut change, editor, &version, draft.files).await?;
+        insert(&mut change, editor, &version, new.files).await?;
         // New files put an adapter back in service. A new profile or a rollback does not.
         version.unloaded = newest.is_some_and(|newest| newest.unloaded);
-        if draft.lease.is_some() {
-            unloading::mark(&mut change, editor, name, None).await?;
+        if new.lease.is_some() {
+            unloading::set_unloaded_at(&mut change, editor, name, None).await?;
             version.unloaded = false;
         }
-        match draft.import {
+        match new.import {
             Some(import) => imports::record(&mut change, editor, name, import).await?,
-            None => deployments::check_users(&mut change, editor, name, &Selector::Newest).await?,
+            None => {
+                deployments::check_default_adapters(&mut change, editor, name, &Selector::Newest)
+                    .await?
+            }
         }
-        let action = match (version.restores, draft.lease) {
+        let action = match (version.restores, new.lease) {
             (Some(_), _) => "adapter.rollback",
             (None, Some(_)) => "version.create",
             (None, None) => "adapter.patch",
@@ -85,7 +89,9 @@ impl Registry {
             details["restores"] = restores.into();
         }
         let event = Event::new(action, Subject::Adapter(name)).details(details);
-        draft.client.check()?;
+        if new.cancellation.is_cancelled() {
+            return Err(RegistryError::Cancelled);
+        }
         change.commit(event).await?;
         Ok(Some(version))
     }
@@ -96,29 +102,25 @@ impl Registry {
         editor: &Editor,
         reference: &AdapterRef,
         precondition: &Precondition,
-    ) -> Result<(), ApiError> {
-        let not_found = || Version::not_found(&reference.to_string());
+    ) -> Result<()> {
         let (name, number) = match reference.selector {
             Selector::Newest => (&reference.name, None),
             Selector::Number(number) => (&reference.name, Some(number)),
-            Selector::Alias(_) => return Err(not_found()),
+            Selector::Alias(_) => return Err(Version::not_found(&reference.to_string())),
         };
         let mut change = self.begin(editor).await?;
-        let found = adapters::head(&mut change, editor, name, number).await?;
-        found.ok_or_else(not_found)?;
-        let newest = adapters::head(&mut change, editor, name, None).await?;
+        adapters::require(&mut change, editor, name, number).await?;
+        let newest = adapters::find(&mut change, editor, name, None).await?;
         precondition.check(&format!("`{name}`"), newest.map(|newest| newest.version))?;
         for alias in aliases::all(&mut change, editor, name).await? {
             let mut used = alias.split.iter().map(|portion| portion.version);
             if used.any(|used| number.is_none_or(|number| number == used)) {
-                return Err(ApiError::conflict(format!(
-                    "the alias `{name}@{}` points to `{reference}`; move or delete it first",
-                    alias.name
-                )));
+                let (alias, target) = (format!("{name}@{}", alias.name), reference.clone());
+                return Err(Conflict::DeleteOfAliased { alias, target }.into());
             }
         }
         remove(&mut change, editor, name, number).await?;
-        deployments::check_users(&mut change, editor, name, &Selector::Newest).await?;
+        deployments::check_default_adapters(&mut change, editor, name, &Selector::Newest).await?;
         let event = match number {
             Some(number) => Event::new("version.delete", Subject::Adapter(name))
                 .details(json!({"version": number})),
@@ -135,7 +137,7 @@ pub(super) async fn remove(
     name: &str,
     number: Option<i64>,
 ) -> sqlx::Result<()> {
-    blobs::release(change, tenant, name, number).await?;
+    blob_gc::free_files(change, tenant, name, number).await?;
     sqlx::query(
         "DELETE FROM versions
          WHERE tenant_id = $1 AND adapter = $2 AND version = COALESCE($3, version)",

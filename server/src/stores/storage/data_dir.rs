@@ -6,56 +6,44 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use etcetera::BaseStrategy;
 use tempfile::TempDir;
 
 use super::Scratch;
 
-const SQLITE_FILE: &str = "registry.sqlite";
+pub(crate) const SQLITE_FILE: &str = "registry.sqlite";
 
 /// Not `tmp`: it is emptied at every start, and the user may have chosen a folder that has one.
 const SCRATCH: &str = "loraloom-scratch";
 
 /// A server that was just stopped may take a moment to let go of the folder.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct DataDir {
     path: PathBuf,
     /// Proves that no other server is writing here. The system releases it however we exit.
     _lock: File,
-    runs: Runs,
+    run_ids: RunIds,
 }
 
-/// Names this process, and the last one that had the folder and so has certainly ended.
+/// Random ids of this process and of the last one that held the folder, which has certainly ended.
+/// Leases carry them, so that a start can drop those that a crash left.
 #[derive(Clone, Default)]
-pub(super) struct Runs {
+pub(super) struct RunIds {
     pub(super) this: String,
     pub(super) previous: String,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DataDirError {
+    #[error("another server is using it")]
+    InUse,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
 impl DataDir {
-    pub(crate) fn open(path: Option<&Path>) -> anyhow::Result<Self> {
-        let path = Self::locate(path)?;
-        let context = || format!("cannot use the data folder {}", path.display());
-        Self::claim(&path).with_context(context)
-    }
-
-    /// For a command that works beside a server, which holds the folder.
-    pub(crate) fn sqlite_file_in(path: Option<&Path>) -> anyhow::Result<PathBuf> {
-        Ok(Self::locate(path)?.join(SQLITE_FILE))
-    }
-
-    pub(crate) fn locate(path: Option<&Path>) -> anyhow::Result<PathBuf> {
-        if let Some(path) = path {
-            return std::path::absolute(path).context("cannot use --data-dir");
-        }
-        let home = etcetera::choose_base_strategy();
-        let home = home.context("this user has no home folder; pass --data-dir")?;
-        Ok(home.data_dir().join("loraloom"))
-    }
-
-    fn claim(path: &Path) -> anyhow::Result<Self> {
+    /// Creates and locks the folder, and empties its scratch space. Blocks.
+    pub(crate) fn open(path: &Path) -> Result<Self, DataDirError> {
         DirBuilder::new().mode(0o700).recursive(true).create(path)?;
         let path = path.canonicalize()?;
 
@@ -66,8 +54,8 @@ impl DataDir {
         while let Err(refusal) = lock.try_lock() {
             match refusal {
                 TryLockError::Error(cause) => return Err(cause.into()),
-                TryLockError::WouldBlock if started.elapsed() > LOCK_PATIENCE => {
-                    bail!("another server is using it; stop that one, or pass another --data-dir")
+                TryLockError::WouldBlock if started.elapsed() > LOCK_TIMEOUT => {
+                    return Err(DataDirError::InUse);
                 }
                 TryLockError::WouldBlock => std::thread::sleep(Duration::from_millis(20)),
             }
@@ -79,7 +67,7 @@ impl DataDir {
         lock.set_len(0)?;
         lock.rewind()?;
         lock.write_all(&this)?;
-        let runs = Runs {
+        let run_ids = RunIds {
             this: hex::encode(this),
             previous: hex::encode(previous),
         };
@@ -92,7 +80,7 @@ impl DataDir {
         Ok(Self {
             path,
             _lock: lock,
-            runs,
+            run_ids,
         })
     }
 
@@ -100,12 +88,8 @@ impl DataDir {
         &self.path
     }
 
-    pub(crate) fn sqlite_file(&self) -> PathBuf {
-        self.path.join(SQLITE_FILE)
-    }
-
-    pub(super) fn runs(&self) -> &Runs {
-        &self.runs
+    pub(super) fn run_ids(&self) -> &RunIds {
+        &self.run_ids
     }
 
     /// A folder that goes when it is dropped, or at the next start after a crash.

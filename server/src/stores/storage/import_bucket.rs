@@ -4,7 +4,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::ensure;
-use axum::http::{Method, Request};
+use futures_util::{StreamExt, TryStreamExt};
+use http::{Method, Request};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsAuthorizer};
 use object_store::client::{HttpClient, HttpConnector, HttpRequestBody, ReqwestConnector};
 use object_store::path::Path;
@@ -13,15 +14,21 @@ use object_store::{Error, GetResult, ObjectStore, ObjectStoreExt};
 
 use super::S3Url;
 use super::aws::Settings;
-use super::s3::explained;
+use super::s3::with_root_cause;
 use crate::stores::names::is_name;
+use crate::stores::remote::RemoteFile;
 
 const DEFAULT_REGION: &str = "us-east-1";
+
+/// The cause may hold addresses, so it is logged and not kept.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the store did not deliver {0}; the server's log has the cause")]
+pub(crate) struct BucketError(S3Url);
 
 pub(crate) struct ImportBucket {
     builder: AmazonS3Builder,
     http: HttpClient,
-    /// The server's region, until the store names another.
+    /// A region and its client: at first the server's, and then the one that the store names.
     current: Mutex<(String, AmazonS3)>,
 }
 
@@ -39,8 +46,27 @@ impl ImportBucket {
         })
     }
 
-    /// `None` if there certainly is no such object.
-    pub(crate) async fn get(&self, key: &Path) -> anyhow::Result<Option<GetResult>> {
+    /// The object `name` under `url` or, with an empty `name`, at it. `None` if there certainly is
+    /// no such object.
+    pub(crate) async fn file<'a>(
+        &self,
+        url: &'a S3Url,
+        name: &str,
+    ) -> Result<Option<RemoteFile<'a, BucketError>>, BucketError> {
+        let failed = move |cause: anyhow::Error| {
+            tracing::warn!("cannot import {url}: {cause:#}");
+            BucketError(url.clone())
+        };
+        let key = url.key(name).map_err(|cause| failed(cause.into()))?;
+        let object = self.get(&key).await.map_err(failed)?;
+        Ok(object.map(|object| RemoteFile {
+            bytes: Some(object.meta.size),
+            digest: None,
+            chunks: object.into_stream().err_into().map_err(failed).boxed(),
+        }))
+    }
+
+    async fn get(&self, key: &Path) -> anyhow::Result<Option<GetResult>> {
         let current = || self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let (region, mut client) = current().clone();
         let mut found = client.get(key).await;
@@ -49,7 +75,7 @@ impl ImportBucket {
             Err(cause) => Some(cause.to_string()),
         };
         if let Some(refusal) = refusal
-            && let Some(own) = self.own_region(&refusal, &client, &region).await
+            && let Some(own) = self.bucket_region(&refusal, &client, &region).await
             && own != region
         {
             client = self.builder.clone().with_region(&own).build()?;
@@ -64,19 +90,25 @@ impl ImportBucket {
             // A missing bucket is a 404 too, and so may be a file that a proxy blocks.
             Err(Error::NotFound { .. }) => {
                 let listing = client.list_with_delimiter(key.parent().as_ref()).await;
-                let objects = listing.map_err(explained)?.objects;
+                let objects = listing.map_err(with_root_cause)?.objects;
                 ensure!(
                     objects.iter().all(|object| object.location != *key),
                     "{key} is listed but got a 404; check any proxy on the way"
                 );
                 Ok(None)
             }
-            Err(cause) => Err(explained(cause)),
+            Err(cause) => Err(with_root_cause(cause)),
         }
     }
 
-    /// The refusal of a signature names the region. Any reply to `HeadBucket` does too.
-    async fn own_region(&self, refusal: &str, client: &AmazonS3, region: &str) -> Option<String> {
+    /// S3 names the bucket's region when it refuses a signature for another, and in any reply to
+    /// `HeadBucket`.
+    async fn bucket_region(
+        &self,
+        refusal: &str,
+        client: &AmazonS3,
+        region: &str,
+    ) -> Option<String> {
         let named = refusal.split_once("<Region>");
         let own = match named.and_then(|(_, rest)| rest.split_once('<')) {
             Some((own, _)) => own.to_owned(),

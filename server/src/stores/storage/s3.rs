@@ -14,7 +14,8 @@ const MAX_URL_BYTES: usize = 1024;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct S3Url {
     pub(crate) bucket: String,
-    /// None is empty, `.` or `..`, or holds what a store or a proxy might decode into those.
+    /// The path's segments. None is empty, `.` or `..`, or holds what a store or a proxy might
+    /// decode into those.
     pub(crate) parts: Vec<String>,
 }
 
@@ -67,8 +68,9 @@ impl S3Url {
     }
 }
 
-/// The client's errors tell their causes, except the last, such as a certificate that is not trusted.
-pub(super) fn explained(error: object_store::Error) -> anyhow::Error {
+/// The client's messages include their causes, except the innermost, such as a certificate that is
+/// not trusted.
+pub(super) fn with_root_cause(error: object_store::Error) -> anyhow::Error {
     let error = anyhow::Error::new(error);
     let (text, root) = (error.to_string(), error.root_cause().to_string());
     match text.contains(&root) {

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-/// Not endless, since NFS keeps a folder from being emptied while one of its files is open.
+/// Removal is retried only so often, since NFS keeps a folder from being emptied while one of its
+/// files is open.
 const ATTEMPTS: usize = 64;
 
-/// It goes when it is dropped.
+/// Removed when it is dropped.
 pub(crate) struct Scratch(TempDir);
 
 impl Scratch {

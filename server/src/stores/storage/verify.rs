@@ -6,11 +6,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::Blobs;
-use super::blobs::{CALLS_AT_ONCE, location, promptly, store_failure};
-use crate::api::http::ApiError;
+use super::backend::with_timeout;
+use super::blobs::{CONCURRENT_CALLS, location};
+use super::{Blobs, Result};
 use crate::stores::digest;
-use crate::stores::registry::{Blob, BlobUser};
+use crate::stores::registry::{Blob, BlobReference};
 
 #[derive(Serialize)]
 pub(crate) struct Report {
@@ -25,21 +25,21 @@ pub(crate) struct Fault {
     pub(crate) state: &'static str,
     /// Where it belongs, in the store.
     pub(crate) path: String,
-    pub(crate) users: Vec<BlobUser>,
+    pub(crate) users: Vec<BlobReference>,
 }
 
 impl Blobs {
     /// Reads every blob that a version uses. Servers may be running.
-    pub(crate) async fn verify(&self) -> Result<Report, ApiError> {
+    pub(crate) async fn verify(&self) -> Result<Report> {
         let blobs = self.registry.used_blobs().await?;
         let checked = blobs.len();
         let checks = stream::iter(blobs).map(|blob| self.fault_of(blob));
-        let faults: Vec<_> = checks.buffered(CALLS_AT_ONCE).try_collect().await?;
+        let faults: Vec<_> = checks.buffered(CONCURRENT_CALLS).try_collect().await?;
         let faults = faults.into_iter().flatten().collect();
         Ok(Report { checked, faults })
     }
 
-    async fn fault_of(&self, blob: Blob) -> Result<Option<Fault>, ApiError> {
+    async fn fault_of(&self, blob: Blob) -> Result<Option<Fault>> {
         let own = self.folder();
         let (state, place) = match self.find(&own, &blob).await? {
             None => {
@@ -49,7 +49,7 @@ impl Blobs {
             Some(found) => {
                 let (place, mut hasher) = (found.meta.location.clone(), Sha256::new());
                 let mut chunks = found.into_stream();
-                while let Some(chunk) = chunks.try_next().await.map_err(store_failure)? {
+                while let Some(chunk) = chunks.try_next().await? {
                     hasher.update(&chunk);
                 }
                 if digest::from_hex(&hex::encode(hasher.finalize())) == blob.digest {
@@ -60,7 +60,7 @@ impl Blobs {
         };
         // It may have been deleted since it was listed, and even uploaded again.
         let present = self.registry.used_blob(&blob.digest).await?;
-        let users = self.registry.blob_users(&blob.digest).await?;
+        let users = self.registry.blob_references(&blob.digest).await?;
         let is_same = present.is_some_and(|it| it.file_name() == blob.file_name());
         Ok((is_same && !users.is_empty()).then(|| Fault {
             digest: blob.digest,
@@ -70,7 +70,8 @@ impl Blobs {
         }))
     }
 
-    /// Logs what a listing shows, which is quick enough for every start.
+    /// Logs how many blobs are missing or have the wrong size. It only lists the store, so every
+    /// start can afford it.
     pub(super) async fn report_losses(&self) {
         match self.count_losses().await {
             Ok((0, _)) => {}
@@ -83,16 +84,16 @@ impl Blobs {
         }
     }
 
-    async fn count_losses(&self) -> Result<(usize, usize), ApiError> {
+    async fn count_losses(&self) -> Result<(usize, usize)> {
         let (own, blobs) = (self.folder(), self.registry.used_blobs().await?);
         let all = blobs.len();
-        let lenders = blobs.iter().filter_map(|it| it.borrowed_from.clone());
+        let originals = blobs.iter().filter_map(|it| it.borrowed_from.clone());
         // Its own folder comes last, since a file there is the one that is read.
-        let lenders = BTreeSet::from_iter(lenders).into_iter();
+        let originals = BTreeSet::from_iter(originals).into_iter();
         let mut sizes = HashMap::new();
-        for folder in lenders.chain((all > 0).then_some(own)) {
-            let mut files = self.store.list(Some(&location(&folder, "")));
-            while let Some(file) = promptly(files.try_next()).await? {
+        for folder in originals.chain((all > 0).then_some(own)) {
+            let mut files = self.backend.store.list(Some(&location(&folder, "")));
+            while let Some(file) = with_timeout(files.try_next()).await? {
                 sizes.extend(
                     file.location
                         .filename()

@@ -133,7 +133,6 @@ impl TestApp {
     }
 
     pub(crate) async fn start_on(database: Database, model: &str, flags: &[&str]) -> Self {
-        loraloom::stay_offline();
         let (model, data_dir) = (tiny(model), TempDir::new().unwrap());
         let mut all = vec!["--model", model.to_str().unwrap(), "--admin-key", ADMIN_KEY];
         all.extend(["--data-dir", data_dir.path().to_str().unwrap()]);

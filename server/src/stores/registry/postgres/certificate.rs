@@ -1,4 +1,4 @@
-//! Judges the database's certificate as libpq does.
+//! Verifies the database's certificate as libpq does.
 //!
 //! The web's rules, which rustls applies, refuse what Postgres's manual tells people to make: a
 //! certificate that is its own root, one of X.509 version 1, and one with only a common name.
@@ -61,7 +61,7 @@ impl ServerCertVerifier for Verifier {
                     Some(root) if root.subject == root.issuer => {
                         let is_own_root = given == der;
                         if trust.revocations.is_empty()
-                            && (is_own_root || self.is_plainly_issued(&leaf, &root, now))
+                            && (is_own_root || self.is_v1_signed_by(&leaf, &root, now))
                         {
                             return self.check_name(&leaf.tbs_certificate);
                         }
@@ -129,7 +129,7 @@ impl ServerCertVerifier for Verifier {
 
 impl Verifier {
     /// Whether `root` has signed `leaf`, which is of version 1 and so has no extension to check.
-    fn is_plainly_issued(&self, leaf: &Certificate, root: &TbsCertificate, now: UnixTime) -> bool {
+    fn is_v1_signed_by(&self, leaf: &Certificate, root: &TbsCertificate, now: UnixTime) -> bool {
         let (signed, signature) = (&leaf.tbs_certificate, leaf.signature.raw_bytes());
         let is_authority = matches!(root.get::<BasicConstraints>(), Ok(Some((_, it))) if it.ca);
         let is_signed = |bytes: Vec<u8>| has_signed(root, self.algorithms.all, &bytes, signature);

@@ -23,16 +23,18 @@ use tunnel::{Route, TLS_FAILED, Tunnel};
 /// Each host is tried this long after the one before it, so that a silent one holds up no other.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub(super) struct Postgres {
+pub(crate) struct Postgres {
     settings: Arc<Settings>,
     tunnel: Tunnel,
 }
 
 /// A connection, and how to make more to the same server.
-pub(super) type Reached = (AnyConnection, AnyConnectOptions);
+pub(super) type Connected = (AnyConnection, AnyConnectOptions);
 
 impl Postgres {
-    pub(super) async fn new(url: &str) -> anyhow::Result<Self> {
+    /// Checks `url`, and does not connect yet. Errors leave the URL out, since it may hold a
+    /// password.
+    pub(crate) async fn new(url: &str) -> anyhow::Result<Self> {
         let settings = Arc::new(Settings::new(url, |name| std::env::var(name).ok())?);
         let tunnel = Tunnel::open(settings.clone()).await?;
         Ok(Self { settings, tunnel })
@@ -44,8 +46,9 @@ impl Postgres {
         hosts.map(|it| format!("{}:{}", it.name, it.port)).collect()
     }
 
-    /// To a server that can write if there is one, since a standby can serve only half the routes.
-    pub(super) async fn connect(&self) -> sqlx::Result<Reached> {
+    /// Connects to a server that can write if there is one, and otherwise to a standby, which
+    /// serves reads.
+    pub(super) async fn connect(&self) -> sqlx::Result<Connected> {
         let count = self.settings.hosts.len();
         let attempt = async |host: usize| {
             tokio::time::sleep(HEAD_START * host as u32).await;
@@ -61,13 +64,13 @@ impl Postgres {
         let (mut chosen, mut failures) = (None, Vec::new());
         while let Some((host, outcome)) = attempts.next().await {
             let failure = match outcome {
-                Ok((reached, true)) => {
-                    chosen = Some((host, reached));
+                Ok((connected, true)) => {
+                    chosen = Some((host, connected));
                     break;
                 }
                 Ok(_) if self.settings.must_write => "the database is read-only".into(),
-                Ok((reached, false)) => {
-                    chosen.get_or_insert((host, reached));
+                Ok((connected, false)) => {
+                    chosen.get_or_insert((host, connected));
                     continue;
                 }
                 Err(failure) => failure,
@@ -77,13 +80,13 @@ impl Postgres {
                 _ => format!("host {}: {failure}", host + 1),
             });
         }
-        let (host, reached) = chosen.ok_or_else(|| io::Error::other(failures.join("; ")))?;
+        let (host, connected) = chosen.ok_or_else(|| io::Error::other(failures.join("; ")))?;
         self.tunnel.keep_only(host);
-        Ok(reached)
+        Ok(connected)
     }
 
     /// Also says whether the server can write.
-    async fn try_host(&self, host: usize) -> Result<(Reached, bool), String> {
+    async fn try_host(&self, host: usize) -> Result<(Connected, bool), String> {
         let attempts = match self.settings.hosts[host].is_socket() {
             true => &[false],
             false => self.settings.tls.mode.attempts(),
@@ -97,14 +100,14 @@ impl Postgres {
                 Ok::<_, sqlx::Error>(((connection, options), can_write))
             };
             let cause = match trying.await {
-                Ok(reached) => return Ok(reached),
+                Ok(connected) => return Ok(connected),
                 Err(cause) => cause,
             };
             let refusal = cause.as_database_error();
             failures.push(refusal.map_or(cause.to_string(), |it| it.message().into()));
-            // Only a refusal of this way in is a reason for the other: a passing fault must not
-            // cost later connections their encryption. Class 28 is pg_hba.conf's, and 08P01
-            // PgBouncer's.
+            // Switch between TLS and plain text only if the server refused this one: a passing
+            // fault must not cost later connections their encryption. Class 28 is pg_hba.conf's
+            // refusal, and 08P01 PgBouncer's.
             let code = refusal.and_then(|it| it.code()).unwrap_or_default();
             if ![TLS_FAILED, "28", "08P01"]
                 .iter()
@@ -117,6 +120,7 @@ impl Postgres {
         Err(failures.join(", and then: "))
     }
 
+    /// sqlx's options for a connection through the tunnel.
     fn options(&self, route: Route) -> sqlx::Result<AnyConnectOptions> {
         let host = &self.settings.hosts[route.host];
         let session = Url::parse_with_params("postgres://localhost", &self.settings.session);
@@ -143,7 +147,7 @@ impl Postgres {
     }
 }
 
-/// A standby cannot, and nor can a primary that a failover has fenced off.
+/// False for a standby, and for a primary that a failover has made read-only.
 pub(super) async fn can_write(connection: &mut AnyConnection) -> sqlx::Result<bool> {
     let row = connection.fetch_one("SHOW transaction_read_only").await?;
     Ok(row.try_get::<String, _>(0)? == "off")

@@ -97,7 +97,7 @@ impl TlsSettings {
         })
     }
 
-    /// For one connection, so that a renewed certificate needs no restart.
+    /// Called for each connection, so that a renewed certificate needs no restart.
     pub(super) fn read_files(&self, host: &str) -> anyhow::Result<ClientConfig> {
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let verifier = Verifier {
@@ -125,7 +125,8 @@ impl TlsSettings {
         Ok(config)
     }
 
-    /// A file of roots holds the only roots, and is checked against in every mode.
+    /// If there is a file of roots, the certificate is checked in every mode, and against those
+    /// roots alone.
     fn trust(&self) -> anyhow::Result<Option<Trust>> {
         let certificates: Vec<CertificateDer> = if self.roots == Path::new(SYSTEM_ROOTS) {
             rustls_native_certs::load_native_certs().certs

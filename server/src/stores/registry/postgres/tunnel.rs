@@ -1,7 +1,8 @@
-//! Carries sqlx's connections to Postgres, from a port on the loopback.
+//! A proxy on a loopback port, through which sqlx connects to Postgres.
 //!
-//! sqlx takes no socket of ours. On its own it trusts the web's authorities beside a given root,
-//! and it sends a start-up parameter that PgBouncer refuses.
+//! sqlx cannot be handed a socket, and its own connections do not do: it trusts the web's
+//! authorities beside a given root certificate, and it sends a start-up parameter that PgBouncer
+//! refuses.
 
 use std::collections::HashMap;
 use std::io;
@@ -87,20 +88,20 @@ impl Shared {
     async fn listen(self: Arc<Self>, listener: TcpListener) {
         loop {
             match listener.accept().await {
-                Ok((client, _)) => drop(tokio::spawn(self.clone().carry(client))),
+                Ok((client, _)) => drop(tokio::spawn(self.clone().forward(client))),
                 // The process has run out of files, for now.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
     }
 
-    async fn carry(self: Arc<Self>, mut client: TcpStream) -> anyhow::Result<()> {
+    async fn forward(self: Arc<Self>, mut client: TcpStream) -> anyhow::Result<()> {
         client.set_nodelay(true)?;
         let (route, startup) = timeout(STARTUP_TIMEOUT, self.read_startup(&mut client)).await??;
         let mut host_in_use = self.host_in_use.subscribe();
-        let silence = (UNREACHABLE, anyhow!("the database does not answer"));
+        let timed_out = (UNREACHABLE, anyhow!("the database does not answer"));
         let connected = timeout(self.settings.connect_timeout, self.connect(route)).await;
-        let mut server = match connected.unwrap_or(Err(silence)) {
+        let mut server = match connected.unwrap_or(Err(timed_out)) {
             Ok(server) => server,
             Err((code, cause)) => {
                 let fields = format!("SFATAL\0VFATAL\0C{code}\0M{cause:#}\0\0");
@@ -110,13 +111,13 @@ impl Shared {
         };
         server.write_all(&startup).await?;
         server.flush().await?;
-        let is_left = async {
+        let host_is_replaced = async {
             while host_in_use.changed().await.is_ok() && *host_in_use.borrow() == Some(route.host) {
             }
         };
         tokio::select! {
             _ = copy_bidirectional(&mut client, &mut server) => {}
-            () = is_left => {}
+            () = host_is_replaced => {}
         }
         Ok(())
     }
@@ -174,7 +175,7 @@ impl Shared {
     }
 }
 
-/// The length counts itself.
+/// A message body behind its length, which in Postgres's protocol includes its own four bytes.
 fn with_length(body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32 + 4).to_be_bytes(), body].concat()
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::{Certificate, ClientOptions, HeaderValue, RetryConfig};
 
-use crate::api::http::USER_AGENT;
+use crate::stores::USER_AGENT;
 use process::CredentialProcess;
 use profile::Profile;
 
@@ -33,8 +33,8 @@ const WEB_IDENTITY: Names = &[
     ("role_arn", "AWS_ROLE_ARN"),
     ("role_session_name", "AWS_ROLE_SESSION_NAME"),
 ];
-/// The first that is there wins.
-const PLACES: Names = &[
+/// Of two settings for one variable, the first wins.
+const CONNECTION: Names = &[
     ("region", "AWS_DEFAULT_REGION"),
     ("ca_bundle", "AWS_CA_BUNDLE"),
     ("s3.endpoint_url", "AWS_ENDPOINT_URL"),
@@ -44,7 +44,7 @@ const PLACES: Names = &[
 /// All that a client needs but its bucket.
 pub(super) struct Settings {
     pub(super) builder: AmazonS3Builder,
-    /// Those of `builder`.
+    /// A copy of the options in `builder`, which does not give them back.
     pub(super) options: ClientOptions,
 }
 
@@ -65,7 +65,7 @@ impl Settings {
                 .entry("AWS_ENDPOINT_URL".into())
                 .or_insert(endpoint);
         }
-        fill(&mut variables, &profile, PLACES);
+        fill(&mut variables, &profile, CONNECTION);
         let process = take_credentials(&mut variables, &profile)?;
         let mut options = client_options(&variables)?;
         let mut builder = AmazonS3Builder::new()
@@ -73,7 +73,7 @@ impl Settings {
                 max_retries: RETRIES,
                 ..RetryConfig::default()
             })
-            // Blobs go one by one, and some stores lack the call for many.
+            // Some stores have no bulk delete, and blobs are deleted one by one anyway.
             .with_config(Key::DisableBulkDelete, "true");
         for (name, value) in variables
             .iter()
@@ -110,6 +110,7 @@ impl Settings {
     }
 }
 
+/// Sets those of `names` that are not set yet from the profile.
 fn fill(variables: &mut Variables, profile: &Profile, names: Names) {
     for &(setting, variable) in names {
         if let Some(value) = profile.get(setting) {
@@ -163,7 +164,7 @@ fn client_options(variables: &Variables) -> anyhow::Result<ClientOptions> {
     };
     let pem = std::fs::read(profile::expand_home(file, variables));
     let pem = pem.with_context(|| format!("cannot read AWS_CA_BUNDLE {file}"))?;
-    let roots = Certificate::from_pem_bundle(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem));
+    let roots = Certificate::from_pem_bundle(encoding_rs::UTF_8.decode(&pem).0.as_bytes());
     let roots = roots.ok().filter(|roots| !roots.is_empty());
     let roots = roots.with_context(|| format!("AWS_CA_BUNDLE {file} holds no PEM certificates"))?;
     let options = options.with_no_system_certificates(true);
@@ -172,12 +173,13 @@ fn client_options(variables: &Variables) -> anyhow::Result<ClientOptions> {
         .fold(options, ClientOptions::with_root_certificate))
 }
 
-/// The client panics on an endpoint that is no URL.
+/// Checks the endpoint, since the client panics on one that is no URL, and allows http:// if it has
+/// that.
 fn with_endpoint(options: ClientOptions, endpoint: &str) -> anyhow::Result<ClientOptions> {
     let is_plain = |url: &reqwest::Url| {
         matches!(url.scheme(), "http" | "https")
             && (url.username(), url.query(), url.fragment()) == ("", None, None)
-            && endpoint.parse::<axum::http::Uri>().is_ok()
+            && endpoint.parse::<http::Uri>().is_ok()
     };
     let url = reqwest::Url::parse(endpoint)
         .ok()

@@ -12,13 +12,13 @@ use serde::Deserialize;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// A request must not outlast the credentials that it was signed with.
 const RENEW_BEFORE: SignedDuration = SignedDuration::from_mins(1);
 
 pub(super) struct CredentialProcess {
     command: String,
-    /// With their expiry.
+    /// The last credentials, with their expiry.
     last: Mutex<Option<(Arc<AwsCredential>, Timestamp)>>,
 }
 
@@ -45,7 +45,7 @@ impl CredentialProcess {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &self.command]);
         let running = shell.stdin(Stdio::null()).kill_on_drop(true).output();
-        let ended = tokio::time::timeout(PATIENCE, running).await;
+        let ended = tokio::time::timeout(TIMEOUT, running).await;
         let ended = ended.context("it does not end")??;
         ensure!(ended.status.success(), "it failed with {}", ended.status);
         let output = serde_json::from_slice::<Output>(&ended.stdout).ok();

@@ -30,7 +30,7 @@ impl Profile {
         let config_file = file("AWS_CONFIG_FILE", "~/.aws/config");
         let credentials_file = file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials");
         let read = |file: &Path| match std::fs::read(file) {
-            Ok(bytes) => Ok(parse(&String::from_utf8_lossy(&bytes))),
+            Ok(bytes) => Ok(parse(&encoding_rs::UTF_8.decode(&bytes).0)),
             // A service's user may have a home that it cannot enter.
             Err(cause) if named.is_none() || cause.kind() == ErrorKind::NotFound => {
                 Ok(HashMap::new())
@@ -76,7 +76,7 @@ fn parse(text: &str) -> HashMap<String, Section> {
     let mut sections = HashMap::<String, Section>::new();
     // The last setting that had no value, and its indentation: deeper lines belong to it.
     let (mut title, mut parent) = (String::new(), None::<(String, usize)>);
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    for line in text.lines() {
         let indent = line.len() - line.trim_start().len();
         let line = without_comment(line).trim();
         if let Some((inside, _)) = line.strip_prefix('[').and_then(|it| it.split_once(']')) {
@@ -95,7 +95,7 @@ fn parse(text: &str) -> HashMap<String, Section> {
     sections
 }
 
-/// A mark within a word, as in a secret, starts no comment.
+/// A `#` or `;` within a word, as in a secret, starts no comment.
 fn without_comment(line: &str) -> &str {
     let mut marks = line.match_indices(['#', ';']).map(|(at, _)| &line[..at]);
     let before = marks.find(|before| before.is_empty() || before.ends_with([' ', '\t']));

@@ -1,4 +1,4 @@
-//! Frees space: blobs that nobody uses, what crashed uploads left, and what purged tenants owned.
+//! Garbage collection: unused blobs, what crashed uploads left, and what purged tenants owned.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -9,25 +9,28 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::Blobs;
-use super::blobs::{ALGORITHM, CALLS_AT_ONCE, location, promptly};
-use crate::api::http::ApiError;
+use super::backend::{if_found, with_timeout};
+use super::blobs::{ALGORITHM, CONCURRENT_CALLS, location};
+use super::{Blobs, DataDir, Result, StorageError};
 use crate::stores::digest;
-use crate::stores::registry::BLOBS_AT_ONCE;
+use crate::stores::registry::GC_BATCH;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(30);
-/// SQLite's lock has no queue. Those who wait for it try again at growing intervals, so they get
-/// it only if it is free for much of the time.
-const LONGEST_REST: Duration = Duration::from_millis(100);
-/// How long a start waits for a restored registry's blobs to be copied, before it serves meanwhile.
+/// Between two batches. SQLite's lock has no queue: waiters try again at growing intervals, so they
+/// get it only if it is free for much of the time.
+const MAX_PAUSE: Duration = Duration::from_millis(100);
+/// How long a start waits for a restored registry's blobs to be copied. The rest are copied while
+/// it serves.
 const COPYING_AT_START: Duration = Duration::from_secs(30);
 
 impl Blobs {
-    pub(super) async fn start_up(&self) -> anyhow::Result<()> {
+    /// For a server that starts: does what a restore or a crash has left to do.
+    pub(crate) async fn recover(&mut self, data_dir: &DataDir) -> anyhow::Result<()> {
+        self.run_ids = data_dir.run_ids().clone();
         let own = self.own_folder().await;
         own.context("cannot tell whose the blobs are")?;
-        let revocations = self.heed_revocations(None).await;
+        let revocations = self.replay_revocations(None).await;
         revocations.context("cannot read which keys are revoked")?;
         _ = timeout(COPYING_AT_START, self.copy_borrowed()).await;
         self.sweep().await;
@@ -35,101 +38,94 @@ impl Blobs {
         Ok(())
     }
 
-    /// Runs for as long as the server does.
-    pub(crate) async fn keep_up(&self) {
-        let tidy = async {
+    /// Collects garbage and keeps revocations in sync, for as long as the server runs.
+    pub(crate) async fn run_maintenance(&self) {
+        let collect = async {
             let mut next_sweep = tokio::time::Instant::now() + SWEEP_INTERVAL;
             loop {
-                if self
-                    .registry
-                    .unless_down(self.work_off_backlog())
-                    .await
-                    .is_err()
-                {
+                let outcome = self.registry.unless_down(self.work_off_backlog()).await;
+                if outcome.is_err() {
                     sleep(RETRY).await;
-                } else if timeout_at(next_sweep, self.has_backlog.notified())
-                    .await
-                    .is_err()
-                {
+                } else if (timeout_at(next_sweep, self.has_backlog.notified()).await).is_err() {
                     self.sweep().await;
                     next_sweep = tokio::time::Instant::now() + SWEEP_INTERVAL;
                 }
             }
         };
-        tokio::join!(tidy, self.follow_revocations());
+        tokio::join!(collect, self.sync_revocations());
     }
 
-    /// Removes blobs that have lost their last user: a few at once, and the rest in the background.
-    pub(crate) async fn collect(&self) {
-        match self.collect_some().await {
+    /// Removes the blobs that nothing uses any more: one batch now, and the rest in the background.
+    pub(crate) async fn collect_garbage(&self) {
+        match self.collect_batch().await {
             Ok(false) => {}
             Ok(true) => self.has_backlog.notify_one(),
             Err(_) => tracing::warn!("unused blobs stay until the next collection"),
         }
     }
 
-    /// The same for all that a purged tenant owned.
+    /// As [`Self::collect_garbage`], for the rows and the blobs of a purged tenant.
     pub(crate) async fn collect_purged(&self) {
         _ = self.registry.continue_purge().await;
-        self.collect().await;
+        self.collect_garbage().await;
         self.has_backlog.notify_one();
     }
 
-    async fn work_off_backlog(&self) -> Result<(), ApiError> {
+    async fn work_off_backlog(&self) -> Result<()> {
         loop {
             let started = Instant::now();
-            if !self.collect_some().await? && !self.registry.continue_purge().await? {
+            if !self.collect_batch().await? && !self.registry.continue_purge().await? {
                 return self.copy_borrowed().await;
             }
-            sleep(started.elapsed().min(LONGEST_REST)).await;
+            sleep(started.elapsed().min(MAX_PAUSE)).await;
         }
     }
 
-    /// Says whether more may wait.
-    async fn collect_some(&self) -> Result<bool, ApiError> {
+    /// Says whether there may be more to collect.
+    async fn collect_batch(&self) -> Result<bool> {
         let more_are_freed = self.registry.retire_freed_blobs().await?;
         let (own, names) = (self.folder(), self.registry.retired_blobs().await?);
         if names.is_empty() {
             return Ok(more_are_freed);
         }
         if self.own_folder().await? != own {
-            // These may be the names of the folder that it has just left.
+            // The registry has moved to a new folder, and these may be names in the old one.
             return Ok(true);
         }
         let places: Vec<_> = names.iter().map(|name| location(&own, name)).collect();
         let remove = |place| async move {
-            let removal = async {
-                match self.store.delete(&place).await {
-                    Err(object_store::Error::NotFound { .. }) => Ok(()),
-                    other => other,
-                }
-            };
-            promptly(removal).await
+            let removal = async { if_found(self.backend.store.delete(&place).await) };
+            with_timeout(removal).await.map(drop)
         };
         let removals = stream::iter(places).map(Ok);
         removals
-            .try_for_each_concurrent(CALLS_AT_ONCE, remove)
+            .try_for_each_concurrent(CONCURRENT_CALLS, remove)
             .await?;
         self.registry.note_blobs_removed(&names).await?;
-        Ok(more_are_freed || names.len() == BLOBS_AT_ONCE)
+        Ok(more_are_freed || names.len() == GC_BATCH)
     }
 
-    /// Finds what crashed uploads left.
+    /// Removes what crashed uploads left.
     async fn sweep(&self) {
         let sweeping = async {
             self.registry
-                .find_stranded_blobs(&self.runs.previous)
+                .free_orphaned_blobs(&self.run_ids.previous)
                 .await?;
-            let folder = self.root.as_ref().map(|root| root.join(self.folder()));
+            let folder = self
+                .backend
+                .root
+                .as_ref()
+                .map(|root| root.join(self.folder()));
             let partial = move || folder.map_or(Ok(Vec::new()), |folder| partial_files(&folder));
-            for (digest, file) in tokio::task::spawn_blocking(partial).await?? {
+            let partial = tokio::task::spawn_blocking(partial).await;
+            for (digest, file) in partial.map_err(io::Error::from)?? {
                 if !self.registry.is_blob_leased(&digest).await? {
                     // Its writer may have finished since it was listed.
                     _ = tokio::fs::remove_file(file).await;
                 }
             }
-            self.collect().await;
-            Ok(())
+            self.collect_garbage().await;
+            Ok::<_, StorageError>(())
         };
         if self.registry.unless_down(sweeping).await.is_err() {
             tracing::warn!("what crashed uploads left stays until the next collection");
@@ -137,7 +133,8 @@ impl Blobs {
     }
 }
 
-/// A store in a folder writes `NAME#1`, and then renames it.
+/// Unfinished files, each behind its digest. A store in a folder writes `NAME#1`, and then renames
+/// it.
 fn partial_files(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     let (folder, mut files) = (folder.join(ALGORITHM), Vec::new());
     if !folder.exists() {

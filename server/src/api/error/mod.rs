@@ -1,7 +1,8 @@
 //! A refusal or failure, in OpenAI's error body.
 
+mod stores;
+
 use std::fmt::Display;
-use std::io::ErrorKind;
 use std::sync::Arc;
 
 use axum::http::{HeaderValue, StatusCode, header};
@@ -81,20 +82,6 @@ impl ApiError {
         tracing::error!("{cause}");
         let message = "the server failed; its log has the cause";
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
-    }
-
-    /// 507, if `error` says that a file of the server's cannot grow.
-    pub(crate) fn out_of_space(error: &std::io::Error) -> Option<Self> {
-        let message = match error.kind() {
-            ErrorKind::StorageFull => "the server's disk is full",
-            ErrorKind::QuotaExceeded => "the server's disk quota is used up",
-            ErrorKind::FileTooLarge => {
-                "a file is larger than the server may write; its operator can raise `ulimit -f`"
-            }
-            _ => return None,
-        };
-        tracing::error!("{message}");
-        Some(Self::new(StatusCode::INSUFFICIENT_STORAGE, message))
     }
 
     /// Names the request field that is at fault.
@@ -179,16 +166,6 @@ impl From<tokio::task::JoinError> for ApiError {
             true => "a task panicked",
             false => "a task was cancelled",
         })
-    }
-}
-
-/// For the server's own files. Failing to read what a client sent is the client's fault instead.
-impl From<std::io::Error> for ApiError {
-    fn from(error: std::io::Error) -> Self {
-        if let Some(refusal) = Self::out_of_space(&error) {
-            return refusal;
-        }
-        Self::internal(format!("cannot use the data folder: {error}"))
     }
 }
 

@@ -5,21 +5,21 @@ use std::time::{Duration, Instant};
 
 use sqlx::{AnyConnection, Connection};
 
+use super::cached::{CacheTag, Invalidation, Invalidations};
 use super::change::TENANT_KIND;
 use super::connect::is_sqlite;
-use super::freshness::{Freshness, News, Topic};
-use super::outage::Link;
+use super::outage::Health;
 use super::pool::Pool;
 use super::postgres::can_write;
 use super::{Registry, tenants};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A poll that fails gets a second try on a new connection, since only the old one may be dead.
-const FIRST_TRY: Duration = Duration::from_millis(1500);
-const SECOND_TRY: Duration = Duration::from_secs(3);
+const FIRST_TIMEOUT: Duration = Duration::from_millis(1500);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often to look for a server that can write, while the one in use cannot.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
-const ENTRIES_AT_ONCE: i64 = 1000;
+const ENTRIES_PER_QUERY: i64 = 1000;
 
 #[derive(PartialEq)]
 struct Entry {
@@ -38,59 +38,63 @@ from_row!(Entry {
     target
 });
 
-struct Follower {
+struct Poller {
     pool: Pool,
-    /// Its own, so that a busy pool cannot delay a revocation, and when it was made.
+    /// A connection outside the pool, so that a busy pool cannot delay a revocation, and when it
+    /// was made.
     connection: Option<(AnyConnection, Instant)>,
     last_seen: Option<Entry>,
 }
 
-/// Follows the log from its present end, for as long as the registry lives.
+/// Polls from the log's present end on, until the registry is dropped.
 pub(super) async fn start(registry: &Registry, connection: AnyConnection) -> sqlx::Result<()> {
-    // A file is never out of reach. If it fails, each query says how.
-    let link = (!is_sqlite(&connection)).then(|| registry.link.clone());
+    // SQLite has no outages: if its file fails, each query reports that.
+    let health = (!is_sqlite(&connection)).then(|| registry.health.clone());
     let last_seen = last_entry(&mut *registry.connection().await?).await?;
-    let follower = Follower {
+    let poller = Poller {
         pool: registry.pool.clone(),
         connection: Some((connection, Instant::now())),
         last_seen,
     };
-    tokio::spawn(follower.run(Arc::downgrade(&registry.freshness), link));
+    tokio::spawn(poller.run(Arc::downgrade(&registry.invalidations), health));
     Ok(())
 }
 
-impl Follower {
-    async fn run(mut self, freshness: Weak<Freshness>, link: Option<Arc<Link>>) {
-        while let Some(freshness) = freshness.upgrade() {
+impl Poller {
+    async fn run(mut self, invalidations: Weak<Invalidations>, health: Option<Arc<Health>>) {
+        while let Some(invalidations) = invalidations.upgrade() {
             let started = Instant::now();
-            let mut polled = self.poll(&freshness, FIRST_TRY).await;
+            let mut polled = self.poll(&invalidations, FIRST_TIMEOUT).await;
             if polled.is_err() {
-                link.iter().for_each(|link| link.doubt_connections());
-                polled = self.poll(&freshness, SECOND_TRY).await;
+                health
+                    .iter()
+                    .for_each(|health| health.note_failed_connection());
+                polled = self.poll(&invalidations, RETRY_TIMEOUT).await;
             }
-            match (&link, polled) {
-                (Some(link), Ok(())) => link.reached(started),
-                (Some(link), Err(cause)) => link.lost(&cause),
+            match (&health, polled) {
+                (Some(health), Ok(())) => health.mark_up(started),
+                (Some(health), Err(cause)) => health.mark_down(&cause),
                 (None, _) => {}
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn poll(&mut self, freshness: &Freshness, patience: Duration) -> sqlx::Result<()> {
+    async fn poll(&mut self, invalidations: &Invalidations, timeout: Duration) -> sqlx::Result<()> {
         let polling = async {
-            // It is put back only after a success: a cancelled query leaves it in mid-sentence.
+            // The connection is kept only after a success, since a cancelled query leaves it
+            // unusable.
             let (mut connection, made_at) = match self.connection.take() {
                 Some(kept) => kept,
                 None => {
-                    let (connection, way_in) = self.pool.database.connect().await?;
+                    let (connection, connect_options) = self.pool.database.connect().await?;
                     // After a failover, this is how the pool learns of the new primary.
-                    self.pool.connections.set_connect_options(way_in);
+                    self.pool.connections.set_connect_options(connect_options);
                     (connection, Instant::now())
                 }
             };
             let mut transaction = connection.begin_with(self.pool.database.begin()).await?;
-            while self.read_on(&mut transaction, freshness).await? {}
+            while self.read_entries(&mut transaction, invalidations).await? {}
             transaction.rollback().await?;
             if is_sqlite(&connection)
                 || made_at.elapsed() < SEARCH_INTERVAL
@@ -100,47 +104,47 @@ impl Follower {
             }
             Ok(())
         };
-        let polled = tokio::time::timeout(patience, polling).await;
+        let polled = tokio::time::timeout(timeout, polling).await;
         polled.map_err(|_| std::io::Error::from(std::io::ErrorKind::TimedOut))?
     }
 
-    /// Says whether more entries may follow.
-    async fn read_on(
+    /// Reads one batch of entries. Says whether more may follow.
+    async fn read_entries(
         &mut self,
         connection: &mut AnyConnection,
-        freshness: &Freshness,
+        invalidations: &Invalidations,
     ) -> sqlx::Result<bool> {
         let entries: Vec<Entry> = sqlx::query_as(
             "SELECT id, created_at, tenant_id, target_kind, target FROM audit_log
              WHERE id >= $1 ORDER BY id LIMIT $2",
         )
         .bind(self.last_seen.as_ref().map_or(0, |entry| entry.id))
-        .bind(ENTRIES_AT_ONCE)
+        .bind(ENTRIES_PER_QUERY)
         .fetch_all(&mut *connection)
         .await?;
-        let more = entries.len() as i64 == ENTRIES_AT_ONCE;
+        let more = entries.len() as i64 == ENTRIES_PER_QUERY;
         let mut entries = entries.into_iter();
         if self.last_seen.is_some() && entries.next() != self.last_seen {
             tracing::warn!(
                 "the registry has gone back in time, as after a restore; caches start anew"
             );
             self.last_seen = last_entry(connection).await?;
-            freshness.doubt_everything();
+            invalidations.reset();
             return Ok(true);
         }
         for entry in entries {
-            let standing = match &entry.tenant_id {
+            let updated_tenant = match &entry.tenant_id {
                 Some(id) if entry.target_kind == TENANT_KIND => {
                     tenants::by_id(connection, id).await?
                 }
                 _ => None,
             };
-            let topic = Topic::new(
+            let tag = CacheTag::new(
                 entry.tenant_id.as_deref(),
                 &entry.target_kind,
                 &entry.target,
             );
-            freshness.learn(entry.id, News::new(topic, standing));
+            invalidations.record(entry.id, Invalidation::new(tag, updated_tenant));
             self.last_seen = Some(entry);
         }
         Ok(more)

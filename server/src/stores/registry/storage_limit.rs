@@ -2,14 +2,12 @@
 //!
 //! A tenant is charged once for each blob that it uses, whether or not others use it too.
 
-use axum::http::StatusCode;
-use bytesize::ByteSize;
 use sqlx::AnyConnection;
 
-use super::{Lease, Registry, Tenant, tenants};
-use crate::api::http::ApiError;
+use super::{Lease, Registry, RegistryError, Result, Tenant, tenants};
 
-/// In a query on `tenants`, with the tenant's id as `$1`. It counts afresh if the sum is not known.
+/// An SQL expression for a query on `tenants`, with the tenant's id as `$1`: the running sum or, if
+/// that is out of date, a new count.
 macro_rules! used_bytes {
     () => {
         "COALESCE(CASE WHEN used_bytes_revision = revision THEN used_bytes END,
@@ -19,12 +17,8 @@ macro_rules! used_bytes {
 }
 
 impl Registry {
-    /// Spares writing blobs that `add_version` would then refuse.
-    pub(crate) async fn check_storage(
-        &self,
-        tenant: &Tenant,
-        lease: &Lease,
-    ) -> Result<(), ApiError> {
+    /// The check that [`Self::add_version`] makes, for a caller that is yet to write the blobs.
+    pub(crate) async fn check_storage(&self, tenant: &Tenant, lease: &Lease) -> Result<()> {
         check(&mut *self.connection().await?, tenant, lease).await
     }
 }
@@ -33,7 +27,7 @@ pub(super) async fn check(
     connection: &mut AnyConnection,
     tenant: &Tenant,
     lease: &Lease,
-) -> Result<(), ApiError> {
+) -> Result<()> {
     // A long upload may have begun under another limit.
     let current = tenants::by_id(connection, &tenant.id).await?;
     let Some(limit) = current.and_then(|tenant| tenant.limits.storage_bytes) else {
@@ -53,17 +47,10 @@ pub(super) async fn check(
     if added == 0 || used + added <= limit {
         return Ok(());
     }
-    let [added, used, limit] = [added, used, limit].map(|n| format!("{} ({n} bytes)", ByteSize(n)));
-    Err(ApiError::new(
-        StatusCode::TOO_MANY_REQUESTS,
-        format!(
-            "this version would add {added} to the {used} that the tenant stores, but its \
-             `storage_bytes` limit is {limit}; delete old versions, or ask for a higher limit"
-        ),
-    ))
+    Err(RegistryError::StorageLimit { added, used, limit })
 }
 
-/// Before the version has its files.
+/// Adds a new version's bytes to the sum. Call it before the version's files are inserted.
 pub(super) async fn charge(
     change: &mut AnyConnection,
     tenant: &Tenant,
@@ -79,14 +66,15 @@ pub(super) async fn charge(
     query.execute(change).await.map(drop)
 }
 
-/// After versions have lost the files with these distinct `digests`.
+/// Takes distinct `digests` out of the sum, unless the tenant still uses them. Call it after their
+/// files are deleted.
 pub(super) async fn refund(
     change: &mut AnyConnection,
     tenant: &Tenant,
     digests: &[String],
 ) -> sqlx::Result<()> {
     for digest in digests {
-        if !is_user(change, tenant, digest).await? {
+        if !uses_blob(change, tenant, digest).await? {
             let query = sqlx::query(
                 "UPDATE tenants SET used_bytes = used_bytes - (SELECT bytes FROM blobs WHERE digest = $2)
                  WHERE id = $1",
@@ -108,14 +96,14 @@ async fn new_bytes(
 ) -> sqlx::Result<u64> {
     let mut sum = 0;
     for (digest, bytes) in &lease.blobs {
-        if !is_user(connection, tenant, digest).await? {
+        if !uses_blob(connection, tenant, digest).await? {
             sum += bytes;
         }
     }
     Ok(sum)
 }
 
-async fn is_user(
+async fn uses_blob(
     connection: &mut AnyConnection,
     tenant: &Tenant,
     digest: &str,

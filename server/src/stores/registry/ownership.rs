@@ -1,7 +1,8 @@
-//! Whether this registry is the one that its folder of blobs belongs to, or a copy of that one.
+//! Tells the registry that owns a folder of blobs from a copy of it, such as a restored dump.
 //!
-//! A copy holds all the same rows. But one of them says which database the registry was in, and a
-//! copy finds itself in another. It then takes a new folder, so no two registries delete from one.
+//! A copy has all the same rows. But one row records the identity of the database that the registry
+//! was in, and a copy finds itself in another. It then takes a new folder, so that no two
+//! registries delete from one.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -10,91 +11,96 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use super::connect::{Database, is_sqlite};
-use super::{Registry, from_column, new_id, put_setting, to_column};
-use crate::api::http::ApiError;
+use super::{Registry, Result, from_column, new_id, put_setting, to_column};
+use crate::stores::disk::DiskError;
 
-const INHERITANCE_SETTING: &str = "inherited_revocations";
+const INHERITED_SETTING: &str = "inherited_revocations";
 
-/// A database, as no dump of it records it.
+/// What identifies a database and is in no dump of it. It is stored in the column `keeper`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Keeper {
+pub(crate) struct DatabaseIdentity {
+    /// SQLite's inode and creation time, or Postgres's system identifier and object ids.
     database: String,
     /// When the Postgres server started.
     started: String,
     addresses: BTreeSet<String>,
 }
 
-impl Keeper {
-    /// A snapshot of a Postgres server has the same `database`, and so has a promoted standby.
-    /// Only the standby takes over an address. And a new address of a running server is no move.
+impl DatabaseIdentity {
+    /// A disk snapshot of a Postgres server has the same `database`, and so has a promoted standby.
+    /// The standby counts as the same, since it takes over a known address. So does a server that
+    /// is reached at a new address and has not restarted.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         self.database == other.database
             && (self.started == other.started || !self.addresses.is_disjoint(&other.addresses))
     }
 }
 
-/// What the registry knows of its use of one blob store.
-pub(crate) struct Tenure {
+/// The registry's folder in one blob store, and the evidence of who owns it.
+pub(crate) struct Ownership {
     pub(crate) folder: String,
-    pub(crate) present: Keeper,
-    pub(crate) recorded: Option<Keeper>,
+    /// The database that this process is connected to.
+    pub(crate) present: DatabaseIdentity,
+    /// The database that last used the store, if one is recorded.
+    pub(crate) recorded: Option<DatabaseIdentity>,
 }
 
-impl Tenure {
-    pub(crate) fn is_on_record(&self) -> bool {
+impl Ownership {
+    pub(crate) fn is_up_to_date(&self) -> bool {
         self.recorded.as_ref() == Some(&self.updated())
     }
 
-    fn updated(&self) -> Keeper {
-        let mut keeper = self.present.clone();
-        if let Some(recorded) = self.recorded.as_ref().filter(|it| it.is_same(&keeper)) {
-            keeper.addresses.extend(recorded.addresses.clone());
+    /// What to record: the present database, with the addresses at which it was seen before.
+    fn updated(&self) -> DatabaseIdentity {
+        let mut identity = self.present.clone();
+        if let Some(recorded) = self.recorded.as_ref().filter(|it| it.is_same(&identity)) {
+            identity.addresses.extend(recorded.addresses.clone());
         }
-        keeper
+        identity
     }
 }
 
-/// Whose revocations a copy is still to apply.
+/// The folders whose revocations a new copy is yet to apply.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Inheritance {
+pub(crate) struct InheritedRevocations {
+    /// The original's.
     folder: String,
     /// Sorts before the folders that were made after the last change that the copy knows of.
     later: String,
 }
 
-impl Inheritance {
-    /// A folder that began after the dump may be that of an earlier restore, which has served in
-    /// the original's place since. One that began before it ran beside the original.
+impl InheritedRevocations {
+    /// A folder that was made after the dump may belong to an earlier restore, which has served in
+    /// the original's place since. One that was made before the dump belongs to a copy that ran
+    /// beside the original.
     pub(crate) fn covers(&self, folder: &str) -> bool {
         folder == self.folder || folder > self.later.as_str()
     }
 }
 
 impl Registry {
-    pub(crate) async fn tenure(&self, store: &str) -> Result<Tenure, ApiError> {
+    pub(crate) async fn ownership(&self, store: &str) -> Result<Ownership> {
         let mut connection = self.connection().await?;
-        Ok(Tenure {
+        Ok(Ownership {
             folder: folder(&mut connection).await?,
-            present: self.pool.database.keeper(&mut connection).await?,
+            present: self.pool.database.identity(&mut connection).await?,
             recorded: recorded(&mut connection, store).await?,
         })
     }
 
-    pub(crate) async fn blob_folder(&self) -> Result<String, ApiError> {
+    pub(crate) async fn blob_folder(&self) -> Result<String> {
         Ok(folder(&mut *self.connection().await?).await?)
     }
 
-    /// Whether nothing has ever been changed in it.
-    pub(crate) async fn is_new(&self) -> Result<bool, ApiError> {
-        let query = sqlx::query_scalar("SELECT last_id FROM audit_clock");
-        let last_id: i64 = query.fetch_one(&mut *self.connection().await?).await?;
-        Ok(last_id == 0)
+    /// Whether the audit log is empty, so that no server has used this registry.
+    pub(crate) async fn is_new(&self) -> Result<bool> {
+        Ok(self.last_audit_id().await? == 0)
     }
 
-    /// Whether it may be a copy of what 0.1.0 stored, which recorded no keeper. Nothing shows that
-    /// of a SQLite file. In Postgres audit entries commit one by one, so only a restore writes two
-    /// in one transaction.
-    pub(crate) async fn may_be_unmarked_copy(&self) -> Result<bool, ApiError> {
+    /// Whether it may be a copy of a registry of 0.1.0, which recorded no identity. A SQLite file
+    /// gives no evidence either way, so it may. In Postgres each audit entry commits alone, so two
+    /// entries from one transaction show a restore.
+    pub(crate) async fn may_be_unmarked_copy(&self) -> Result<bool> {
         let mut connection = self.connection().await?;
         if is_sqlite(&connection) {
             let query = sqlx::query_scalar("SELECT COUNT(*) FROM blob_stores");
@@ -108,18 +114,18 @@ impl Registry {
         Ok(query.fetch_one(&mut *connection).await?)
     }
 
-    /// Records the present keeper, and gives a copy a new folder. Says whether it did: another
-    /// replica may have come first.
-    pub(crate) async fn record_tenure(
+    /// Records the present database as the owner, and gives a copy a new folder. `false` means that
+    /// another replica did so first.
+    pub(crate) async fn record_ownership(
         &self,
         store: &str,
-        tenure: &Tenure,
+        ownership: &Ownership,
         is_copy: bool,
-    ) -> Result<bool, ApiError> {
+    ) -> Result<bool> {
         let mut transaction = self.transaction().await?;
         let lock = sqlx::query("UPDATE settings SET value = value WHERE name = 'registry_id'");
         lock.execute(&mut *transaction).await?;
-        if recorded(&mut transaction, store).await? != tenure.recorded {
+        if recorded(&mut transaction, store).await? != ownership.recorded {
             return Ok(false);
         }
         sqlx::query(
@@ -127,37 +133,36 @@ impl Registry {
              ON CONFLICT (store) DO UPDATE SET keeper = $2",
         )
         .bind(store)
-        .bind(to_column(&tenure.updated())?)
+        .bind(to_column(&ownership.updated())?)
         .execute(&mut *transaction)
         .await?;
         if is_copy {
-            leave_folder(&mut transaction, &tenure.folder).await?;
+            move_to_new_folder(&mut transaction, &ownership.folder).await?;
         }
         transaction.commit().await?;
         Ok(true)
     }
 
-    pub(crate) async fn inheritance(&self) -> Result<Option<Inheritance>, ApiError> {
-        let json = self.setting(INHERITANCE_SETTING).await?;
+    pub(crate) async fn inherited_revocations(&self) -> Result<Option<InheritedRevocations>> {
+        let json = super::setting(&mut *self.connection().await?, INHERITED_SETTING).await?;
         Ok(json.as_deref().map(from_column).transpose()?)
     }
 
-    pub(crate) async fn end_inheritance(&self) -> Result<(), ApiError> {
+    pub(crate) async fn clear_inherited_revocations(&self) -> Result<()> {
         let query = sqlx::query("DELETE FROM settings WHERE name = $1");
-        self.write(query.bind(INHERITANCE_SETTING)).await?;
-        Ok(())
+        self.write(query.bind(INHERITED_SETTING)).await
     }
 }
 
 impl Database {
-    async fn keeper(&self, connection: &mut AnyConnection) -> Result<Keeper, ApiError> {
+    async fn identity(&self, connection: &mut AnyConnection) -> Result<DatabaseIdentity> {
         let ((database, started), addresses) = match self {
             Self::Sqlite(file) => {
-                let file = tokio::fs::metadata(file).await?;
-                let born = file.created().ok().and_then(|it| it.try_into().ok());
-                let born = born.unwrap_or(jiff::Timestamp::UNIX_EPOCH);
+                let file = tokio::fs::metadata(file).await.map_err(DiskError::from)?;
+                let created = file.created().ok().and_then(|it| it.try_into().ok());
+                let created = created.unwrap_or(jiff::Timestamp::UNIX_EPOCH);
                 (
-                    (format!("{} {born}", file.ino()), String::new()),
+                    (format!("{} {created}", file.ino()), String::new()),
                     Vec::new(),
                 )
             }
@@ -170,7 +175,7 @@ impl Database {
                 (query.fetch_one(connection).await?, postgres.addresses())
             }
         };
-        Ok(Keeper {
+        Ok(DatabaseIdentity {
             database,
             started,
             addresses: addresses.into_iter().collect(),
@@ -178,19 +183,23 @@ impl Database {
     }
 }
 
+/// The setting `blob_folder` or, in a registry that was never a copy, its id.
 async fn folder(connection: &mut AnyConnection) -> sqlx::Result<String> {
     let query = "SELECT value FROM settings WHERE name IN ('blob_folder', 'registry_id')
                  ORDER BY name LIMIT 1";
     sqlx::query_scalar(query).fetch_one(connection).await
 }
 
-async fn recorded(connection: &mut AnyConnection, store: &str) -> sqlx::Result<Option<Keeper>> {
+async fn recorded(
+    connection: &mut AnyConnection,
+    store: &str,
+) -> sqlx::Result<Option<DatabaseIdentity>> {
     let query = sqlx::query_scalar("SELECT keeper FROM blob_stores WHERE store = $1");
     let json: Option<String> = query.bind(store).fetch_optional(connection).await?;
     json.as_deref().map(from_column).transpose()
 }
 
-async fn leave_folder(connection: &mut AnyConnection, folder: &str) -> sqlx::Result<()> {
+async fn move_to_new_folder(connection: &mut AnyConnection, folder: &str) -> sqlx::Result<()> {
     let borrow = sqlx::query("UPDATE blobs SET borrowed_from = $1 WHERE borrowed_from IS NULL");
     borrow.bind(folder).execute(&mut *connection).await?;
     for statement in [
@@ -204,10 +213,10 @@ async fn leave_folder(connection: &mut AnyConnection, folder: &str) -> sqlx::Res
     }
     let query = sqlx::query_scalar("SELECT created_at FROM audit_log ORDER BY id DESC LIMIT 1");
     let changed_at: Option<i64> = query.fetch_optional(&mut *connection).await?;
-    let inheritance = Inheritance {
+    let inherited = InheritedRevocations {
         folder: folder.into(),
         later: super::first_id_at("registry", changed_at.unwrap_or(0)),
     };
-    put_setting(connection, INHERITANCE_SETTING, &to_column(&inheritance)?).await?;
+    put_setting(connection, INHERITED_SETTING, &to_column(&inherited)?).await?;
     put_setting(connection, "blob_folder", &new_id("registry")).await
 }

@@ -1,0 +1,200 @@
+//! Finds a base model's folder, and downloads what the cache lacks of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use loraloom_engine::{Engine, read_json, turns};
+use serde::Deserialize;
+
+use super::cache::{Repository, Snapshot, UNWRITABLE};
+use super::client::{Client, ReplyError};
+use super::{HubSettings, RetryBudget, download, is_segment};
+use crate::stores::names::is_name;
+
+const CONFIG: &str = "config.json";
+const TOKENIZER: &str = "tokenizer.json";
+const WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+/// Where a base model comes from, written `FOLDER`, `ID` or `ID@REVISION`.
+pub(crate) struct ModelSource {
+    /// A hub id, or a folder.
+    pub(crate) id: String,
+    /// A commit, a tag or a branch.
+    pub(crate) revision: Option<String>,
+}
+
+impl ModelSource {
+    pub(crate) fn parse(model: &str) -> Self {
+        // A URL is refused later, and must be whole by then for its password to be recognised.
+        let is_id = !Path::new(model).is_dir() && !model.contains("://");
+        let pinned = model.split_once('@').filter(|_| is_id);
+        Self {
+            id: pinned.map_or(model, |(id, _)| id).into(),
+            revision: pinned.map(|(_, revision)| revision.into()),
+        }
+    }
+}
+
+/// Each message starts with the model as it was given, so that a command can put its flag in front.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SourceError {
+    #[error("{0} is a folder, which has no revisions")]
+    FolderWithRevision(String),
+    #[error("{0} is neither a folder nor a hub id such as `owner/name`")]
+    NotAnId(String),
+    /// The context of the download's own error.
+    #[error("{0} is not a folder, and cannot be downloaded")]
+    NotDownloaded(String),
+}
+
+/// The model's folder, downloaded first if it is on the hub.
+pub(crate) async fn locate(hub: &HubSettings, source: &ModelSource) -> anyhow::Result<PathBuf> {
+    let ModelSource { id, revision } = source;
+    match (Path::new(id).is_dir(), revision) {
+        (true, None) => Ok(id.into()),
+        (true, Some(_)) => bail!(SourceError::FolderWithRevision(id.clone())),
+        (false, _) => fetch(hub, id, revision.as_deref().unwrap_or("main")).await,
+    }
+}
+
+/// The folder that holds model `id`. A model that is wholly cached costs no network call.
+async fn fetch(hub: &HubSettings, id: &str, revision: &str) -> anyhow::Result<PathBuf> {
+    ensure!(
+        id.split('/').count() <= 2 && id.split('/').all(is_segment),
+        SourceError::NotAnId(id.into())
+    );
+    ensure!(
+        revision.split('/').all(is_segment),
+        "the revision {revision:?} of {id} is not a commit, a tag or a branch"
+    );
+    let cache = hub.cache.as_ref();
+    let cache = cache.context("this user has no home folder; set HF_HOME")?;
+    let repository = Repository::new(cache, id);
+    let cached = repository.cached_snapshot(revision);
+    let usable = cached.as_ref().filter(|snapshot| is_usable(snapshot));
+    // Another tool may have left out an optional file, and with it the model's EOS or template.
+    let is_complete = |snapshot: &Snapshot| {
+        turns::FILES
+            .iter()
+            .all(|file| snapshot.is_cached_or_absent(file))
+    };
+    match usable {
+        Some(snapshot) if !hub.is_online || is_complete(snapshot) => return Ok(snapshot.folder()),
+        None if !hub.is_online => bail!(
+            "{id} is not wholly in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set"
+        ),
+        _ => {}
+    }
+    let unknown_files = |snapshot: &Snapshot| {
+        let mut files = turns::FILES.to_vec();
+        files.retain(|file| !snapshot.is_cached_or_marked(file));
+        files.join(", ")
+    };
+    // Confirming other tools' markers is not worth retries that would hold up the start.
+    let retry_budget = match usable.is_some_and(|snapshot| unknown_files(snapshot).is_empty()) {
+        true => RetryBudget::NONE,
+        false => RetryBudget::AT_START,
+    };
+    let cause = match download_missing(hub, id, revision, &repository, cached.clone(), retry_budget)
+        .await
+    {
+        Ok(folder) => return Ok(folder),
+        Err(cause) => cause,
+    };
+    // An I/O error means that the hub has a file that the cache cannot take, so the cache is
+    // incomplete.
+    let Some(snapshot) = usable.filter(|_| !cause.is::<std::io::Error>()) else {
+        return Err(cause.context(SourceError::NotDownloaded(id.into())));
+    };
+    let lacking = match cause.downcast_ref() {
+        Some(ReplyError::Unconfirmed(file)) => file.clone(),
+        _ => unknown_files(snapshot),
+    };
+    if lacking.is_empty() {
+        tracing::info!("using {id} as cached, since the hub cannot be asked: {cause:#}");
+        return Ok(snapshot.folder());
+    }
+    Err(cause.context(format!(
+        "the cached {id} lacks {lacking}, which may set its template or stops; if the model has \
+         no such files, HF_HUB_OFFLINE=1 serves it as it is"
+    )))
+}
+
+/// All files come from one commit: the cached one, if there is one.
+async fn download_missing(
+    hub: &HubSettings,
+    id: &str,
+    revision: &str,
+    repository: &Repository,
+    cached: Option<Snapshot>,
+    retry_budget: RetryBudget,
+) -> anyhow::Result<PathBuf> {
+    let client = Client::new(hub, id, hub.operators_token().as_deref(), retry_budget)?;
+    let no_model = || format!("the hub has no model `{id}` with a {CONFIG}");
+    let snapshot = match cached {
+        Some(snapshot) => snapshot,
+        None => {
+            let config = client.metadata(revision, CONFIG).await?;
+            repository.snapshot(&config.with_context(no_model)?.commit)
+        }
+    };
+    let get = async |file: &str| download::get(&client, &snapshot, file, hub.shows_progress).await;
+
+    ensure!(get(CONFIG).await?, no_model());
+    Engine::check_config(&snapshot.folder())?;
+    ensure!(get(TOKENIZER).await?, "it has no {TOKENIZER}");
+    for optional in turns::FILES {
+        if !snapshot.is_cached_or_absent(optional) && !get(optional).await? {
+            // In a cache that is read-only, the next start asks again.
+            _ = snapshot.mark_absent(optional);
+        }
+    }
+    if snapshot.has(SHARD_INDEX) || !get(WEIGHTS).await? {
+        ensure!(
+            get(SHARD_INDEX).await?,
+            "it has neither {WEIGHTS} nor {SHARD_INDEX}; only safetensors weights can be served"
+        );
+        for shard in shards(&snapshot.folder())? {
+            ensure!(
+                get(&shard).await?,
+                "{SHARD_INDEX} names {shard}, which it lacks"
+            );
+        }
+    }
+    snapshot.write_ref(revision).context(UNWRITABLE)?;
+    Ok(snapshot.folder())
+}
+
+fn is_usable(snapshot: &Snapshot) -> bool {
+    let has_shards =
+        || shards(&snapshot.folder()).is_ok_and(|all| all.iter().all(|one| snapshot.has(one)));
+    snapshot.has(CONFIG) && snapshot.has(TOKENIZER) && (snapshot.has(WEIGHTS) || has_shards())
+}
+
+/// The names of the files that hold the weights of the model in `folder`.
+pub(crate) fn weight_files(folder: &Path) -> anyhow::Result<Vec<String>> {
+    if folder.join(WEIGHTS).exists() {
+        return Ok(vec![WEIGHTS.into()]);
+    }
+    Ok(indexed_files(folder)?.into_iter().collect())
+}
+
+fn indexed_files(folder: &Path) -> anyhow::Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let index: Index = read_json(folder, SHARD_INDEX)?.context("no shard index")?;
+    Ok(index.weight_map.into_values().collect())
+}
+
+/// [`indexed_files`] of a downloaded index, whose names come from the network and become paths.
+fn shards(folder: &Path) -> anyhow::Result<BTreeSet<String>> {
+    let shards = indexed_files(folder)?;
+    if let Some(odd) = shards.iter().find(|shard| !is_name(shard)) {
+        bail!("{SHARD_INDEX} names {odd:?}, which is not a plain file name");
+    }
+    Ok(shards)
+}
