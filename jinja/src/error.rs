@@ -26,6 +26,7 @@ struct Details {
 enum Kind {
     Failed,
     Raised,
+    UnknownName,
     Unsupported,
 }
 
@@ -43,6 +44,11 @@ impl Error {
     /// Whether the template called `raise_exception`.
     pub fn is_raised(&self) -> bool {
         self.0.kind == Kind::Raised
+    }
+
+    /// Whether the template names a filter or a test that does not exist.
+    pub fn is_unknown_name(&self) -> bool {
+        self.0.kind == Kind::UnknownName
     }
 
     /// Whether the template needs something that Jinja2 has and this crate lacks.
@@ -67,13 +73,21 @@ impl Error {
         Self::new(Kind::Raised, message)
     }
 
+    /// `what` is `filter` or `test`.
+    pub(crate) fn unknown_name(what: &str, name: &str) -> Self {
+        Self::new(
+            Kind::UnknownName,
+            format!("there is no {what} named `{name}`"),
+        )
+    }
+
     pub(crate) fn unsupported(what: impl fmt::Display) -> Self {
         Self::new(Kind::Unsupported, format!("{what} is not supported"))
     }
 
     /// Names the filter, test or function that failed.
     pub(crate) fn within(mut self, name: &str) -> Self {
-        if self.0.kind == Kind::Failed && self.0.line.is_none() {
+        if matches!(self.0.kind, Kind::Failed | Kind::UnknownName) && self.0.line.is_none() {
             self.0.message = format!("`{name}`: {}", self.0.message);
         }
         self

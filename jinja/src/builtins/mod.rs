@@ -77,7 +77,7 @@ pub(crate) fn filter(name: &str) -> Result<Builtin> {
         "random" | "striptags" | "urlize" | "wordwrap" => {
             return Err(Error::unsupported(format_args!("the filter `{name}`")));
         }
-        _ => fail!("there is no filter named `{name}`"),
+        _ => return Err(Error::unknown_name("filter", name)),
     })
 }
 

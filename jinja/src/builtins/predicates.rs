@@ -1,7 +1,7 @@
 //! The tests that follow `is`.
 
 use super::{Builtin, filter, text};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::python::value::{Args, Comparison, Key, Object, Operator, Value};
 
 /// A test without arguments.
@@ -58,7 +58,7 @@ pub(crate) fn test(name: &str) -> Result<Builtin> {
         "<=" | "le" => |value, arguments| compare(LessOrEqual, &value, arguments),
         ">" | "gt" | "greaterthan" => |value, arguments| compare(Greater, &value, arguments),
         ">=" | "ge" => |value, arguments| compare(GreaterOrEqual, &value, arguments),
-        _ => fail!("there is no test named `{name}`"),
+        _ => return Err(Error::unknown_name("test", name)),
     })
 }
 
