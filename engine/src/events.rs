@@ -49,6 +49,12 @@ pub struct Logprobs {
 #[derive(Debug)]
 pub struct TokenStream(pub(crate) mpsc::Receiver<TokenEvent>);
 
+impl From<mpsc::Receiver<TokenEvent>> for TokenStream {
+    fn from(events: mpsc::Receiver<TokenEvent>) -> Self {
+        Self(events)
+    }
+}
+
 impl TokenStream {
     pub async fn next(&mut self) -> Option<TokenEvent> {
         self.0.recv().await

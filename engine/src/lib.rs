@@ -1,12 +1,10 @@
-//! Loraloom's engine: models, adapters, turns, the scheduler and the KV cache.
+//! Loraloom's engine: models, adapters, the scheduler and the KV cache.
 //!
-//! [`Engine`] turns token ids into token ids. The `turns` module turns conversations into prompts,
-//! and token ids into text that ends where it should.
+//! [`Engine`] turns token ids into token ids.
 //!
 //! Invariants:
-//! - This crate knows nothing of HTTP, SQL or keys.
-//! - One thread owns the scheduler, the KV pages and the device. Loading, templating and
-//!   detokenising never run on it.
+//! - This crate knows nothing of text, HTTP, SQL or keys.
+//! - One thread owns the scheduler, the KV pages and the device. Loading never runs on it.
 //! - The crate is internal to Loraloom: its items carry no promise of stability.
 
 mod adapter;
@@ -15,17 +13,14 @@ pub mod diagnostics;
 mod engine;
 mod events;
 mod files;
-mod guide;
+mod grammar;
 mod model;
 mod options;
 mod request;
 mod sampling;
-mod sandbox;
-mod sandbox_jobs;
 mod scheduler;
 mod sizing;
 mod token_rules;
-pub mod turns;
 mod worker;
 
 pub use adapter::{
@@ -33,12 +28,12 @@ pub use adapter::{
 };
 pub use engine::{Engine, ModelInfo};
 pub use events::{Finish, Logprobs, Token, TokenEvent, TokenStream};
-pub use files::{FileError, read_json, type_fault};
-pub use guide::{Guide, Reserve};
+pub use files::{FileError, excerpt, not_json, read_json, read_text, type_fault};
+pub use grammar::GrammarMatcher;
 pub use loraloom_kernels::CpuKernels;
 pub use model::{CheckpointError, ConfigError, LoadError};
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
-pub use request::{InvalidValue, MAX_LOGPROBS, Request, Share, SubmitError};
+pub use request::{InvalidValue, MAX_LOGPROBS, Request, Share, SubmitError, check_ids};
 pub use sampling::Sampling;
 pub use sizing::host_memory;
 pub use token_rules::TokenRules;

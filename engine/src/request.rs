@@ -1,6 +1,6 @@
 //! What the engine is asked, in token ids.
 
-use crate::{Adapter, Guide, Sampling};
+use crate::{Adapter, GrammarMatcher, Sampling};
 
 /// The most alternatives that one token's log-probabilities may list.
 pub const MAX_LOGPROBS: usize = 20;
@@ -22,7 +22,7 @@ pub struct Request {
     pub end_tokens: Vec<u32>,
     pub sampling: Sampling,
     /// Allows only what continues its grammar. Made for the same `end_tokens`.
-    pub guide: Option<Guide>,
+    pub grammar: Option<Box<dyn GrammarMatcher>>,
     /// Reports each generated token's log-probability, with this many alternatives.
     pub logprobs: Option<usize>,
     /// The same for each prompt token after the first.
@@ -69,7 +69,8 @@ pub(crate) fn require(
     })
 }
 
-pub(crate) fn check_ids<'a>(
+/// Refuses an id that is outside the vocabulary.
+pub fn check_ids<'a>(
     field: &'static str,
     ids: impl IntoIterator<Item = &'a u32>,
     vocab_size: usize,

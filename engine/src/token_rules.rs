@@ -6,15 +6,15 @@
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TokenRules {
     /// Each is added to a sequence's last token, where the text ends with its others.
-    pub(crate) biases: Vec<(Vec<u32>, f32)>,
+    pub biases: Vec<(Vec<u32>, f32)>,
     /// As the reply's first token.
-    pub(crate) banned_first: Vec<u32>,
+    pub banned_first: Vec<u32>,
     /// No run of this many tokens comes twice, the prompt included. 0 is off.
-    pub(crate) no_repeat_ngram_size: usize,
+    pub no_repeat_ngram_size: usize,
     /// No end token comes before the reply is this long.
-    pub(crate) min_new_tokens: usize,
+    pub min_new_tokens: usize,
     /// The same for the prompt and the reply together.
-    pub(crate) min_length: usize,
+    pub min_length: usize,
 }
 
 impl TokenRules {

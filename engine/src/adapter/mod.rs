@@ -36,7 +36,6 @@ use embedding::Embedding;
 pub use error::AdapterError;
 use error::Result;
 pub use merge::{Elementwise, MergeMember, MergeMethod, Pruning, SignElection};
-pub(crate) use pattern_cost::MatchPatterns;
 
 use crate::model::LoadError;
 use crate::sizing::size;

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use loraloom_sandbox::{Failure, Job, Limits, Pool, register_jobs};
 use serde::{Deserialize, Serialize};
 
 use super::config::{AdapterConfig, CONFIG_FILE};
 use super::patterns::Patterns;
 use super::{AdapterError, Result};
-use crate::sandbox::{Failure, Job, Limits, Pool};
 
 static POOL: Pool = Pool::new();
 
@@ -19,13 +19,14 @@ const LIMITS: Limits = Limits {
 };
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct MatchPatterns {
+struct MatchPatterns {
     regexes: Vec<String>,
     modules: Vec<String>,
 }
 
+register_jobs!(MatchPatterns);
+
 impl Job for MatchPatterns {
-    const NAME: &'static str = "match an adapter's patterns";
     type Output = ();
 
     /// Matches each regex against every module, which is the worst case of a load. Errors are dropped,

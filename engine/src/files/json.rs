@@ -1,14 +1,17 @@
 //! Reads JSON files within limits on what they may allocate.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
 use super::{FileError, excerpt, read_text};
 
-/// Gemma 3's tokenizer_config.json, the largest in common use, has 1.2 MB.
+/// The largest file. Gemma 3's tokenizer_config.json, the largest in common use, has 1.2 MB.
 const MAX_MIB: u64 = 4;
-/// As parsed, a value takes up to 40 times the bytes of its text, so their number has a limit too.
+/// Once parsed, a value takes up to 40 times the bytes of its text, so their number has a limit
+/// too.
 const MAX_VALUES: usize = 500_000;
 const MAX_NESTING: usize = 64;
 
@@ -23,8 +26,7 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     if text.trim().is_empty() {
         return Err("it is empty; copy or save it again".into());
     }
-    check_limits(text.as_bytes())?;
-    let text = with_quoted_floats(text);
+    let text = with_quoted_floats(text)?;
     let mut parser = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(|cause| {
         if cause.inner().is_data() {
@@ -37,7 +39,8 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     Ok(value)
 }
 
-pub(crate) fn not_json(cause: &serde_json::Error) -> String {
+/// Describes a syntax error in a JSON file.
+pub fn not_json(cause: &serde_json::Error) -> String {
     match cause.is_eof() {
         true => format!(
             "it is not valid JSON: it ends too soon, at line {}, as a file that was cut off \
@@ -48,31 +51,7 @@ pub(crate) fn not_json(cause: &serde_json::Error) -> String {
     }
 }
 
-/// Python writes and reads three floats that JSON lacks. As strings they pass in a field that is not
-/// read, such as `model_max_length`, and are refused by name in one that must be a number.
-fn with_quoted_floats(text: &str) -> String {
-    let (mut quoted, mut copied, mut in_string, mut at) = (String::new(), 0, false, 0);
-    let bytes = text.as_bytes();
-    while at < bytes.len() {
-        match bytes[at] {
-            b'"' => in_string = !in_string,
-            b'\\' => at += 1,
-            b'-' | b'I' | b'N' if !in_string => {
-                let mut floats = ["-Infinity", "Infinity", "NaN"].into_iter();
-                if let Some(float) = floats.find(|float| text[at..].starts_with(float)) {
-                    quoted.extend([&text[copied..at], "\"", float, "\""]);
-                    copied = at + float.len();
-                    at = copied - 1;
-                }
-            }
-            _ => {}
-        }
-        at += 1;
-    }
-    quoted + &text[copied..]
-}
-
-/// serde's complaint about a value, with words in place of Rust's types.
+/// serde's error about a value, with plain words in place of Rust's types.
 pub fn type_fault(cause: impl ToString) -> String {
     excerpt(cause)
         .replace("expected usize", "expected a whole number")
@@ -83,8 +62,27 @@ pub fn type_fault(cause: impl ToString) -> String {
         .replace("expected f64", "expected a number")
 }
 
-/// Bounds what parsing `json` will allocate, without allocating.
-pub(super) fn check_limits(json: &[u8]) -> Result<(), String> {
+/// Checks the limits, and puts quotes around the three floats that Python writes and JSON lacks. As
+/// strings they pass in a field that is not read, such as `model_max_length`, and are refused by
+/// name in one that must be a number.
+fn with_quoted_floats(text: &str) -> Result<Cow<'_, str>, String> {
+    let (mut quoted, mut copied) = (String::new(), 0);
+    check_limits(text.as_bytes(), |float| {
+        quoted.extend([&text[copied..float.start], "\"", &text[float.clone()], "\""]);
+        copied = float.end;
+    })?;
+    Ok(match copied {
+        0 => text.into(),
+        _ => (quoted + &text[copied..]).into(),
+    })
+}
+
+/// Bounds what parsing `json` will allocate, without allocating. `on_python_float` is told where
+/// each `NaN`, `Infinity` and `-Infinity` is.
+pub(super) fn check_limits(
+    json: &[u8],
+    mut on_python_float: impl FnMut(Range<usize>),
+) -> Result<(), String> {
     let (mut depth, mut values, mut in_string, mut at) = (0usize, 0, false, 0);
     while at < json.len() {
         match json[at] {
@@ -94,6 +92,13 @@ pub(super) fn check_limits(json: &[u8]) -> Result<(), String> {
             b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
             b']' | b'}' => depth = depth.saturating_sub(1),
             b',' => values += 1,
+            b'-' | b'I' | b'N' => {
+                let mut floats = ["-Infinity", "Infinity", "NaN"].into_iter();
+                if let Some(float) = floats.find(|it| json[at..].starts_with(it.as_bytes())) {
+                    on_python_float(at..at + float.len());
+                    at += float.len() - 1;
+                }
+            }
             _ => {}
         }
         if depth > MAX_NESTING {

@@ -1,15 +1,14 @@
-//! Reads the files of a model's or an adapter's folder, whoever made them.
+//! Reads the files of a model's or an adapter's folder, which may be damaged or hostile.
 
 mod json;
 mod tensors;
 mod text;
 
-pub(crate) use json::not_json;
-pub use json::{read_json, type_fault};
+pub use json::{not_json, read_json, type_fault};
 pub(crate) use tensors::SafetensorsFile;
-pub(crate) use text::read_text;
+pub use text::read_text;
 
-/// It names the file but not the folder, because tenants see it.
+/// A file that cannot be used. Tenants see the message, so it names the file but not the folder.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: {cause}")]
 pub struct FileError {
@@ -26,9 +25,9 @@ impl FileError {
     }
 }
 
-/// Text from a user's file, made fit for a one-line message. The end is kept, since that is where
-/// a name's module and an error's position are.
-pub(crate) fn excerpt(text: impl ToString) -> String {
+/// Shortens text from a user's file for a one-line message. The middle is cut, since a tensor's
+/// name ends with its module, and a parser's error with its position.
+pub fn excerpt(text: impl ToString) -> String {
     const EACH_END: usize = 150;
     let text = text.to_string().replace(char::is_control, " ");
     let head = text.floor_char_boundary(EACH_END);

@@ -50,7 +50,7 @@ impl SafetensorsFile {
         let mut text = vec![0; length as usize];
         file.read_exact_at(&mut text, 8)
             .map_err(|_| cut_off(format!("at least {data_start}")))?;
-        check_limits(&text).map_err(|cause| format!("its header is too complex: {cause}"))?;
+        check_limits(&text, drop).map_err(|cause| format!("its header is too complex: {cause}"))?;
         let header: Metadata = serde_json::from_slice(&text).map_err(|cause| {
             format!(
                 "its header is damaged ({}); save it again with `save_pretrained`",
@@ -88,7 +88,7 @@ impl SafetensorsFile {
         self.read_rows(tensor, 0..usize::MAX)
     }
 
-    /// Those of `wanted` that the tensor has.
+    /// Reads the rows in `wanted`, as far as the tensor has them.
     pub(crate) fn read_rows(
         &self,
         tensor: &str,

@@ -6,12 +6,9 @@ use std::path::Path;
 
 use super::{FileError, LFS_POINTER, is_lfs_pointer};
 
-/// `folder/file`, decoded by its byte-order mark if it has one, or `None` where there is no such file.
-pub(crate) fn read_text(
-    folder: &Path,
-    file: &str,
-    max_mib: u64,
-) -> Result<Option<String>, FileError> {
+/// `folder/file`, decoded by its byte-order mark if it has one, or `None` where there is no such
+/// file.
+pub fn read_text(folder: &Path, file: &str, max_mib: u64) -> Result<Option<String>, FileError> {
     let (limit, mut bytes) = (max_mib << 20, Vec::new());
     let read =
         File::open(folder.join(file)).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));

@@ -7,7 +7,9 @@ use super::lookup::Lookup;
 use super::sampler::Sampler;
 use super::status::Place;
 use crate::scheduler::{Chunk, Prefix};
-use crate::{Adapter, Finish, Guide, Logprobs, Request, Share, Token, TokenEvent, TokenStream};
+use crate::{
+    Adapter, Finish, GrammarMatcher, Logprobs, Request, Share, Token, TokenEvent, TokenStream,
+};
 
 /// Events that a reader may fall behind by before its request is paused.
 pub const BACKLOG: usize = 512;
@@ -36,7 +38,7 @@ pub(crate) struct Job {
     /// The guesses that follow `tokens` in the running step.
     draft: Vec<u32>,
     /// Away while it advances, and the job is held meanwhile.
-    pub(super) guide: Option<Guide>,
+    pub(super) grammar: Option<Box<dyn GrammarMatcher>>,
     logprobs: Option<usize>,
     pub(super) prompt_logprobs: Option<usize>,
     prompt_scores: Vec<Logprobs>,
@@ -64,7 +66,10 @@ impl Job {
         let (events, stream) = mpsc::channel(BACKLOG);
         request.end_tokens.sort_unstable();
         request.end_tokens.dedup();
-        request.sampling.rules.take_if(|_| request.guide.is_some());
+        request
+            .sampling
+            .rules
+            .take_if(|_| request.grammar.is_some());
         if let Some(rules) = &request.sampling.rules {
             request.min_tokens = request
                 .min_tokens
@@ -88,7 +93,7 @@ impl Job {
             sampler: Sampler::new(request.sampling, &request.prompt),
             lookup: None,
             draft: Vec::new(),
-            guide: request.guide,
+            grammar: request.grammar,
             tokens: request.prompt,
             logprobs: request.logprobs,
             prompt_logprobs: request.prompt_logprobs,
@@ -114,7 +119,7 @@ impl Job {
 
     /// Starts guessing ahead, unless each token has to be known before the next can be sampled.
     pub(super) fn speculate(&mut self) {
-        self.lookup = (self.guide.is_none() && !self.sampler.counts_output()).then(Lookup::new);
+        self.lookup = (self.grammar.is_none() && !self.sampler.counts_output()).then(Lookup::new);
     }
 
     /// As [`Lookup::guess`], but none that the reply could not go on from, or that its reader has no
@@ -150,7 +155,10 @@ impl Job {
             };
         }
         let ahead = position + 1 - self.tokens.len();
-        let must_end = self.guide.as_ref().is_some_and(Guide::is_spent);
+        let must_end = self
+            .grammar
+            .as_ref()
+            .is_some_and(|grammar| grammar.must_end());
         let banned = if self.generated() + ahead < self.min_tokens && !must_end {
             &self.end_tokens[..]
         } else {
@@ -161,7 +169,7 @@ impl Job {
             adjustments: self
                 .sampler
                 .adjustments(banned, &self.tokens, self.generated() == 0),
-            allowed: self.guide.as_mut().map(Guide::take_allowed),
+            allowed: self.grammar.as_mut().map(|grammar| grammar.take_allowed()),
             choice: self.sampler.choice(ahead),
             logprobs: self.logprobs,
         }

@@ -164,10 +164,10 @@ impl<B: Backend> Worker<B> {
 
     /// Releases the jobs whose masks have come.
     fn follow_grammars(&mut self) {
-        for Advanced { id, guide, cost } in self.masks.collect() {
-            match (self.entries.get_mut(&id), guide) {
-                (Some(entry), Ok(guide)) => {
-                    (entry.job.guide, entry.mask_cost) = (Some(guide), cost);
+        for Advanced { id, grammar, cost } in self.masks.collect() {
+            match (self.entries.get_mut(&id), grammar) {
+                (Some(entry), Ok(grammar)) => {
+                    (entry.job.grammar, entry.mask_cost) = (Some(grammar), cost);
                     self.scheduler.hold(id, false);
                 }
                 (Some(_), Err(cause)) => {

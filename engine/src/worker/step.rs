@@ -148,10 +148,10 @@ impl<B: Backend> Worker<B> {
             self.scheduler.remove(chunk.id);
             self.entries.remove(&chunk.id);
         } else if let Some(&token) = job.tokens.get(length)
-            && let Some(guide) = job.guide.take()
+            && let Some(grammar) = job.grammar.take()
         {
             self.scheduler.hold(chunk.id, true);
-            self.masks.ask(chunk.id, job, guide, token, *mask_cost);
+            self.masks.ask(chunk.id, job, grammar, token, *mask_cost);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use loraloom_engine::turns::Profile;
+use loraloom_chat::Profile;
 use serde_json::{Map, Value, json};
 
 use super::exit::Exit;

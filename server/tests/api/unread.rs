@@ -25,7 +25,7 @@ fn mentions(list: &Value, text: &str) -> bool {
 }
 
 #[tokio::test]
-async fn turns_files_come_from_the_nearest_folder_that_has_them() {
+async fn chat_files_come_from_the_nearest_folder_that_has_them() {
     let app = TestApp::start("llama", &[]).await;
     let admin = app.admin();
     let prompt = async || {

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::Job;
-use crate::Guide;
+use crate::GrammarMatcher;
 use crate::scheduler::SequenceId;
 use lane::Lane;
 
@@ -32,7 +32,7 @@ fn lane(cores_a_thread: usize) -> Lane {
 
 pub(super) struct Advanced {
     pub id: SequenceId,
-    pub guide: Result<Guide, String>,
+    pub grammar: Result<Box<dyn GrammarMatcher>, String>,
     pub cost: Duration,
 }
 
@@ -61,12 +61,12 @@ impl Masks {
         self.patience = time / PATIENCE_DIVISOR;
     }
 
-    /// `last_cost` is that of the guide's previous mask.
+    /// `last_cost` is that of the grammar's previous mask.
     pub(super) fn ask(
         &mut self,
         id: SequenceId,
         job: &Job,
-        mut guide: Guide,
+        mut grammar: Box<dyn GrammarMatcher>,
         token: u32,
         last_cost: Duration,
     ) {
@@ -85,15 +85,15 @@ impl Masks {
                 return;
             }
             let start = Instant::now();
-            let (advanced, cost) = (guide.advance(token), start.elapsed());
-            let guide = match advanced {
+            let (advanced, cost) = (grammar.advance(token), start.elapsed());
+            let grammar = match advanced {
                 Ok(()) if cost > TOO_COSTLY => {
                     Err("one token takes it too long; simplify it".into())
                 }
-                advanced => advanced.map(|()| guide),
+                advanced => advanced.map(|()| grammar),
             };
             // The engine may have stopped meanwhile.
-            let _ = sender.send(Advanced { id, guide, cost });
+            let _ = sender.send(Advanced { id, grammar, cost });
         });
     }
 
@@ -125,32 +125,33 @@ impl Masks {
 mod tests {
     use std::sync::Arc;
 
-    use llguidance::ParserFactory;
-    use llguidance::api::TopLevelGrammar;
-    use llguidance::toktrie::ApproximateTokEnv;
-
     use super::*;
     use crate::Request;
-    use crate::guide::Ends;
     use crate::worker::Status;
+
+    #[derive(Debug)]
+    struct AnyToken;
+
+    impl GrammarMatcher for AnyToken {
+        fn advance(&mut self, _: u32) -> Result<(), String> {
+            Ok(())
+        }
+
+        fn take_allowed(&mut self) -> Vec<u32> {
+            vec![u32::MAX; 8]
+        }
+
+        fn must_end(&self) -> bool {
+            false
+        }
+
+        fn boxed_clone(&self) -> Box<dyn GrammarMatcher> {
+            Box::new(Self)
+        }
+    }
 
     #[test]
     fn a_cancelled_requests_mask_is_not_computed() {
-        let tokens = ApproximateTokEnv::single_byte_env();
-        let factory = ParserFactory::new_simple(&tokens).unwrap();
-        let parser = factory.create_parser(TopLevelGrammar::from_regex("ab"));
-        let ends = Ends {
-            early: vec![0],
-            all: vec![0],
-        };
-        let guide = Guide::new(
-            parser.unwrap(),
-            None,
-            tokens.tok_trie().vocab_size() - 1,
-            ends,
-            Arc::new(|_| Ok(())),
-        )
-        .unwrap();
         let status = Arc::new(Status::default());
         let job = || {
             Job::new(
@@ -164,7 +165,7 @@ mod tests {
         drop(stream);
         let mut masks = Masks::new();
         for (id, job) in [(0, &cancelled), (1, &read)] {
-            masks.ask(id, job, guide.clone(), b'a'.into(), Duration::ZERO);
+            masks.ask(id, job, Box::new(AnyToken), 0, Duration::ZERO);
         }
         drop(masks.sender);
         assert_eq!(

@@ -4,7 +4,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
-use loraloom_engine::turns::{Profile, Stop, Turns};
+use loraloom_chat::{ChatProcessor, Profile, Stop};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -13,7 +13,7 @@ use super::Managed;
 use super::tagged::Tagged;
 use crate::api::app::App;
 use crate::api::http::{ApiError, Json, Path, Query, parse_json};
-use crate::services::adapters::{self, TurnsRecipe, patch_profile, profile_fields};
+use crate::services::adapters::{self, ProcessorRecipe, patch_profile, profile_fields};
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, parse_version};
 use crate::stores::registry::{Page, PageRequest, Precondition, Tenant, Version};
@@ -31,12 +31,18 @@ pub(super) struct VersionBody {
 }
 
 impl VersionBody {
-    /// `turns` may instead say why the version cannot be served now.
-    pub(super) fn tagged(version: Version, turns: Result<Turns, String>) -> Tagged<Self> {
-        let template = turns.as_ref().ok().and_then(Turns::template_source);
+    /// `processor` may instead say why the version cannot be served now.
+    pub(super) fn tagged(
+        version: Version,
+        processor: Result<ChatProcessor, String>,
+    ) -> Tagged<Self> {
+        let template = processor
+            .as_ref()
+            .ok()
+            .and_then(ChatProcessor::template_source);
         let chat_template = template.map(String::from);
-        let (stops, warnings) = match turns {
-            Ok(turns) => (turns.stops().to_vec(), turns.warnings().to_vec()),
+        let (stops, warnings) = match processor {
+            Ok(processor) => (processor.stops().to_vec(), processor.warnings().to_vec()),
             Err(cause) => (Vec::new(), vec![cause]),
         };
         let body = Self {
@@ -65,13 +71,13 @@ impl VersionBody {
             ));
         }
         let deployment = app.base_deployment(tenant, base).await?.profile;
-        let recipe = TurnsRecipe::new(base, deployment, Some((&version, &files)));
+        let recipe = ProcessorRecipe::new(base, deployment, Some((&version, &files)));
         // Its row must stay readable when its files are not, and a rollback has happened by now.
-        let turns = match app.stored_turns(&recipe).await {
-            Ok(turns) => turns.map_err(|cause| cause.to_string()),
+        let processor = match app.stored_processor(&recipe).await {
+            Ok(processor) => processor.map_err(|cause| cause.to_string()),
             Err(cause) => Err(cause.to_string()),
         };
-        Ok(Self::tagged(version, turns))
+        Ok(Self::tagged(version, processor))
     }
 }
 
@@ -191,8 +197,9 @@ pub(super) async fn patch(
     Json(body): Json<Box<RawValue>>,
 ) -> Result<Tagged<VersionBody>, ApiError> {
     let fields = profile_fields("the body", body.get().as_bytes())?;
-    let (version, turns) = patch_profile(&app, &tenant, &path.name, &fields, &precondition).await?;
-    Ok(VersionBody::tagged(version, Ok(turns)))
+    let (version, processor) =
+        patch_profile(&app, &tenant, &path.name, &fields, &precondition).await?;
+    Ok(VersionBody::tagged(version, Ok(processor)))
 }
 
 #[derive(Default, Deserialize, ToSchema)]

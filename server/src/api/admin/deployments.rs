@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use loraloom_engine::turns::{Profile, only_object};
+use loraloom_chat::{Profile, only_object};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -10,7 +10,7 @@ use super::Managed;
 use super::tagged::Tagged;
 use crate::api::app::App;
 use crate::api::http::{ApiError, Json, Path, Query};
-use crate::services::adapters::{TurnsRecipe, profile_refusal};
+use crate::services::adapters::{ProcessorRecipe, profile_refusal};
 use crate::services::bases::Base;
 use crate::stores::names::{AdapterRef, Quoted, check_name};
 use crate::stores::registry::{Deployment, Page, PageRequest, Precondition, Tenant, Version, now};
@@ -172,9 +172,9 @@ async fn check_servable(
     base: &Base,
     deployment: &Deployment,
 ) -> Result<(), ApiError> {
-    let alone = TurnsRecipe::new(base, deployment.profile.clone(), None);
-    let turns = app.turns(&alone).await?.map_err(profile_refusal)?;
-    base.check_profile(&turns, deployment.profile.clone())
+    let alone = ProcessorRecipe::new(base, deployment.profile.clone(), None);
+    let processor = app.processor(&alone).await?.map_err(profile_refusal)?;
+    base.check_profile(&processor, deployment.profile.clone())
         .await?;
     let Some(reference) = &deployment.adapter else {
         return Ok(());
@@ -187,8 +187,8 @@ async fn check_servable(
         if let Some(mismatch) = deployment.mismatch(version) {
             return Err(ApiError::bad_request(mismatch).param("adapter"));
         }
-        let both = TurnsRecipe::new(base, deployment.profile.clone(), Some((version, files)));
-        app.turns(&both).await??;
+        let both = ProcessorRecipe::new(base, deployment.profile.clone(), Some((version, files)));
+        app.processor(&both).await??;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! `POST /tenants/{tenant}/preview`: what a profile would do, without storing it.
 
 use axum::extract::State;
-use loraloom_engine::turns::{Chat, Message, Profile, Stop, StopTarget, Turns, only_object};
+use loraloom_chat::{Chat, ChatProcessor, Message, Profile, Stop, StopTarget, only_object};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -9,7 +9,7 @@ use super::Managed;
 use super::adapters::find;
 use crate::api::app::App;
 use crate::api::http::{ApiError, Json};
-use crate::services::adapters::TurnsRecipe;
+use crate::services::adapters::ProcessorRecipe;
 use crate::services::bases::Base;
 use crate::services::metering::off_thread;
 use crate::stores::names::{AdapterRef, check_name};
@@ -86,17 +86,17 @@ pub(super) async fn preview(
         (Some(name), None) => on_adapter(&app, &tenant, name, profile.clone()).await?,
         (None, base_model) => {
             let base = app.bases.requested(base_model.as_deref())?;
-            (base, TurnsRecipe::new(base, profile.clone(), None))
+            (base, ProcessorRecipe::new(base, profile.clone(), None))
         }
         (Some(_), Some(_)) => {
             let message = "an adapter has its own base model; give `adapter` or `base_model`";
             return Err(ApiError::bad_request(message).param("base_model"));
         }
     };
-    let turns = app.passing_turns(&recipe).await??;
+    let processor = app.uncached_processor(&recipe).await??;
     let context = base.engine.info().max_model_len;
-    let refusal = base.refusal(&turns, profile, None).await?;
-    let mut preview = off_thread(move || Preview::of(&turns, &body.messages, context)).await?;
+    let refusal = base.refusal(&processor, profile, None).await?;
+    let mut preview = off_thread(move || Preview::of(&processor, &body.messages, context)).await?;
     preview.refusal = refusal.map(|cause| cause.to_string());
     Ok(preview.into())
 }
@@ -106,7 +106,7 @@ async fn on_adapter<'a>(
     tenant: &Managed,
     name: &str,
     profile: Profile,
-) -> Result<(&'a Base, TurnsRecipe), ApiError> {
+) -> Result<(&'a Base, ProcessorRecipe), ApiError> {
     let reference = AdapterRef::parse(name).unwrap_or_else(|| AdapterRef::newest(name));
     check_name("adapter", &reference.name)
         .map_err(|refusal| ApiError::from(refusal).param("adapter"))?;
@@ -116,16 +116,16 @@ async fn on_adapter<'a>(
     let base = base.map_err(ApiError::conflict)?;
     version.profile = profile;
     let deployment = app.base_deployment(tenant, base).await?.profile;
-    let recipe = TurnsRecipe::new(base, deployment, Some((&version, &files)));
+    let recipe = ProcessorRecipe::new(base, deployment, Some((&version, &files)));
     Ok((base, recipe))
 }
 
 impl Preview {
     /// Blocks.
-    fn of(turns: &Turns, messages: &[PreviewMessage], context: usize) -> Self {
+    fn of(processor: &ChatProcessor, messages: &[PreviewMessage], context: usize) -> Self {
         let messages = (messages.iter()).map(|it| Message::new(&it.role, &it.content));
-        let mut warnings = turns.warnings().to_vec();
-        let (prompt, ids) = match turns.chat_prompt(Chat::new(messages.collect()), context) {
+        let mut warnings = processor.warnings().to_vec();
+        let (prompt, ids) = match processor.chat_prompt(Chat::new(messages.collect()), context) {
             Ok(prompt) => (Some(prompt.text), prompt.ids),
             Err(cause) => {
                 warnings.push(cause.to_string());
@@ -134,21 +134,21 @@ impl Preview {
         };
         let token = |id| PreviewToken {
             id,
-            text: token_text(turns, id),
-            special: turns.is_special_token(id),
+            text: token_text(processor, id),
+            special: processor.is_special_token(id),
         };
         let stop = |stop: &Stop| PreviewStop {
             stop: stop.clone(),
             token: match stop.target {
-                StopTarget::TokenId(id) => Some(token_text(turns, id)),
+                StopTarget::TokenId(id) => Some(token_text(processor, id)),
                 StopTarget::Text(_) => None,
             },
         };
         Self {
-            chat_template: turns.template_source().map(String::from),
+            chat_template: processor.template_source().map(String::from),
             prompt,
             tokens: ids.into_iter().map(token).collect(),
-            stops: turns.stops().iter().map(stop).collect(),
+            stops: processor.stops().iter().map(stop).collect(),
             warnings,
             refusal: None,
         }
@@ -156,7 +156,7 @@ impl Preview {
 }
 
 /// A token that holds only part of a character shows its bytes, as in `\xe2\x82`.
-fn token_text(turns: &Turns, id: u32) -> String {
-    String::from_utf8(turns.token_bytes(id))
+fn token_text(processor: &ChatProcessor, id: u32) -> String {
+    String::from_utf8(processor.token_bytes(id))
         .unwrap_or_else(|partial| partial.as_bytes().escape_ascii().to_string())
 }

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use loraloom_engine::turns::only_object;
+use loraloom_chat::only_object;
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 

@@ -8,7 +8,7 @@ use axum::Extension;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
 use axum::http::{StatusCode, header};
-use loraloom_engine::turns::Profile;
+use loraloom_chat::Profile;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -102,7 +102,7 @@ pub(super) async fn upload(
     terms.check(&name, newest.as_ref())?;
     let kind = request.headers().get(header::CONTENT_TYPE);
     let kind = kind.map(|kind| kind.as_bytes().to_ascii_lowercase());
-    let (version, turns) = if kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
+    let (version, processor) = if kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
         let import = read_import(request, terms).await?;
         publish_from(&app, &tenant, &name, import).await?
     } else {
@@ -112,7 +112,10 @@ pub(super) async fn upload(
         let candidate = Lane::Admin.run(|| upload.finish(terms)).await??;
         publish(&app, &tenant, &name, candidate).await?
     };
-    Ok((StatusCode::CREATED, VersionBody::tagged(version, Ok(turns))))
+    Ok((
+        StatusCode::CREATED,
+        VersionBody::tagged(version, Ok(processor)),
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use loraloom_engine::turns::TurnsError;
+use loraloom_chat::ChatError;
 use loraloom_engine::{InvalidValue, SubmitError};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -135,8 +135,8 @@ impl From<InvalidValue> for ApiError {
     }
 }
 
-impl From<TurnsError> for ApiError {
-    fn from(error: TurnsError) -> Self {
+impl From<ChatError> for ApiError {
+    fn from(error: ChatError) -> Self {
         if error.is_servers_fault() {
             tracing::error!("{error}");
             return Self::unavailable(error);

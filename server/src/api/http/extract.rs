@@ -154,7 +154,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
 #[cfg(test)]
 mod tests {
-    use loraloom_engine::turns::Profile;
+    use loraloom_chat::Profile;
     use proptest::prelude::*;
 
     use super::*;

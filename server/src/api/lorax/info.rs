@@ -1,7 +1,7 @@
 //! `GET /info`
 
 use axum::Json;
-use loraloom_engine::turns::MAX_STOPS;
+use loraloom_chat::MAX_STOPS;
 use serde::Serialize;
 use utoipa::ToSchema;
 

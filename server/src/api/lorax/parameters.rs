@@ -1,6 +1,6 @@
 //! LoRAX's `parameters`, as a plan.
 
-use loraloom_engine::turns::{Constraint, ReplyOptions, SamplingDefaults};
+use loraloom_chat::{Constraint, ReplyOptions, SamplingDefaults};
 use loraloom_engine::{MAX_LOGPROBS, Sampling};
 use serde_json::Value;
 
@@ -21,7 +21,7 @@ pub(super) fn plan(
 ) -> Result<(Shape, Plan), ApiError> {
     refuse(parameters, "watermark", &["false"])?;
     refuse(parameters, "apply_chat_template", &["false"])?;
-    let (turns, context) = (&target.turns, target.context());
+    let (processor, context) = (&target.processor, target.context());
     let inputs: String = body.require("inputs")?;
     if inputs.is_empty() {
         return Err(invalid("inputs", "`inputs` is empty; send some text"));
@@ -33,13 +33,13 @@ pub(super) fn plan(
         String::new()
     };
     let add_special_tokens = body.get_or("add_special_tokens", true)?;
-    let mut prompt = turns.text_prompt(inputs, add_special_tokens, context)?;
+    let mut prompt = processor.text_prompt(inputs, add_special_tokens, context)?;
     if let Some(count) = parameters.count("truncate", 1..=context)? {
         prompt.ids.drain(..prompt.ids.len().saturating_sub(count));
     }
 
     // LoRAX never reads generation_config.json, and its users expect greedy replies.
-    let defaults = turns.profile_defaults();
+    let defaults = processor.profile_defaults();
     let room = context.saturating_sub(prompt.ids.len());
     let max_tokens = match parameters.count("max_new_tokens", 1..=context)? {
         Some(count) if count > room => {
@@ -66,7 +66,7 @@ pub(super) fn plan(
     }
     let alternatives = parameters.count("return_k_alternatives", 1..=MAX_LOGPROBS)?;
     let shape = Shape {
-        turns: turns.clone(),
+        processor: processor.clone(),
         echoed,
         has_details: parameters.get_or("details", false)? || has_prefill,
         has_prefill,

@@ -1,6 +1,6 @@
 //! Deltas as LoRAX's tokens, details and events.
 
-use loraloom_engine::turns::{Ending, StopReason, Turns};
+use loraloom_chat::{ChatProcessor, Ending, StopReason};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -12,7 +12,7 @@ use crate::services::generation::{Delta, Opening};
 
 /// What a reply is to hold.
 pub(super) struct Shape {
-    pub turns: Turns,
+    pub processor: ChatProcessor,
     /// What `generated_text` starts with.
     pub echoed: String,
     pub has_details: bool,
@@ -147,7 +147,7 @@ impl Shape {
         Some(Token {
             id,
             // Clients drop a special token's text, which here may be what it released.
-            special: delta.text.is_empty() && self.turns.is_special_token(id),
+            special: delta.text.is_empty() && self.processor.is_special_token(id),
             text: delta.text,
             logprob,
             skipped: false,
@@ -172,7 +172,7 @@ impl Shape {
     fn scored(&self, id: u32, logprob: Option<f32>) -> ScoredToken {
         ScoredToken {
             id,
-            text: token_text(&self.turns, id),
+            text: token_text(&self.processor, id),
             logprob: logprob.map(floored),
         }
     }

@@ -31,13 +31,13 @@ async fn pieces(endpoint: Endpoint, body: Fields) -> Result<Response, ApiError> 
     let adapter = parameters.get::<String>("adapter_id")?;
     let target = endpoint.resolve(adapter.as_deref()).await?;
     let tokenize = move || {
-        let (turns, context) = (&target.turns, target.context());
+        let (processor, context) = (&target.processor, target.context());
         let inputs: String = body.require("inputs")?;
         let spans =
-            turns.token_spans(&inputs, body.get_or("add_special_tokens", true)?, context)?;
+            processor.token_spans(&inputs, body.get_or("add_special_tokens", true)?, context)?;
         let pieces = spans.into_iter().map(|(id, span)| Piece {
             id,
-            text: turns.token_name(id).unwrap_or_default(),
+            text: processor.token_name(id).unwrap_or_default(),
             start: span.start,
             stop: span.end,
         });

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use loraloom_engine::turns::Strings;
+use loraloom_chat::Strings;
 use serde_json::Value;
 use utoipa::ToSchema;
 

@@ -2,8 +2,8 @@
 
 use axum::http::HeaderMap;
 use axum::response::Response;
+use loraloom_chat::{ChatProcessor, ToolCallDelta};
 use loraloom_engine::MAX_LOGPROBS;
-use loraloom_engine::turns::{CallPart, Turns};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -45,7 +45,7 @@ pub(super) async fn serve(
 }
 
 pub(super) struct ChatCompletions {
-    turns: Turns,
+    processor: ChatProcessor,
     output: Output,
     logprobs: Option<usize>,
     include_reasoning: bool,
@@ -110,7 +110,7 @@ struct Function {
 }
 
 impl Call {
-    fn new(part: CallPart, is_streamed: bool) -> Self {
+    fn new(part: ToolCallDelta, is_streamed: bool) -> Self {
         let (id, name) = part.opening.map(|call| (call.id, call.name)).unzip();
         Self {
             index: is_streamed.then_some(part.index),
@@ -144,13 +144,13 @@ impl Route for ChatCompletions {
                 logprobs,
             },
         )?;
-        let turns = target.turns.clone();
-        let mut prompt = turns.chat_prompt(read_chat(fields, &turns)?, context)?;
+        let processor = target.processor.clone();
+        let mut prompt = processor.chat_prompt(read_chat(fields, &processor)?, context)?;
         truncate(fields, &mut prompt.ids, context)?;
         let prompts = vec![prompt];
         Ok((
             Self {
-                turns,
+                processor,
                 output,
                 logprobs,
                 include_reasoning: fields.get_or("include_reasoning", true)?,
@@ -175,7 +175,7 @@ impl Route for ChatCompletions {
     }
 
     fn prompt_details(&self, first: &Delta) -> PromptDetails {
-        PromptDetails::new(&self.turns, first.opening.as_ref(), self.output)
+        PromptDetails::new(&self.processor, first.opening.as_ref(), self.output)
     }
 
     fn choice(&mut self, delta: Delta) -> Choice {
@@ -204,9 +204,9 @@ impl Route for ChatCompletions {
                     tool_calls,
                 }
             },
-            logprobs: self
-                .logprobs
-                .map(|count| ChatLogprobs::new(&self.turns, &delta.tokens, &delta.logprobs, count)),
+            logprobs: self.logprobs.map(|count| {
+                ChatLogprobs::new(&self.processor, &delta.tokens, &delta.logprobs, count)
+            }),
             reasons: delta.ending.into(),
             token_ids: self.output.token_ids.then_some(delta.tokens),
         }

@@ -2,7 +2,7 @@
 
 use axum::http::HeaderMap;
 use axum::response::Response;
-use loraloom_engine::turns::{Prompt, Turns};
+use loraloom_chat::{ChatProcessor, Prompt};
 use loraloom_engine::{MAX_LOGPROBS, SubmitError};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -47,7 +47,7 @@ pub(super) async fn serve(
 }
 
 pub(super) struct Completions {
-    turns: Turns,
+    processor: ChatProcessor,
     output: Output,
     echo: bool,
     logprobs: Option<usize>,
@@ -96,7 +96,7 @@ impl Route for Completions {
         )?;
         let prompts = read_prompts(fields, target, settings.samples)?;
         let route = Self {
-            turns: target.turns.clone(),
+            processor: target.processor.clone(),
             output,
             echo,
             logprobs,
@@ -121,7 +121,7 @@ impl Route for Completions {
                 prompt.chain(delta.tokens.iter().zip(delta.logprobs.iter().map(Some)))
             {
                 logprobs.push(
-                    &self.turns,
+                    &self.processor,
                     id,
                     scores,
                     count,
@@ -133,7 +133,7 @@ impl Route for Completions {
         Choice {
             index: delta.index,
             logprobs,
-            prompt: PromptDetails::new(&self.turns, delta.opening.as_ref(), self.output),
+            prompt: PromptDetails::new(&self.processor, delta.opening.as_ref(), self.output),
             text: delta.text,
             reasons: delta.ending.into(),
             token_ids: self.output.token_ids.then_some(delta.tokens),
@@ -165,8 +165,8 @@ fn read_prompts(fields: &Fields, target: &Target, samples: usize) -> Result<Vec<
     };
     check_choices(inputs.len(), samples)?;
     let add_special_tokens = fields.get_or("add_special_tokens", true)?;
-    let (turns, context) = (&target.turns, target.context());
-    let mut text_prompt = turns.text_prompts(add_special_tokens, context);
+    let (processor, context) = (&target.processor, target.context());
+    let mut text_prompt = processor.text_prompts(add_special_tokens, context);
     let mut read = |input| match input {
         Input::Text(text) if !text.is_empty() => {
             let mut prompt = text_prompt(text)?;
@@ -175,7 +175,7 @@ fn read_prompts(fields: &Fields, target: &Target, samples: usize) -> Result<Vec<
         }
         Input::Ids(mut ids) if !ids.is_empty() => {
             truncate(fields, &mut ids, context)?;
-            Ok(turns.token_prompt(ids, context)?)
+            Ok(processor.token_prompt(ids, context)?)
         }
         _ => Err(invalid(
             "prompt",

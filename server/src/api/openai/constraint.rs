@@ -1,6 +1,6 @@
 //! Structured output, in OpenAI's, vLLM's and LoRAX's spellings.
 
-use loraloom_engine::turns::Constraint;
+use loraloom_chat::Constraint;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use loraloom_chat::ChatProcessor;
 use loraloom_engine::Logprobs;
-use loraloom_engine::turns::Turns;
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
@@ -15,8 +15,8 @@ pub(crate) fn floored(logprob: f32) -> f32 {
     logprob.max(-9999.0)
 }
 
-pub(crate) fn token_text(turns: &Turns, id: u32) -> String {
-    String::from_utf8_lossy(&turns.token_bytes(id)).into_owned()
+pub(crate) fn token_text(processor: &ChatProcessor, id: u32) -> String {
+    String::from_utf8_lossy(&processor.token_bytes(id)).into_owned()
 }
 
 /// The `count` likeliest tokens in order, each with its rank.
@@ -52,9 +52,14 @@ struct ChatToken {
 }
 
 impl ChatLogprobs {
-    pub(super) fn new(turns: &Turns, ids: &[u32], scores: &[Logprobs], count: usize) -> Self {
+    pub(super) fn new(
+        processor: &ChatProcessor,
+        ids: &[u32],
+        scores: &[Logprobs],
+        count: usize,
+    ) -> Self {
         let token = |id, logprob| {
-            let bytes = turns.token_bytes(id);
+            let bytes = processor.token_bytes(id);
             ChatToken {
                 token: String::from_utf8_lossy(&bytes).into_owned(),
                 logprob,
@@ -95,13 +100,13 @@ impl CompletionLogprobs {
     /// `offset` counts the characters of the choice's tokens so far.
     pub(super) fn push(
         &mut self,
-        turns: &Turns,
+        processor: &ChatProcessor,
         id: u32,
         scores: Option<&Logprobs>,
         count: usize,
         offset: &mut usize,
     ) {
-        let bytes = turns.token_bytes(id);
+        let bytes = processor.token_bytes(id);
         self.tokens
             .push(String::from_utf8_lossy(&bytes).into_owned());
         self.token_logprobs
@@ -109,7 +114,7 @@ impl CompletionLogprobs {
         self.top_logprobs.push(scores.map(|scores| {
             let mut alternatives: Vec<(String, f32)> = Vec::new();
             for (id, logprob, _) in candidates(id, scores, count) {
-                let text = token_text(turns, id);
+                let text = token_text(processor, id);
                 // Parts of characters all read as U+FFFD. Evaluation tools look for the maximum.
                 match alternatives.iter_mut().find(|(other, _)| *other == text) {
                     Some((_, known)) => *known = known.max(logprob),
@@ -143,7 +148,11 @@ struct RankedToken {
 }
 
 impl PromptDetails {
-    pub(super) fn new(turns: &Turns, opening: Option<&Opening>, output: Output) -> Self {
+    pub(super) fn new(
+        processor: &ChatProcessor,
+        opening: Option<&Opening>,
+        output: Output,
+    ) -> Self {
         let Some(Opening {
             prompt, logprobs, ..
         }) = opening
@@ -156,7 +165,7 @@ impl PromptDetails {
                 RankedToken {
                     logprob,
                     rank,
-                    decoded_token: token_text(turns, id),
+                    decoded_token: token_text(processor, id),
                 },
             )
         };

@@ -1,6 +1,6 @@
 //! A conversation and its template fields, as chat and `/tokenize` take them.
 
-use loraloom_engine::turns::{Chat, Content, Message, Turns};
+use loraloom_chat::{Chat, ChatProcessor, Content, Message};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -10,7 +10,7 @@ use super::bodies::MessageContent;
 use super::tools::{read_tool_choice, read_tools};
 use crate::api::http::{ApiError, Fields, invalid};
 
-pub(super) fn read_chat(fields: &Fields, turns: &Turns) -> Result<Chat, ApiError> {
+pub(super) fn read_chat(fields: &Fields, processor: &ChatProcessor) -> Result<Chat, ApiError> {
     let messages: Vec<WireMessage> = fields.require("messages")?;
     Ok(Chat {
         messages: messages
@@ -21,7 +21,7 @@ pub(super) fn read_chat(fields: &Fields, turns: &Turns) -> Result<Chat, ApiError
         tools: read_tools(fields)?,
         tool_choice: read_tool_choice(fields)?,
         parallel_tool_calls: fields.get_or("parallel_tool_calls", true)?,
-        variables: read_variables(fields, turns)?,
+        variables: read_variables(fields, processor)?,
         add_generation_prompt: fields.get_or("add_generation_prompt", true)?,
         continue_final_message: fields.get_or("continue_final_message", false)?,
         add_special_tokens: fields.get_or("add_special_tokens", false)?,
@@ -29,7 +29,10 @@ pub(super) fn read_chat(fields: &Fields, turns: &Turns) -> Result<Chat, ApiError
 }
 
 /// As in vLLM, `reasoning_effort` is only a word to the template, under either of two names.
-fn read_variables(fields: &Fields, turns: &Turns) -> Result<Map<String, Value>, ApiError> {
+fn read_variables(
+    fields: &Fields,
+    processor: &ChatProcessor,
+) -> Result<Map<String, Value>, ApiError> {
     const EFFORT: &str = "reasoning_effort";
     const THINKING: &str = "enable_thinking";
     const LEVELS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
@@ -41,9 +44,9 @@ fn read_variables(fields: &Fields, turns: &Turns) -> Result<Map<String, Value>, 
         let message = format!("`{EFFORT}` must be one of {}", LEVELS.join(", "));
         return Err(invalid(EFFORT, message));
     }
-    let template = turns.template_source().unwrap_or_default();
+    let template = processor.template_source().unwrap_or_default();
     if !template.contains(EFFORT) && !template.contains(THINKING) {
-        if effort == "none" && !turns.has_reasoning() {
+        if effort == "none" && !processor.has_reasoning() {
             return Ok(variables);
         }
         let message =

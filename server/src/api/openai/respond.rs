@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use loraloom_engine::turns::{Ending, StopReason};
+use loraloom_chat::{Ending, StopReason};
 use serde::Serialize;
 use utoipa::ToSchema;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loraloom_engine::turns::{ReplyOptions, SamplingDefaults, Turns, one_or_many};
+use loraloom_chat::{ChatProcessor, ReplyOptions, SamplingDefaults, one_or_many};
 use loraloom_engine::{MAX_LOGPROBS, Sampling};
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -33,14 +33,14 @@ pub(super) fn read_settings(
     struct Stop(#[serde(deserialize_with = "one_or_many")] Option<Vec<String>>);
 
     let context = target.context();
-    let defaults = target.turns.defaults();
+    let defaults = target.processor.defaults();
     let max_tokens = read_max_tokens(fields, context, route.echo)?;
     let is_open_ended = max_tokens.is_none();
     let max_tokens = max_tokens
         .or(defaults.max_tokens)
         .unwrap_or(route.default_max_tokens)
         .min(context);
-    let sampling = read_sampling(fields, &target.turns)?;
+    let sampling = read_sampling(fields, &target.processor)?;
     let samples = fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1);
     // With no more candidates than choices, there is nothing to choose among.
     refuse(fields, "best_of", &[&samples.to_string(), "1"])?;
@@ -146,7 +146,7 @@ fn read_max_tokens(fields: &Fields, context: usize, echo: bool) -> Result<Option
     }
 }
 
-fn read_sampling(fields: &Fields, turns: &Turns) -> Result<Sampling, ApiError> {
+fn read_sampling(fields: &Fields, processor: &ChatProcessor) -> Result<Sampling, ApiError> {
     let top_p = fields.get("top_p")?;
     // The smallest nucleus is the likeliest token alone.
     let is_greedy = top_p == Some(0.0);
@@ -162,15 +162,18 @@ fn read_sampling(fields: &Fields, turns: &Turns) -> Result<Sampling, ApiError> {
     };
     let biases: BTreeMap<u32, f32> = fields.get_or("logit_bias", BTreeMap::new())?;
     check_entries("logit_bias", biases.len())?;
-    let sampling = requested.or(turns.defaults()).sampling()?;
+    let sampling = requested.or(processor.defaults()).sampling()?;
     Ok(Sampling {
         temperature: if is_greedy { 0.0 } else { sampling.temperature },
         seed: fields
             .get::<i64>("seed")?
             .filter(|&seed| seed != -1)
             .map(i64::cast_unsigned),
-        typical_p: fields.get_or("typical_p", turns.decoding().typical_p.unwrap_or(1.0))?,
-        rules: turns.token_rules(),
+        typical_p: fields.get_or(
+            "typical_p",
+            processor.generation_config().typical_p.unwrap_or(1.0),
+        )?,
+        rules: processor.token_rules(),
         logit_bias: biases.into_iter().collect(),
         ..sampling
     })

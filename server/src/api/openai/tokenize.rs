@@ -49,16 +49,16 @@ pub(super) async fn serve(
 }
 
 fn tokenize(fields: &Fields, target: &Target) -> Result<Tokenized, ApiError> {
-    let (turns, context) = (&target.turns, target.context());
+    let (processor, context) = (&target.processor, target.context());
     let prompt = match (fields.get("prompt")?, fields.raw("messages")) {
         (Some(text), None) => {
-            turns.text_prompt(text, fields.get_or("add_special_tokens", true)?, context)
+            processor.text_prompt(text, fields.get_or("add_special_tokens", true)?, context)
         }
-        (None, Some(_)) => turns.chat_prompt(read_chat(fields, turns)?, context),
+        (None, Some(_)) => processor.chat_prompt(read_chat(fields, processor)?, context),
         _ => return Err(invalid("prompt", "send either `prompt` or `messages`")),
     };
     let tokens = prompt?.ids;
-    let names = || tokens.iter().map(|&id| turns.token_name(id)).collect();
+    let names = || tokens.iter().map(|&id| processor.token_name(id)).collect();
     Ok(Tokenized {
         count: tokens.len(),
         max_model_len: context,

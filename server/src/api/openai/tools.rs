@@ -1,6 +1,6 @@
 //! `tools` and `tool_choice`, in chat's form.
 
-use loraloom_engine::turns::ToolChoice;
+use loraloom_chat::ToolChoice;
 use serde_json::Value;
 
 use crate::api::http::{ApiError, Fields, invalid};

@@ -32,8 +32,8 @@ pub(super) async fn detokenize(
     Json(Tokens { model, tokens }): Json<Tokens>,
 ) -> Result<Response, ApiError> {
     let target = endpoint.resolve(model.as_deref()).await?;
-    let (context, turns) = (target.context(), target.turns);
-    let prompt = off_thread(move || turns.token_prompt(tokens, context)).await?;
+    let (context, processor) = (target.context(), target.processor);
+    let prompt = off_thread(move || processor.token_prompt(tokens, context)).await?;
     let prompt = prompt.map_err(|cause| {
         let message = cause.to_string().replace("`prompt`", "`tokens`");
         ApiError::bad_request(message).param("tokens")
@@ -78,10 +78,10 @@ pub(super) async fn info(
 ) -> Result<Response, ApiError> {
     let target = endpoint.resolve(model.as_deref()).await?;
     let info = TokenizerInfo {
-        named_tokens: target.turns.named_tokens(),
+        named_tokens: target.processor.named_tokens(),
         tokenizer_class: "PreTrainedTokenizerFast",
         model_max_length: target.context(),
-        chat_template: target.turns.template_source(),
+        chat_template: target.processor.template_source(),
     };
     Ok((target.headers, axum::Json(info)).into_response())
 }

@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use loraloom_engine::turns::{self, BaseLayer, Profile, Report, Stop, StopReason, StopTarget};
+use loraloom_chat::{
+    BaseChatFiles, CheckReport, Profile, Stop, StopReason, StopTarget, check_adapter,
+};
 use loraloom_engine::{Engine, EngineOptions, Share};
 
 use crate::commands::device::DeviceArgs;
 use crate::commands::hub::locate_model;
 use crate::commands::terminal;
 use crate::services::adapters::folder_warnings;
+use crate::services::bases::TEMPLATE_ADVICE;
 
 #[derive(Args)]
 pub(crate) struct CheckArgs {
@@ -47,24 +50,25 @@ pub(super) async fn run(args: CheckArgs) -> anyhow::Result<()> {
     }
 }
 
-fn check(args: &CheckArgs, model: &Path, profile: &Profile) -> anyhow::Result<Report> {
+fn check(args: &CheckArgs, model: &Path, profile: &Profile) -> anyhow::Result<CheckReport> {
     let cannot_load = || format!("cannot load the model {}", args.model);
     let options = EngineOptions {
         max_num_seqs: 4,
         ..args.device.engine_options()
     };
     let engine = Engine::load(model, &options).with_context(cannot_load)?;
-    let base = BaseLayer::load(model, Profile::default()).with_context(cannot_load)?;
+    let base = BaseChatFiles::load(model, Profile::default(), TEMPLATE_ADVICE)
+        .with_context(cannot_load)?;
     let adapter = engine.load_new_adapter(&args.folder)?;
-    let layer = base.read_adapter(&args.folder, adapter.vocab_size())?;
-    let turns = base.resolve(&Profile::default(), Some((&layer, profile)))?;
-    let mut report = turns::check(&engine, Share::default(), &adapter, &turns)?;
+    let chat_files = base.read_adapter(&args.folder, adapter.vocab_size())?;
+    let processor = base.resolve(&Profile::default(), Some((&chat_files, profile)))?;
+    let mut report = check_adapter(&engine, Share::default(), &adapter, &processor)?;
     report.warnings.extend(folder_warnings(&args.folder));
     Ok(report)
 }
 
 /// For a terminal. Texts are quoted, so that white space shows and control characters stay text.
-struct Readable(Report);
+struct Readable(CheckReport);
 
 impl fmt::Display for Readable {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use bytesize::ByteSize;
+use loraloom_chat::Profile;
 use loraloom_engine::EngineOptions;
-use loraloom_engine::turns::Profile;
 
 use super::device::DeviceArgs;
 use super::profile::read_template;

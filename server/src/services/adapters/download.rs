@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use futures_util::TryStreamExt;
-use loraloom_engine::turns;
+use loraloom_chat::CHAT_FILES;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::staging::Staged;
@@ -58,7 +58,7 @@ pub(super) async fn from_hub(
     fetcher.adapter(&own, url).await?;
     // As in an upload of the whole repository, a tokeniser may lie above the adapter.
     for depth in 0..url.folder.len() {
-        fetcher.turns_files(&folder(depth)).await?;
+        fetcher.chat_files(&folder(depth)).await?;
     }
     let staging = fetcher.staging;
     Ok((
@@ -113,7 +113,7 @@ impl<'a> Fetcher<'a> {
             return Err(lacks(url, CONFIG_FILE));
         }
         self.file(&format!("{folder}{PROFILE_FILE}")).await?;
-        self.turns_files(folder).await?;
+        self.chat_files(folder).await?;
         for name in WEIGHTS_FILES {
             if self.file(&format!("{folder}{name}")).await? {
                 return Ok(());
@@ -122,8 +122,8 @@ impl<'a> Fetcher<'a> {
         Err(lacks(url, WEIGHTS_FILES[0]))
     }
 
-    async fn turns_files(&mut self, folder: &str) -> Result<(), ApiError> {
-        let names: Vec<_> = turns::FILES.into_iter().chain(unread_files()).collect();
+    async fn chat_files(&mut self, folder: &str) -> Result<(), ApiError> {
+        let names: Vec<_> = CHAT_FILES.into_iter().chain(unread_files()).collect();
         for name in names {
             self.file(&format!("{folder}{name}")).await?;
         }

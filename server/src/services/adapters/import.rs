@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use loraloom_engine::turns;
+use loraloom_chat::CHAT_FILES;
 
 use super::staging::Staged;
 use super::{
@@ -48,7 +48,7 @@ impl AdapterFolder {
             None => {
                 let mut stamp = digest::stamp(&self.path, used_files(&self.path))?;
                 if let Some(above) = &self.above {
-                    stamp += &digest::stamp(above, turns_files(above))?;
+                    stamp += &digest::stamp(above, chat_files(above))?;
                 }
                 Ok(stamp)
             }
@@ -63,8 +63,7 @@ impl AdapterFolder {
         let noticed = noticed_files().filter(|name| self.path.join(name).exists());
         let own = used_files(&self.path).into_iter().chain(noticed).collect();
         let mut staging = Staging::new(scratch);
-        for (folder, prefix, names) in [(above, "", turns_files(above)), (&self.path, "own/", own)]
-        {
+        for (folder, prefix, names) in [(above, "", chat_files(above)), (&self.path, "own/", own)] {
             for name in names {
                 if let Some(slot) = staging.slot(&format!("{prefix}{name}"))? {
                     std::fs::copy(folder.join(name), slot.path).context(name)?;
@@ -75,9 +74,9 @@ impl AdapterFolder {
     }
 }
 
-fn turns_files(folder: &Path) -> Vec<&'static str> {
+fn chat_files(folder: &Path) -> Vec<&'static str> {
     let mut files = used_files(folder);
-    files.retain(|name| turns::FILES.contains(name));
+    files.retain(|name| CHAT_FILES.contains(name));
     files
 }
 
@@ -126,7 +125,7 @@ fn subfolders(parent: &Path) -> anyhow::Result<Vec<AdapterFolder>> {
     if looks_like_adapter(parent) {
         bail!("it is itself an adapter; pass its parent, or use --lora-modules NAME=PATH");
     }
-    let above = (!turns_files(parent).is_empty()).then(|| parent.to_owned());
+    let above = (!chat_files(parent).is_empty()).then(|| parent.to_owned());
     let mut folders = Vec::new();
     for entry in parent.read_dir()? {
         let entry = entry?;
@@ -238,9 +237,9 @@ async fn import_if_changed(
         import: Some(import),
     };
     let operator = Editor::command_line(tenant.clone());
-    let (version, turns) = publish(app, &operator, name, candidate).await?;
+    let (version, processor) = publish(app, &operator, name, candidate).await?;
     tracing::info!("registered adapter {name}/{}", version.version);
-    for warning in version.warnings.iter().chain(turns.warnings()) {
+    for warning in version.warnings.iter().chain(processor.warnings()) {
         tracing::warn!("adapter {name}: {warning}");
     }
     Ok(())

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use axum::http::StatusCode;
+use loraloom_chat::{AdapterChatFiles, ChatError, Profile};
 use loraloom_engine::read_json;
-use loraloom_engine::turns::{AdapterLayer, Profile, TurnsError};
 use serde_json::{Map, Value};
 
 use super::{PROFILE_FILE, TEMPLATE_FILES};
@@ -24,7 +24,7 @@ pub(crate) fn profile_fields(what: &str, json: &[u8]) -> Result<Fields, ApiError
 }
 
 /// For a profile that does not resolve: 400 if it is malformed, and 422 if it only cannot render.
-pub(crate) fn profile_refusal(cause: TurnsError) -> ApiError {
+pub(crate) fn profile_refusal(cause: ChatError) -> ApiError {
     match cause.is_unknown_name() {
         true => ApiError::unprocessable(cause).param("chat_template"),
         false => cause.into(),
@@ -103,7 +103,7 @@ impl State {
         &self,
         base: &Base,
         (old, old_files): (&Version, &Manifest),
-        (layer, files): (&AdapterLayer, &Manifest),
+        (chat_files, files): (&AdapterChatFiles, &Manifest),
     ) -> Result<Profile, ApiError> {
         let mut profile = old.profile.clone();
         if old.base_model != base.name {
@@ -114,14 +114,17 @@ impl State {
         if profile.chat_template.is_none() || old_files.only(names()).0 == files.only(names()).0 {
             return Ok(profile);
         }
-        let old_layer = match self.stored_layer(base, (old, old_files)).await {
+        let old_chat_files = match self.stored_chat_files(base, (old, old_files)).await {
             Err(outage) if outage.status() == StatusCode::SERVICE_UNAVAILABLE => {
                 return Err(outage);
             }
             // Files that are lost, or that suit only another base model, must not bar an upload.
             read => read.ok(),
         };
-        if base.layer.brings_new_template(layer, old_layer.as_ref()) {
+        if base
+            .chat_files
+            .brings_new_template(chat_files, old_chat_files.as_ref())
+        {
             profile.chat_template = None;
         }
         Ok(profile)

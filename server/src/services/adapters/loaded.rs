@@ -1,4 +1,4 @@
-//! The weights and turns that are in memory.
+//! The weights and chat processor that are in memory.
 //!
 //! Both are keyed by content, so nothing here is ever stale, and versions that differ only in their
 //! profile share one copy of the weights. Concurrent requests join one load.
@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use loraloom_engine::turns::{AdapterLayer, Profile, Turns, TurnsError};
+use loraloom_chat::{AdapterChatFiles, ChatError, ChatProcessor, Profile};
 use loraloom_engine::{Adapter, AdapterError, Engine};
 use moka::future::Cache;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::Semaphore;
 
 use super::cache::{WeightsCache, kibibytes};
-use super::recipes::{Files, LayerRecipe, TurnsRecipe};
+use super::recipes::{ChatFilesRecipe, Files, ProcessorRecipe};
 use super::users::Users;
 use crate::api::app::State;
 use crate::api::http::ApiError;
@@ -27,9 +27,9 @@ use crate::stores::registry::Version;
 use crate::stores::storage::{Blobs, Scratch};
 
 /// For adapters' templates and tokenisers, apart from `--adapter-memory`.
-const TURNS_MEMORY: u64 = 256 << 20;
+const PROCESSOR_MEMORY: u64 = 256 << 20;
 /// A guess at what compiled templates and stop matchers take.
-const TURNS_OVERHEAD_BYTES: usize = 64 << 10;
+const PROCESSOR_OVERHEAD_BYTES: usize = 64 << 10;
 /// A load holds a second copy of its weights for a while, and takes a core from the engine. One
 /// tenant never has them all.
 const CONCURRENT_LOADS: usize = WEIGHT_READS + 1;
@@ -38,9 +38,9 @@ const LARGE_MERGES: usize = 2;
 
 pub(crate) struct Loaded {
     pub(crate) weights: WeightsCache,
-    layers: Cache<String, AdapterLayer>,
+    chat_files: Cache<String, AdapterChatFiles>,
     /// With their bytes. A refusal is kept too: it follows from the recipe, and may be slow to find.
-    turns: Cache<String, (Result<Turns, TurnsError>, usize)>,
+    processors: Cache<String, (Result<ChatProcessor, ChatError>, usize)>,
     loads: Arc<Semaphore>,
     /// Any request can ask for a new merge, so merges never take the loads' turns.
     pub(super) large_merges: Arc<Semaphore>,
@@ -62,8 +62,10 @@ impl Loaded {
         let threads = threads.thread_name(|_| "adapter-load".into()).build();
         Ok(Self {
             weights: WeightsCache::new(adapter_memory),
-            layers: cache(TURNS_MEMORY, |layer: &AdapterLayer| layer.bytes() + 1024),
-            turns: cache(TURNS_MEMORY, |(_, bytes)| *bytes),
+            chat_files: cache(PROCESSOR_MEMORY, |chat_files: &AdapterChatFiles| {
+                chat_files.bytes() + 1024
+            }),
+            processors: cache(PROCESSOR_MEMORY, |(_, bytes)| *bytes),
             loads: Arc::new(Semaphore::new(CONCURRENT_LOADS)),
             large_merges: Arc::new(Semaphore::new(LARGE_MERGES)),
             threads: Arc::new(threads.context("cannot start the threads that load adapters")?),
@@ -73,17 +75,19 @@ impl Loaded {
 
     /// No two of the caches have a key in common.
     pub(super) fn has(&self, key: &str) -> bool {
-        self.weights.has(key) || self.layers.contains_key(key) || self.turns.contains_key(key)
+        self.weights.has(key)
+            || self.chat_files.contains_key(key)
+            || self.processors.contains_key(key)
     }
 
     pub(super) async fn remove(&self, keys: &[String]) {
         self.weights.remove(keys).await;
         for key in keys {
-            self.layers.invalidate(key).await;
-            self.turns.invalidate(key).await;
+            self.chat_files.invalidate(key).await;
+            self.processors.invalidate(key).await;
         }
-        self.layers.run_pending_tasks().await;
-        self.turns.run_pending_tasks().await;
+        self.chat_files.run_pending_tasks().await;
+        self.processors.run_pending_tasks().await;
     }
 }
 
@@ -148,50 +152,62 @@ impl State {
     }
 
     /// The inner error is the profiles' fault, and the outer one the server's.
-    pub(crate) async fn turns(
+    pub(crate) async fn processor(
         &self,
-        recipe: &TurnsRecipe,
-    ) -> Result<Result<Turns, TurnsError>, ApiError> {
+        recipe: &ProcessorRecipe,
+    ) -> Result<Result<ChatProcessor, ChatError>, ApiError> {
         Ok(self
-            .stored_turns(recipe)
+            .stored_processor(recipe)
             .await?
-            .and_then(Turns::if_compiled))
+            .and_then(ChatProcessor::if_compiled))
     }
 
-    /// As [`Self::turns`], for serving what an earlier release accepted.
-    pub(crate) async fn stored_turns(
+    /// As [`Self::processor`], for serving what an earlier release accepted.
+    pub(crate) async fn stored_processor(
         &self,
-        recipe: &TurnsRecipe,
-    ) -> Result<Result<Turns, TurnsError>, ApiError> {
-        let owner = recipe.adapter.as_ref().map(|(layer, _)| &layer.files.owner);
+        recipe: &ProcessorRecipe,
+    ) -> Result<Result<ChatProcessor, ChatError>, ApiError> {
+        let owner = recipe
+            .adapter
+            .as_ref()
+            .map(|(chat_files, _)| &chat_files.files.owner);
         let _noted = owner.map(|owner| self.loaded.users.note_at_end(owner, &recipe.digest));
-        if let Some((turns, _)) = self.loaded.turns.get(&recipe.digest).await {
-            return Ok(turns);
+        if let Some((processor, _)) = self.loaded.processors.get(&recipe.digest).await {
+            return Ok(processor);
         }
         let _turn = load_turn().await;
         let resolve = async {
             let adapter = match &recipe.adapter {
-                Some((layer, profile)) => Some((self.layer(layer).await?, profile.clone())),
+                Some((chat_files, profile)) => {
+                    Some((self.chat_files(chat_files).await?, profile.clone()))
+                }
                 None => None,
             };
-            let layer_bytes = adapter.as_ref().map_or(0, |(layer, _)| layer.bytes());
-            let turns = self
+            let chat_files_bytes = adapter
+                .as_ref()
+                .map_or(0, |(chat_files, _)| chat_files.bytes());
+            let processor = self
                 .combine_stored(&recipe.base, recipe.deployment.clone(), adapter)
                 .await?;
-            Ok::<_, ApiError>((turns, TURNS_OVERHEAD_BYTES + recipe.bytes() + layer_bytes))
+            Ok::<_, ApiError>((
+                processor,
+                PROCESSOR_OVERHEAD_BYTES + recipe.bytes() + chat_files_bytes,
+            ))
         };
-        let cache = &self.loaded.turns;
+        let cache = &self.loaded.processors;
         Ok(cache.try_get_with_by_ref(&recipe.digest, resolve).await?.0)
     }
 
-    /// As [`Self::turns`], for a profile that is being typed: it must not push served ones out.
-    pub(crate) async fn passing_turns(
+    /// As [`Self::processor`], for a profile that is being typed: it must not push served ones out.
+    pub(crate) async fn uncached_processor(
         &self,
-        recipe: &TurnsRecipe,
-    ) -> Result<Result<Turns, TurnsError>, ApiError> {
+        recipe: &ProcessorRecipe,
+    ) -> Result<Result<ChatProcessor, ChatError>, ApiError> {
         let _turn = load_turn().await;
         let adapter = match &recipe.adapter {
-            Some((layer, profile)) => Some((self.layer(layer).await?, profile.clone())),
+            Some((chat_files, profile)) => {
+                Some((self.chat_files(chat_files).await?, profile.clone()))
+            }
             None => None,
         };
         self.combine(&recipe.base, recipe.deployment.clone(), adapter)
@@ -203,64 +219,71 @@ impl State {
         &self,
         base: &Base,
         deployment: Profile,
-        adapter: Option<(AdapterLayer, Profile)>,
-    ) -> Result<Result<Turns, TurnsError>, ApiError> {
-        let turns = self.combine_stored(base, deployment, adapter).await?;
-        Ok(turns.and_then(Turns::if_compiled))
+        adapter: Option<(AdapterChatFiles, Profile)>,
+    ) -> Result<Result<ChatProcessor, ChatError>, ApiError> {
+        let processor = self.combine_stored(base, deployment, adapter).await?;
+        Ok(processor.and_then(ChatProcessor::if_compiled))
     }
 
     async fn combine_stored(
         &self,
         base: &Base,
         deployment: Profile,
-        adapter: Option<(AdapterLayer, Profile)>,
-    ) -> Result<Result<Turns, TurnsError>, ApiError> {
-        let base = base.layer.clone();
+        adapter: Option<(AdapterChatFiles, Profile)>,
+    ) -> Result<Result<ChatProcessor, ChatError>, ApiError> {
+        let base = base.chat_files.clone();
         let resolve = move || {
-            let adapter = adapter.as_ref().map(|(layer, profile)| (layer, profile));
+            let adapter = adapter
+                .as_ref()
+                .map(|(chat_files, profile)| (chat_files, profile));
             base.resolve_stored(&deployment, adapter)
         };
         match Lane::Loading.run(resolve).await? {
             Err(cause) if cause.is_servers_fault() => Err(cause.into()),
-            turns => Ok(turns),
+            processor => Ok(processor),
         }
     }
 
-    pub(super) async fn read_layer(
+    pub(super) async fn read_chat_files(
         &self,
         base: &Base,
         folder: &Path,
         vocab_size: usize,
-    ) -> Result<AdapterLayer, ApiError> {
-        let (base, folder) = (base.layer.clone(), folder.to_owned());
-        let layer = Lane::Loading
+    ) -> Result<AdapterChatFiles, ApiError> {
+        let (base, folder) = (base.chat_files.clone(), folder.to_owned());
+        let chat_files = Lane::Loading
             .run(move || base.read_adapter(&folder, vocab_size))
             .await?;
-        layer.map_err(|cause| match cause.is_servers_fault() {
+        chat_files.map_err(|cause| match cause.is_servers_fault() {
             true => cause.into(),
             false => ApiError::unprocessable(cause),
         })
     }
 
     /// The template and the tokeniser of a stored version.
-    pub(super) async fn stored_layer(
+    pub(super) async fn stored_chat_files(
         &self,
         base: &Base,
         (version, files): (&Version, &Manifest),
-    ) -> Result<AdapterLayer, ApiError> {
+    ) -> Result<AdapterChatFiles, ApiError> {
         let _turn = load_turn().await;
-        self.layer(&LayerRecipe::new(base, version, files)).await
+        self.chat_files(&ChatFilesRecipe::new(base, version, files))
+            .await
     }
 
-    async fn layer(&self, recipe: &LayerRecipe) -> Result<AdapterLayer, ApiError> {
+    async fn chat_files(&self, recipe: &ChatFilesRecipe) -> Result<AdapterChatFiles, ApiError> {
         let key = recipe.key();
         let _noted = self.loaded.users.note_at_end(&recipe.files.owner, &key);
         let load = async {
             let folder = self.fetch(&recipe.files).await?;
-            self.read_layer(&recipe.files.base, folder.path(), recipe.vocab_size)
+            self.read_chat_files(&recipe.files.base, folder.path(), recipe.vocab_size)
                 .await
         };
-        Ok(self.loaded.layers.try_get_with_by_ref(&key, load).await?)
+        Ok(self
+            .loaded
+            .chat_files
+            .try_get_with_by_ref(&key, load)
+            .await?)
     }
 
     async fn fetch(&self, files: &Files) -> Result<Scratch, ApiError> {

@@ -24,7 +24,7 @@ mod users;
 
 use std::path::Path;
 
-use loraloom_engine::turns;
+use loraloom_chat::CHAT_FILES;
 
 pub(crate) use archive::{has_archive_name, unpack};
 pub(crate) use import::{AdapterFolder, import, list_folders};
@@ -33,7 +33,7 @@ pub(crate) use loaded::Loaded;
 pub(crate) use merge::MergePart;
 pub(crate) use pins::Pins;
 pub(crate) use publish::{Candidate, check_adapter_name, publish};
-pub(crate) use recipes::{Files, TurnsRecipe};
+pub(crate) use recipes::{Files, ProcessorRecipe};
 pub(crate) use revise::{delete, patch_profile, roll_back, switch};
 pub(crate) use source::{Import, Source, Sources, publish_from};
 pub(crate) use staging::{MAX_UPLOAD_BYTES, Slot, Staging};
@@ -73,7 +73,7 @@ fn engine_files() -> impl Iterator<Item = &'static str> {
 
 /// The files that a version may keep. Its profile is kept in the registry instead.
 fn stored_files() -> impl Iterator<Item = &'static str> {
-    engine_files().chain(turns::FILES)
+    engine_files().chain(CHAT_FILES)
 }
 
 /// The files that can have an effect.

@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use bytesize::ByteSize;
+use loraloom_chat::Profile;
 use loraloom_engine::Adapter;
-use loraloom_engine::turns::Profile;
 use tokio::sync::Mutex;
 
 use super::cache::bytes_of;
-use super::{Files, TurnsRecipe};
+use super::{Files, ProcessorRecipe};
 use crate::api::app::State;
 use crate::api::http::ApiError;
 use crate::services::metering::Visit;
@@ -50,9 +50,9 @@ impl State {
         let Ok(base) = self.bases.serving(&version.name, &version.base_model) else {
             return Ok(None);
         };
-        let recipe = TurnsRecipe::new(base, Profile::default(), Some((&version, &files)));
+        let recipe = ProcessorRecipe::new(base, Profile::default(), Some((&version, &files)));
         // Whether the profile works depends on the deployment, and shows when it serves.
-        _ = self.turns(&recipe).await?;
+        _ = self.processor(&recipe).await?;
         let weights = Files::weights(base, &version, &files);
         let adapter = self.weights(&weights).await?;
         self.selections.watch(&id.tenant_id, &version.name).await;

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use loraloom_engine::turns::{AdapterLayer, Profile, Turns, TurnsError};
+use loraloom_chat::{AdapterChatFiles, ChatError, ChatProcessor, Profile};
 use loraloom_engine::{Adapter, Engine};
 
 use super::inherit::{Fields, Inheritance, fields_in};
@@ -36,13 +36,13 @@ pub(crate) fn check_adapter_name(app: &State, name: &str) -> Result<(), ApiError
     Ok(check_name("adapter", name)?)
 }
 
-/// Checks everything before it stores anything. The turns are those that `/v1` will use.
+/// Checks everything before it stores anything. The chat processor is the one that `/v1` will use.
 pub(crate) async fn publish(
     app: &State,
     tenant: &Editor,
     name: &str,
     candidate: Candidate,
-) -> Result<(Version, Turns), ApiError> {
+) -> Result<(Version, ChatProcessor), ApiError> {
     let (base, checked) = (&candidate.terms.base, check(app, &candidate).await?);
     let published = store(app, tenant, name, &candidate, &checked).await;
     // A lease that became a version is gone already. One that cannot be dropped now runs out.
@@ -60,7 +60,7 @@ pub(crate) async fn publish(
 
 struct Checked {
     adapter: Adapter,
-    layer: AdapterLayer,
+    chat_files: AdapterChatFiles,
     files: Manifest,
     lease: Lease,
     warnings: Vec<String>,
@@ -84,7 +84,9 @@ async fn check(app: &State, candidate: &Candidate) -> Result<Checked, ApiError> 
         (Err(refusal), Some(other_base)) => return Err(other_base.explain(refusal, base)),
         (adapter, _) => adapter?,
     };
-    let layer = app.read_layer(base, &folder, adapter.vocab_size()).await?;
+    let chat_files = app
+        .read_chat_files(base, &folder, adapter.vocab_size())
+        .await?;
     let read = move || {
         let files = Manifest::of_folder(&folder, stored_files());
         (fields_in(&folder), files)
@@ -101,7 +103,7 @@ async fn check(app: &State, candidate: &Candidate) -> Result<Checked, ApiError> 
     warnings.extend(staged.warnings.clone());
     Ok(Checked {
         adapter,
-        layer,
+        chat_files,
         files,
         lease: Lease::new(sizes),
         warnings,
@@ -115,7 +117,7 @@ async fn store(
     name: &str,
     candidate: &Candidate,
     checked: &Checked,
-) -> Result<(Version, Turns), ApiError> {
+) -> Result<(Version, ChatProcessor), ApiError> {
     let (terms, mut is_written) = (&candidate.terms, false);
     let base = &terms.base;
     loop {
@@ -126,11 +128,12 @@ async fn store(
         let newest = newest.as_ref().map(|(version, files)| (version, files));
         terms.check(name, newest.map(|(version, _)| version))?;
         let inheritance = inherit(app, terms, newest, checked).await?;
-        let (turns, untrained) = try_turns(app, tenant, terms, &inheritance, checked).await?;
+        let (processor, untrained) =
+            try_processor(app, tenant, terms, &inheritance, checked).await?;
         let first_added = base.engine.info().vocab_size;
         if let Some(unread) = candidate.staged.slow_tokenizer
             && checked.adapter.vocab_size() > first_added
-            && turns.token_name(first_added as u32).is_none()
+            && processor.token_name(first_added as u32).is_none()
         {
             return Err(unread.refusal());
         }
@@ -169,7 +172,7 @@ async fn store(
             cancellation: terms.client.clone(),
         };
         if let Some(version) = app.registry.add_version(tenant, draft).await? {
-            return Ok((version, turns));
+            return Ok((version, processor));
         }
     }
 }
@@ -187,21 +190,21 @@ async fn inherit(
     let heritage = if terms.profile.as_ref().is_some_and(Fields::is_empty) {
         nothing
     } else {
-        let new = (&checked.layer, &checked.files);
+        let new = (&checked.chat_files, &checked.files);
         app.heritage(&terms.base, newest, new).await?
     };
     Inheritance::new(&newest.0.profile, &heritage, &checked.given)
 }
 
-/// Also gives the warnings that depend on both the turns and the weights.
-async fn try_turns(
+/// Also gives the warnings that depend on both the chat processor and the weights.
+async fn try_processor(
     app: &State,
     tenant: &Editor,
     Terms { base, .. }: &Terms,
     inheritance: &Inheritance,
     checked: &Checked,
-) -> Result<(Turns, Vec<String>), ApiError> {
-    let refuse = |cause: TurnsError| {
+) -> Result<(ChatProcessor, Vec<String>), ApiError> {
+    let refuse = |cause: ChatError| {
         let Some(field) = cause.field() else {
             return ApiError::unprocessable(cause);
         };
@@ -213,15 +216,19 @@ async fn try_turns(
         };
         ApiError::unprocessable(format!("{cause}{origin}")).param(field)
     };
-    let (layer, profile) = (checked.layer.clone(), inheritance.profile.clone());
+    let (chat_files, profile) = (checked.chat_files.clone(), inheritance.profile.clone());
     let deployment = app.base_deployment(tenant, base).await?.profile;
-    let own = Some((layer.clone(), profile.clone()));
-    let turns = app.combine(base, deployment, own).await?.map_err(refuse)?;
-    let refusal = base.refusal(&turns, profile, Some(layer)).await?;
+    let own = Some((chat_files.clone(), profile.clone()));
+    let processor = app.combine(base, deployment, own).await?.map_err(refuse)?;
+    let refusal = base.refusal(&processor, profile, Some(chat_files)).await?;
     if let Some(cause) = refusal {
         return Err(refuse(cause));
     }
-    let (engine, adapter, resolved) = (base.engine.clone(), checked.adapter.clone(), turns.clone());
+    let (engine, adapter, resolved) = (
+        base.engine.clone(),
+        checked.adapter.clone(),
+        processor.clone(),
+    );
     let untrained = Lane::Admin.run(move || resolved.weight_warnings(&engine, &adapter));
-    Ok((turns, untrained.await?.map_err(ApiError::internal)?))
+    Ok((processor, untrained.await?.map_err(ApiError::internal)?))
 }

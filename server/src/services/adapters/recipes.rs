@@ -1,6 +1,6 @@
-//! What weights and turns are made from, and the keys under which they are kept.
+//! What weights and chat processor are made from, and the keys under which they are kept.
 
-use loraloom_engine::turns::{self, Profile};
+use loraloom_chat::{CHAT_FILES, Profile};
 
 use super::engine_files;
 use crate::services::bases::Base;
@@ -35,24 +35,24 @@ impl Files {
     }
 }
 
-/// All that decides a request's turns.
-pub(crate) struct TurnsRecipe {
+/// All that decides a request's chat processor.
+pub(crate) struct ProcessorRecipe {
     pub(super) base: Base,
     pub(super) deployment: Profile,
-    pub(super) adapter: Option<(LayerRecipe, Profile)>,
+    pub(super) adapter: Option<(ChatFilesRecipe, Profile)>,
     pub(super) digest: String,
     bytes: usize,
 }
 
-pub(super) struct LayerRecipe {
+pub(super) struct ChatFilesRecipe {
     pub(super) files: Files,
     pub(super) vocab_size: usize,
 }
 
-impl LayerRecipe {
+impl ChatFilesRecipe {
     pub(super) fn new(base: &Base, version: &Version, files: &Manifest) -> Self {
         Self {
-            files: Files::new(base, version, files.only(turns::FILES)),
+            files: Files::new(base, version, files.only(CHAT_FILES)),
             vocab_size: version.vocab_size as usize,
         }
     }
@@ -62,19 +62,19 @@ impl LayerRecipe {
     }
 }
 
-impl TurnsRecipe {
+impl ProcessorRecipe {
     pub(crate) fn new(
         base: &Base,
         deployment: Profile,
         adapter: Option<(&Version, &Manifest)>,
     ) -> Self {
         let adapter = adapter.map(|(version, files)| {
-            let layer = LayerRecipe::new(base, version, files);
-            (layer, version.profile.clone())
+            let chat_files = ChatFilesRecipe::new(base, version, files);
+            (chat_files, version.profile.clone())
         });
         let keyed = adapter
             .as_ref()
-            .map(|(layer, profile)| (layer.key(), profile));
+            .map(|(chat_files, profile)| (chat_files.key(), profile));
         let text = serde_json::json!([base.name, deployment, keyed]).to_string();
         Self {
             base: base.clone(),

@@ -1,10 +1,10 @@
 //! Makes new versions from stored ones, whose files they share, and unloads and deletes them.
 
-use loraloom_engine::turns::{Profile, Turns};
+use loraloom_chat::{ChatProcessor, Profile};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::TurnsRecipe;
+use super::ProcessorRecipe;
 use super::inherit::{overlay, profile_refusal};
 use crate::api::app::State;
 use crate::api::http::ApiError;
@@ -21,7 +21,7 @@ pub(crate) async fn patch_profile(
     name: &str,
     fields: &Map<String, Value>,
     precondition: &Precondition,
-) -> Result<(Version, Turns), ApiError> {
+) -> Result<(Version, ChatProcessor), ApiError> {
     loop {
         let (newest, files) = newest(app, editor, name, precondition).await?;
         let base = app.bases.serving(&format!("`{name}`"), &newest.base_model);
@@ -31,15 +31,15 @@ pub(crate) async fn patch_profile(
             ..newest.derived()
         };
         let deployment = app.base_deployment(editor, base).await?.profile;
-        let recipe = TurnsRecipe::new(base, deployment, Some((&patched, &files)));
+        let recipe = ProcessorRecipe::new(base, deployment, Some((&patched, &files)));
         let reference = AdapterRef::numbered(name, newest.version);
-        let turns = match app.turns(&recipe).await {
+        let processor = match app.processor(&recipe).await {
             // A delete has taken its blobs meanwhile.
             Err(_) if app.registry.version(editor, &reference).await?.is_none() => continue,
-            turns => turns?.map_err(profile_refusal)?,
+            processor => processor?.map_err(profile_refusal)?,
         };
         if patched.profile == newest.profile {
-            return Ok((newest, turns));
+            return Ok((newest, processor));
         }
         // What is stored already may stay, even if it would be refused as new.
         let (old, new) = (&newest.profile, patched.profile.clone());
@@ -49,10 +49,10 @@ pub(crate) async fn patch_profile(
             stop: new.stop.filter(|new| old.stop.as_ref() != Some(new)),
             ..new
         };
-        base.check_profile(&turns, changed).await?;
+        base.check_profile(&processor, changed).await?;
         let draft = sharing_files(patched, &files, &newest);
         if let Some(version) = app.registry.add_version(editor, draft).await? {
-            return Ok((version, turns));
+            return Ok((version, processor));
         }
     }
 }

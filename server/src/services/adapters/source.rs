@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
-use loraloom_engine::turns::Turns;
+use loraloom_chat::ChatProcessor;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::staging::Staged;
@@ -78,13 +78,13 @@ impl Sources {
     }
 }
 
-/// With the checks and the limits of an upload. The turns are those that `/v1` will use.
+/// With the checks and the limits of an upload. The chat processor is the one that `/v1` will use.
 pub(crate) async fn publish_from(
     app: &State,
     editor: &Editor,
     name: &str,
     import: Import,
-) -> Result<(Version, Turns), ApiError> {
+) -> Result<(Version, ChatProcessor), ApiError> {
     check_adapter_name(app, name)?;
     editor.scope.check_adapter_change(name)?;
     if import.token.is_some() && !matches!(import.source, Source::Hub(_)) {

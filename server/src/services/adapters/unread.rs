@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use loraloom_engine::turns;
+use loraloom_chat::CHAT_FILES;
 
 use crate::api::http::ApiError;
 
@@ -59,7 +59,7 @@ pub(crate) fn folder_warnings(folder: &Path) -> Vec<String> {
 /// What lies above a folder was not named, so it is pointed out but not read.
 pub(crate) fn warning_of_files_above(folder: &Path) -> Option<String> {
     let holds = |name: &str| folder.join(name).exists();
-    let mut above = turns::FILES.to_vec();
+    let mut above = CHAT_FILES.to_vec();
     above.retain(|name| !holds(name) && holds(&format!("../{name}")));
     (!above.is_empty()).then(|| {
         format!(

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use loraloom_engine::turns::{BaseLayer, Profile};
+use loraloom_chat::{BaseChatFiles, Profile};
 use loraloom_engine::{Engine, EngineOptions};
 use tokio::task::spawn_blocking;
 
+use super::TEMPLATE_ADVICE;
 use super::{BaseModel, Bases, ModelChoice, weights};
 use crate::stores::registry::{BaseWeights, Registry};
 use crate::stores::{hub, registry};
@@ -55,9 +56,9 @@ async fn load_one(
     profile: Profile,
     registry: &Registry,
 ) -> anyhow::Result<(BaseModel, BaseWeights)> {
-    let (for_engine, for_turns) = (folder.clone(), folder.clone());
+    let (for_engine, for_chat) = (folder.clone(), folder.clone());
     let engine = spawn_blocking(move || Engine::load(&for_engine, &options));
-    let layer = spawn_blocking(move || load_turns(&for_turns, profile));
+    let chat_files = spawn_blocking(move || load_chat_files(&for_chat, profile));
     let found = weights::identify(registry, &choice.source, &folder).await?;
     let is_hub_id = |name: &&String| hub::is_hub_id(name) && !Path::new(name).is_dir();
     let base = BaseModel {
@@ -70,17 +71,17 @@ async fn load_one(
         source: choice.source.id.clone(),
         digest: found.digest.clone(),
         engine: engine.await??,
-        layer: layer.await??,
+        chat_files: chat_files.await??,
         loaded_at: registry::now(),
     };
     Ok((base, found))
 }
 
-fn load_turns(folder: &Path, profile: Profile) -> anyhow::Result<BaseLayer> {
-    let layer = BaseLayer::load(folder, profile)?;
-    let turns = layer.resolve(&Profile::default(), None)?;
-    for warning in turns.warnings() {
+fn load_chat_files(folder: &Path, profile: Profile) -> anyhow::Result<BaseChatFiles> {
+    let chat_files = BaseChatFiles::load(folder, profile, TEMPLATE_ADVICE)?;
+    let processor = chat_files.resolve(&Profile::default(), None)?;
+    for warning in processor.warnings() {
         tracing::warn!("{warning}");
     }
-    Ok(layer)
+    Ok(chat_files)
 }

@@ -6,8 +6,8 @@ mod weights;
 
 use std::sync::Arc;
 
+use loraloom_chat::{AdapterChatFiles, BaseChatFiles, ChatError, ChatProcessor, Profile};
 use loraloom_engine::Engine;
-use loraloom_engine::turns::{AdapterLayer, BaseLayer, Profile, Turns, TurnsError};
 
 use crate::api::http::ApiError;
 use crate::services::metering::Lane;
@@ -15,6 +15,9 @@ use crate::stores::names::Quoted;
 use crate::stores::registry::{Deployment, Tenant};
 
 pub(crate) use flags::{ModelArgs, ModelChoice};
+
+/// How an operator sets a base model's chat template, for the error that a model has none.
+pub(crate) const TEMPLATE_ADVICE: &str = "start the server with --chat-template";
 
 pub(crate) type Base = Arc<BaseModel>;
 
@@ -30,7 +33,7 @@ pub(crate) struct BaseModel {
     /// Of its weights' files.
     pub(crate) digest: String,
     pub(crate) engine: Engine,
-    pub(crate) layer: BaseLayer,
+    pub(crate) chat_files: BaseChatFiles,
     pub(crate) loaded_at: i64,
 }
 
@@ -62,15 +65,15 @@ impl BaseModel {
         }
     }
 
-    /// Why a new `profile` or `folder`, which resolve into `turns`, may not be stored.
+    /// Why a new `profile` or `folder`, which resolve into `processor`, may not be stored.
     pub(crate) async fn refusal(
         &self,
-        turns: &Turns,
+        processor: &ChatProcessor,
         profile: Profile,
-        folder: Option<AdapterLayer>,
-    ) -> Result<Option<TurnsError>, ApiError> {
-        let (base, turns) = (self.layer.clone(), turns.clone());
-        let check = move || base.check_upload(&turns, &profile, folder.as_ref());
+        folder: Option<AdapterChatFiles>,
+    ) -> Result<Option<ChatError>, ApiError> {
+        let (base, processor) = (self.chat_files.clone(), processor.clone());
+        let check = move || base.check_upload(&processor, &profile, folder.as_ref());
         match Lane::Admin.run(check).await? {
             Err(cause) if cause.is_servers_fault() => Err(cause.into()),
             checked => Ok(checked.err()),
@@ -78,8 +81,12 @@ impl BaseModel {
     }
 
     /// As [`Self::refusal`], for a profile alone.
-    pub(crate) async fn check_profile(&self, turns: &Turns, new: Profile) -> Result<(), ApiError> {
-        match self.refusal(turns, new, None).await? {
+    pub(crate) async fn check_profile(
+        &self,
+        processor: &ChatProcessor,
+        new: Profile,
+    ) -> Result<(), ApiError> {
+        match self.refusal(processor, new, None).await? {
             Some(cause) => {
                 let field = cause.field().unwrap_or("profile");
                 Err(ApiError::unprocessable(cause).param(field))

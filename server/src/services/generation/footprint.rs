@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use loraloom_engine::turns::{Prompt, ReplyRules, Turns};
-use loraloom_engine::{Guide, Logprobs};
+use loraloom_chat::{ChatProcessor, Prompt, ReplyRules};
+use loraloom_engine::{GrammarMatcher, Logprobs};
 
 use super::{Delta, Plan, Settings};
 use crate::api::http::{ApiError, invalid};
@@ -16,7 +16,7 @@ const MAX_SCORES: usize = 1_000_000;
 /// A choice's job, channel and reader.
 const CHOICE_BYTES: usize = 4 << 10;
 /// A choice's own parser and masks.
-const GUIDE_BYTES: usize = 64 << 10;
+const GRAMMAR_BYTES: usize = 64 << 10;
 /// One token's entry in a sampler's table.
 const ADJUSTMENT_BYTES: usize = 48;
 /// A score as a dialect holds it and writes it, but for its token's text.
@@ -64,7 +64,7 @@ impl Plan {
         let bytes = prompts.map(|prompt| {
             let choice = self.settings.choice_bytes(prompt)
                 + rules.reader_bytes()
-                + GUIDE_BYTES * usize::from(rules.has_guide(prompt));
+                + GRAMMAR_BYTES * usize::from(rules.has_grammar(prompt));
             prompt.text.len() + size_of_val(&prompt.ids[..]) + self.settings.samples * choice
         });
         self.settings.retention.bytes + rules.bytes() + bytes.sum::<usize>()
@@ -92,21 +92,21 @@ impl Settings {
 #[derive(Clone)]
 pub(super) struct Tally {
     pub memory: Arc<Reservation>,
-    pub turns: Turns,
+    pub processor: ChatProcessor,
     pub retention: Retention,
 }
 
 impl Tally {
     /// Blocks, to compile any grammar, which then reserves its own memory.
-    pub(super) fn guide(
+    pub(super) fn grammar_matcher(
         &self,
         rules: &ReplyRules,
         prompt: &Prompt,
-    ) -> Result<Option<Guide>, ApiError> {
+    ) -> Result<Option<Box<dyn GrammarMatcher>>, ApiError> {
         let memory = self.memory.clone();
         let reserve = move |bytes| memory.grow(bytes).map_err(|error| error.to_string());
-        let guide = rules.guide(prompt, Arc::new(reserve));
-        guide.map_err(|error| self.memory.refusal().unwrap_or_else(|| error.into()))
+        let grammar = rules.grammar_matcher(prompt, Arc::new(reserve));
+        grammar.map_err(|error| self.memory.refusal().unwrap_or_else(|| error.into()))
     }
 
     pub(super) fn add(&self, delta: &Delta) -> Result<(), ApiError> {
@@ -130,7 +130,7 @@ impl Tally {
     /// A token is held and written both as text and as a list of numbers, and may need escapes.
     fn scores(&self, ids: &[u32], scores: &[Logprobs]) -> usize {
         let weight = |byte: u8| if byte.is_ascii_control() { 11 } else { 7 };
-        let token = |id| self.turns.token_bytes(id).into_iter().map(weight);
+        let token = |id| self.processor.token_bytes(id).into_iter().map(weight);
         let alternatives = scores.iter().flat_map(|score| &score.top);
         let chosen = ids.iter().take(scores.len());
         let all = chosen.chain(alternatives.map(|(id, _)| id));

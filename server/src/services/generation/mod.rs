@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
-use loraloom_engine::turns::{CallPart, Ending, Prompt, ReplyEvent, ReplyOptions};
+use loraloom_chat::{Ending, Prompt, ReplyEvent, ReplyOptions, ToolCallDelta};
 use loraloom_engine::{Logprobs, Request, Sampling};
 
 use crate::api::http::ApiError;
@@ -49,8 +49,8 @@ pub(crate) struct Delta {
     pub reasoning: String,
     pub text: String,
     /// Once folded, one part for each call.
-    pub calls: Vec<CallPart>,
-    /// How many of `tokens` are part of a thought.
+    pub calls: Vec<ToolCallDelta>,
+    /// How many of `tokens` are part of the reasoning.
     pub reasoning_tokens: usize,
     pub tokens: Vec<u32>,
     /// One for each token, where they were asked for.
@@ -109,7 +109,7 @@ impl Generation {
     /// Submits every choice, or none. It blocks, to compile any grammar.
     pub(crate) fn start(target: &Target, plan: Plan) -> Result<Self, ApiError> {
         plan.check_scores()?;
-        let rules = target.turns.reply_rules(&plan.settings.reply)?;
+        let rules = target.processor.reply_rules(&plan.settings.reply)?;
         let bytes = plan.starting_bytes(&rules);
         let Plan { prompts, settings } = plan;
         let prompt_lengths: Vec<_> = prompts.iter().map(|prompt| prompt.ids.len()).collect();
@@ -122,11 +122,13 @@ impl Generation {
         };
         let tally = Tally {
             memory: generation.memory.clone(),
-            turns: target.turns.clone(),
+            processor: target.processor.clone(),
             retention: settings.retention,
         };
-        let guide = prompts.first().map(|prompt| tally.guide(&rules, prompt));
-        let guide = guide.transpose()?.flatten();
+        let grammar = prompts
+            .first()
+            .map(|prompt| tally.grammar_matcher(&rules, prompt));
+        let grammar = grammar.transpose()?.flatten();
         for prompt in prompts {
             let prompt = Arc::new(prompt.without_schemas());
             let reader = rules.reader(&prompt);
@@ -146,7 +148,7 @@ impl Generation {
                             .map(|seed| seed.wrapping_add(sample as u64)),
                         ..settings.sampling.clone()
                     },
-                    guide: guide.clone(),
+                    grammar: grammar.clone(),
                     logprobs: settings.logprobs,
                     prompt_logprobs: settings.prompt_logprobs,
                 })?;

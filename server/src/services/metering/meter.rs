@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
+use loraloom_chat::{Ending, Reply, ReplyEvent};
 use loraloom_engine::Share;
-use loraloom_engine::turns::{Ending, Reply, ReplyEvent};
 
 use super::account::{Account, Model, Tab};
 use super::limiter::{Cost, Limiter, Refusal};

@@ -10,7 +10,7 @@ use crate::stores::names::Quoted;
 
 impl Endpoint {
     /// Each of `members`, of which there is at least one, is looked up as a request's `model` is.
-    /// The first supplies the turns.
+    /// The first supplies the chat processor.
     pub(crate) async fn resolve_merged(
         &self,
         members: &[(String, f32)],
@@ -52,9 +52,9 @@ impl Endpoint {
         // Any weights make a new merge, which takes others' place in memory. So a tenant that has
         // reached a limit is refused now.
         self.meter(arms[0]).check_room()?;
-        let turns = self.turns(&members[0].0, arms[0]).await?;
+        let processor = self.processor(&members[0].0, arms[0]).await?;
         let merged = self.app.merged(&arms[0].base, &parts, method).await?;
-        let mut target = self.target(&members[0].0, arms[0], turns, Some(merged));
+        let mut target = self.target(&members[0].0, arms[0], processor, Some(merged));
         let names: Vec<_> = parts.iter().map(|part| part.name.as_str()).collect();
         let names = HeaderValue::try_from(names.join(", ")).map_err(ApiError::internal)?;
         target.headers.insert(ADAPTER_HEADER, names);

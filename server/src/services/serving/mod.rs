@@ -1,4 +1,4 @@
-//! From a caller, a URL and a `model` to the weights and turns that serve the request.
+//! From a caller, a URL and a `model` to the weights and chat processor that serve the request.
 //!
 //! Once warm, a request costs a few cache lookups and no query.
 
@@ -12,8 +12,8 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, StatusCode};
+use loraloom_chat::ChatProcessor;
 use loraloom_engine::Adapter;
-use loraloom_engine::turns::Turns;
 use moka::future::Cache;
 
 use ahead::Watched;
@@ -51,7 +51,7 @@ pub(crate) struct Target {
     pub(crate) base: Base,
     pub(crate) meter: Meter,
     pub(crate) adapter: Option<Adapter>,
-    pub(crate) turns: Turns,
+    pub(crate) processor: ChatProcessor,
     /// The reply's `model`.
     pub(crate) model: String,
     /// Names the version, if an adapter serves.
@@ -83,7 +83,7 @@ impl Selections {
     pub(crate) fn new() -> Self {
         let by_model = lru::with_capacity(SELECTION_CACHE_BYTES).weigher(
             |_, selection: &Arc<Cached<Selection>>| {
-                let bytes = (selection.value.arms.iter()).map(|arm| 2048 + arm.turns.bytes());
+                let bytes = (selection.value.arms.iter()).map(|arm| 2048 + arm.processor.bytes());
                 u32::try_from(bytes.sum::<usize>()).unwrap_or(u32::MAX)
             },
         );
@@ -212,25 +212,31 @@ impl Endpoint {
     /// The name that `model` selects, and whether it can chat. This loads no weights.
     pub(crate) async fn preview(&self, model: Option<&str>) -> Result<(String, bool), ApiError> {
         let selection = self.select(model.unwrap_or_default()).await?;
-        let turns = self.app.stored_turns(&selection.draw().turns).await?;
-        let can_chat = turns.is_ok_and(|turns| turns.has_template());
+        let processor = self
+            .app
+            .stored_processor(&selection.draw().processor)
+            .await?;
+        let can_chat = processor.is_ok_and(|processor| processor.has_template());
         Ok((selection.model.clone(), can_chat))
     }
 
     async fn load(&self, model: &str, arm: &Arm) -> Result<Target, ApiError> {
-        let turns = self.turns(model, arm).await?;
+        let processor = self.processor(model, arm).await?;
         let adapter = match &arm.weights {
             Some(files) => Some(self.app.weights(files).await?),
             None => None,
         };
-        Ok(self.target(model, arm, turns, adapter))
+        Ok(self.target(model, arm, processor, adapter))
     }
 
-    async fn turns(&self, model: &str, arm: &Arm) -> Result<Turns, ApiError> {
-        self.app.stored_turns(&arm.turns).await?.map_err(|cause| {
-            let message = format!("`{model}` cannot be served on this deployment: {cause}");
-            ApiError::bad_request(message).param("model")
-        })
+    async fn processor(&self, model: &str, arm: &Arm) -> Result<ChatProcessor, ApiError> {
+        self.app
+            .stored_processor(&arm.processor)
+            .await?
+            .map_err(|cause| {
+                let message = format!("`{model}` cannot be served on this deployment: {cause}");
+                ApiError::bad_request(message).param("model")
+            })
     }
 
     fn meter(&self, arm: &Arm) -> Meter {
@@ -238,12 +244,18 @@ impl Endpoint {
         self.app.metering.meter(&self.tenant, &arm.base.name, name)
     }
 
-    fn target(&self, model: &str, arm: &Arm, turns: Turns, adapter: Option<Adapter>) -> Target {
+    fn target(
+        &self,
+        model: &str,
+        arm: &Arm,
+        processor: ChatProcessor,
+        adapter: Option<Adapter>,
+    ) -> Target {
         Target {
             base: arm.base.clone(),
             meter: self.meter(arm),
             adapter,
-            turns,
+            processor,
             model: model.into(),
             headers: arm.headers.clone(),
         }

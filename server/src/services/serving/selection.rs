@@ -5,7 +5,7 @@ use rand::seq::IndexedRandom;
 
 use super::{ADAPTER_HEADER, Endpoint};
 use crate::api::http::ApiError;
-use crate::services::adapters::{Files, TurnsRecipe};
+use crate::services::adapters::{Files, ProcessorRecipe};
 use crate::services::bases::Base;
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, Quoted};
@@ -27,7 +27,7 @@ pub(super) struct Arm {
     pub(super) created: i64,
     pub(super) headers: HeaderMap,
     pub(super) weights: Option<Files>,
-    pub(super) turns: TurnsRecipe,
+    pub(super) processor: ProcessorRecipe,
 }
 
 impl Selection {
@@ -107,7 +107,7 @@ impl Endpoint {
                 created: base.loaded_at,
                 headers: HeaderMap::new(),
                 weights: None,
-                turns: TurnsRecipe::new(base, deployment.profile, None),
+                processor: ProcessorRecipe::new(base, deployment.profile, None),
             };
             let (model, arms) = (base.name.clone(), vec![arm]);
             return Ok(Selection { model, arms });
@@ -153,7 +153,7 @@ impl Endpoint {
             deployment: deployment.name,
             headers: HeaderMap::from_iter([(ADAPTER_HEADER, served)]),
             weights: Some(Files::weights(base, &version, files)),
-            turns: TurnsRecipe::new(base, deployment.profile, Some((&version, files))),
+            processor: ProcessorRecipe::new(base, deployment.profile, Some((&version, files))),
             created: version.created_at,
             version: Some((version.name, version.version)),
         })

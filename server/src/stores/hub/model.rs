@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use loraloom_engine::{Engine, read_json, turns};
+use loraloom_chat::CHAT_FILES;
+use loraloom_engine::{Engine, read_json};
 use serde::Deserialize;
 
 use super::cache::{Repository, Snapshot, UNWRITABLE};
@@ -76,7 +77,7 @@ async fn fetch(hub: &HubSettings, id: &str, revision: &str) -> anyhow::Result<Pa
     let usable = cached.as_ref().filter(|snapshot| is_usable(snapshot));
     // Another tool may have left out an optional file, and with it the model's EOS or template.
     let is_complete = |snapshot: &Snapshot| {
-        turns::FILES
+        CHAT_FILES
             .iter()
             .all(|file| snapshot.is_cached_or_absent(file))
     };
@@ -88,7 +89,7 @@ async fn fetch(hub: &HubSettings, id: &str, revision: &str) -> anyhow::Result<Pa
         _ => {}
     }
     let unknown_files = |snapshot: &Snapshot| {
-        let mut files = turns::FILES.to_vec();
+        let mut files = CHAT_FILES.to_vec();
         files.retain(|file| !snapshot.is_cached_or_marked(file));
         files.join(", ")
     };
@@ -145,7 +146,7 @@ async fn download_missing(
     ensure!(get(CONFIG).await?, no_model());
     Engine::check_config(&snapshot.folder())?;
     ensure!(get(TOKENIZER).await?, "it has no {TOKENIZER}");
-    for optional in turns::FILES {
+    for optional in CHAT_FILES {
         if !snapshot.is_cached_or_absent(optional) && !get(optional).await? {
             // In a cache that is read-only, the next start asks again.
             _ = snapshot.mark_absent(optional);

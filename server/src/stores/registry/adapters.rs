@@ -1,6 +1,6 @@
 //! Reads adapters and their immutable versions.
 
-use loraloom_engine::turns::Profile;
+use loraloom_chat::Profile;
 use serde::Serialize;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, FromRow, Row};

@@ -1,6 +1,6 @@
 //! Deployments.
 
-use loraloom_engine::turns::Profile;
+use loraloom_chat::Profile;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::any::AnyRow;

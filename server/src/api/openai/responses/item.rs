@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use loraloom_engine::turns::CallOpening;
+use loraloom_chat::ToolCallHeader;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -11,7 +11,7 @@ use crate::api::openai::logprobs::ChatEntry;
 pub(super) enum Kind {
     Reasoning,
     Message,
-    Call(CallOpening),
+    Call(ToolCallHeader),
 }
 
 pub(super) struct Item {

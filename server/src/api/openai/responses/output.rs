@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use axum::response::Response;
-use loraloom_engine::turns::{Ending, Turns};
+use loraloom_chat::{ChatProcessor, Ending};
 use serde_json::{Value, json};
 
 use super::item::{Item, Kind, Object};
@@ -22,7 +22,7 @@ pub(super) struct Writer {
     output: Vec<Item>,
     /// The one that is being written.
     item: Option<Item>,
-    turns: Turns,
+    processor: ChatProcessor,
     top_logprobs: Option<usize>,
     /// Those of tokens whose text is still held back.
     held_logprobs: Vec<ChatEntry>,
@@ -85,7 +85,7 @@ impl Writer {
             response,
             output: Vec::new(),
             item: None,
-            turns: target.turns.clone(),
+            processor: target.processor.clone(),
             top_logprobs: plan.settings.logprobs,
             held_logprobs: Vec::new(),
             cached_tokens: 0,
@@ -110,7 +110,7 @@ impl Writer {
         self.reasoning_tokens += delta.reasoning_tokens;
         self.is_cut = delta.ending == Some(Ending::Length);
         if let Some(count) = self.top_logprobs.filter(|_| delta.reasoning_tokens == 0) {
-            let scores = ChatLogprobs::new(&self.turns, &delta.tokens, &delta.logprobs, count);
+            let scores = ChatLogprobs::new(&self.processor, &delta.tokens, &delta.logprobs, count);
             self.held_logprobs.extend(scores.content);
         }
         for (kind, text) in [

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use loraloom_engine::{read_json, turns};
+use loraloom_chat::CHAT_FILES;
+use loraloom_engine::read_json;
 use serde_json::Value;
 
 use super::{Staged, Staging};
@@ -44,7 +45,7 @@ impl Staging {
             return Err(link_refusal(name));
         }
         self.check_profile_is_in(root)?;
-        self.take_turns_files_from_above(root, &folder.path)?;
+        self.take_chat_files_from_above(root, &folder.path)?;
         let slow_tokenizer = SlowTokenizer::find(|file| {
             let mut unread = self.unread.iter();
             folder.path.join(file).exists()
@@ -65,12 +66,12 @@ impl Staging {
     }
 
     /// peft saves a named adapter to `out/NAME`, while its tokeniser goes to `out`.
-    fn take_turns_files_from_above(&self, root: &[String], target: &Path) -> Result<(), ApiError> {
+    fn take_chat_files_from_above(&self, root: &[String], target: &Path) -> Result<(), ApiError> {
         let nearest_first = (0..root.len()).rev();
         for above in nearest_first.filter_map(|depth| self.folders.get(&root[..depth])) {
             // A template file from further away would override a nearer tokenizer_config.json.
             let has_template = has_template(target);
-            for name in turns::FILES
+            for name in CHAT_FILES
                 .into_iter()
                 .filter(|name| above.files.contains(name))
             {

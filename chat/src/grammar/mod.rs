@@ -1,0 +1,153 @@
+//! Structured output. One grammar covers a reply's reasoning, its tool calls and its content.
+//!
+//! [`compose`] writes it, [`compile`] has llguidance compile it, and [`matcher`] gives the engine
+//! each step's mask.
+
+mod compile;
+mod compose;
+mod gbnf;
+mod matcher;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
+
+use std::sync::Arc;
+
+use loraloom_engine::GrammarMatcher;
+use serde_json::Value;
+
+use crate::error::{ChatError, ErrorKind};
+use crate::reply_format::ReplyFormat;
+use crate::tokenizer::Tokenizer;
+use crate::tool_calls::CallableTools;
+use compose::Source;
+pub(crate) use matcher::EndTokens;
+use matcher::LlguidanceMatcher;
+pub use matcher::Reserve;
+
+/// What a reply's content must be.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Constraint {
+    JsonObject,
+    JsonSchema(Value),
+    /// Matches the whole content.
+    Regex(String),
+    Choice(Vec<String>),
+    /// In Lark's syntax, or in GBNF.
+    Grammar(String),
+}
+
+impl Constraint {
+    fn may_start_with_space(&self) -> bool {
+        match self {
+            Self::JsonObject | Self::JsonSchema(_) => false,
+            Self::Regex(_) | Self::Grammar(_) => true,
+            Self::Choice(texts) => texts.iter().any(|text| text.starts_with(' ')),
+        }
+    }
+
+    fn subject(&self) -> &'static str {
+        match self {
+            Self::JsonObject | Self::JsonSchema(_) => "the JSON schema",
+            Self::Regex(_) => "the regular expression",
+            Self::Choice(_) => "the choice",
+            Self::Grammar(_) => "the grammar",
+        }
+    }
+}
+
+/// What a grammar must enforce in one reply.
+#[derive(Clone, Copy)]
+pub(crate) struct GrammarSpec<'a> {
+    format: &'a ReplyFormat,
+    /// `None` also where the reply must be tool calls, and so has no content.
+    constraint: Option<&'a Constraint>,
+}
+
+impl<'a> GrammarSpec<'a> {
+    /// `None` where the reply needs no grammar.
+    pub(crate) fn of(format: &'a ReplyFormat, constraint: Option<&'a Constraint>) -> Option<Self> {
+        let tools = format.tools.as_deref();
+        let is_forced = tools.is_some_and(CallableTools::is_forced);
+        let is_needed =
+            constraint.is_some() || is_forced || tools.is_some_and(CallableTools::has_strict);
+        let constraint = constraint.filter(|_| !is_forced);
+        is_needed.then_some(Self { format, constraint })
+    }
+
+    /// Whether the content is any text at all, and only the tool calls are constrained.
+    pub(crate) fn has_free_text(self) -> bool {
+        let tools = self.format.tools.as_deref();
+        self.constraint.is_none() && !tools.is_some_and(CallableTools::is_forced)
+    }
+
+    /// Whether a first space is the tokeniser's own, which decoding drops. Where it could be the
+    /// content's, the text must stay exactly what the grammar saw.
+    pub(crate) fn may_drop_first_space(self) -> bool {
+        self.format.starts_turn
+            && !self
+                .constraint
+                .is_some_and(Constraint::may_start_with_space)
+    }
+
+    /// Blocks. `reserve` is told of the memory that the grammar takes, now and as it runs.
+    pub(crate) fn compile(
+        self,
+        tokenizer: &Arc<Tokenizer>,
+        vocab_size: usize,
+        ends: EndTokens,
+        reserve: Reserve,
+    ) -> Result<Box<dyn GrammarMatcher>, ChatError> {
+        let (field, subject) = match self.constraint {
+            Some(constraint) => ("response_format", constraint.subject()),
+            None => ("tools", "the tool calls"),
+        };
+        let refuse = |field, subject: &str, cause| {
+            let subject = subject.into();
+            ChatError::from(ErrorKind::Grammar { subject, cause }).at(field)
+        };
+        if ends.all.is_empty() {
+            let cause = "no token ends this model's turns; set `eos_token_ids` in the profile";
+            return Err(refuse(field, subject, cause.into()));
+        }
+        let factory = vocabulary::factory(tokenizer, vocab_size)
+            .map_err(|cause| refuse(field, subject, cause))?;
+        let skips_space = self.may_drop_first_space() && tokenizer.strips_first_space();
+        let mut time = compile::TIME;
+        let mut trial = |source: Result<Source, String>| match source {
+            Ok(source) => compile::trial(source, &mut time),
+            Err(cause) => Ok(Err(cause)),
+        };
+        let checked = trial(Source::of(self, skips_space)).map_err(|failure| {
+            ChatError::of_sandbox(failure, |cause| {
+                refuse(field, subject, format!("{cause}; simplify it"))
+            })
+        })?;
+        let cause = match checked {
+            Ok(checked) => {
+                let compiled = reserve(checked.bytes()).and_then(|()| checked.compile(&factory));
+                let grammar = compiled.and_then(|(parser, unique_items)| {
+                    LlguidanceMatcher::new(parser, unique_items, vocab_size, ends, reserve)
+                });
+                let grammar = grammar.map_err(|cause| refuse(field, subject, cause))?;
+                return Ok(Box::new(grammar));
+            }
+            Err(cause) => cause,
+        };
+        // llguidance's errors name no part, so each function is tried alone while the time lasts.
+        if let Some(tools) = &self.format.tools {
+            for function in &tools.functions {
+                match trial(Source::of_arguments(tools, function)) {
+                    Ok(Ok(_)) => {}
+                    Ok(Err(cause)) => {
+                        let subject = format!("the parameters of `{}`", function.name);
+                        return Err(refuse("tools", &subject, cause));
+                    }
+                    Err(_) => break,
+                }
+            }
+        }
+        Err(refuse(field, subject, cause))
+    }
+}

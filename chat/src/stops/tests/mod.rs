@@ -1,0 +1,2 @@
+mod inference;
+mod matching;

@@ -1,0 +1,4 @@
+mod added_tokens;
+mod classes;
+mod encoding;
+mod limits;

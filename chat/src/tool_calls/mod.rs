@@ -1,0 +1,192 @@
+//! Tool calls: how a template shows them to a model, and how they are read from its replies.
+
+mod describe;
+mod format;
+mod nesting;
+mod parser;
+mod probe;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub(crate) use describe::fit_to_template;
+pub(crate) use format::HERMES_CLOSE;
+pub use format::ToolFormat;
+pub(crate) use parser::ToolCallParser;
+pub(crate) use probe::{ToolSupport, probe_call, probe_tools};
+
+use crate::ChatError;
+
+const MAX_TOOLS: usize = 512;
+const MAX_NAME_BYTES: usize = 128;
+
+/// Whether a reply may or must call a tool, and which.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum ToolChoice {
+    #[default]
+    Auto,
+    None,
+    Required,
+    Named(String),
+    /// As `Auto` or `Required`, among these functions alone. The prompt still lists all of them.
+    Allowed {
+        names: Vec<String>,
+        is_required: bool,
+    },
+}
+
+/// A whole call, or a piece of one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ToolCallDelta {
+    /// The call's position in its reply.
+    pub index: usize,
+    /// Only the first delta of a call has it.
+    pub opening: Option<ToolCallHeader>,
+    /// Those of all a call's deltas join into a JSON object.
+    pub arguments: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ToolCallHeader {
+    pub id: String,
+    pub name: String,
+}
+
+impl ToolCallDelta {
+    /// Appends this to `deltas`, or to the last of them if that is of the same call.
+    pub fn join_to(self, deltas: &mut Vec<Self>) {
+        match deltas.last_mut() {
+            Some(last) if last.index == self.index => last.arguments.push_str(&self.arguments),
+            _ => deltas.push(self),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a function with a `name`")]
+pub(crate) struct Function {
+    pub name: String,
+    pub parameters: Option<Map<String, Value>>,
+    pub strict: Option<bool>,
+}
+
+/// The functions that one reply may call.
+#[derive(Debug)]
+pub(crate) struct CallableTools {
+    pub format: ToolFormat,
+    pub functions: Vec<Function>,
+    /// Never `None` or `Allowed`.
+    pub choice: ToolChoice,
+    /// The model has been shown functions that it may not call.
+    pub is_narrowed: bool,
+    pub is_parallel: bool,
+}
+
+impl CallableTools {
+    /// Checks a request's tools. `None` where the reply may call none.
+    pub(crate) fn new(
+        tools: Option<&[Value]>,
+        tool_choice: &ToolChoice,
+        parallel_tool_calls: bool,
+        format: ToolFormat,
+    ) -> Result<Option<Self>, ChatError> {
+        let mut functions = match tools {
+            Some(tools) => read_functions(tools)?,
+            None => Vec::new(),
+        };
+        let refuse = |message: String| Err(ChatError::invalid("tool_choice", message));
+        let (choice, names) = match tool_choice {
+            ToolChoice::None => return Ok(None),
+            ToolChoice::Named(name) => (tool_choice.clone(), Some(std::slice::from_ref(name))),
+            ToolChoice::Allowed { names, is_required } => match is_required {
+                true => (ToolChoice::Required, Some(&names[..])),
+                false => (ToolChoice::Auto, Some(&names[..])),
+            },
+            choice => (choice.clone(), None),
+        };
+        let listed = functions.len();
+        if let Some(names) = names {
+            let known: HashSet<_> = functions.iter().map(|function| &function.name).collect();
+            if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+                let name: String = name.chars().take(MAX_NAME_BYTES).collect();
+                return refuse(format!(
+                    "`tool_choice` names {name:?}, which is not in `tools`"
+                ));
+            }
+            let names: HashSet<_> = names.iter().collect();
+            functions.retain(|function| names.contains(&function.name));
+        }
+        match (functions.is_empty(), &choice) {
+            (true, ToolChoice::Auto) => Ok(None),
+            (true, _) => refuse("`tool_choice` asks for a call, so it needs `tools`".into()),
+            (false, _) => Ok(Some(Self {
+                format,
+                is_narrowed: functions.len() < listed,
+                functions,
+                // A call ends Harmony's reply.
+                is_parallel: parallel_tool_calls
+                    && format != ToolFormat::Harmony
+                    && !matches!(choice, ToolChoice::Named(_)),
+                choice,
+            })),
+        }
+    }
+
+    /// Whether the reply must be calls and nothing else.
+    pub(crate) fn is_forced(&self) -> bool {
+        self.choice != ToolChoice::Auto
+    }
+
+    /// Whether a grammar must constrain the calls even if the model is free not to make any.
+    pub(crate) fn has_strict(&self) -> bool {
+        let mut functions = self.functions.iter();
+        self.is_narrowed || functions.any(|function| function.strict == Some(true))
+    }
+}
+
+fn read_functions(tools: &[Value]) -> Result<Vec<Function>, ChatError> {
+    if !(1..=MAX_TOOLS).contains(&tools.len()) {
+        let count = tools.len();
+        let message =
+            format!("`tools` has {count} entries; send 1 to {MAX_TOOLS}, or leave it out");
+        return Err(ChatError::invalid("tools", message));
+    }
+    let mut functions: Vec<Function> = Vec::new();
+    for (index, tool) in tools.iter().enumerate() {
+        let fault = |rule: &str| ChatError::invalid("tools", format!("`tools[{index}]{rule}"));
+        if !tool["function"].is_object() || tool.get("type").is_some_and(|kind| kind != "function")
+        {
+            return Err(fault(
+                r#"` must be {"type": "function", "function": {"name": …}}"#,
+            ));
+        }
+        let function = Function::deserialize(&tool["function"]).map_err(|cause| {
+            let cause: String = cause.to_string().chars().take(300).collect();
+            fault(&format!(".function`: {cause}"))
+        })?;
+        let name = &function.name;
+        // Mistral's calls give the name bare, between markers.
+        if !(1..=MAX_NAME_BYTES).contains(&name.len())
+            || name.starts_with(char::is_whitespace)
+            || name.contains(|ch: char| ch.is_control() || "[]{}".contains(ch))
+        {
+            return Err(fault(&format!(
+                ".function.name` must be 1 to {MAX_NAME_BYTES} bytes on one line, with no \
+                 brackets, braces or leading space"
+            )));
+        }
+        if functions.iter().any(|other| other.name == *name) {
+            return Err(fault(&format!("` repeats the name {name:?}; rename it")));
+        }
+        let kind = function.parameters.as_ref().and_then(|map| map.get("type"));
+        if kind.is_some_and(|kind| kind != "object") {
+            return Err(fault(r#".function.parameters.type` must be "object""#));
+        }
+        functions.push(function);
+    }
+    Ok(functions)
+}
