@@ -41,9 +41,15 @@ impl BaseModel {
         Ok(Self::new(config, Box::new(checkpoint), quantize))
     }
 
-    pub(super) fn weight(&self, module: &str, shape: [usize; 2]) -> Result<HostMatrix, LoadError> {
+    /// `rows` of the weight of `module`, which has `shape`. The range may reach past the last row.
+    pub(super) fn rows(
+        &self,
+        module: &str,
+        shape: [usize; 2],
+        rows: Range<usize>,
+    ) -> Result<HostMatrix, LoadError> {
         self.tensors
-            .tensor(&self.config.weight_name(module), &shape)
+            .rows(&self.config.weight_name(module), shape, rows)
     }
 
     /// Any request can ask for a merge, so its size is bounded: by half of the base model in 16 bits.
@@ -57,14 +63,13 @@ impl BaseModel {
         [self.config.vocab_size, self.config.hidden_size]
     }
 
-    /// `rows` of the embedding or the head. The range may reach past the last row.
+    /// `rows` of the embedding or the head.
     pub(super) fn table_rows(
         &self,
         module: &str,
         rows: Range<usize>,
     ) -> Result<HostMatrix, LoadError> {
-        self.tensors
-            .rows(&self.config.weight_name(module), self.table_shape(), rows)
+        self.rows(module, self.table_shape(), rows)
     }
 
     /// The whole embedding in host memory. Adapters share one copy, which is freed with the last.
@@ -76,7 +81,7 @@ impl BaseModel {
         if let Some(table) = shared.upgrade() {
             return Ok(table);
         }
-        let table = Arc::new(self.weight(Layout::EMBEDDING, self.table_shape())?);
+        let table = Arc::new(self.table_rows(Layout::EMBEDDING, 0..self.config.vocab_size)?);
         *shared = Arc::downgrade(&table);
         Ok(table)
     }

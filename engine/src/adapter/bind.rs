@@ -11,8 +11,7 @@ use super::lora::LoraReader;
 use super::names::Role;
 use super::report::Report;
 use super::state_dict::{StateDict, Tensor};
-use super::vocabulary::Vocabulary;
-use super::{AdapterError, AdapterInfo, BaseModel, Result, linear, pattern_cost};
+use super::{AdapterError, AdapterInfo, BaseModel, Result, linear, pattern_cost, vocabulary};
 use crate::model::NormModule;
 use crate::read_json;
 
@@ -65,10 +64,8 @@ pub(super) fn read(folder: &Path, base: &BaseModel) -> Result<(AdapterWeights, A
     let opened = AdapterFiles::new(folder, base)?;
     let source = opened.source(base)?;
     let mut report = Report::default();
-    let layers = base.layout.layer_linears();
-    let linears = layers
-        .iter()
-        .map(|projection| linear::projection(&source, projection, &mut report));
+    let layers = base.layout.layer_linears().iter();
+    let linears = layers.map(|layer| linear::read(&source, layer, &mut report));
     let linears = linears.collect::<Result<Vec<_>>>()?;
     finish(source, linears, report)
 }
@@ -80,25 +77,18 @@ pub(super) fn finish(
     mut report: Report,
 ) -> Result<(AdapterWeights, AdapterInfo)> {
     let Source { base, config, .. } = source;
-    let norms = base
-        .layout
-        .norms
-        .iter()
-        .map(|module| norm(&source, module, &mut report));
+    let norms = base.layout.norms.iter();
+    let norms = norms.map(|module| norm(&source, module, &mut report));
     let norms = norms.collect::<Result<_>>()?;
-    let vocabulary = Vocabulary::read(&source)?;
-    report.vocabulary(&vocabulary, base.config.vocab_size);
-    let Vocabulary {
-        size,
-        embedding,
-        head,
-    } = vocabulary;
-    let embedding = Embedding::read(&source, size, embedding, &mut report)?;
-    linears.push(linear::head(&source, size, head, &mut report)?);
+    let [embedding, head] = vocabulary::read(&source)?;
+    let vocab_size = head.size;
+    report.vocabulary(&embedding, &head, base.config.vocab_size);
+    let embedding = Embedding::read(&source, embedding, &mut report)?;
+    linears.push(linear::read_head(&source, head, &mut report)?);
 
     let info = AdapterInfo {
         rank: report.largest_rank(),
-        vocab_size: size,
+        vocab_size,
         warnings: [config.warnings.clone(), report.warnings()].concat(),
         changes: report.changes(),
         base_model_hint: config.base_model.clone(),
@@ -109,15 +99,9 @@ pub(super) fn finish(
 
 /// `None` where the adapter leaves the norm unchanged.
 fn norm(source: &Source, module: &NormModule, report: &mut Report) -> Result<Option<NormWeights>> {
-    let NormModule {
-        ref name,
-        width,
-        has_bias,
-    } = *module;
-    let weight = source
-        .weight(name)?
-        .map(|tensor| tensor.vector(width))
-        .transpose()?;
+    let (name, width, has_bias) = (&module.name, module.width, module.has_bias);
+    let weight = source.weight(name)?;
+    let weight = weight.map(|tensor| tensor.vector(width)).transpose()?;
     let bias = source.bias(name, has_bias, width)?;
     if weight.is_none() && bias.is_none() {
         return Ok(None);

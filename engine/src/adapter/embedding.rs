@@ -40,13 +40,8 @@ struct Dora {
 
 impl Embedding {
     /// `None` where the adapter leaves the embedding unchanged.
-    pub(super) fn read(
-        source: &Source,
-        size: usize,
-        table: Table,
-        report: &mut Report,
-    ) -> Result<Option<Self>> {
-        let [base_tokens, width] = source.base.table_shape();
+    pub(super) fn read(source: &Source, table: Table, report: &mut Report) -> Result<Option<Self>> {
+        let ([base_tokens, width], size) = (source.base.table_shape(), table.size);
         let mut embedding = Self {
             rows: table.rows,
             base_tokens,

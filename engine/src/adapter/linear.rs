@@ -1,8 +1,10 @@
-//! Turns what an adapter saved for a projection, or for the head, into a [`LinearUpdate`].
+//! Turns what an adapter saved for a linear layer into a [`LinearUpdate`].
 //!
-//! peft computes `y = b + g ⊙ (W x + s · B A x) + s · c`, where `b` is the bias, perhaps a saved
-//! one, `g` DoRA's gain and `c` B's bias. The device has `W x + b₀` already, so the gain goes on
-//! that and into B, and the shift is `b − g ⊙ b₀ + s · c`.
+//! peft computes `y = b + g ⊙ (W x + s · B A x) + s · c`, where `b` is the saved bias or else the base
+//! model's `b₀`, `g` is DoRA's gain and `c` is `lora_B.bias`. The device has `W x + b₀` already, so
+//! that and B are each multiplied by `g`, and the shift is `b − g ⊙ b₀ + s · c`.
+
+use std::ops::Range;
 
 use loraloom_kernels::{Affine, HostMatrix, LinearUpdate, LoraPair, ReplacedOutputs};
 
@@ -12,101 +14,58 @@ use super::lora::Lora;
 use super::report::Report;
 use super::vocabulary::Table;
 use super::{AdapterError, Result};
-use crate::model::{Layout, LinearLayer};
+use crate::model::{Layout, LinearLayer, Module};
 
 /// The logit of a token that has no row in the head.
 const NEVER_SAMPLED: f32 = -1e4;
 
-pub(super) fn projection(
+/// Reads the update of any linear layer but the head.
+pub(super) fn read(
     source: &Source,
-    projection: &LinearLayer,
+    layer: &LinearLayer,
     report: &mut Report,
 ) -> Result<LinearUpdate> {
-    let mut builder = UpdateBuilder::new(projection.outputs());
-    for module in &projection.modules {
-        let (name, shape) = (module.name.as_str(), [module.outputs, projection.inputs]);
-        check_weight_is_unchanged(source, name, shape)?;
-        let target = Target {
-            name,
-            shape,
-            first_output: module.first_output,
-            has_bias: projection.has_bias,
-            replaced: &[],
-        };
-        builder.add(
-            source,
-            &target,
-            || Ok(source.base.weight(name, shape)?),
-            report,
-        )?;
+    let mut builder = UpdateBuilder::new(source, layer, None);
+    for module in &layer.modules {
+        check_weight_is_unchanged(source, &module.name, [module.outputs, layer.inputs])?;
+        builder.add(module, module, report)?;
     }
-    for piece in projection
-        .unfused
-        .iter()
-        .filter(|piece| source.loras.adapts(&piece.name))
-    {
-        let whole = &projection.modules[0].name;
-        if source.loras.adapts(whole) {
+    let fused = &layer.modules[0];
+    for part in (layer.unfused.iter()).filter(|part| source.loras.adapts(&part.name)) {
+        if source.loras.adapts(&fused.name) {
             return Err(AdapterError::Folder(format!(
-                "there is LoRA both on `{whole}` and on its piece `{}`; save one adapter alone",
-                piece.name
+                "there is LoRA both on `{}` and on its piece `{}`; save one adapter alone",
+                fused.name, part.name
             )));
         }
-        let target = Target {
-            name: &piece.name,
-            shape: [piece.outputs, projection.inputs],
-            first_output: piece.first_output,
-            // No architecture that fuses its modules gives them biases.
-            has_bias: false,
-            replaced: &[],
-        };
-        let weight = || {
-            let (name, shape) = (
-                format!("{whole}.weight"),
-                [projection.outputs(), projection.inputs],
-            );
-            let rows = piece.first_output..piece.first_output + piece.outputs;
-            Ok(source.base.tensors.rows(&name, shape, rows)?)
-        };
-        builder.add(source, &target, weight, report)?;
+        builder.add(part, fused, report)?;
     }
     Ok(builder.update)
 }
 
-pub(super) fn head(
+pub(super) fn read_head(
     source: &Source,
-    size: usize,
     table: Table,
     report: &mut Report,
 ) -> Result<LinearUpdate> {
-    let Table {
-        saved,
-        rows,
-        missing,
-    } = table;
-    let [_, width] = source.base.table_shape();
-    let target = Target {
-        name: Layout::HEAD,
-        shape: [size, width],
+    let layer = source.base.layout.head();
+    let resized = Module {
+        name: Layout::HEAD.into(),
         first_output: 0,
-        has_bias: source.base.config.head_bias,
-        replaced: &rows.ids,
+        outputs: table.size,
     };
-    let weight = || match saved {
-        Some(saved) => saved.rows([size, width], 0..size),
-        None => Ok(source.base.table_rows(Layout::HEAD, 0..size)?),
-    };
-    let mut builder = UpdateBuilder::new(size);
-    builder.add(source, &target, weight, report)?;
-    for id in missing {
+    let mut builder = UpdateBuilder::new(source, layer, Some(&table));
+    builder.add(&resized, &layer.modules[0], report)?;
+    for &id in &table.missing {
         let Affine { gain, shift } = builder.affine();
         (gain[id as usize], shift[id as usize]) = (0.0, NEVER_SAMPLED);
     }
-    builder.update.replaced = (!rows.ids.is_empty()).then_some(ReplacedOutputs {
-        outputs: rows.ids,
-        weights: rows.values,
+    let mut update = builder.update;
+    update.replaced = (!table.rows.ids.is_empty()).then_some(ReplacedOutputs {
+        outputs: table.rows.ids,
+        weights: table.rows.values,
     });
-    Ok(builder.update)
+    Ok(update)
 }
 
 /// Some tools save base weights beside the LoRA. Those are accepted only if they are unchanged.
@@ -115,10 +74,8 @@ fn check_weight_is_unchanged(source: &Source, module: &str, shape: [usize; 2]) -
         return Ok(());
     };
     let saved = tensor.matrix(shape, "this base model")?;
-    if saved
-        .changed_rows(&source.base.weight(module, shape)?)
-        .is_empty()
-    {
+    let base = source.base.rows(module, shape, 0..shape[0])?;
+    if saved.changed_rows(&base).is_empty() {
         return Ok(());
     }
     if source.saved.adapted_modules().is_empty() && source.config.modules_to_save.is_empty() {
@@ -130,123 +87,100 @@ fn check_weight_is_unchanged(source: &Source, module: &str, shape: [usize; 2]) -
     )))
 }
 
-/// One module within a linear layer.
-struct Target<'a> {
-    name: &'a str,
-    shape: [usize; 2],
-    first_output: usize,
-    has_bias: bool,
-    /// The outputs that the device computes from the adapter's rows, and so without a bias.
-    replaced: &'a [u32],
-}
-
 /// Builds the update of one linear layer, module by module.
-struct UpdateBuilder {
-    outputs: usize,
+struct UpdateBuilder<'a> {
+    source: &'a Source<'a>,
+    layer: &'a LinearLayer,
+    /// Set for the head, which an adapter may resize and replace rows of.
+    table: Option<&'a Table<'a>>,
     update: LinearUpdate,
 }
 
-impl UpdateBuilder {
-    fn new(outputs: usize) -> Self {
+impl<'a> UpdateBuilder<'a> {
+    fn new(source: &'a Source, layer: &'a LinearLayer, table: Option<&'a Table>) -> Self {
         Self {
-            outputs,
+            source,
+            layer,
+            table,
             update: LinearUpdate::default(),
         }
     }
 
     fn affine(&mut self) -> &mut Affine {
+        let outputs = self.table.map_or(self.layer.outputs(), |table| table.size);
         self.update.affine.get_or_insert_with(|| Affine {
-            gain: vec![1.0; self.outputs],
-            shift: vec![0.0; self.outputs],
+            gain: vec![1.0; outputs],
+            shift: vec![0.0; outputs],
         })
     }
 
-    fn add(
-        &mut self,
-        source: &Source,
-        target: &Target,
-        weight: impl FnOnce() -> Result<HostMatrix>,
-        report: &mut Report,
-    ) -> Result<()> {
-        let &Target {
-            name,
-            shape,
-            first_output,
-            ..
-        } = target;
-        let outputs = first_output..first_output + shape[0];
+    fn shift(&mut self, module: &Module, scale: f32, values: Vec<f32>) {
+        let shifts = self.affine().shift[module.first_output..].iter_mut();
+        shifts
+            .zip(values)
+            .for_each(|(shift, value)| *shift += scale * value);
+    }
+
+    /// `stored` is the base checkpoint's module that holds `module`: itself, or a fused one.
+    fn add(&mut self, module: &Module, stored: &Module, report: &mut Report) -> Result<()> {
+        let (name, first_output) = (&module.name, module.first_output);
+        let first_row = first_output - stored.first_output;
+        let rows = first_row..first_row + module.outputs;
         let mut gains = None;
-        if let Some(lora) = source.loras.read(name, shape)? {
+        if let Some(mut lora) =
+            (self.source.loras).read(name, [module.outputs, self.layer.inputs])?
+        {
             report.lora(name, &lora);
-            let Lora {
-                a,
-                mut b,
-                scale,
-                bias,
-                magnitude,
-            } = lora;
-            if let Some(magnitude) = magnitude {
-                let norms = weight()?.updated_norms(&b, &a, scale);
-                let gains = gains.insert(Lora::gains(&magnitude, &norms.rows, name)?);
-                b = b.scaled_by_row(gains);
-                self.affine().gain[outputs.clone()].copy_from_slice(gains);
+            if let Some(magnitude) = &lora.magnitude {
+                let weight = self.weight(stored, rows.clone())?;
+                let norms = weight.updated_norms(&lora.b, &lora.a, lora.scale);
+                let gains = gains.insert(Lora::gains(magnitude, &norms.rows, name)?);
+                lora.b = lora.b.scaled_by_row(gains);
+                self.affine().gain[first_output..][..module.outputs].copy_from_slice(gains);
             }
-            if let Some(bias) = bias {
-                let shifts = self.affine().shift[outputs.clone()].iter_mut();
-                shifts
-                    .zip(bias)
-                    .for_each(|(shift, bias)| *shift += scale * bias);
+            if let Some(bias) = lora.bias {
+                self.shift(module, lora.scale, bias);
             }
             self.update.pairs.push(LoraPair {
-                a,
-                b,
-                scale,
+                a: lora.a,
+                b: lora.b,
+                scale: lora.scale,
                 first_output,
             });
         }
-        if let Some(corrections) = bias_corrections(source, target, gains.as_deref(), report)? {
-            let shifts = self.affine().shift[outputs].iter_mut();
-            shifts
-                .zip(corrections)
-                .for_each(|(shift, correction)| *shift += correction);
+
+        let (has_bias, tensors) = (self.layer.has_bias, &self.source.base.tensors);
+        let saved = self.source.bias(name, has_bias, module.outputs)?;
+        let replaced = self.table.map_or(&[][..], |table| &table.rows.ids);
+        if !has_bias || (saved.is_none() && gains.is_none() && replaced.is_empty()) {
+            return Ok(());
+        }
+        let mut on_device =
+            (tensors.vector(&stored.name, "bias", stored.outputs)?).split_off(first_row);
+        on_device.resize(module.outputs, 0.0);
+        let mut bias = saved.unwrap_or_else(|| on_device.clone());
+        if bias != on_device {
+            report.saved_bias(name);
+        }
+        // The device computes these outputs from the adapter's rows, without a bias.
+        for &output in replaced {
+            on_device[output as usize] = 0.0;
+        }
+        for (output, bias) in bias.iter_mut().enumerate() {
+            *bias -= gains.as_ref().map_or(1.0, |gains| gains[output]) * on_device[output];
+        }
+        if bias.iter().any(|&value| value != 0.0) {
+            self.shift(module, 1.0, bias);
         }
         Ok(())
     }
-}
 
-/// `b − g ⊙ b₀`, unless that is zero throughout.
-fn bias_corrections(
-    source: &Source,
-    target: &Target,
-    gains: Option<&[f32]>,
-    report: &mut Report,
-) -> Result<Option<Vec<f32>>> {
-    let &Target {
-        name,
-        shape: [outputs, _],
-        replaced,
-        ..
-    } = target;
-    let saved = source.bias(name, target.has_bias, outputs)?;
-    if !target.has_bias || (saved.is_none() && gains.is_none() && replaced.is_empty()) {
-        return Ok(None);
+    /// `W`, for DoRA's norm: the head that the adapter saved, or else the base model's weight.
+    fn weight(&self, stored: &Module, rows: Range<usize>) -> Result<HostMatrix> {
+        let (base, inputs) = (self.source.base, self.layer.inputs);
+        match self.table.and_then(|table| table.saved) {
+            Some(saved) => saved.rows([rows.end, inputs], rows),
+            None => Ok(base.rows(&stored.name, [stored.outputs, inputs], rows)?),
+        }
     }
-    let base_outputs = if name == Layout::HEAD {
-        source.base.config.vocab_size
-    } else {
-        outputs
-    };
-    let mut on_device = source.base.tensors.vector(name, "bias", base_outputs)?;
-    on_device.resize(outputs, 0.0);
-    let mut bias = saved.unwrap_or_else(|| on_device.clone());
-    if bias != on_device {
-        report.saved_bias(name);
-    }
-    for &output in replaced {
-        on_device[output as usize] = 0.0;
-    }
-    for (output, bias) in bias.iter_mut().enumerate() {
-        *bias -= gains.map_or(1.0, |gains| gains[output]) * on_device[output];
-    }
-    Ok(bias.iter().any(|&value| value != 0.0).then_some(bias))
 }

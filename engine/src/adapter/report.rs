@@ -1,10 +1,11 @@
 //! Collects what an adapter changes and what looks wrong with it, as messages for its owner.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use super::gaps;
 use super::lora::Lora;
-use super::vocabulary::Vocabulary;
+use super::vocabulary::Table;
 
 #[derive(Default)]
 pub(super) struct Report {
@@ -73,14 +74,10 @@ impl Report {
         self.norms.add(module);
     }
 
-    pub(super) fn vocabulary(&mut self, vocabulary: &Vocabulary, base_size: usize) {
-        let Vocabulary {
-            size,
-            embedding,
-            head,
-        } = vocabulary;
-        if *size != base_size {
-            let verb = if *size > base_size { "adds" } else { "drops" };
+    pub(super) fn vocabulary(&mut self, embedding: &Table, head: &Table, base_size: usize) {
+        let size = head.size;
+        if size != base_size {
+            let verb = if size > base_size { "adds" } else { "drops" };
             let tokens = counted(size.abs_diff(base_size), "token");
             self.vocabulary_changes
                 .push(format!("{verb} {tokens}, for a vocabulary of {size}"));
@@ -174,16 +171,11 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 /// "8", or "4 to 16".
-fn span<T: Copy + Default + PartialOrd + std::fmt::Display>(values: &[T]) -> String {
-    let pick = |wins: fn(&T, &T) -> bool| {
-        let best = values
-            .iter()
-            .copied()
-            .reduce(|a, b| if wins(&b, &a) { b } else { a });
-        best.unwrap_or_default()
-    };
-    match (pick(T::lt), pick(T::gt)) {
-        (low, high) if low == high => low.to_string(),
-        (low, high) => format!("{low} to {high}"),
+fn span<T: PartialOrd + Display>(values: &[T]) -> String {
+    let low = values.iter().reduce(|a, b| if b < a { b } else { a });
+    let high = values.iter().reduce(|a, b| if b > a { b } else { a });
+    match low.zip(high) {
+        Some((low, high)) if low != high => format!("{low} to {high}"),
+        _ => low.map_or_else(String::new, T::to_string),
     }
 }

@@ -19,7 +19,6 @@ const HEAD: &str = Layout::HEAD;
 const ROWS_AT_A_TIME: usize = 2048;
 
 /// Rows that replace those of the embedding or the head, by token id.
-#[derive(Clone)]
 pub(super) struct ReplacedRows {
     /// Ascending.
     pub(super) ids: Vec<u32>,
@@ -32,7 +31,7 @@ impl ReplacedRows {
     }
 
     /// Joins `parts`. Where an id repeats, the last row wins.
-    pub(super) fn overlay<'a>(
+    fn overlay<'a>(
         parts: impl IntoIterator<Item = (&'a [u32], &'a HostMatrix)>,
         width: usize,
     ) -> Self {
@@ -49,8 +48,9 @@ impl ReplacedRows {
 }
 
 /// The embedding or the head, before any low-rank update.
-#[derive(Clone)]
 pub(super) struct Table<'a> {
+    /// The adapter's vocabulary size.
+    pub(super) size: usize,
     /// The whole matrix, if it was saved.
     pub(super) saved: Option<Tensor<'a>>,
     pub(super) rows: ReplacedRows,
@@ -58,32 +58,21 @@ pub(super) struct Table<'a> {
     pub(super) missing: Vec<u32>,
 }
 
-pub(super) struct Vocabulary<'a> {
-    pub(super) size: usize,
-    pub(super) embedding: Table<'a>,
-    pub(super) head: Table<'a>,
-}
-
 /// The ids of `trainable_token_indices`, and their rows.
 type Tokens<'a> = (&'a [u32], HostMatrix);
 
-impl<'a> Vocabulary<'a> {
-    pub(super) fn read(source: &Source<'a>) -> Result<Self> {
-        let is_tied = source.base.config.tied_head;
-        let [embedding_tokens, head_tokens] = trainable_tokens(source)?;
-        let head_tokens = head_tokens.or_else(|| embedding_tokens.clone().filter(|_| is_tied));
-        let ids = [&embedding_tokens, &head_tokens]
-            .into_iter()
-            .flatten()
-            .flat_map(|(ids, _)| ids.iter());
-        let size = size(source, ids.max().copied())?;
-        let [embedding, head] = saved_matrices(source)?;
-        Ok(Self {
-            size,
-            embedding: Table::read(source, EMBEDDING, size, embedding, embedding_tokens)?,
-            head: Table::read(source, HEAD, size, head, head_tokens)?,
-        })
-    }
+/// The embedding and the head.
+pub(super) fn read<'a>(source: &Source<'a>) -> Result<[Table<'a>; 2]> {
+    let is_tied = source.base.config.tied_head;
+    let [embedding_tokens, head_tokens] = trainable_tokens(source)?;
+    let head_tokens = head_tokens.or_else(|| embedding_tokens.clone().filter(|_| is_tied));
+    let tokens = embedding_tokens.iter().chain(&head_tokens);
+    let size = size(source, tokens.flat_map(|(ids, _)| *ids).max().copied())?;
+    let [embedding, head] = saved_matrices(source)?;
+    Ok([
+        Table::read(source, EMBEDDING, size, embedding, embedding_tokens)?,
+        Table::read(source, HEAD, size, head, head_tokens)?,
+    ])
 }
 
 impl<'a> Table<'a> {
@@ -127,6 +116,7 @@ impl<'a> Table<'a> {
             }
         }
         Ok(Self {
+            size,
             saved,
             rows,
             missing,
@@ -136,12 +126,7 @@ impl<'a> Table<'a> {
 
 /// The matrices that the embedding and the head compute with, where they were saved.
 fn saved_matrices<'a>(source: &Source<'a>) -> Result<[Option<Tensor<'a>>; 2]> {
-    let Source {
-        base,
-        config,
-        saved,
-        ..
-    } = *source;
+    let (base, config, saved) = (source.base, source.config, source.saved);
     let is_tied = base.config.tied_head;
     let weight = |module, owner| saved.get(module, Role::Weight(owner));
     let copies_are_tied =
@@ -172,12 +157,7 @@ fn saved_matrices<'a>(source: &Source<'a>) -> Result<[Option<Tensor<'a>>; 2]> {
 
 /// The saved rows of `trainable_token_indices`, for the embedding and for the head.
 fn trainable_tokens<'a>(source: &Source<'a>) -> Result<[Option<Tokens<'a>>; 2]> {
-    let Source {
-        base,
-        config,
-        saved,
-        ..
-    } = *source;
+    let (base, config, saved) = (source.base, source.config, source.saved);
     let lists = &config.trainable_tokens;
     if let Some(end) = lists
         .keys()
@@ -230,21 +210,18 @@ fn trainable_tokens<'a>(source: &Source<'a>) -> Result<[Option<Tokens<'a>>; 2]> 
 fn size(source: &Source, last_trainable: Option<u32>) -> Result<usize> {
     let [base_size, width] = source.base.table_shape();
     let saved = source.saved;
-    let by_rows = [
-        saved.parameter(EMBEDDING, Role::Weight),
-        saved.parameter(HEAD, Role::Weight),
+    // Each tensor that has the vocabulary as an axis, and that axis.
+    let tensors = [
+        (saved.parameter(EMBEDDING, Role::Weight), 0),
+        (saved.parameter(HEAD, Role::Weight), 0),
+        (saved.get(EMBEDDING, Role::A), 1),
+        (saved.get(HEAD, Role::B), 0),
     ];
-    let declared = by_rows
-        .into_iter()
-        .flatten()
-        .map(|tensor| (tensor, 0))
-        .chain(
-            [(EMBEDDING, Role::A, 1), (HEAD, Role::B, 0)]
-                .into_iter()
-                .filter_map(|(module, part, axis)| Some((saved.get(module, part)?, axis))),
-        );
-    let mut declared = declared.filter_map(|(tensor, axis)| {
-        Some((tensor, *tensor.shape().get(axis).filter(|&&size| size > 0)?))
+    let mut declared = tensors.into_iter().filter_map(|(tensor, axis)| {
+        Some((
+            tensor?,
+            *tensor?.shape().get(axis).filter(|&&size| size > 0)?,
+        ))
     });
     let needed = last_trainable.map_or(0, |id| id as usize + 1);
     let size = match declared.next() {

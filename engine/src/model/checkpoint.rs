@@ -66,15 +66,11 @@ impl Checkpoint {
         };
         let files = names.iter().map(|name| SafetensorsFile::open(folder, name));
         let files = files.collect::<Result<Vec<_>, _>>()?;
-        let file_of = files.iter().enumerate().flat_map(|(index, file)| {
-            file.tensor_names()
-                .into_iter()
-                .map(move |name| (name, index))
-        });
-        let checkpoint = Self {
-            file_of: file_of.collect(),
-            files,
-        };
+        let mut file_of = BTreeMap::new();
+        for (index, file) in files.iter().enumerate() {
+            file_of.extend(file.tensor_names().into_iter().map(|name| (name, index)));
+        }
+        let checkpoint = Self { files, file_of };
         checkpoint.refuse_unused(model)?;
 
         let [embedding, head] =
@@ -90,20 +86,11 @@ impl Checkpoint {
 
     fn refuse_unused(&self, model: &ModelConfig) -> Result<(), CheckpointError> {
         let layout = Layout::new(model, None);
-        let linears = layout.linears.iter().flat_map(|linear| {
-            linear
-                .modules
-                .iter()
-                .map(|module| (module.name.as_str(), linear.has_bias))
-        });
-        let norms = layout
-            .norms
-            .iter()
-            .map(|norm| (norm.name.as_str(), norm.has_bias));
-        let has_bias: BTreeMap<&str, bool> = linears
-            .chain(norms)
-            .chain([(Layout::EMBEDDING, false)])
-            .collect();
+        let mut has_bias = BTreeMap::from([(Layout::EMBEDDING, false)]);
+        for linear in &layout.linears {
+            has_bias.extend(linear.modules.iter().map(|m| (&*m.name, linear.has_bias)));
+        }
+        has_bias.extend(layout.norms.iter().map(|norm| (&*norm.name, norm.has_bias)));
         let is_used = |name: &str| match name.rsplit_once('.') {
             Some((module, "weight")) => has_bias.contains_key(module),
             Some((module, "bias")) => has_bias.get(module) == Some(&true),

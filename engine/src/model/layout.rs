@@ -44,7 +44,7 @@ impl Layout {
     pub(crate) const LAYERS: &str = "model.layers.";
     pub(crate) const HEAD: &str = "lm_head";
 
-    /// This is where each weight gets its format.
+    /// Each weight gets its format here. Nothing else in the model reads `quantize`.
     pub(crate) fn new(config: &ModelConfig, quantize: Option<Quantization>) -> Self {
         let format = match quantize {
             None => WeightFormat::Float,
@@ -85,6 +85,10 @@ impl Layout {
         layout
     }
 
+    pub(crate) fn head(&self) -> &LinearLayer {
+        &self.linears[self.linears.len() - 1]
+    }
+
     /// All but the head.
     pub(crate) fn layer_linears(&self) -> &[LinearLayer] {
         &self.linears[..self.linears.len() - 1]
@@ -115,7 +119,7 @@ impl Layout {
     }
 
     pub(super) fn logits_width(&self) -> usize {
-        self.linears[self.linears.len() - 1].outputs() + MAX_ADDED_TOKENS
+        self.head().outputs() + MAX_ADDED_TOKENS
     }
 }
 

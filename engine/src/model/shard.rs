@@ -27,9 +27,9 @@ impl Shard {
 
     /// This shard's range of `width` elements, in whole blocks.
     ///
-    /// The shards divide `leading_width` evenly. Where `width` is smaller, as that of the KV heads
-    /// beside the query heads, a shard takes each block that its leading blocks use, so several
-    /// shards may hold the same one.
+    /// The shards divide the blocks of `leading_width`, such as the query heads, as evenly as they
+    /// can. Of a smaller `width`, such as the KV heads, a shard takes each block that its own
+    /// leading blocks use, so several shards may hold the same one.
     pub(super) fn range(self, width: usize, leading_width: usize, block: usize) -> Range<usize> {
         let (blocks, leading) = (width / block, leading_width / block);
         let [start, end] = [self.index, self.index + 1].map(|index| leading * index / self.count);

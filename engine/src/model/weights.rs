@@ -123,3 +123,49 @@ impl Reader<'_> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::model::Checkpoint;
+
+    #[test]
+    fn a_shard_reads_its_own_rows_of_a_fused_weight_and_its_own_columns() {
+        let tiny = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/tiny");
+        let folder = tiny.join("phi3_short");
+        let mut config = ModelConfig::read(&folder).unwrap();
+        let tensors = &Checkpoint::open(&folder, &mut config).unwrap();
+        let (config, layout) = (&config, Layout::new(&config, None));
+        let read = |id: usize, shard| {
+            let (weight, _) =
+                (Reader { config, tensors }.linear(&layout.linears[id], shard)).unwrap();
+            match weight {
+                HostWeight::Float(parts) => parts,
+                other => panic!("{other:?}"),
+            }
+        };
+        let halves = |id| [0, 1].map(|index| read(id, Shard { index, count: 2 }));
+
+        // `gate_up_proj` is column-parallel: each shard has half of the gate, and half of up.
+        let (whole, [first, second]) = (read(2, Shard::WHOLE), halves(2));
+        assert_eq!(whole.len(), 2);
+        for (part, whole) in whole.iter().enumerate() {
+            assert_eq!(
+                [first[part].to_f32(), second[part].to_f32()].concat(),
+                whole.to_f32()
+            );
+        }
+        // `down_proj` is row-parallel: each shard has half of every row.
+        let (whole, [first, second]) = (read(3, Shard::WHOLE), halves(3));
+        for row in 0..whole[0].rows() {
+            assert!(
+                first[0]
+                    .row(row)
+                    .chain(second[0].row(row))
+                    .eq(whole[0].row(row))
+            );
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! Reads a merge's members side by side, so that only one linear layer of each is in memory at a time.
+//! Reads a merge's members side by side, holding one linear layer of each in memory at a time.
 
 use std::collections::BTreeMap;
 
@@ -36,40 +36,31 @@ pub(super) fn each_module(
                 return not_plain(&members[member], "uses DoRA or changes a bias");
             }
             for pair in update.pairs {
-                modules
-                    .entry(pair.first_output)
-                    .or_default()
-                    .push(MemberLora {
-                        member,
-                        weight: members[member].weight,
-                        pair,
-                    });
+                let loras = modules.entry(pair.first_output).or_default();
+                let weight = members[member].weight;
+                loras.push(MemberLora {
+                    member,
+                    weight,
+                    pair,
+                });
             }
         }
         (modules.into_values()).try_for_each(|loras| visit(id, loras))
     };
     let layers = base.layout.layer_linears();
-    for (id, projection) in layers.iter().enumerate() {
+    for (id, layer) in layers.iter().enumerate() {
         let adapter_of = |modules: &[Module]| {
-            let adapts = |source: &Source| {
-                modules
-                    .iter()
-                    .any(|module| source.loras.adapts(&module.name))
-            };
-            sources
-                .iter()
-                .position(adapts)
-                .map(|member| members[member].name)
+            let adapts = |source: &Source| modules.iter().any(|m| source.loras.adapts(&m.name));
+            Some(members[sources.iter().position(adapts)?].name)
         };
-        if let (Some(whole), Some(pieces)) = (
-            adapter_of(&projection.modules),
-            adapter_of(&projection.unfused),
-        ) {
+        if let (Some(whole), Some(pieces)) =
+            (adapter_of(&layer.modules), adapter_of(&layer.unfused))
+        {
             return Err(AdapterError::Merge(format!(
                 "`{whole}` adapts a fused layer as a whole and `{pieces}` piece by piece; leave one of them out"
             )));
         }
-        let read = |source| linear::projection(source, projection, &mut Report::default());
+        let read = |source| linear::read(source, layer, &mut Report::default());
         visit_linear(id, sources.iter().map(read).collect::<Result<_>>()?)?;
     }
     let mut heads = Vec::new();
@@ -83,7 +74,7 @@ pub(super) fn each_module(
     visit_linear(layers.len(), heads)
 }
 
-/// What an adapter does outside the layers' projections, besides adding `B A` to the head.
+/// What an adapter does outside the layers' linear modules, besides adding `B A` to the head.
 fn other_change(
     rest: &AdapterWeights,
     info: &AdapterInfo,

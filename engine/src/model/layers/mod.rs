@@ -87,7 +87,8 @@ enum FeedForward {
 }
 
 impl Layer {
-    /// Linear layers are declared in the order that they run, in which the CPU prefetches LoRA.
+    /// Linear layers must be declared in the order that they run, because the CPU back end prefetches
+    /// LoRA weights by id.
     pub(super) fn declare(config: &LayerConfig, index: usize, layout: &mut LayoutBuilder) -> Self {
         let (names, width) = (config.norms, layout.hidden_size());
         let mut norm = |name| layout.norm(name, width);
