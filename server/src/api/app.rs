@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use utoipa_axum::router::OpenApiRouter;
+
 use crate::api::http::ApiError;
 use crate::services::adapters::{Loaded, Pins, Sources};
 use crate::services::auth::Keys;
@@ -12,6 +14,9 @@ use crate::stores::registry::{Deployment, Registry, Tenant};
 use crate::stores::storage::{Blobs, DataDir};
 
 pub(crate) type App = Arc<State>;
+
+/// Routes, together with their description.
+pub(crate) type Routes = OpenApiRouter<App>;
 
 pub(crate) struct State {
     pub(crate) bases: Bases,

@@ -9,10 +9,9 @@ use axum::middleware::{from_fn, map_request, map_request_with_state};
 use axum::response::IntoResponse;
 use utoipa_axum::routes;
 
-use crate::api::apidoc::{self, Routes};
-use crate::api::app::App;
+use crate::api::app::{App, Routes};
 use crate::api::http::{ApiError, MAX_JSON_BYTES};
-use crate::api::{admin, console, lorax, openai, vllm};
+use crate::api::{admin, apidoc, console, lorax, openai, tokenize, vllm};
 use crate::services::{auth, metering};
 use crate::stores::names::Quoted;
 
@@ -47,6 +46,7 @@ fn guarded(app: &App) -> Routes {
         .routes(routes!(metering::metrics))
         .route_layer(map_request(admin::admin_only));
     let dialects = openai::routes()
+        .routes(routes!(tokenize::tokenize))
         .merge(vllm::routes())
         .merge(lorax::routes());
     Routes::default()

@@ -23,8 +23,7 @@ use utoipa_axum::routes;
 pub(crate) use guards::{admin_only, run_to_the_end};
 use guards::{manage_tenant, refuse_body, refuse_unread_input, unless_database_is_down};
 
-use crate::api::apidoc::Routes;
-use crate::api::app::App;
+use crate::api::app::{App, Routes};
 use crate::services::adapters::MAX_UPLOAD_BYTES;
 use crate::stores::registry::Editor;
 

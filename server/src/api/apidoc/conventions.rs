@@ -1,4 +1,4 @@
-//! Adds to each operation what follows from its place: its path's parameters, and the refusals of
+//! Adds to each operation what follows from its path: the path's parameters, and the refusals of
 //! the layers and extractors in front of it.
 
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ pub(super) fn apply(document: &mut Value, open_paths: &[String]) {
             }
             operation["responses"] = json!(responses);
             add_path_parameters(&pattern, operation);
-            set_apart_at_deployment(&pattern, operation);
+            rename_at_deployment(&pattern, operation);
         }
         // OpenAPI has no mark for a parameter that may hold slashes.
         paths.insert(pattern.replace("{*", "{"), item);
@@ -62,9 +62,9 @@ fn entries(object: Value) -> impl Iterator<Item = (String, Value)> {
 fn refusals(pattern: &str, operation: &Value) -> Vec<Refusal> {
     let mut parameters = operation["parameters"].as_array().into_iter().flatten();
     let is_conditional = parameters.any(|parameter| parameter["name"] == "If-Match");
-    let names_something = pattern.contains('{') || !pattern.starts_with("/admin/");
+    let can_be_missing = pattern.contains('{') || !pattern.starts_with("/admin/");
     let mut refusals = vec![BAD_REQUEST, NO_KEY, FORBIDDEN, FAILED, UNAVAILABLE];
-    refusals.extend(names_something.then_some(NOT_FOUND));
+    refusals.extend(can_be_missing.then_some(NOT_FOUND));
     refusals.extend(is_conditional.then_some(STALE));
     refusals.extend(operation.get("requestBody").map(|_| TOO_LARGE));
     refusals
@@ -75,14 +75,14 @@ fn refusals(pattern: &str, operation: &Value) -> Vec<Refusal> {
 enum ErrorDialect {
     OpenAi,
     Lorax,
-    /// The request's body decides.
+    /// `/tokenize`, where the request's body decides.
     Either,
 }
 
 impl ErrorDialect {
     fn of(pattern: &str) -> Self {
         match pattern {
-            _ if lorax::owns(pattern) => Self::Lorax,
+            _ if lorax::is_own_route(pattern) => Self::Lorax,
             _ if pattern.ends_with("/tokenize") => Self::Either,
             _ => Self::OpenAi,
         }
@@ -153,7 +153,7 @@ fn add_path_parameters(pattern: &str, operation: &mut Value) {
 }
 
 /// The same handler serves at the root, and no two operations may share an id.
-fn set_apart_at_deployment(pattern: &str, operation: &mut Value) {
+fn rename_at_deployment(pattern: &str, operation: &mut Value) {
     let suffix = match pattern.strip_prefix(DEPLOYMENT_URL) {
         None => return,
         Some("/") => "_at_deployment_with_slash",

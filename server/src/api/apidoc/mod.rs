@@ -1,25 +1,20 @@
 //! `/openapi.json`, which is generated from the handlers, and a page that shows it.
 //!
 //! A handler's `#[utoipa::path]` gives both its route and its description, and `clippy.toml` forbids
-//! adding a route to [`Routes`] in any other way. A handler describes only what is its own.
+//! adding a route to [`Routes`] in any other way. `conventions` adds what all routes share.
 
 mod conventions;
 mod page;
-#[cfg(test)]
-pub(crate) mod tests;
 
 use serde_json::Value;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 use utoipa::{Modify, OpenApi};
-use utoipa_axum::router::OpenApiRouter;
 
 pub(crate) use page::page;
 
-use crate::api::app::App;
-use crate::api::http::ErrorBody;
+use crate::api::app::Routes;
+use crate::api::error::ErrorBody;
 use crate::api::lorax::LoraxError;
-
-pub(crate) type Routes = OpenApiRouter<App>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -47,7 +42,7 @@ pub(crate) type Routes = OpenApiRouter<App>;
     security(("key" = [])),
     modifiers(&BearerKey),
 )]
-struct Outline;
+struct Document;
 
 struct BearerKey;
 
@@ -65,7 +60,7 @@ impl Modify for BearerKey {
 pub(crate) fn describe(open: Routes, guarded: Routes) -> String {
     let open = open.into_openapi();
     let open_paths: Vec<_> = open.paths.paths.keys().cloned().collect();
-    let all = Outline::openapi()
+    let all = Document::openapi()
         .merge_from(guarded.into_openapi())
         .merge_from(open);
     let mut document: Value = serde_json::json!(all);

@@ -9,7 +9,7 @@ use axum::routing::get;
 use utoipa_swagger_ui::Config;
 
 use crate::api::app::App;
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 
 /// Swagger UI's style sheet holds its icons as `data:` URLs.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \

@@ -1,5 +1,6 @@
 //! A refusal or failure, in OpenAI's error body.
 
+mod generation;
 mod stores;
 
 use std::fmt::Display;
@@ -90,6 +91,22 @@ impl ApiError {
         self
     }
 
+    pub(crate) fn field(&self) -> Option<&str> {
+        self.param.as_deref()
+    }
+
+    /// For a route that has other names for some fields. Each pair is the usual name and the route's.
+    /// An error whose `param` is none of them stays as it is.
+    pub(crate) fn rename_fields(mut self, names: &[(&str, &str)]) -> Self {
+        let Some((_, own)) = names.iter().find(|(usual, _)| self.field() == Some(usual)) else {
+            return self;
+        };
+        for (usual, own) in names {
+            self.message = (self.message).replace(&format!("`{usual}`"), &format!("`{own}`"));
+        }
+        self.param(*own)
+    }
+
     pub(crate) fn status(&self) -> StatusCode {
         self.status
     }
@@ -116,7 +133,13 @@ impl ApiError {
     }
 }
 
+/// A 400 that names the request's field that is at fault.
+pub(crate) fn invalid(field: &str, message: impl Display) -> ApiError {
+    ApiError::bad_request(message).param(field)
+}
+
 impl IntoResponse for ApiError {
+    /// The error goes along in the extensions, for a dialect that has an error body of its own.
     fn into_response(self) -> Response {
         let mut response = (self.status, axum::Json(self.body())).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
@@ -125,6 +148,7 @@ impl IntoResponse for ApiError {
                 .headers_mut()
                 .insert(header::WWW_AUTHENTICATE, scheme);
         }
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -4,7 +4,6 @@
 mod cors;
 mod drain;
 mod extract;
-mod fields;
 mod files;
 mod json_size;
 mod listener;
@@ -14,9 +13,8 @@ mod room;
 mod stall;
 mod tls;
 
-pub(crate) use super::error::{ApiError, ErrorBody};
+pub(crate) use super::error::ApiError;
 pub(crate) use drain::Signals;
 pub(crate) use extract::{Json, MAX_JSON_BYTES, Path, Query, from_json, parse_json};
-pub(crate) use fields::{Fields, invalid, refuse};
 pub(crate) use port::{HttpArgs, Port};
 pub(crate) use room::Ticket;

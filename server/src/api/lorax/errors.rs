@@ -1,13 +1,23 @@
-//! LoRAX's flat error body, whose `error_type` picks the exception in its client.
+//! LoRAX's statuses, and its flat error body, whose `error_type` picks the exception in its client.
 
-use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, Request};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use loraloom_engine::SubmitError;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::json;
 use utoipa::ToSchema;
+
+use crate::api::error::ApiError;
+use crate::services::generation::GenerationError;
+
+/// The generation service's name for each field that differs, and LoRAX's.
+const FIELD_NAMES: &[(&str, &str)] = &[
+    ("prompt", "inputs"),
+    ("max_tokens", "max_new_tokens"),
+    ("truncate_prompt_tokens", "truncate"),
+];
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct LoraxError {
@@ -19,7 +29,7 @@ pub(crate) struct LoraxError {
 }
 
 impl LoraxError {
-    /// LoRAX's status for what the other routes give `status`.
+    /// LoRAX's status for an error to which the other routes give `status`.
     pub(crate) fn status_for(status: u16) -> u16 {
         match status {
             400 => 422,
@@ -28,16 +38,28 @@ impl LoraxError {
         }
     }
 
-    /// From OpenAI's error body.
-    pub(super) fn of(body: &Value) -> Option<Self> {
-        let error = &body["error"];
-        let code = u16::try_from(error["code"].as_u64()?).ok()?;
-        let code = Self::status_for(code);
-        let error_type = match code {
+    /// Whether a stream reports it as its only event, as LoRAX does with its own errors. The others,
+    /// such as 401 and 429, keep their status, which a client may retry on.
+    pub(super) fn is_streamed(&self) -> bool {
+        matches!(self.status.as_u16(), 422 | 424)
+    }
+
+    /// Takes the place of `response`'s status and body. Headers such as `Retry-After` stay.
+    fn replace(self, mut response: Response) -> Response {
+        *response.status_mut() = self.status;
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+        response.map(|_| json!(self).to_string().into())
+    }
+}
+
+impl From<&ApiError> for LoraxError {
+    fn from(error: &ApiError) -> Self {
+        let status = Self::status_for(error.status().as_u16());
+        let error_type = match status {
             401 => "unauthorized",
             403 => "forbidden",
             // To LoRAX's client, a missing adapter is one that fails to load.
-            404 if error["param"] == "model" => "generation",
+            404 if error.field() == Some("model") => "generation",
             404 => "not_found",
             424 => "generation",
             429 => "overloaded",
@@ -45,47 +67,54 @@ impl LoraxError {
             500.. => "incomplete_generation",
             _ => "validation",
         };
-        Some(Self {
-            status: StatusCode::from_u16(code).ok()?,
-            error: error["message"].as_str()?.into(),
+        Self {
+            status: StatusCode::from_u16(status).unwrap_or(error.status()),
+            error: error.to_string(),
             error_type,
-        })
-    }
-
-    /// Whether LoRAX would report it in a stream's only event. The others come from what stands in
-    /// front of LoRAX, and keep their status, which a client may retry on.
-    pub(super) fn is_streamed(&self) -> bool {
-        matches!(self.status.as_u16(), 422 | 424)
+        }
     }
 }
 
-/// A layer outside all that can refuse a request, authentication and limits included.
+/// A refusal from the generation service, in LoRAX's terms.
+pub(super) fn word_error(error: GenerationError) -> ApiError {
+    match error {
+        GenerationError::Submit(SubmitError::QueueFull { .. }) => {
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, error)
+        }
+        _ => ApiError::from(error).rename_fields(FIELD_NAMES),
+    }
+}
+
+/// Gives LoRAX's body to the errors of its routes. This layer is outside authentication and limits,
+/// so their refusals get it too.
 pub(crate) async fn error_bodies(request: Request, next: Next) -> Response {
-    let pattern = request.extensions().get::<MatchedPath>();
-    let pattern = pattern.filter(|pattern| super::owns(pattern.as_str()));
-    let is_health = pattern.map(|pattern| {
-        let path = pattern.as_str();
-        path.ends_with("/health") || path.ends_with("/ping")
-    });
+    let pattern = request.extensions().get::<MatchedPath>().cloned();
     let response = next.run(request).await;
-    match is_health {
-        Some(is_health) if !response.status().is_success() => rewrite(response, is_health).await,
-        _ => response,
-    }
-}
-
-/// Keeps the headers, such as `Retry-After`.
-pub(super) async fn rewrite(response: Response, is_health: bool) -> Response {
-    let (mut parts, body) = response.into_parts();
-    let bytes = to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let body = serde_json::from_slice(&bytes).unwrap_or_default();
-    let Some(mut error) = LoraxError::of(&body) else {
-        return Response::from_parts(parts, bytes.into());
+    let pattern = pattern.as_ref().map(MatchedPath::as_str);
+    let Some(pattern) = pattern.filter(|pattern| super::is_own_route(pattern)) else {
+        return response;
     };
-    if is_health && error.status == StatusCode::SERVICE_UNAVAILABLE {
+    let Some(mut error) = error_in(&response) else {
+        return response;
+    };
+    let is_health_check = pattern.ends_with("/health") || pattern.ends_with("/ping");
+    if is_health_check && error.status == StatusCode::SERVICE_UNAVAILABLE {
         error.error_type = "healthcheck";
     }
-    parts.status = error.status;
-    parts.headers.remove(header::CONTENT_LENGTH);
-    Response::from_parts(parts, Body::from(serde_json::json!(error).to_string()))
+    error.replace(response)
+}
+
+/// What [`error_bodies`] does, for one response of a route that LoRAX shares with another dialect.
+pub(crate) fn with_error_body(response: Response) -> Response {
+    match error_in(&response) {
+        Some(error) => error.replace(response),
+        None => response,
+    }
+}
+
+fn error_in(response: &Response) -> Option<LoraxError> {
+    response
+        .extensions()
+        .get::<ApiError>()
+        .map(LoraxError::from)
 }

@@ -1,68 +1,92 @@
 //! `POST /`, `/generate` and `/generate_stream`
 
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::adapters::resolve_parameters;
-use super::bodies::{GenerateRequest, RootRequest};
-use super::errors::LoraxError;
-use super::parameters::plan;
-use super::reply::{Generated, Stream};
-use crate::api::events::{self, ServerSentEvent};
-use crate::api::http::{ApiError, Fields, Json};
+use super::errors::{LoraxError, word_error};
+use super::reply::{GenerateReply, ReplyContents, ReplyWriter};
+use super::request::GenerateRequest;
+use crate::api::error::{ApiError, invalid};
+use crate::api::http::Json;
+use crate::api::inference::events::{self, ServerSentEvent};
+use crate::api::inference::{self, AdapterSource, JsonObject, RequestBody, Translated, Validated};
 use crate::services::auth::Caller;
 use crate::services::generation::Generation;
-use crate::services::metering::{Lane, off_thread};
+use crate::services::metering::Lane;
 use crate::services::serving::Endpoint;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Object,
-    /// Of one object.
-    List,
-    Events,
+/// A bad field is still an error here, since a stream reports it as an event.
+type Request = Result<Translated<ReplyContents>, ApiError>;
+
+#[derive(ToSchema)]
+#[schema(example = json!({"inputs": "Once upon a time", "parameters": {"max_new_tokens": 16}}))]
+pub(super) struct GenerateEitherWayRequest {
+    #[serde(flatten)]
+    #[schema(value_type = GenerateRequest)]
+    request: Result<GenerateRequest, ApiError>,
+    #[serde(flatten)]
+    #[schema(inline)]
+    streaming: Streaming,
 }
 
-type Outcome = Result<Response, ApiError>;
+#[derive(Deserialize, ToSchema)]
+pub(super) struct Streaming {
+    stream: Option<bool>,
+}
+
+impl RequestBody for GenerateEitherWayRequest {
+    type Valid = (Streaming, Request);
+
+    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        Ok(Self {
+            streaming: object.parse()?,
+            request: GenerateRequest::parse(object),
+        })
+    }
+
+    fn validate(self) -> Result<Self::Valid, ApiError> {
+        let request = self.request.and_then(GenerateRequest::validate);
+        Ok((self.streaming, request))
+    }
+}
 
 /// Continue a raw prompt, streamed or not
 #[utoipa::path(
-    post, path = "/", operation_id = "generate_either_way", tag = "LoRAX",
-    request_body = RootRequest,
+    post, path = "/", tag = "LoRAX",
+    request_body = GenerateEitherWayRequest,
     responses(
         (status = 200, description = "A list of one reply, or its events",
-         content((Vec<Generated> = "application/json"),
-                 (ServerSentEvent = "text/event-stream")),
-         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
-        (status = 424, description = "An adapter cannot be imported or merged"),
-        (status = 429, description = "One of the tenant's limits, or a full queue"),
+         content((Vec<GenerateReply> = "application/json"),
+                 (ServerSentEvent = "text/event-stream"))),
     ),
 )]
-pub(super) async fn either(
+pub(super) async fn generate_either_way(
     endpoint: Endpoint,
     caller: Caller,
-    Json(body): Json<Fields>,
-) -> Outcome {
-    match body.get_or("stream", false)? {
-        true => streamed(endpoint, caller, Json(body)).await,
-        false => generate(endpoint, caller, body, Form::List).await,
+    Json(Validated(request)): Json<Validated<GenerateEitherWayRequest>>,
+) -> Result<Response, ApiError> {
+    let (Streaming { stream }, request) = request?;
+    match stream {
+        Some(true) => respond_with_stream(&endpoint, &caller, request).await,
+        _ => respond(&endpoint, &caller, request, |reply| [reply]).await,
     }
 }
 
 /// Continue a raw prompt
 #[utoipa::path(
-    post, path = "/generate", operation_id = "generate", tag = "LoRAX",
+    post, path = "/generate", tag = "LoRAX",
     request_body = GenerateRequest,
-    responses(
-        (status = 200, description = "The reply", body = Generated,
-         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
-        (status = 424, description = "An adapter cannot be imported or merged"),
-        (status = 429, description = "One of the tenant's limits, or a full queue"),
-    ),
+    responses((status = 200, description = "The reply", body = GenerateReply)),
 )]
-pub(super) async fn whole(endpoint: Endpoint, caller: Caller, Json(body): Json<Fields>) -> Outcome {
-    generate(endpoint, caller, body, Form::Object).await
+pub(super) async fn generate(
+    endpoint: Endpoint,
+    caller: Caller,
+    Json(Validated(request)): Json<Validated<GenerateRequest>>,
+) -> Result<Response, ApiError> {
+    respond(&endpoint, &caller, request, |reply| reply).await
 }
 
 /// Continue a raw prompt, token by token
@@ -70,75 +94,97 @@ pub(super) async fn whole(endpoint: Endpoint, caller: Caller, Json(body): Json<F
 /// Each event has a `token`, and the last also `generated_text` and `details`. What would be a 422
 /// or a 424 is the only event instead.
 #[utoipa::path(
-    post, path = "/generate_stream", operation_id = "generate_stream", tag = "LoRAX",
+    post, path = "/generate_stream", tag = "LoRAX",
     request_body = GenerateRequest,
     responses(
-        (status = 200, description = "The events",
-         content((ServerSentEvent = "text/event-stream")),
-         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
-        (status = 429, description = "One of the tenant's limits, or a full queue"),
+        (status = 200, description = "The events", content((ServerSentEvent = "text/event-stream"))),
     ),
 )]
-pub(super) async fn streamed(
+pub(super) async fn generate_stream(
     endpoint: Endpoint,
     caller: Caller,
-    Json(body): Json<Fields>,
-) -> Outcome {
-    let outcome = generate(endpoint, caller, body, Form::Events).await;
-    outcome.or_else(|error| {
-        let event = LoraxError::of(&error.body()).filter(LoraxError::is_streamed);
-        let mut bytes = Vec::new();
-        events::write_event(&mut bytes, &event.ok_or(error)?);
-        Ok(events::response(bytes.into()))
-    })
+    Json(Validated(request)): Json<Validated<GenerateRequest>>,
+) -> Result<Response, ApiError> {
+    respond_with_stream(&endpoint, &caller, request).await
 }
 
-async fn generate(endpoint: Endpoint, caller: Caller, body: Fields, form: Form) -> Outcome {
-    let parameters: Fields = body.get("parameters")?.unwrap_or_default();
-    let target = resolve_parameters(&endpoint, &caller, &parameters).await?;
-    let (shape, mut generation, target) = off_thread(move || {
-        let (shape, plan) = plan(&body, &parameters, &target, form == Form::Events)?;
-        let generation = Generation::start(&target, plan).map_err(|error| {
-            // LoRAX's status for a full queue.
-            match error.status() == StatusCode::SERVICE_UNAVAILABLE
-                && target.base.engine.is_healthy()
-            {
-                true => ApiError::new(StatusCode::TOO_MANY_REQUESTS, error),
-                false => error,
-            }
-        })?;
-        Ok::<_, ApiError>((shape, generation, target))
-    })
-    .await??;
+/// `wrap` makes the body from the reply.
+async fn respond<Body: Serialize + 'static>(
+    endpoint: &Endpoint,
+    caller: &Caller,
+    request: Request,
+    wrap: fn(GenerateReply) -> Body,
+) -> Result<Response, ApiError> {
+    let (mut generation, mut writer, mut headers) = start(endpoint, caller, request?).await?;
+    while let Some(delta) = generation.deltas.next().await.transpose()? {
+        writer.add(delta);
+    }
+    let reply = writer.finish();
+    let total_tokens = generation.prompt_lengths[0] + reply.generated_tokens;
+    headers.insert("x-generated-tokens", reply.generated_tokens.into());
+    headers.insert("x-total-tokens", total_tokens.into());
+    let write = move || events::whole(&wrap(reply), generation.memory);
+    Ok((headers, Lane::Replies.run(write).await?).into_response())
+}
 
-    let mut headers = target.headers;
-    let adapter = target.adapter.map(|_| target.model.as_str());
+async fn respond_with_stream(
+    endpoint: &Endpoint,
+    caller: &Caller,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let started = async { start(endpoint, caller, for_stream(request?)?).await };
+    match started.await {
+        Ok((generation, writer, headers)) => {
+            Ok((headers, events::stream(writer, generation)).into_response())
+        }
+        Err(error) => {
+            let event = Some(LoraxError::from(&error)).filter(LoraxError::is_streamed);
+            let mut bytes = Vec::new();
+            events::write_event(&mut bytes, &event.ok_or(error)?);
+            Ok(events::response(bytes.into()))
+        }
+    }
+}
+
+fn for_stream(mut valid: Translated<ReplyContents>) -> Request {
+    if valid.request.n > 1 {
+        return Err(invalid("best_of", "a `best_of` above 1 cannot be streamed"));
+    }
+    if valid.reply.has_prefill {
+        let message = "`decoder_input_details` cannot be streamed; leave it out";
+        return Err(invalid("decoder_input_details", message));
+    }
+    // Every event has its token's log-probability.
+    valid.request.logprobs = Some(valid.reply.alternatives.unwrap_or(0));
+    Ok(valid)
+}
+
+/// Also gives the headers that are known before any token.
+async fn start(
+    endpoint: &Endpoint,
+    caller: &Caller,
+    valid: Translated<ReplyContents>,
+) -> Result<(Generation, ReplyWriter, HeaderMap), ApiError> {
+    let mut model = valid.model;
+    // At a deployment's URL, Predibase's default source holds, which here is the registry.
+    if !endpoint.is_deployment_url() {
+        model.source.get_or_insert(AdapterSource::Hub);
+    }
+    let generation =
+        inference::generate(endpoint, caller, model, valid.request, word_error).await?;
+
+    let model = &generation.model;
+    let mut headers = model.headers.clone();
+    let adapter_id = model.adapter.as_ref().map(|_| &model.model);
     for (name, id) in [
-        ("x-model-id", Some(&*target.base.name)),
-        ("x-adapter-id", adapter),
+        ("x-model-id", Some(&model.base.name)),
+        ("x-adapter-id", adapter_id),
     ] {
         if let Some(id) = id.and_then(|id| HeaderValue::from_str(id).ok()) {
             headers.insert(name, id);
         }
     }
-    let prompt_tokens = shape.prompt_tokens;
-    headers.insert("x-prompt-tokens", prompt_tokens.into());
-    if form == Form::Events {
-        return Ok((headers, events::stream(Stream::new(shape), generation)).into_response());
-    }
-
-    let mut sequences: Vec<_> = (0..generation.samples).map(|i| shape.sequence(i)).collect();
-    while let Some(delta) = generation.deltas.next().await.transpose()? {
-        shape.extend(&mut sequences[delta.index], delta);
-    }
-    let generated = shape.finish(sequences);
-    let count = generated.generated_tokens;
-    headers.insert("x-generated-tokens", count.into());
-    headers.insert("x-total-tokens", (prompt_tokens + count).into());
-    let memory = generation.memory;
-    let write = move || match form {
-        Form::List => (headers, events::whole(&[generated], memory)).into_response(),
-        _ => (headers, events::whole(&generated, memory)).into_response(),
-    };
-    Ok(Lane::Replies.run(write).await?)
+    headers.insert("x-prompt-tokens", generation.prompt_lengths[0].into());
+    let writer = ReplyWriter::new(valid.reply, &generation);
+    Ok((generation, writer, headers))
 }

@@ -2,7 +2,7 @@
 
 use loraloom_engine::SubmitError;
 
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 use crate::services::serving::Endpoint;
 
 /// Check the deployment's engine

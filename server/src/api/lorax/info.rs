@@ -5,8 +5,8 @@ use loraloom_chat::MAX_STOPS;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::parameters::MAX_BEST_OF;
-use crate::api::http::ApiError;
+use super::request::MAX_BEST_OF;
+use crate::api::error::ApiError;
 use crate::services::serving::Endpoint;
 
 /// Clients may require every key of LoRAX's, so those that mean nothing here are null.

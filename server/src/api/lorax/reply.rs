@@ -5,23 +5,19 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::errors::LoraxError;
-use crate::api::events::{EventWriter, write_event};
-use crate::api::http::ApiError;
-use crate::api::openai::{floored, token_text};
-use crate::services::generation::{Delta, Opening};
+use crate::api::error::ApiError;
+use crate::api::inference::events::{EventWriter, write_event};
+use crate::api::inference::{finite_logprob, token_text};
+use crate::services::generation::{Delta, Generation};
 
-/// What a reply is to hold.
-pub(super) struct Shape {
-    pub processor: ChatProcessor,
-    /// What `generated_text` starts with.
-    pub echoed: String,
+/// What the request asks its reply to hold.
+pub(super) struct ReplyContents {
+    /// What `generated_text` starts with: the prompt, under `return_full_text`.
+    pub prefix: String,
     pub has_details: bool,
     pub has_prefill: bool,
-    pub has_alternatives: bool,
-    pub prompt_tokens: usize,
-    pub max_tokens: usize,
-    /// The first sequence's. `None` is greedy.
-    pub seed: Option<u64>,
+    /// How many alternatives each token lists.
+    pub alternatives: Option<usize>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,7 +43,7 @@ struct ScoredToken {
 /// One of a request's `best_of` replies.
 #[derive(Default, Serialize, ToSchema)]
 #[schema(as = LoraxSequence)]
-pub(super) struct Sequence {
+struct Sequence {
     generated_text: String,
     finish_reason: Option<&'static str>,
     generated_tokens: usize,
@@ -60,8 +56,7 @@ pub(super) struct Sequence {
 }
 
 #[derive(Serialize, ToSchema)]
-#[schema(as = GenerateReply)]
-pub(super) struct Generated {
+pub(super) struct GenerateReply {
     generated_text: String,
     // LiteLLM fails on a null here.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,45 +88,69 @@ struct Details {
     best_of_sequences: Option<Vec<Sequence>>,
 }
 
-impl Shape {
-    pub(super) fn sequence(&self, index: usize) -> Sequence {
-        Sequence {
-            generated_text: self.echoed.clone(),
-            seed: self.seed.map(|seed| seed.wrapping_add(index as u64)),
+pub(super) struct ReplyWriter {
+    contents: ReplyContents,
+    processor: ChatProcessor,
+    prompt_tokens: usize,
+    max_tokens: usize,
+    /// `best_of` of them, and so one in a stream.
+    sequences: Vec<Sequence>,
+}
+
+impl ReplyWriter {
+    pub(super) fn new(contents: ReplyContents, generation: &Generation) -> Self {
+        let sequence = |index| Sequence {
+            generated_text: contents.prefix.clone(),
+            seed: (generation.sampling.seed).map(|seed| seed.wrapping_add(index)),
             ..Sequence::default()
+        };
+        Self {
+            sequences: (0..generation.n as u64).map(sequence).collect(),
+            contents,
+            processor: generation.model.processor.clone(),
+            prompt_tokens: generation.prompt_lengths[0],
+            max_tokens: generation.max_tokens,
         }
     }
 
-    pub(super) fn extend(&self, sequence: &mut Sequence, mut delta: Delta) {
-        if let Some(opening) = delta.opening.take().filter(|_| self.has_prefill) {
-            sequence.prefill = self.prefill(&opening);
+    /// For an unstreamed reply.
+    pub(super) fn add(&mut self, mut delta: Delta) {
+        let index = delta.index;
+        if let Some(prefill) = delta.prefill.take().filter(|_| self.contents.has_prefill) {
+            let tokens = prefill.tokens();
+            let tokens =
+                tokens.map(|(id, entry)| self.scored(id, entry.map(|entry| entry.logprob)));
+            self.sequences[index].prefill = tokens.collect();
         }
-        let token = self.advance(sequence, delta);
-        sequence.tokens.extend(token.filter(|_| self.has_details));
+        let token = self.advance(delta).filter(|_| self.contents.has_details);
+        self.sequences[index].tokens.extend(token);
     }
 
-    /// The sequence with the highest mean log-probability wins.
-    pub(super) fn finish(&self, mut sequences: Vec<Sequence>) -> Generated {
-        let mean = |sequence: &Sequence| sequence.total_logprob / sequence.generated_tokens as f64;
-        let best = (0..sequences.len())
-            .min_by(|&a, &b| mean(&sequences[b]).total_cmp(&mean(&sequences[a])));
-        let best = sequences.remove(best.unwrap_or(0));
+    /// The sequence with the highest mean log-probability is the reply.
+    pub(super) fn finish(mut self) -> GenerateReply {
+        let mean = |index: usize| {
+            let sequence = &self.sequences[index];
+            sequence.total_logprob / sequence.generated_tokens as f64
+        };
+        let best = (0..self.sequences.len()).min_by(|&a, &b| mean(b).total_cmp(&mean(a)));
+        let best = self.sequences.remove(best.unwrap_or(0));
         let summary = self.summary(&best);
-        Generated {
+        GenerateReply {
             generated_text: best.generated_text,
             generated_tokens: best.generated_tokens,
-            details: self.has_details.then(|| Details {
+            details: self.contents.has_details.then(|| Details {
                 summary,
                 skipped_tokens: 0,
                 prefill: best.prefill,
                 tokens: best.tokens,
-                best_of_sequences: (!sequences.is_empty()).then_some(sequences),
+                best_of_sequences: Some(self.sequences).filter(|others| !others.is_empty()),
             }),
         }
     }
 
-    /// Gives the delta's token, if it was scored.
-    fn advance(&self, sequence: &mut Sequence, delta: Delta) -> Option<Token> {
+    /// Adds `delta` to its sequence. Gives its token, if log-probabilities were asked for.
+    fn advance(&mut self, delta: Delta) -> Option<Token> {
+        let sequence = &mut self.sequences[delta.index];
         sequence.generated_text.push_str(&delta.text);
         sequence.generated_tokens += delta.tokens.len();
         sequence.finish_reason = delta.ending.map(|ending| match ending {
@@ -140,40 +159,28 @@ impl Shape {
             Ending::Stop(StopReason::Text(_)) => "stop_sequence",
             _ => "eos_token",
         });
-        let (&id, scores) = delta.tokens.first().zip(delta.logprobs.first())?;
-        let logprob = floored(scores.logprob);
+        let (&id, logprobs) = delta.tokens.first().zip(delta.logprobs.first())?;
+        let logprob = finite_logprob(logprobs.logprob);
         sequence.total_logprob += f64::from(logprob);
         let alternative = |&(id, logprob): &(u32, f32)| self.scored(id, Some(logprob));
         Some(Token {
             id,
-            // Clients drop a special token's text, which here may be what it released.
+            // Clients drop a special token's text. So one that carries text, which was held back
+            // as a possible stop, is not marked special.
             special: delta.text.is_empty() && self.processor.is_special_token(id),
             text: delta.text,
             logprob,
             skipped: false,
-            alternative_tokens: self
-                .has_alternatives
-                .then(|| scores.top.iter().map(alternative).collect()),
+            alternative_tokens: (self.contents.alternatives)
+                .map(|_| logprobs.top.iter().map(alternative).collect()),
         })
-    }
-
-    fn prefill(
-        &self,
-        Opening {
-            prompt, logprobs, ..
-        }: &Opening,
-    ) -> Vec<ScoredToken> {
-        // Nothing comes before the first token, so it has no score.
-        let scores = logprobs.iter().map(|scores| Some(scores.logprob));
-        let scored = prompt.ids.iter().zip([None].into_iter().chain(scores));
-        scored.map(|(&id, score)| self.scored(id, score)).collect()
     }
 
     fn scored(&self, id: u32, logprob: Option<f32>) -> ScoredToken {
         ScoredToken {
             id,
             text: token_text(&self.processor, id),
-            logprob: logprob.map(floored),
+            logprob: logprob.map(finite_logprob),
         }
     }
 
@@ -187,19 +194,7 @@ impl Shape {
     }
 }
 
-pub(super) struct Stream {
-    shape: Shape,
-    sequence: Sequence,
-}
-
-impl Stream {
-    pub(super) fn new(shape: Shape) -> Self {
-        let sequence = shape.sequence(0);
-        Self { shape, sequence }
-    }
-}
-
-impl EventWriter for Stream {
+impl EventWriter for ReplyWriter {
     fn delta(&mut self, delta: Delta, bytes: &mut Vec<u8>) {
         #[derive(Serialize)]
         struct Event<'a> {
@@ -208,15 +203,15 @@ impl EventWriter for Stream {
             details: Option<Summary>,
         }
 
-        let Self { shape, sequence } = self;
-        let Some(token) = shape.advance(sequence, delta) else {
+        let Some(token) = self.advance(delta) else {
             return;
         };
+        let sequence = &self.sequences[0];
         let is_last = sequence.finish_reason.is_some();
         let event = Event {
             token,
             generated_text: is_last.then_some(&sequence.generated_text),
-            details: (is_last && shape.has_details).then(|| shape.summary(sequence)),
+            details: (is_last && self.contents.has_details).then(|| self.summary(sequence)),
         };
         write_event(bytes, &event);
     }
@@ -224,7 +219,7 @@ impl EventWriter for Stream {
     /// There is no `[DONE]`, which LoRAX's client would try to parse.
     fn end(&mut self, outcome: Result<(), ApiError>, bytes: &mut Vec<u8>) {
         if let Err(error) = outcome {
-            write_event(bytes, &LoraxError::of(&error.body()));
+            write_event(bytes, &LoraxError::from(&error));
         }
     }
 }

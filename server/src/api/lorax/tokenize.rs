@@ -1,48 +1,68 @@
-//! `POST /tokenize`, where the body has `inputs`.
+//! LoRAX's form of `POST /tokenize`.
 
-use axum::response::{IntoResponse, Response};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::errors::rewrite;
-use crate::api::http::{ApiError, Fields};
-use crate::services::metering::off_thread;
-use crate::services::serving::Endpoint;
+use crate::api::error::ApiError;
+use crate::api::inference::JsonObject;
+use crate::services::serving::Target;
+
+#[derive(ToSchema)]
+#[schema(as = TokenizeInputs)]
+pub(crate) struct TokenizeRequest {
+    #[serde(flatten)]
+    #[schema(inline)]
+    text: Text,
+    #[schema(inline, value_type = Option<Parameters>)]
+    parameters: Parameters,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Text {
+    /// A raw prompt, in LoRAX's request.
+    #[schema(value_type = Option<String>)]
+    inputs: String,
+    add_special_tokens: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Parameters {
+    adapter_id: Option<String>,
+}
 
 /// A token, with its offsets in characters.
 #[derive(Serialize, ToSchema)]
 #[schema(as = LoraxPiece)]
-pub(crate) struct Piece {
+pub(crate) struct TokenSpan {
     id: u32,
     text: String,
     start: usize,
     stop: usize,
 }
 
-pub(crate) async fn tokenize(endpoint: Endpoint, body: Fields) -> Response {
-    match pieces(endpoint, body).await {
-        Ok(response) => response,
-        Err(error) => rewrite(error.into_response(), false).await,
+impl TokenizeRequest {
+    pub(crate) fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        Ok(Self {
+            parameters: object.nested("parameters")?.parse()?,
+            text: object.parse()?,
+        })
     }
-}
 
-async fn pieces(endpoint: Endpoint, body: Fields) -> Result<Response, ApiError> {
-    let parameters: Fields = body.get("parameters")?.unwrap_or_default();
-    let adapter = parameters.get::<String>("adapter_id")?;
-    let target = endpoint.resolve(adapter.as_deref()).await?;
-    let tokenize = move || {
-        let (processor, context) = (&target.processor, target.context());
-        let inputs: String = body.require("inputs")?;
-        let spans =
-            processor.token_spans(&inputs, body.get_or("add_special_tokens", true)?, context)?;
-        let pieces = spans.into_iter().map(|(id, span)| Piece {
+    pub(crate) fn adapter_id(&self) -> Option<String> {
+        self.parameters.adapter_id.clone()
+    }
+
+    /// Blocks, to run the tokeniser.
+    pub(crate) fn tokenize(self, model: &Target) -> Result<Vec<TokenSpan>, ApiError> {
+        let (processor, text) = (&model.processor, self.text);
+        let add_special_tokens = text.add_special_tokens.unwrap_or(true);
+        let spans = processor.token_spans(&text.inputs, add_special_tokens, model.context())?;
+        let spans = spans.into_iter().map(|(id, span)| TokenSpan {
             id,
             text: processor.token_name(id).unwrap_or_default(),
             start: span.start,
             stop: span.end,
         });
-        let pieces = axum::Json(pieces.collect::<Vec<_>>());
-        Ok((target.headers, pieces).into_response())
-    };
-    off_thread(tokenize).await?
+        Ok(spans.collect())
+    }
 }

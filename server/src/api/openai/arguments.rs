@@ -1,24 +1,25 @@
-//! An earlier call's arguments. The wire has JSON text, and templates expect the object.
+//! An earlier call's arguments. Clients send them as JSON text, and templates expect the object.
 
 use serde_json::{Map, Value, json};
 
 /// A conversation must be able to go on after a call that `max_tokens` cut off, or that another
-/// server's model got wrong. The first is closed where it was cut, and any other text is kept whole
-/// as one argument.
-pub(super) fn object_of_malformed(text: &str, parse: impl Fn(&str) -> Option<Value>) -> Value {
+/// server's model got wrong. So JSON that was cut off is closed, and any other text that is not JSON
+/// becomes the one argument `input`.
+pub(super) fn parse_arguments(text: &str) -> Value {
     if text.trim().is_empty() {
         return Map::new().into();
     }
-    let mut completed = completions(text)
-        .into_iter()
-        .filter_map(|json| parse(&json));
-    completed
-        .find(Value::is_object)
-        .unwrap_or_else(|| json!({"input": text}))
+    let parse = |json: &str| serde_json::from_str(json).ok();
+    let repair = || {
+        let mut repaired = repairs(text).into_iter().filter_map(|json| parse(&json));
+        repaired.find(Value::is_object)
+    };
+    (parse(text).or_else(repair)).unwrap_or_else(|| json!({"input": text}))
 }
 
-/// The text with what is open closed; then the same without its last member, which may lack a value.
-fn completions(text: &str) -> Vec<String> {
+/// Ways to close JSON that was cut off, best first: all of it, without a cut escape, and without its
+/// last member, which may lack a value.
+fn repairs(text: &str) -> Vec<String> {
     let (mut open, mut in_string, mut is_escaped) = (Vec::new(), false, false);
     // Where the last member starts, and where the last escape does.
     let (mut member, mut escape) = (0, text.len());
@@ -58,10 +59,6 @@ fn completions(text: &str) -> Vec<String> {
 mod tests {
     use super::*;
 
-    fn object(text: &str) -> Value {
-        object_of_malformed(text, |json| serde_json::from_str(json).ok())
-    }
-
     #[test]
     fn a_cut_call_keeps_what_it_had_and_other_text_is_kept_whole() {
         let cases = json!([
@@ -76,7 +73,12 @@ mod tests {
             ["Rome", {"input": "Rome"}],
         ]);
         for case in cases.as_array().unwrap() {
-            assert_eq!(object(case[0].as_str().unwrap()), case[1], "{}", case[0]);
+            assert_eq!(
+                parse_arguments(case[0].as_str().unwrap()),
+                case[1],
+                "{}",
+                case[0]
+            );
         }
     }
 
@@ -84,7 +86,7 @@ mod tests {
     fn a_call_can_be_cut_anywhere() {
         let whole = r#"{"é": [-1.5e3, {"b": "\"\u00e9\\"}, []], "c": {}, "d": null}"#;
         for (end, _) in whole.char_indices() {
-            let object = object(&whole[..end]);
+            let object = parse_arguments(&whole[..end]);
             assert!(object.get("input").is_none(), "{object}");
         }
     }

@@ -4,50 +4,103 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use loraloom_chat::{ChatProcessor, ToolCallDelta};
 use loraloom_engine::MAX_LOGPROBS;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::bodies::ChatRequest;
-use super::logprobs::{ChatLogprobs, PromptDetails};
-use super::messages::read_chat;
-use super::respond::{Envelope, Reasons, Route, respond};
-use super::settings::{Output, RouteSettings, read_settings, truncate};
-use crate::api::events::ServerSentEvent;
-use crate::api::http::{ApiError, Fields, Json, invalid, refuse};
+use super::choice_options::{ChoiceOptions, OutputOptions, ReplySettings};
+use super::choices::{ChoiceFormat, Reasons, Reply, respond};
+use super::conversation::ConversationOptions;
+use super::logprobs::ChatLogprobs;
+use super::messages::ChatMessage;
+use super::options::GenerationOptions;
+use crate::api::error::{ApiError, invalid};
+use crate::api::http::Json;
+use crate::api::inference::events::ServerSentEvent;
+use crate::api::inference::{JsonObject, RequestBody, Translated, Validated};
 use crate::services::auth::Caller;
-use crate::services::generation::{Delta, Plan};
-use crate::services::serving::{Endpoint, Target};
+use crate::services::generation::{Delta, Input, in_range};
+use crate::services::serving::Endpoint;
 
 /// Answer a conversation
 ///
 /// It goes through the adapter's own chat template, and ends at its stored stops. A stream has a
 /// `data:` line for each token, shaped like the whole reply, and ends with `data: [DONE]`.
 #[utoipa::path(
-    post, path = "/v1/chat/completions", operation_id = "create_chat_completion", tag = "OpenAI",
+    post, path = "/v1/chat/completions", tag = "OpenAI",
     request_body = ChatRequest,
     responses(
         (status = 200, description = "The reply, or its events",
-         content((Envelope<Choice> = "application/json"),
-                 (ServerSentEvent = "text/event-stream")),
-         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
-        (status = 422, description = "An adapter cannot be imported or merged"),
-        (status = 429, description = "One of the tenant's limits"),
-        (status = 502, description = "An import's source failed"),
+         content((Reply<Choice> = "application/json"), (ServerSentEvent = "text/event-stream"))),
     ),
 )]
-pub(super) async fn serve(
+pub(super) async fn create_chat_completion(
     endpoint: Endpoint,
     caller: Caller,
     headers: HeaderMap,
-    Json(fields): Json<Fields>,
+    Json(Validated(request)): Json<Validated<ChatRequest>>,
 ) -> Result<Response, ApiError> {
-    respond::<ChatCompletions>(endpoint, caller, &headers, fields).await
+    respond(endpoint, caller, &headers, request?).await
 }
 
-pub(super) struct ChatCompletions {
-    processor: ChatProcessor,
-    output: Output,
-    logprobs: Option<usize>,
+#[derive(ToSchema)]
+#[schema(example = json!({
+    "model": "support", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 32,
+}))]
+pub(super) struct ChatRequest {
+    #[serde(flatten)]
+    generation: GenerationOptions,
+    #[serde(flatten)]
+    choices: ChoiceOptions,
+    #[serde(flatten)]
+    conversation: ConversationOptions,
+    #[serde(flatten)]
+    #[schema(inline)]
+    chat: ChatOptions,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct ChatOptions {
+    #[schema(min_items = 1)]
+    messages: Vec<ChatMessage>,
+    logprobs: Option<bool>,
+    /// It needs `logprobs: true`.
+    #[schema(value_type = Option<u32>, maximum = 20)]
+    top_logprobs: Option<i64>,
+    /// False leaves the reply's `reasoning` null.
+    include_reasoning: Option<bool>,
+}
+
+impl RequestBody for ChatRequest {
+    type Valid = Translated<ReplySettings<ChatFormat>>;
+
+    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        object.refuse("echo", &["false"])?;
+        Ok(Self {
+            generation: GenerationOptions::parse(object)?,
+            choices: ChoiceOptions::parse(object)?,
+            conversation: ConversationOptions::parse(object)?,
+            chat: object.parse()?,
+        })
+    }
+
+    fn validate(self) -> Result<Self::Valid, ApiError> {
+        let chat = self.chat;
+        let count = in_range("top_logprobs", chat.top_logprobs, 0..=MAX_LOGPROBS)?.unwrap_or(0);
+        let logprobs = (chat.logprobs == Some(true)).then_some(count);
+        if count > 0 && logprobs.is_none() {
+            let message = "`top_logprobs` needs `logprobs: true`";
+            return Err(invalid("top_logprobs", message));
+        }
+        let input = Input::Conversation(self.conversation.validate(chat.messages)?);
+        let format = ChatFormat {
+            include_reasoning: chat.include_reasoning.unwrap_or(true),
+        };
+        self.choices
+            .validate(self.generation, input, logprobs, format)
+    }
+}
+
+pub(super) struct ChatFormat {
     include_reasoning: bool,
 }
 
@@ -124,42 +177,14 @@ impl Call {
     }
 }
 
-impl Route for ChatCompletions {
+impl ChoiceFormat for ChatFormat {
     const ID_PREFIX: &str = "chatcmpl";
     const OBJECT: &str = "chat.completion";
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
+    const HAS_PROMPT_AT_TOP: bool = true;
     type Choice = Choice;
 
-    fn plan(fields: &Fields, target: &Target, output: Output) -> Result<(Self, Plan), ApiError> {
-        refuse(fields, "echo", &["false"])?;
-        let context = target.context();
-        let logprobs = read_logprobs(fields)?;
-        let settings = read_settings(
-            fields,
-            target,
-            output,
-            RouteSettings {
-                default_max_tokens: context,
-                echo: false,
-                logprobs,
-            },
-        )?;
-        let processor = target.processor.clone();
-        let mut prompt = processor.chat_prompt(read_chat(fields, &processor)?, context)?;
-        truncate(fields, &mut prompt.ids, context)?;
-        let prompts = vec![prompt];
-        Ok((
-            Self {
-                processor,
-                output,
-                logprobs,
-                include_reasoning: fields.get_or("include_reasoning", true)?,
-            },
-            Plan { prompts, settings },
-        ))
-    }
-
-    fn preamble(&self, index: usize) -> Option<Choice> {
+    fn first_chunk(index: usize) -> Option<Choice> {
         Some(Choice {
             index,
             text: Text::Delta {
@@ -174,22 +199,16 @@ impl Route for ChatCompletions {
         })
     }
 
-    fn prompt_details(&self, first: &Delta) -> PromptDetails {
-        PromptDetails::new(&self.processor, first.opening.as_ref(), self.output)
-    }
-
-    fn choice(&mut self, delta: Delta) -> Choice {
+    fn choice(&mut self, delta: Delta, processor: &ChatProcessor, output: OutputOptions) -> Choice {
         let calls = delta.calls.into_iter();
-        let tool_calls: Vec<_> = calls
-            .map(|part| Call::new(part, self.output.stream))
-            .collect();
+        let tool_calls: Vec<_> = calls.map(|part| Call::new(part, output.stream)).collect();
         let reasoning =
             Some(delta.reasoning).filter(|text| self.include_reasoning && !text.is_empty());
-        let is_alone = reasoning.is_none() && tool_calls.is_empty();
-        let content = Some(delta.text).filter(|text| is_alone || !text.is_empty());
+        let has_only_text = reasoning.is_none() && tool_calls.is_empty();
+        let content = Some(delta.text).filter(|text| has_only_text || !text.is_empty());
         Choice {
             index: delta.index,
-            text: if self.output.stream {
+            text: if output.stream {
                 Text::Delta {
                     role: None,
                     content,
@@ -204,22 +223,11 @@ impl Route for ChatCompletions {
                     tool_calls,
                 }
             },
-            logprobs: self.logprobs.map(|count| {
-                ChatLogprobs::new(&self.processor, &delta.tokens, &delta.logprobs, count)
-            }),
+            logprobs: output
+                .logprobs
+                .map(|count| ChatLogprobs::new(processor, &delta.tokens, &delta.logprobs, count)),
             reasons: delta.ending.into(),
-            token_ids: self.output.token_ids.then_some(delta.tokens),
+            token_ids: output.token_ids.then_some(delta.tokens),
         }
-    }
-}
-
-fn read_logprobs(fields: &Fields) -> Result<Option<usize>, ApiError> {
-    let count = fields.count("top_logprobs", 0..=MAX_LOGPROBS)?.unwrap_or(0);
-    match fields.get_or("logprobs", false)? {
-        false if count > 0 => Err(invalid(
-            "top_logprobs",
-            "`top_logprobs` needs `logprobs: true`",
-        )),
-        wanted => Ok(wanted.then_some(count)),
     }
 }

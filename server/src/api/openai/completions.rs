@@ -1,58 +1,122 @@
 //! `POST /v1/completions`
 
+use std::collections::HashMap;
+
 use axum::http::HeaderMap;
 use axum::response::Response;
-use loraloom_chat::{ChatProcessor, Prompt};
-use loraloom_engine::{MAX_LOGPROBS, SubmitError};
-use serde::Serialize;
+use loraloom_chat::ChatProcessor;
+use loraloom_engine::MAX_LOGPROBS;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::bodies::CompletionRequest;
+use super::choice_options::{ChoiceOptions, OutputOptions, ReplySettings};
+use super::choices::{ChoiceFormat, Reasons, Reply, respond};
 use super::logprobs::{CompletionLogprobs, PromptDetails};
-use super::respond::{Envelope, Reasons, Route, respond};
-use super::settings::{Output, RouteSettings, read_settings, truncate};
-use crate::api::events::ServerSentEvent;
-use crate::api::http::{ApiError, Fields, Json, invalid, refuse};
+use super::options::GenerationOptions;
+use super::prompts::Prompts;
+use crate::api::error::ApiError;
+use crate::api::http::Json;
+use crate::api::inference::events::ServerSentEvent;
+use crate::api::inference::{JsonObject, RequestBody, Translated, Validated};
 use crate::services::auth::Caller;
-use crate::services::generation::{Delta, Plan, check_choices};
-use crate::services::serving::{Endpoint, Target};
+use crate::services::generation::{Delta, Input, Prefill, in_range};
+use crate::services::serving::Endpoint;
 
-/// A few bytes of ids can stand for a long text.
-const MAX_PROMPT_BYTES: usize = 32 << 20;
+const DEFAULT_MAX_TOKENS: usize = 16;
 
 /// Continue raw prompts
 ///
 /// A stream has a `data:` line for each token, shaped like the whole reply, and ends with `data:
 /// [DONE]`.
 #[utoipa::path(
-    post, path = "/v1/completions", operation_id = "create_completion", tag = "OpenAI",
+    post, path = "/v1/completions", tag = "OpenAI",
     request_body = CompletionRequest,
     responses(
         (status = 200, description = "The reply, or its events",
-         content((Envelope<Choice> = "application/json"),
-                 (ServerSentEvent = "text/event-stream")),
-         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
-        (status = 422, description = "An adapter cannot be imported or merged"),
-        (status = 429, description = "One of the tenant's limits"),
-        (status = 502, description = "An import's source failed"),
+         content((Reply<Choice> = "application/json"), (ServerSentEvent = "text/event-stream"))),
     ),
 )]
-pub(super) async fn serve(
+pub(super) async fn create_completion(
     endpoint: Endpoint,
     caller: Caller,
     headers: HeaderMap,
-    Json(fields): Json<Fields>,
+    Json(Validated(request)): Json<Validated<CompletionRequest>>,
 ) -> Result<Response, ApiError> {
-    respond::<Completions>(endpoint, caller, &headers, fields).await
+    respond(endpoint, caller, &headers, request?).await
 }
 
-pub(super) struct Completions {
-    processor: ChatProcessor,
-    output: Output,
+#[derive(ToSchema)]
+#[schema(example = json!({"model": "support", "prompt": "Once upon a time", "max_tokens": 16}))]
+pub(super) struct CompletionRequest {
+    #[serde(flatten)]
+    generation: GenerationOptions,
+    #[serde(flatten)]
+    choices: ChoiceOptions,
+    #[serde(flatten)]
+    #[schema(inline)]
+    completion: CompletionOptions,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct CompletionOptions {
+    #[schema(inline)]
+    prompt: Prompts,
+    /// Scores each token, with this many alternatives.
+    #[schema(value_type = Option<u32>, maximum = 20)]
+    logprobs: Option<i64>,
+    /// Puts the prompt before the text. With it, `max_tokens` may be 0.
+    echo: Option<bool>,
+    /// Adds the tokeniser's BOS. True by default.
+    add_special_tokens: Option<bool>,
+}
+
+impl RequestBody for CompletionRequest {
+    type Valid = Translated<ReplySettings<CompletionFormat>>;
+
+    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        object.refuse("tools", &["[]"])?;
+        object.refuse("reasoning_effort", &[r#""none""#])?;
+        object.refuse("tool_choice", &[r#""none""#, r#""auto""#])?;
+        let request = Self {
+            generation: GenerationOptions::parse(object)?,
+            choices: ChoiceOptions::parse(object)?,
+            completion: object.parse()?,
+        };
+        if request.completion.echo == Some(true) {
+            object.refuse("truncate_prompt_tokens", &[])?;
+        }
+        Ok(request)
+    }
+
+    fn validate(self) -> Result<Self::Valid, ApiError> {
+        let echo = self.completion.echo == Some(true);
+        let logprobs = in_range("logprobs", self.completion.logprobs, 0..=MAX_LOGPROBS)?;
+        let input = Input::Prompts {
+            prompts: self.completion.prompt.validate()?,
+            add_special_tokens: self.completion.add_special_tokens.unwrap_or(true),
+        };
+        let offsets = HashMap::new();
+        let format = CompletionFormat { echo, offsets };
+        let mut valid = self
+            .choices
+            .validate(self.generation, input, logprobs, format)?;
+        let request = &mut valid.request;
+        request.length.default_max_tokens = Some(DEFAULT_MAX_TOKENS);
+        if echo {
+            // The prompt's tokens are then part of `logprobs`.
+            request.prompt_logprobs = request.prompt_logprobs.max(logprobs);
+            request.buffering.prompt_logprob_lists += usize::from(logprobs.is_some());
+            request.buffering.echoes_prompt = true;
+            request.length.may_be_zero = true;
+        }
+        Ok(valid)
+    }
+}
+
+pub(super) struct CompletionFormat {
     echo: bool,
-    logprobs: Option<usize>,
-    /// The characters in each choice's tokens so far.
-    offsets: Vec<usize>,
+    /// By a choice's index, the characters in its tokens so far.
+    offsets: HashMap<usize, usize>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -69,134 +133,40 @@ pub(super) struct Choice {
     prompt: PromptDetails,
 }
 
-impl Route for Completions {
+impl ChoiceFormat for CompletionFormat {
     const ID_PREFIX: &str = "cmpl";
     const OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
+    const HAS_PROMPT_AT_TOP: bool = false;
     type Choice = Choice;
 
-    fn plan(fields: &Fields, target: &Target, output: Output) -> Result<(Self, Plan), ApiError> {
-        refuse(fields, "tools", &["[]"])?;
-        refuse(fields, "reasoning_effort", &[r#""none""#])?;
-        refuse(fields, "tool_choice", &[r#""none""#, r#""auto""#])?;
-        let echo = fields.get_or("echo", false)?;
-        if echo {
-            refuse(fields, "truncate_prompt_tokens", &[])?;
+    fn choice(
+        &mut self,
+        mut delta: Delta,
+        processor: &ChatProcessor,
+        output: OutputOptions,
+    ) -> Choice {
+        let echoed = delta.prefill.as_ref().filter(|_| self.echo);
+        if let Some(prefill) = echoed {
+            delta.text.insert_str(0, &prefill.prompt.text);
         }
-        let logprobs = fields.count("logprobs", 0..=MAX_LOGPROBS)?;
-        let settings = read_settings(
-            fields,
-            target,
-            output,
-            RouteSettings {
-                default_max_tokens: 16,
-                echo,
-                logprobs,
-            },
-        )?;
-        let prompts = read_prompts(fields, target, settings.samples)?;
-        let route = Self {
-            processor: target.processor.clone(),
-            output,
-            echo,
-            logprobs,
-            offsets: vec![0; prompts.len() * settings.samples],
-        };
-        Ok((route, Plan { prompts, settings }))
-    }
-
-    fn choice(&mut self, mut delta: Delta) -> Choice {
-        let echoed = delta.opening.as_ref().filter(|_| self.echo);
-        if let Some(opening) = echoed {
-            delta.text.insert_str(0, &opening.prompt.text);
-        }
-        let logprobs = self.logprobs.map(|count| {
-            // Nothing comes before the prompt's first token, so it has no score.
-            let prompt = echoed.into_iter().flat_map(|opening| {
-                let scores = std::iter::once(None).chain(opening.logprobs.iter().map(Some));
-                opening.prompt.ids.iter().zip(scores)
-            });
-            let mut logprobs = CompletionLogprobs::default();
-            for (&id, scores) in
-                prompt.chain(delta.tokens.iter().zip(delta.logprobs.iter().map(Some)))
-            {
-                logprobs.push(
-                    &self.processor,
-                    id,
-                    scores,
-                    count,
-                    &mut self.offsets[delta.index],
-                );
+        let logprobs = output.logprobs.map(|count| {
+            let offset = self.offsets.entry(delta.index).or_default();
+            let prompt = echoed.into_iter().flat_map(Prefill::tokens);
+            let generated = (delta.tokens.iter().copied()).zip(delta.logprobs.iter().map(Some));
+            let mut list = CompletionLogprobs::default();
+            for (id, logprobs) in prompt.chain(generated) {
+                list.push(processor, id, logprobs, count, offset);
             }
-            logprobs
+            list
         });
         Choice {
             index: delta.index,
             logprobs,
-            prompt: PromptDetails::new(&self.processor, delta.opening.as_ref(), self.output),
+            prompt: PromptDetails::new(processor, delta.prefill.as_ref(), output),
             text: delta.text,
             reasons: delta.ending.into(),
-            token_ids: self.output.token_ids.then_some(delta.tokens),
+            token_ids: output.token_ids.then_some(delta.tokens),
         }
     }
-}
-
-enum Input {
-    Text(String),
-    Ids(Vec<u32>),
-}
-
-fn read_prompts(fields: &Fields, target: &Target, samples: usize) -> Result<Vec<Prompt>, ApiError> {
-    // The first characters tell the four forms apart, so that an error can name the item at fault.
-    let json = fields.raw("prompt").unwrap_or_default();
-    let inputs: Vec<Input> = match json.strip_prefix('[').map(str::trim_start) {
-        None => vec![Input::Text(fields.require("prompt")?)],
-        Some(items) if items.starts_with('"') => fields
-            .require::<Vec<_>>("prompt")?
-            .into_iter()
-            .map(Input::Text)
-            .collect(),
-        Some(items) if items.starts_with('[') => fields
-            .require::<Vec<_>>("prompt")?
-            .into_iter()
-            .map(Input::Ids)
-            .collect(),
-        Some(_) => vec![Input::Ids(fields.require("prompt")?)],
-    };
-    check_choices(inputs.len(), samples)?;
-    let add_special_tokens = fields.get_or("add_special_tokens", true)?;
-    let (processor, context) = (&target.processor, target.context());
-    let mut text_prompt = processor.text_prompts(add_special_tokens, context);
-    let mut read = |input| match input {
-        Input::Text(text) if !text.is_empty() => {
-            let mut prompt = text_prompt(text)?;
-            truncate(fields, &mut prompt.ids, context)?;
-            Ok(prompt)
-        }
-        Input::Ids(mut ids) if !ids.is_empty() => {
-            truncate(fields, &mut ids, context)?;
-            Ok(processor.token_prompt(ids, context)?)
-        }
-        _ => Err(invalid(
-            "prompt",
-            "`prompt` is empty; send some text or token ids",
-        )),
-    };
-    let (mut prompts, mut bytes) = (Vec::new(), 0);
-    for input in inputs {
-        let prompt = read(input)?;
-        bytes += prompt.text.len();
-        if bytes > MAX_PROMPT_BYTES {
-            let mib = MAX_PROMPT_BYTES >> 20;
-            let message = format!("the prompts spell more than {mib} MiB; split the request");
-            return Err(invalid("prompt", message));
-        }
-        // The engine would refuse it too, but only once all the others had been tokenised.
-        if prompt.ids.len() > context {
-            let (prompt, limit) = (prompt.ids.len(), context);
-            return Err(SubmitError::PromptTooLong { prompt, limit }.into());
-        }
-        prompts.push(prompt);
-    }
-    Ok(prompts)
 }

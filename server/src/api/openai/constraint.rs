@@ -5,12 +5,30 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::api::http::{ApiError, Fields, invalid};
+use crate::api::error::{ApiError, invalid};
+use crate::api::inference::json_schema;
+
+const OUTPUTS: &str = "structured_outputs";
+
+/// A field's name, and the constraint that it asks for.
+pub(super) type FieldConstraint = (&'static str, Option<Constraint>);
+
+// vLLM's fields. OpenAI's own is `response_format`, or `text.format` in Responses.
+#[derive(Deserialize, ToSchema)]
+pub(super) struct ConstraintOptions {
+    structured_outputs: Option<StructuredOutputs>,
+    /// A JSON schema, or its text.
+    guided_json: Option<Value>,
+    guided_regex: Option<String>,
+    guided_choice: Option<Vec<String>>,
+    /// In GBNF or Lark.
+    guided_grammar: Option<String>,
+}
 
 #[derive(Deserialize, ToSchema)]
 pub(super) struct ResponseFormat {
     #[schema(inline)]
-    r#type: Kind,
+    r#type: FormatType,
     #[schema(inline)]
     json_schema: Option<NamedSchema>,
     /// LoRAX's, beside `json_object`.
@@ -19,7 +37,7 @@ pub(super) struct ResponseFormat {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+enum FormatType {
     Text,
     JsonObject,
     JsonSchema,
@@ -33,7 +51,7 @@ struct NamedSchema {
 
 /// Exactly one of `json`, `regex`, `choice`, `grammar` and `json_object`.
 #[derive(Deserialize, ToSchema)]
-pub(super) struct StructuredOutputs {
+struct StructuredOutputs {
     json: Option<Value>,
     regex: Option<String>,
     choice: Option<Vec<String>>,
@@ -49,112 +67,103 @@ pub(super) struct StructuredOutputs {
     disable_additional_properties: Option<bool>,
 }
 
-const OUTPUTS: &str = "structured_outputs";
-
-pub(super) fn read_constraint(fields: &Fields) -> Result<Option<Constraint>, ApiError> {
-    let guided_json = fields.get("guided_json")?;
-    let spellings = [
-        ("response_format", read_response_format(fields)?),
-        (OUTPUTS, read_structured_outputs(fields)?),
-        (
-            "guided_json",
-            guided_json
-                .map(|json| schema("guided_json", json))
-                .transpose()?,
-        ),
-        (
-            "guided_regex",
-            fields.get("guided_regex")?.map(Constraint::Regex),
-        ),
-        (
-            "guided_choice",
-            fields.get("guided_choice")?.map(Constraint::Choice),
-        ),
-        (
-            "guided_grammar",
-            fields.get("guided_grammar")?.map(Constraint::Grammar),
-        ),
-    ];
-    let mut given = spellings.into_iter().filter(|(_, value)| value.is_some());
-    match (given.next(), given.next()) {
-        (Some((first, _)), Some((second, _))) => Err(invalid(
-            second,
-            format!("`{first}` and `{second}` both constrain the reply; send one"),
-        )),
-        (only, _) => Ok(only.and_then(|(_, constraint)| constraint)),
+impl ConstraintOptions {
+    /// The constraint that these fields or `format` ask for. Only one may.
+    pub(super) fn validate(self, format: FieldConstraint) -> Result<Option<Constraint>, ApiError> {
+        let outputs = self.structured_outputs.map(StructuredOutputs::validate);
+        let guided_json = self
+            .guided_json
+            .map(|json| json_schema("guided_json", json));
+        let fields = [
+            format,
+            (OUTPUTS, outputs.transpose()?),
+            ("guided_json", guided_json.transpose()?),
+            ("guided_regex", self.guided_regex.map(Constraint::Regex)),
+            ("guided_choice", self.guided_choice.map(Constraint::Choice)),
+            (
+                "guided_grammar",
+                self.guided_grammar.map(Constraint::Grammar),
+            ),
+        ];
+        let mut given = fields.into_iter().filter(|(_, value)| value.is_some());
+        match (given.next(), given.next()) {
+            (Some((first, _)), Some((second, _))) => Err(invalid(
+                second,
+                format!("`{first}` and `{second}` both constrain the reply; send one"),
+            )),
+            (only, _) => Ok(only.and_then(|(_, constraint)| constraint)),
+        }
     }
 }
 
-fn read_response_format(fields: &Fields) -> Result<Option<Constraint>, ApiError> {
-    const NAME: &str = "response_format";
-    let Some(format) = fields.get::<ResponseFormat>(NAME)? else {
-        return Ok(None);
+impl ResponseFormat {
+    /// Responses has a schema beside `type`, so it needs no `json_schema` object.
+    pub(super) fn with_flat_schema(mut self) -> Self {
+        self.json_schema.get_or_insert(NamedSchema { schema: None });
+        self
+    }
+}
+
+pub(super) fn read_response_format(
+    field: &'static str,
+    format: Option<ResponseFormat>,
+) -> Result<FieldConstraint, ApiError> {
+    let Some(format) = format else {
+        return Ok((field, None));
     };
     let is_named = format.json_schema.is_some();
-    let given = (format.json_schema.and_then(|named| named.schema)).or(format.schema);
-    match (format.r#type, given) {
-        (Kind::Text, None) => Ok(None),
-        (Kind::JsonObject, None) => Ok(Some(Constraint::JsonObject)),
-        (Kind::JsonObject | Kind::JsonSchema, Some(json)) => schema(NAME, json).map(Some),
-        (Kind::JsonSchema, None) if is_named => Ok(Some(Constraint::JsonObject)),
-        (Kind::JsonSchema, None) => Err(invalid(NAME, "`response_format.json_schema` is required")),
-        (Kind::Text, Some(_)) => Err(invalid(
-            NAME,
-            "`response_format` has a schema, so its `type` must be `json_schema`",
-        )),
-    }
+    let schema = (format.json_schema.and_then(|named| named.schema)).or(format.schema);
+    let constraint = match (format.r#type, schema) {
+        (FormatType::Text, None) => None,
+        (FormatType::Text, Some(_)) => {
+            let message = format!("`{field}` has a schema, so its `type` must be `json_schema`");
+            return Err(invalid(field, message));
+        }
+        (FormatType::JsonSchema, None) if !is_named => {
+            return Err(invalid(field, format!("`{field}.json_schema` is required")));
+        }
+        (_, None) => Some(Constraint::JsonObject),
+        (_, Some(schema)) => Some(json_schema(field, schema)?),
+    };
+    Ok((field, constraint))
 }
 
-fn read_structured_outputs(fields: &Fields) -> Result<Option<Constraint>, ApiError> {
-    let Some(outputs) = fields.get::<StructuredOutputs>(OUTPUTS)? else {
-        return Ok(None);
-    };
-    let unsupported = [
-        ("structural_tag", outputs.structural_tag.is_some()),
-        ("whitespace_pattern", outputs.whitespace_pattern.is_some()),
-        (
-            "disable_any_whitespace",
-            outputs.disable_any_whitespace == Some(true),
-        ),
-        (
-            "disable_additional_properties",
-            outputs.disable_additional_properties == Some(true),
-        ),
-    ];
-    if let Some((name, _)) = unsupported.iter().find(|(_, is_set)| *is_set) {
-        let message = format!("`{OUTPUTS}.{name}` is not supported; leave it out");
-        return Err(invalid(OUTPUTS, message));
-    }
-    let kinds = [
-        outputs.json.map(|json| schema(OUTPUTS, json)).transpose()?,
-        outputs.regex.map(Constraint::Regex),
-        outputs.choice.map(Constraint::Choice),
-        outputs.grammar.map(Constraint::Grammar),
-        (outputs.json_object == Some(true)).then_some(Constraint::JsonObject),
-    ];
-    let mut given = kinds.into_iter().flatten();
-    match (given.next(), given.next()) {
-        (Some(constraint), None) => Ok(Some(constraint)),
-        _ => Err(invalid(
-            OUTPUTS,
-            format!(
-                "`{OUTPUTS}` needs exactly one of `json`, `regex`, `choice`, `grammar` and `json_object`"
+impl StructuredOutputs {
+    fn validate(self) -> Result<Constraint, ApiError> {
+        let unsupported = [
+            ("structural_tag", self.structural_tag.is_some()),
+            ("whitespace_pattern", self.whitespace_pattern.is_some()),
+            (
+                "disable_any_whitespace",
+                self.disable_any_whitespace == Some(true),
             ),
-        )),
+            (
+                "disable_additional_properties",
+                self.disable_additional_properties == Some(true),
+            ),
+        ];
+        if let Some((name, _)) = unsupported.iter().find(|(_, is_set)| *is_set) {
+            let message = format!("`{OUTPUTS}.{name}` is not supported; leave it out");
+            return Err(invalid(OUTPUTS, message));
+        }
+        let kinds = [
+            self.json
+                .map(|json| json_schema(OUTPUTS, json))
+                .transpose()?,
+            self.regex.map(Constraint::Regex),
+            self.choice.map(Constraint::Choice),
+            self.grammar.map(Constraint::Grammar),
+            (self.json_object == Some(true)).then_some(Constraint::JsonObject),
+        ];
+        let mut given = kinds.into_iter().flatten();
+        match (given.next(), given.next()) {
+            (Some(constraint), None) => Ok(constraint),
+            _ => Err(invalid(
+                OUTPUTS,
+                format!(
+                    "`{OUTPUTS}` needs exactly one of `json`, `regex`, `choice`, `grammar` and `json_object`"
+                ),
+            )),
+        }
     }
-}
-
-/// A schema comes as an object, or as its JSON text.
-pub(crate) fn schema(field: &str, json: Value) -> Result<Constraint, ApiError> {
-    let Value::String(text) = json else {
-        return Ok(Constraint::JsonSchema(json));
-    };
-    serde_json::from_str(&text)
-        .map(Constraint::JsonSchema)
-        .map_err(|cause| {
-            invalid(
-                field,
-                format!("the schema in `{field}` is not JSON: {cause}"),
-            )
-        })
 }

@@ -7,28 +7,25 @@ use loraloom_engine::Logprobs;
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::settings::Output;
-use crate::services::generation::Opening;
-
-/// JSON has no infinity.
-pub(crate) fn floored(logprob: f32) -> f32 {
-    logprob.max(-9999.0)
-}
-
-pub(crate) fn token_text(processor: &ChatProcessor, id: u32) -> String {
-    String::from_utf8_lossy(&processor.token_bytes(id)).into_owned()
-}
+use super::choice_options::OutputOptions;
+use crate::api::inference::{finite_logprob, token_text};
+use crate::services::generation::Prefill;
 
 /// The `count` likeliest tokens in order, each with its rank.
-fn likeliest(scores: &Logprobs, count: usize) -> impl Iterator<Item = (u32, f32, usize)> {
-    let top = scores.top.iter().take(count).zip(1..);
-    top.map(|(&(id, logprob), rank)| (id, floored(logprob), rank))
+fn likeliest(logprobs: &Logprobs, count: usize) -> impl Iterator<Item = (u32, f32, usize)> {
+    let top = logprobs.top.iter().take(count).zip(1..);
+    top.map(|(&(id, logprob), rank)| (id, finite_logprob(logprob), rank))
 }
 
 /// The likeliest, and then the token itself if it is not among them.
-fn candidates(id: u32, scores: &Logprobs, count: usize) -> impl Iterator<Item = (u32, f32, usize)> {
-    let is_missing = likeliest(scores, count).all(|(other, ..)| other != id);
-    likeliest(scores, count).chain(is_missing.then(|| (id, floored(scores.logprob), scores.rank)))
+fn candidates(
+    id: u32,
+    logprobs: &Logprobs,
+    count: usize,
+) -> impl Iterator<Item = (u32, f32, usize)> {
+    let is_missing = likeliest(logprobs, count).all(|(other, ..)| other != id);
+    likeliest(logprobs, count)
+        .chain(is_missing.then(|| (id, finite_logprob(logprobs.logprob), logprobs.rank)))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -55,7 +52,7 @@ impl ChatLogprobs {
     pub(super) fn new(
         processor: &ChatProcessor,
         ids: &[u32],
-        scores: &[Logprobs],
+        logprobs: &[Logprobs],
         count: usize,
     ) -> Self {
         let token = |id, logprob| {
@@ -66,14 +63,14 @@ impl ChatLogprobs {
                 bytes,
             }
         };
-        let entry = |(&id, scores): (&u32, &Logprobs)| ChatEntry {
-            token: token(id, floored(scores.logprob)),
-            top_logprobs: likeliest(scores, count)
+        let entry = |(&id, logprobs): (&u32, &Logprobs)| ChatEntry {
+            token: token(id, finite_logprob(logprobs.logprob)),
+            top_logprobs: likeliest(logprobs, count)
                 .map(|(id, logprob, _)| token(id, logprob))
                 .collect(),
         };
         Self {
-            content: ids.iter().zip(scores).map(entry).collect(),
+            content: ids.iter().zip(logprobs).map(entry).collect(),
         }
     }
 }
@@ -87,7 +84,7 @@ pub(super) struct CompletionLogprobs {
     text_offset: Vec<usize>,
 }
 
-/// A map from a token's text, which keeps its order.
+/// A JSON object from a token's text to its log-probability, likeliest first.
 struct Alternatives(Vec<(String, f32)>);
 
 impl Serialize for Alternatives {
@@ -102,7 +99,7 @@ impl CompletionLogprobs {
         &mut self,
         processor: &ChatProcessor,
         id: u32,
-        scores: Option<&Logprobs>,
+        logprobs: Option<&Logprobs>,
         count: usize,
         offset: &mut usize,
     ) {
@@ -110,12 +107,13 @@ impl CompletionLogprobs {
         self.tokens
             .push(String::from_utf8_lossy(&bytes).into_owned());
         self.token_logprobs
-            .push(scores.map(|scores| floored(scores.logprob)));
-        self.top_logprobs.push(scores.map(|scores| {
+            .push(logprobs.map(|logprobs| finite_logprob(logprobs.logprob)));
+        self.top_logprobs.push(logprobs.map(|logprobs| {
             let mut alternatives: Vec<(String, f32)> = Vec::new();
-            for (id, logprob, _) in candidates(id, scores, count) {
+            for (id, logprob, _) in candidates(id, logprobs, count) {
                 let text = token_text(processor, id);
-                // Parts of characters all read as U+FFFD. Evaluation tools look for the maximum.
+                // Tokens that are parts of characters share the key U+FFFD. The highest value
+                // stays, since evaluation tools look for the maximum.
                 match alternatives.iter_mut().find(|(other, _)| *other == text) {
                     Some((_, known)) => *known = known.max(logprob),
                     None => alternatives.push((text, logprob)),
@@ -148,34 +146,30 @@ struct RankedToken {
 }
 
 impl PromptDetails {
+    /// Empty without a `prefill`, which only a choice's first delta has.
     pub(super) fn new(
         processor: &ChatProcessor,
-        opening: Option<&Opening>,
-        output: Output,
+        prefill: Option<&Prefill>,
+        output: OutputOptions,
     ) -> Self {
-        let Some(Opening {
-            prompt, logprobs, ..
-        }) = opening
-        else {
+        let Some(prefill) = prefill else {
             return Self::default();
         };
         let ranked = |(id, logprob, rank)| {
-            (
-                id,
-                RankedToken {
-                    logprob,
-                    rank,
-                    decoded_token: token_text(processor, id),
-                },
-            )
+            let token = RankedToken {
+                logprob,
+                rank,
+                decoded_token: token_text(processor, id),
+            };
+            (id, token)
         };
         Self {
-            prompt_token_ids: output.token_ids.then(|| prompt.ids.clone()),
+            prompt_token_ids: output.token_ids.then(|| prefill.prompt.ids.clone()),
             prompt_logprobs: output.prompt_logprobs.map(|count| {
-                let scored = prompt.ids.iter().skip(1).zip(logprobs);
-                let entries = scored
-                    .map(|(&id, scores)| Some(candidates(id, scores, count).map(ranked).collect()));
-                std::iter::once(None).chain(entries).collect()
+                let entry = |(id, logprobs): (u32, Option<&Logprobs>)| {
+                    Some(candidates(id, logprobs?, count).map(ranked).collect())
+                };
+                prefill.tokens().map(entry).collect()
             }),
         }
     }

@@ -1,85 +1,77 @@
-//! A conversation and its template fields, as chat and `/tokenize` take them.
+//! `messages`, as chat and `/tokenize` take them.
 
-use loraloom_chat::{Chat, ChatProcessor, Content, Message};
+use loraloom_chat::{Content, Message};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::arguments::object_of_malformed;
-use super::bodies::MessageContent;
-use super::tools::{read_tool_choice, read_tools};
-use crate::api::http::{ApiError, Fields, invalid};
-
-pub(super) fn read_chat(fields: &Fields, processor: &ChatProcessor) -> Result<Chat, ApiError> {
-    let messages: Vec<WireMessage> = fields.require("messages")?;
-    Ok(Chat {
-        messages: messages
-            .into_iter()
-            .enumerate()
-            .map(read_message)
-            .collect::<Result<_, _>>()?,
-        tools: read_tools(fields)?,
-        tool_choice: read_tool_choice(fields)?,
-        parallel_tool_calls: fields.get_or("parallel_tool_calls", true)?,
-        variables: read_variables(fields, processor)?,
-        add_generation_prompt: fields.get_or("add_generation_prompt", true)?,
-        continue_final_message: fields.get_or("continue_final_message", false)?,
-        add_special_tokens: fields.get_or("add_special_tokens", false)?,
-    })
-}
-
-/// As in vLLM, `reasoning_effort` is only a word to the template, under either of two names.
-fn read_variables(
-    fields: &Fields,
-    processor: &ChatProcessor,
-) -> Result<Map<String, Value>, ApiError> {
-    const EFFORT: &str = "reasoning_effort";
-    const THINKING: &str = "enable_thinking";
-    const LEVELS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
-    let mut variables = fields.get_or("chat_template_kwargs", Map::new())?;
-    let Some(effort) = fields.get::<String>(EFFORT)? else {
-        return Ok(variables);
-    };
-    if !LEVELS.contains(&&*effort) {
-        let message = format!("`{EFFORT}` must be one of {}", LEVELS.join(", "));
-        return Err(invalid(EFFORT, message));
-    }
-    let template = processor.template_source().unwrap_or_default();
-    if !template.contains(EFFORT) && !template.contains(THINKING) {
-        if effort == "none" && !processor.has_reasoning() {
-            return Ok(variables);
-        }
-        let message =
-            format!("this model's chat template has no setting for `{EFFORT}`; leave it out");
-        return Err(invalid(EFFORT, message));
-    }
-    variables
-        .entry(THINKING)
-        .or_insert((effort != "none").into());
-    variables.insert(EFFORT.into(), effort.into());
-    Ok(variables)
-}
+use super::arguments::parse_arguments;
+use crate::api::error::{ApiError, invalid};
 
 /// Its other fields, such as `name`, `tool_calls` and `tool_call_id`, reach the template.
 #[derive(Deserialize, ToSchema)]
 #[serde(expecting = "a message with a `role` and a `content`")]
 #[schema(as = Message)]
-pub(super) struct WireMessage {
+pub(super) struct ChatMessage {
     #[schema(example = "user")]
     role: String,
-    #[schema(value_type = Option<MessageContent>)]
-    #[serde(default)]
-    content: Value,
+    content: Option<MessageContent>,
     #[schema(ignore)]
     #[serde(flatten)]
     fields: Map<String, Value>,
 }
 
-fn read_message((index, mut message): (usize, WireMessage)) -> Result<Message, ApiError> {
-    let fault = |field: &str, rule: &str| {
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, from = "Value")]
+pub(super) enum MessageContent {
+    Text(String),
+    Parts(Vec<TextPart>),
+    /// Any other JSON, which each route refuses in its own words.
+    #[serde(skip)]
+    Other,
+}
+
+#[derive(ToSchema)]
+pub(super) struct TextPart {
+    #[schema(value_type = String, example = "text")]
+    pub r#type: Option<String>,
+    #[schema(value_type = String)]
+    pub text: Option<String>,
+}
+
+impl From<Value> for MessageContent {
+    fn from(content: Value) -> Self {
+        match content {
+            Value::String(text) => Self::Text(text),
+            Value::Array(parts) => Self::Parts(parts.into_iter().map(TextPart::from).collect()),
+            _ => Self::Other,
+        }
+    }
+}
+
+impl From<Value> for TextPart {
+    /// A bare string is a part with no type.
+    fn from(mut part: Value) -> Self {
+        let r#type = part["type"].as_str().map(str::to_owned);
+        let text = match r#type.as_deref() {
+            None => part,
+            Some("refusal") => part["refusal"].take(),
+            Some(_) => part["text"].take(),
+        };
+        let text = serde_json::from_value(text).ok();
+        Self { r#type, text }
+    }
+}
+
+pub(super) fn read_messages(messages: Vec<ChatMessage>) -> Result<Vec<Message>, ApiError> {
+    messages.into_iter().enumerate().map(read_message).collect()
+}
+
+fn read_message((index, mut message): (usize, ChatMessage)) -> Result<Message, ApiError> {
+    let error = |field: &str, rule: &str| {
         invalid("messages", format!("`messages[{index}].{field}` {rule}"))
     };
-    // Templates ask only whether a field is there, so an empty one must go.
+    // Templates test only whether a field is present, so a null or an empty list is removed.
     message.fields.retain(|_, value| {
         !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
     });
@@ -87,59 +79,51 @@ fn read_message((index, mut message): (usize, WireMessage)) -> Result<Message, A
         .into_iter()
         .find(|name| message.fields.contains_key(*name))
     {
-        return Err(fault(name, "is not supported; leave it out"));
+        return Err(error(name, "is not supported; leave it out"));
     }
     let calls = match message.fields.get_mut("tool_calls") {
         Some(Value::Array(calls)) => &mut calls[..],
-        Some(_) => return Err(fault("tool_calls", "must be a list")),
+        Some(_) => return Err(error("tool_calls", "must be a list")),
         None => &mut [],
     };
     for (position, call) in calls.iter_mut().enumerate() {
-        let fault = |field: &str, rule: &str| {
-            fault(&format!("tool_calls[{position}].function.{field}"), rule)
-        };
         if !call["function"]["name"].is_string() {
-            return Err(fault("name", "must be a string"));
+            let field = format!("tool_calls[{position}].function.name");
+            return Err(error(&field, "must be a string"));
         }
         let arguments = &mut call["function"]["arguments"];
         if arguments.is_null() {
             *arguments = Map::new().into();
         } else if let Some(text) = arguments.as_str() {
-            let parse = |json: &str| serde_json::from_str(json).ok();
-            *arguments = parse(text).unwrap_or_else(|| object_of_malformed(text, parse));
+            *arguments = parse_arguments(text);
         }
     }
-    let read_part = |(position, part): (usize, Value)| {
-        let text = match part["type"].as_str() {
-            Some("text" | "input_text" | "output_text") => &part["text"],
-            Some("refusal") => &part["refusal"],
-            _ => &part,
-        };
-        text.as_str().map(str::to_owned).ok_or_else(|| {
+
+    let is_empty = match &message.content {
+        Some(MessageContent::Text(text)) => text.is_empty(),
+        content => content.is_none(),
+    };
+    // OpenAI's replies put the text of a refusal in this field, which no template knows.
+    if is_empty && let Some(refusal) = message.fields.get("refusal") {
+        message.content = Some(refusal.clone().into());
+    }
+    let read_part = |(position, part): (usize, TextPart)| {
+        let kinds = ["text", "input_text", "output_text", "refusal"];
+        let is_text = part.r#type.is_none_or(|kind| kinds.contains(&&*kind));
+        part.text.filter(|_| is_text).ok_or_else(|| {
             let rule = r#"must be {"type": "text", "text": "…"}, as this server reads only text"#;
-            fault(&format!("content[{position}]"), rule)
+            error(&format!("content[{position}]"), rule)
         })
     };
-    // No template knows this field, in which OpenAI's replies put the text of a refusal.
-    if (message.content.is_null() || message.content == "")
-        && let Some(refusal) = message.fields.get("refusal")
-    {
-        message.content = refusal.clone();
-    }
     let content = match message.content {
-        Value::String(text) => Content::Text(text),
-        Value::Array(parts) => Content::Parts(
-            parts
-                .into_iter()
-                .enumerate()
-                .map(read_part)
-                .collect::<Result<_, _>>()?,
-        ),
-        // A function may return nothing.
-        Value::Null if matches!(&*message.role, "assistant" | "tool") => {
-            Content::Text(String::new())
+        Some(MessageContent::Text(text)) => Content::Text(text),
+        Some(MessageContent::Parts(parts)) => {
+            let texts = parts.into_iter().enumerate().map(read_part);
+            Content::Parts(texts.collect::<Result<_, _>>()?)
         }
-        _ => return Err(fault("content", "must be a string or a list of text parts")),
+        // The assistant may only make calls, and a function may return nothing.
+        None if matches!(&*message.role, "assistant" | "tool") => Content::Text(String::new()),
+        _ => return Err(error("content", "must be a string or a list of text parts")),
     };
     Ok(Message {
         role: message.role,

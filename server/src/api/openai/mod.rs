@@ -1,36 +1,40 @@
-//! The OpenAI routes, with vLLM's extensions.
-//!
-//! A route only translates: its body into a [`crate::services::generation::Plan`], and each [`crate::services::generation::Delta`]
-//! into a choice. An unstreamed reply is the fold of the same deltas.
+//! OpenAI's routes, with vLLM's extensions. Their error body is `ApiError`'s own.
 
 mod arguments;
-mod bodies;
 mod chat;
+mod choice_options;
+mod choices;
 mod completions;
 mod constraint;
+mod conversation;
 mod logprobs;
 mod messages;
 mod models;
-mod respond;
+mod options;
+mod prompts;
 mod responses;
-mod settings;
 mod tokenize;
 mod tools;
 mod unsupported;
 
 use utoipa_axum::routes;
 
-use crate::api::apidoc::Routes;
+pub(crate) use tokenize::{TokenizeInput, TokenizeRequest, Tokenized};
 
-pub(crate) use constraint::schema;
-pub(crate) use logprobs::{floored, token_text};
+use crate::api::app::Routes;
+use crate::api::inference::describe_generation;
 
 pub(crate) fn routes() -> Routes {
-    Routes::default()
-        .routes(routes!(chat::serve))
-        .routes(routes!(completions::serve))
-        .routes(routes!(responses::serve))
+    let generating = Routes::default()
+        .routes(routes!(chat::create_chat_completion))
+        .routes(routes!(completions::create_completion))
+        .routes(routes!(responses::create_response));
+    let refusals = [
+        ("422", "An adapter cannot be imported or merged"),
+        ("429", "One of the tenant's limits"),
+        ("502", "An import's source failed"),
+    ];
+    describe_generation(generating, &refusals)
         .routes(routes!(models::list))
         .routes(routes!(models::show))
-        .routes(routes!(tokenize::serve))
 }

@@ -4,7 +4,8 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::api::http::{ApiError, Path};
+use crate::api::error::ApiError;
+use crate::api::http::Path;
 use crate::services::serving::{Endpoint, ListedModel};
 use crate::stores::names::Quoted;
 

@@ -1,18 +1,50 @@
-//! `POST /tokenize`: the prompt that a model would be given.
+//! vLLM's form of `POST /tokenize`, which takes chat's fields.
 
-use axum::response::{IntoResponse, Response};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::bodies::{TokenizeReply, TokenizeRequest};
-use super::messages::read_chat;
-use crate::api::http::{ApiError, Fields, Json, invalid, refuse};
-use crate::api::lorax;
-use crate::services::metering::off_thread;
-use crate::services::serving::{Endpoint, Target};
+use super::conversation::ConversationOptions;
+use super::messages::ChatMessage;
+use crate::api::error::{ApiError, invalid};
+use crate::api::inference::{JsonObject, RequestBody};
+use crate::services::generation::Conversation;
+use crate::services::serving::Target;
+
+#[derive(ToSchema)]
+#[schema(as = VllmTokenizeRequest)]
+pub(crate) struct TokenizeRequest {
+    #[serde(flatten)]
+    conversation: ConversationOptions,
+    #[serde(flatten)]
+    #[schema(inline)]
+    options: TokenizeOptions,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct TokenizeOptions {
+    model: Option<String>,
+    prompt: Option<String>,
+    messages: Option<Vec<ChatMessage>>,
+    return_token_strs: Option<bool>,
+}
+
+/// A valid [`TokenizeRequest`].
+pub(crate) struct TokenizeInput {
+    pub model: Option<String>,
+    source: Source,
+    return_token_strs: bool,
+}
+
+enum Source {
+    Text {
+        text: String,
+        add_special_tokens: bool,
+    },
+    Conversation(Conversation),
+}
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Tokenized {
+pub(crate) struct Tokenized {
     count: usize,
     max_model_len: usize,
     tokens: Vec<u32>,
@@ -20,49 +52,57 @@ pub(super) struct Tokenized {
     token_strs: Option<Vec<Option<String>>>,
 }
 
-/// Show the tokens that a model would be given
-///
-/// A body with `inputs` is LoRAX's request, and gets its reply and its errors.
-#[utoipa::path(
-    post, path = "/tokenize", operation_id = "tokenize", tag = "vLLM",
-    request_body = TokenizeRequest,
-    responses(
-        (status = 200, description = "The tokens", body = TokenizeReply),
-        (status = 422, description = "A bad value in LoRAX's request"),
-    ),
-)]
-pub(super) async fn serve(
-    endpoint: Endpoint,
-    Json(fields): Json<Fields>,
-) -> Result<Response, ApiError> {
-    if fields.raw("inputs").is_some() {
-        return Ok(lorax::tokenize(endpoint, fields).await);
+impl RequestBody for TokenizeRequest {
+    type Valid = TokenizeInput;
+
+    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        object.refuse("chat_template", &[])?;
+        object.refuse("documents", &["[]"])?;
+        Ok(Self {
+            options: object.parse()?,
+            conversation: ConversationOptions::parse(object)?,
+        })
     }
-    refuse(&fields, "chat_template", &[])?;
-    refuse(&fields, "documents", &["[]"])?;
-    let target = endpoint
-        .resolve(fields.get::<String>("model")?.as_deref())
-        .await?;
-    let headers = target.headers.clone();
-    let tokenized = off_thread(move || tokenize(&fields, &target)).await??;
-    Ok((headers, axum::Json(tokenized)).into_response())
+
+    fn validate(self) -> Result<TokenizeInput, ApiError> {
+        let source = match (self.options.prompt, self.options.messages) {
+            (Some(text), None) => Source::Text {
+                text,
+                add_special_tokens: self
+                    .conversation
+                    .template
+                    .add_special_tokens
+                    .unwrap_or(true),
+            },
+            (None, Some(messages)) => Source::Conversation(self.conversation.validate(messages)?),
+            _ => return Err(invalid("prompt", "send either `prompt` or `messages`")),
+        };
+        Ok(TokenizeInput {
+            model: self.options.model,
+            source,
+            return_token_strs: self.options.return_token_strs == Some(true),
+        })
+    }
 }
 
-fn tokenize(fields: &Fields, target: &Target) -> Result<Tokenized, ApiError> {
-    let (processor, context) = (&target.processor, target.context());
-    let prompt = match (fields.get("prompt")?, fields.raw("messages")) {
-        (Some(text), None) => {
-            processor.text_prompt(text, fields.get_or("add_special_tokens", true)?, context)
-        }
-        (None, Some(_)) => processor.chat_prompt(read_chat(fields, processor)?, context),
-        _ => return Err(invalid("prompt", "send either `prompt` or `messages`")),
-    };
-    let tokens = prompt?.ids;
-    let names = || tokens.iter().map(|&id| processor.token_name(id)).collect();
-    Ok(Tokenized {
-        count: tokens.len(),
-        max_model_len: context,
-        token_strs: fields.get_or("return_token_strs", false)?.then(names),
-        tokens,
-    })
+impl TokenizeInput {
+    /// Blocks, to run the template and the tokeniser.
+    pub(crate) fn tokenize(self, model: &Target) -> Result<Tokenized, ApiError> {
+        let (processor, context) = (&model.processor, model.context());
+        let prompt = match self.source {
+            Source::Text {
+                text,
+                add_special_tokens,
+            } => processor.text_prompt(text, add_special_tokens, context)?,
+            Source::Conversation(conversation) => conversation.tokenize(processor, context)?,
+        };
+        let tokens = prompt.ids;
+        let names = || tokens.iter().map(|&id| processor.token_name(id)).collect();
+        Ok(Tokenized {
+            count: tokens.len(),
+            max_model_len: context,
+            token_strs: self.return_token_strs.then(names),
+            tokens,
+        })
+    }
 }

@@ -1,19 +1,53 @@
 //! `tools` and `tool_choice`, in chat's form.
 
 use loraloom_chat::ToolChoice;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
-use crate::api::http::{ApiError, Fields, invalid};
+use crate::api::error::{ApiError, invalid};
+use crate::api::inference::schema_from_json;
 
-/// An empty list is none, so that the template does not announce tools.
-pub(super) fn read_tools(fields: &Fields) -> Result<Option<Vec<Value>>, ApiError> {
-    let tools: Vec<Value> = fields.get_or("tools", Vec::new())?;
-    for (index, tool) in tools.iter().enumerate() {
+/// It stays JSON, because templates print it with all of its keys in the order they were sent.
+#[derive(Deserialize)]
+pub(super) struct Tool(pub Value);
+
+impl PartialSchema for Tool {
+    fn schema() -> RefOr<Schema> {
+        schema_from_json(json!({
+            "type": "object", "required": ["type", "function"],
+            "properties": {
+                "type": {"type": "string", "example": "function"},
+                "function": {"$ref": "#/components/schemas/ToolFunction"},
+            },
+        }))
+    }
+}
+
+impl ToSchema for Tool {
+    fn schemas(schemas: &mut Vec<(String, RefOr<Schema>)>) {
+        let function = json!({
+            "type": "object", "required": ["name"],
+            "properties": {
+                "name": {"type": "string"},
+                "description": {"type": ["string", "null"]},
+                "parameters": {"type": ["object", "null"], "description": "A JSON schema."},
+                "strict": {
+                    "type": ["boolean", "null"],
+                    "description": "Enforces the schema under `auto` too.",
+                },
+            },
+        });
+        schemas.push(("ToolFunction".into(), schema_from_json(function)));
+    }
+}
+
+/// An empty list gives `None`, so that the template does not announce tools.
+pub(super) fn read_tools(tools: Vec<Tool>) -> Result<Option<Vec<Value>>, ApiError> {
+    for (index, Tool(tool)) in tools.iter().enumerate() {
         let callers = tool["function"]["allowed_callers"].as_array();
-        let name = if [tool, &tool["function"]]
-            .iter()
-            .any(|it| it["defer_loading"] == true)
-        {
+        let name = if tool["defer_loading"] == true || tool["function"]["defer_loading"] == true {
             "defer_loading"
         } else if callers.is_some_and(|callers| callers.iter().all(|caller| caller != "direct")) {
             "allowed_callers"
@@ -26,19 +60,18 @@ pub(super) fn read_tools(fields: &Fields) -> Result<Option<Vec<Value>>, ApiError
         );
         return Err(invalid("tools", message));
     }
-    Ok(Some(tools).filter(|tools| !tools.is_empty()))
+    Ok((!tools.is_empty()).then(|| tools.into_iter().map(|tool| tool.0).collect()))
 }
 
-pub(super) fn read_tool_choice(fields: &Fields) -> Result<ToolChoice, ApiError> {
-    let choice: Value = fields.get_or("tool_choice", "auto".into())?;
+pub(super) fn read_tool_choice(choice: &Value) -> Result<ToolChoice, ApiError> {
     if choice["type"] == "allowed_tools" {
-        return read_allowed(&choice["allowed_tools"]);
+        return read_allowed_tools(&choice["allowed_tools"], |tool| &tool["function"]["name"]);
     }
-    match (choice.as_str(), function_name(&choice)) {
+    match (choice.as_str(), choice["function"]["name"].as_str()) {
         (Some("auto"), _) => Ok(ToolChoice::Auto),
         (Some("none"), _) => Ok(ToolChoice::None),
         (Some("required"), _) => Ok(ToolChoice::Required),
-        (_, Some(name)) => Ok(ToolChoice::Named(name)),
+        (_, Some(name)) => Ok(ToolChoice::Named(name.into())),
         _ => Err(invalid(
             "tool_choice",
             r#"`tool_choice` must be "auto", "none", "required", {"type": "function", "function": {"name": …}} or of the type "allowed_tools""#,
@@ -46,9 +79,14 @@ pub(super) fn read_tool_choice(fields: &Fields) -> Result<ToolChoice, ApiError> 
     }
 }
 
-fn read_allowed(allowed: &Value) -> Result<ToolChoice, ApiError> {
+/// `allowed` has `mode` and `tools`. `name_of` finds a tool's name, which Responses does not nest.
+pub(super) fn read_allowed_tools(
+    allowed: &Value,
+    name_of: fn(&Value) -> &Value,
+) -> Result<ToolChoice, ApiError> {
+    let name = |tool| name_of(tool).as_str().map(str::to_owned);
     let tools = allowed["tools"].as_array();
-    let names = tools.and_then(|tools| tools.iter().map(function_name).collect());
+    let names = tools.and_then(|tools| tools.iter().map(name).collect());
     match (allowed["mode"].as_str(), names) {
         (Some(mode @ ("auto" | "required")), Some(names)) => Ok(ToolChoice::Allowed {
             names,
@@ -60,8 +98,4 @@ fn read_allowed(allowed: &Value) -> Result<ToolChoice, ApiError> {
              function",
         )),
     }
-}
-
-fn function_name(tool: &Value) -> Option<String> {
-    tool["function"]["name"].as_str().map(str::to_owned)
 }

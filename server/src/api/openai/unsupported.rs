@@ -1,7 +1,8 @@
 //! Fields that clients know and this server does not honour. Ignoring one would give a reply that
 //! looks right and is not, so each is refused unless its value asks for nothing.
 
-use crate::api::http::{ApiError, Fields, refuse};
+use crate::api::error::ApiError;
+use crate::api::inference::JsonObject;
 
 /// Each with the JSON values, besides null, that have no effect.
 const UNSUPPORTED: &[(&str, &[&str])] = &[
@@ -64,10 +65,10 @@ const UNSUPPORTED: &[(&str, &[&str])] = &[
     ("adapter_id", &[r#""""#]),
 ];
 
-pub(super) fn refuse_unsupported(fields: &Fields) -> Result<(), ApiError> {
+pub(super) fn refuse_unsupported(object: &JsonObject) -> Result<(), ApiError> {
     UNSUPPORTED
         .iter()
-        .try_for_each(|(name, harmless)| refuse(fields, name, harmless))
+        .try_for_each(|(name, harmless)| object.refuse(name, harmless))
 }
 
 #[cfg(test)]

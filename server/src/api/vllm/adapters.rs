@@ -12,9 +12,9 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::api::admin::run_to_the_end;
-use crate::api::apidoc::Routes;
-use crate::api::app::App;
-use crate::api::http::{ApiError, Json, invalid};
+use crate::api::app::{App, Routes};
+use crate::api::error::{ApiError, invalid};
+use crate::api::http::Json;
 use crate::services::adapters::{self, Import, Source, Terms, check_adapter_name, publish_from};
 use crate::services::auth::{Access, Caller};
 use crate::services::serving::Endpoint;

@@ -1,4 +1,4 @@
-//! vLLM's routes beyond OpenAI's. `/tokenize` reads chat's fields, so it lies with those.
+//! vLLM's routes beyond OpenAI's. `/tokenize`, which LoRAX has too, is in `api::tokenize`.
 
 mod adapters;
 mod tokenizer;
@@ -8,7 +8,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use crate::api::apidoc::Routes;
+use crate::api::app::Routes;
 use crate::services::serving::Endpoint;
 
 pub(crate) fn routes() -> Routes {

@@ -5,13 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::api::http::{ApiError, Json, Query};
+use crate::api::error::ApiError;
+use crate::api::http::{Json, Query};
 use crate::services::metering::off_thread;
 use crate::services::serving::Endpoint;
 
 #[derive(Deserialize, ToSchema)]
-#[schema(as = DetokenizeRequest, example = json!({"tokens": [5, 6, 7]}))]
-pub(super) struct Tokens {
+#[schema(example = json!({"tokens": [5, 6, 7]}))]
+pub(super) struct DetokenizeRequest {
     model: Option<String>,
     tokens: Vec<u32>,
 }
@@ -29,7 +30,7 @@ struct Detokenized {
 )]
 pub(super) async fn detokenize(
     endpoint: Endpoint,
-    Json(Tokens { model, tokens }): Json<Tokens>,
+    Json(DetokenizeRequest { model, tokens }): Json<DetokenizeRequest>,
 ) -> Result<Response, ApiError> {
     let target = endpoint.resolve(model.as_deref()).await?;
     let (context, processor) = (target.context(), target.processor);

@@ -1,121 +1,221 @@
-//! `instructions` and `input`, as chat's messages.
+//! `instructions` and `input`, as a conversation's messages.
 
+use loraloom_chat::{Content, Message};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
-use crate::api::http::{ApiError, Fields, invalid};
+use crate::api::error::{ApiError, invalid};
+use crate::api::openai::arguments::parse_arguments;
+use crate::api::openai::messages::{MessageContent, TextPart};
 
-pub(super) fn read_messages(fields: &Fields) -> Result<Vec<Value>, ApiError> {
-    let instructions = fields.get::<String>("instructions")?;
-    let instructions = instructions.map(|text| json!({"role": "system", "content": text}));
-    let mut messages = Vec::from_iter(instructions);
-    if fields.raw("input").is_none() && !messages.is_empty() {
-        return Ok(messages);
-    }
-    match fields.require("input")? {
-        Value::String(text) => messages.push(json!({"role": "user", "content": text})),
-        Value::Array(items) => {
-            // Whether the last message is a turn of the assistant's that further items may join.
-            let mut is_open = false;
-            for (index, item) in items.iter().enumerate() {
-                let fault = |rule| invalid("input", format!("`input[{index}]{rule}"));
-                add_item(&mut messages, &mut is_open, item).map_err(fault)?;
-            }
-        }
-        _ => {
-            return Err(invalid(
-                "input",
-                "`input` must be a string or a list of items",
-            ));
-        }
-    }
-    Ok(messages)
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, from = "Value")]
+pub(super) enum ResponseInput {
+    Text(String),
+    Items(Vec<ResponseItem>),
+    #[serde(skip)]
+    Other,
 }
 
-/// One turn of the assistant's is several items here: its reasoning, its text and each call. An
-/// error is the rest of a sentence that starts with the item's path.
-fn add_item(messages: &mut Vec<Value>, is_open: &mut bool, item: &Value) -> Result<(), String> {
-    let string = |name: &str| {
-        let text = item[name].as_str();
-        text.ok_or_else(|| format!(".{name}` must be a string"))
-    };
-    match item["type"].as_str().unwrap_or("message") {
-        "message" if item["role"] == "assistant" => {
-            let text = texts(item, "content")?.concat();
-            let turn = messages.last().filter(|_| *is_open);
-            // Two plain messages are two turns.
-            *is_open =
-                turn.is_some_and(|turn| turn["content"] == "" || turn["tool_calls"].is_array());
-            let turn = open_turn(messages, is_open);
-            turn["content"] = format!("{}{text}", turn["content"].as_str().unwrap_or("")).into();
-        }
-        "message" => {
-            let (role, content) = (string("role")?, texts(item, "content")?.join("\n"));
-            messages.push(json!({"role": role, "content": content}));
-            *is_open = false;
-        }
-        "reasoning" => {
-            *is_open = false;
-            let has = |name: &&str| !item[name].is_null() && item[name] != json!([]);
-            let text = match ["content", "summary"].into_iter().find(has) {
-                Some(name) => texts(item, name)?.concat(),
-                None => String::new(),
-            };
-            if !text.is_empty() {
-                open_turn(messages, is_open)["reasoning"] = text.into();
-            }
-        }
-        "function_call" => {
-            let arguments = string("arguments")?;
-            if !item["namespace"].is_null() {
-                return Err(".namespace` is not supported; leave it out".into());
-            }
-            let function = json!({"name": string("name")?, "arguments": arguments});
-            let call = json!({"id": string("call_id")?, "type": "function", "function": function});
-            match &mut open_turn(messages, is_open)["tool_calls"] {
-                Value::Array(calls) => calls.push(call),
-                calls => *calls = json!([call]),
-            }
-        }
-        "function_call_output" => {
-            let (id, name) = (item["call_id"].as_str(), item["name"].as_str());
-            let content = texts(item, "output")?.join("\n");
-            let result =
-                json!({"role": "tool", "tool_call_id": id, "name": name, "content": content});
-            messages.push(result);
-            *is_open = false;
-        }
-        _ => {
-            let kinds = "message, reasoning, function_call or function_call_output";
-            return Err(format!(".type` must be {kinds}"));
-        }
-    }
-    Ok(())
+/// A response's items can be sent back as they are.
+// Which fields count depends on `type`, so a value of the wrong type is an error only once it is used.
+#[derive(Default, Deserialize, ToSchema)]
+pub(super) struct ResponseItem {
+    /// `message`, which is the default, `reasoning`, `function_call` or `function_call_output`.
+    #[serde(default, deserialize_with = "string_or_none")]
+    r#type: Option<String>,
+    /// Of a message.
+    #[serde(default, deserialize_with = "string_or_none")]
+    role: Option<String>,
+    /// Of a message, or of reasoning.
+    content: Option<MessageContent>,
+    /// Of reasoning. It is read where there is no `content`.
+    summary: Option<MessageContent>,
+    /// Of a call, and of its output.
+    #[serde(default, deserialize_with = "string_or_none")]
+    call_id: Option<String>,
+    /// Of a call.
+    #[serde(default, deserialize_with = "string_or_none")]
+    name: Option<String>,
+    /// Of a call, as JSON text.
+    #[serde(default, deserialize_with = "string_or_none")]
+    arguments: Option<String>,
+    /// Of a call's output.
+    output: Option<MessageContent>,
+    #[schema(ignore)]
+    namespace: Option<Value>,
 }
 
-fn open_turn<'a>(messages: &'a mut Vec<Value>, is_open: &mut bool) -> &'a mut Value {
-    if !std::mem::replace(is_open, true) {
-        messages.push(json!({"role": "assistant", "content": ""}));
-    }
-    messages.last_mut().expect("an open turn is a message")
+fn string_or_none<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    Ok(String::deserialize(Value::deserialize(input)?).ok())
 }
 
-/// A field that is a string or a list of text parts.
-fn texts<'a>(item: &'a Value, name: &str) -> Result<Vec<&'a str>, String> {
-    let read_part = |(position, part): (usize, &'a Value)| {
-        let text = match part["type"].as_str() {
-            Some("input_text" | "output_text" | "reasoning_text" | "summary_text" | "text") => {
-                part["text"].as_str()
-            }
-            Some("refusal") => part["refusal"].as_str(),
-            _ => None,
+impl From<Value> for ResponseInput {
+    fn from(input: Value) -> Self {
+        let read_item = |item| match item {
+            Value::Object(fields) => ResponseItem::deserialize(fields).unwrap_or_default(),
+            _ => ResponseItem::default(),
         };
-        text.ok_or_else(|| {
-            format!(".{name}[{position}]` must be a text part, as this server reads only text")
+        match input {
+            Value::String(text) => Self::Text(text),
+            Value::Array(items) => Self::Items(items.into_iter().map(read_item).collect()),
+            _ => Self::Other,
+        }
+    }
+}
+
+pub(super) fn read_input(
+    instructions: Option<&str>,
+    input: Option<ResponseInput>,
+) -> Result<Vec<Message>, ApiError> {
+    let mut conversation = Transcript::default();
+    if let Some(text) = instructions {
+        conversation.push("system".into(), text.into());
+    }
+    match input {
+        None if instructions.is_some() => {}
+        None => return Err(invalid("input", "`input` is required")),
+        Some(ResponseInput::Text(text)) => _ = conversation.push("user".into(), text),
+        Some(ResponseInput::Items(items)) => {
+            for (index, item) in items.into_iter().enumerate() {
+                conversation.add(item).map_err(|BadField { path, rule }| {
+                    invalid("input", format!("`input[{index}].{path}` {rule}"))
+                })?;
+            }
+        }
+        Some(ResponseInput::Other) => {
+            let message = "`input` must be a string or a list of items";
+            return Err(invalid("input", message));
+        }
+    }
+    Ok(conversation.messages)
+}
+
+/// What is wrong with one of an item's fields.
+struct BadField {
+    path: String,
+    rule: &'static str,
+}
+
+fn bad_field(path: impl Into<String>, rule: &'static str) -> BadField {
+    let path = path.into();
+    BadField { path, rule }
+}
+
+/// Joins items into messages. One message of the assistant's is several items: its reasoning, its
+/// text and each call.
+#[derive(Default)]
+struct Transcript {
+    messages: Vec<Message>,
+    /// The last message is the assistant's, and further items may join it.
+    is_open: bool,
+}
+
+impl Transcript {
+    fn add(&mut self, item: ResponseItem) -> Result<(), BadField> {
+        let string = |name, value: Option<String>| value.ok_or(bad_field(name, "must be a string"));
+        match item.r#type.as_deref().unwrap_or("message") {
+            "message" if item.role.as_deref() == Some("assistant") => {
+                let text = texts("content", item.content)?.concat();
+                // Text joins reasoning or calls, but two plain texts are two messages.
+                self.is_open &= self.messages.last().is_some_and(|last| {
+                    matches!(&last.content, Content::Text(text) if text.is_empty())
+                        || last.fields.contains_key("tool_calls")
+                });
+                if let Content::Text(content) = &mut self.assistant().content {
+                    content.push_str(&text);
+                }
+            }
+            "message" => {
+                let role = string("role", item.role)?;
+                self.push(role, texts("content", item.content)?.join("\n"));
+            }
+            "reasoning" => {
+                self.is_open = false;
+                let is_given = |content: &MessageContent| !matches!(content, MessageContent::Parts(parts) if parts.is_empty());
+                let text = match (item.content.filter(is_given), item.summary) {
+                    (None, None) => String::new(),
+                    (None, summary) => texts("summary", summary)?.concat(),
+                    (content, _) => texts("content", content)?.concat(),
+                };
+                if !text.is_empty() {
+                    self.assistant()
+                        .fields
+                        .insert("reasoning".into(), text.into());
+                }
+            }
+            "function_call" => {
+                let arguments = string("arguments", item.arguments)?;
+                if item.namespace.is_some() {
+                    return Err(bad_field("namespace", "is not supported; leave it out"));
+                }
+                let (name, id) = (string("name", item.name)?, string("call_id", item.call_id)?);
+                let mut call = json!({"id": id, "type": "function", "function": {"name": name}});
+                call["function"]["arguments"] = parse_arguments(&arguments);
+                let calls = self.assistant().fields.entry("tool_calls");
+                if let Value::Array(calls) = calls.or_insert(json!([])) {
+                    calls.push(call);
+                }
+            }
+            "function_call_output" => {
+                let message = self.push("tool".into(), texts("output", item.output)?.join("\n"));
+                for (name, value) in [("tool_call_id", item.call_id), ("name", item.name)] {
+                    (message.fields).extend(value.map(|value| (name.into(), value.into())));
+                }
+            }
+            _ => {
+                let rule = "must be message, reasoning, function_call or function_call_output";
+                return Err(bad_field("type", rule));
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, role: String, text: String) -> &mut Message {
+        self.is_open = false;
+        self.messages.push(Message {
+            role,
+            content: Content::Text(text),
+            fields: Default::default(),
+        });
+        self.messages.last_mut().expect("it was just pushed")
+    }
+
+    /// The assistant's open message, or a new one.
+    fn assistant(&mut self) -> &mut Message {
+        if !self.is_open {
+            self.push("assistant".into(), String::new());
+            self.is_open = true;
+        }
+        self.messages
+            .last_mut()
+            .expect("an open message is the last")
+    }
+}
+
+/// The texts in the item's field `name`.
+fn texts(name: &str, content: Option<MessageContent>) -> Result<Vec<String>, BadField> {
+    let read_part = |(position, part): (usize, TextPart)| {
+        let kinds = [
+            "input_text",
+            "output_text",
+            "reasoning_text",
+            "summary_text",
+            "text",
+            "refusal",
+        ];
+        let is_text = part.r#type.is_some_and(|kind| kinds.contains(&&*kind));
+        part.text.filter(|_| is_text).ok_or_else(|| {
+            let rule = "must be a text part, as this server reads only text";
+            bad_field(format!("{name}[{position}]"), rule)
         })
     };
-    match &item[name] {
-        Value::String(text) => Ok(vec![text]),
-        Value::Array(parts) => parts.iter().enumerate().map(read_part).collect(),
-        _ => Err(format!(".{name}` must be a string or a list of text parts")),
+    match content {
+        Some(MessageContent::Text(text)) => Ok(vec![text]),
+        Some(MessageContent::Parts(parts)) => {
+            parts.into_iter().enumerate().map(read_part).collect()
+        }
+        _ => Err(bad_field(name, "must be a string or a list of text parts")),
     }
 }

@@ -1,72 +1,68 @@
 //! `POST /v1/responses`, which stores nothing.
-//!
-//! The body is rewritten into a chat request, so the two routes cannot differ in what they generate.
 
-mod bodies;
+mod events;
 mod input;
-mod item;
-mod output;
+mod reply;
 mod request;
-mod sink;
+mod tools;
+mod writer;
 
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 
-use super::chat::ChatCompletions;
-use super::respond::Route;
-use super::settings::Output;
-use super::unsupported::refuse_unsupported;
-use crate::api::events::{self, ServerSentEvent};
-use crate::api::http::{ApiError, Fields, Json};
-use crate::api::lorax::resolve_model;
+use super::options::word_error;
+use crate::api::error::ApiError;
+use crate::api::http::Json;
+use crate::api::inference::events::{ServerSentEvent, stream};
+use crate::api::inference::{self, Validated};
 use crate::services::auth::Caller;
-use crate::services::generation::Generation;
-use crate::services::metering::{Lane, off_thread};
+use crate::services::metering::Lane;
 use crate::services::serving::Endpoint;
-use bodies::{ResponseBody, ResponseRequest};
-use output::Writer;
+use reply::ResponseObject;
+use request::ResponseRequest;
+use writer::Writer;
+
+/// The generation service's name for each field that differs, and this route's.
+const FIELD_NAMES: &[(&str, &str)] = &[
+    ("messages", "input"),
+    ("response_format", "text.format"),
+    ("reasoning_effort", "reasoning.effort"),
+];
 
 /// Answer a conversation, in the Responses API
 ///
 /// Nothing is stored. In a stream each event has an `event:` line, and there is no `[DONE]`.
 #[utoipa::path(
-    post, path = "/v1/responses", operation_id = "create_response", tag = "OpenAI",
+    post, path = "/v1/responses", tag = "OpenAI",
     request_body = ResponseRequest,
     responses(
         (status = 200, description = "The reply, or its events",
-         content((ResponseBody = "application/json"),
-                 (ServerSentEvent = "text/event-stream")),
-         headers(("X-Loraloom-Adapter" = String, description = "The version that served it"))),
-        (status = 422, description = "An adapter cannot be imported or merged"),
-        (status = 429, description = "One of the tenant's limits"),
-        (status = 502, description = "An import's source failed"),
+         content((ResponseObject = "application/json"), (ServerSentEvent = "text/event-stream"))),
     ),
 )]
-pub(super) async fn serve(
+pub(super) async fn create_response(
     endpoint: Endpoint,
     caller: Caller,
-    Json(mut fields): Json<Fields>,
+    Json(Validated(request)): Json<Validated<ResponseRequest>>,
 ) -> Result<Response, ApiError> {
-    request::refuse_unserved(&fields)?;
-    let is_streamed = fields.get_or("stream", false)?;
-    let target = resolve_model(&endpoint, &caller, &fields).await?;
-    let (mut writer, mut generation, headers) = off_thread(move || {
-        let echo = request::rewrite_as_chat(&mut fields, &target)?;
-        let start = || {
-            refuse_unsupported(&fields)?;
-            let (_, mut plan) = ChatCompletions::plan(&fields, &target, Output::read(&fields)?)?;
-            let writer = Writer::new(echo, &target, &plan, is_streamed);
-            writer.describe_retention(&mut plan.settings.retention);
-            Ok((writer, Generation::start(&target, plan)?))
+    let valid = request?;
+    let settings = valid.reply;
+    let word_error = |error| {
+        let error = match settings.echo.max_output_tokens {
+            Some(_) => ApiError::from(error).rename_fields(&[("max_tokens", "max_output_tokens")]),
+            None => word_error(error),
         };
-        let (writer, generation) = start().map_err(request::in_own_words)?;
-        Ok::<_, ApiError>((writer, generation, target.headers))
-    })
-    .await??;
+        error.rename_fields(FIELD_NAMES)
+    };
+    let mut generation =
+        inference::generate(&endpoint, &caller, valid.model, valid.request, word_error).await?;
+
+    let (headers, is_streamed) = (generation.model.headers.clone(), settings.is_streamed);
+    let mut writer = Writer::new(settings, &generation);
     if is_streamed {
-        return Ok((headers, events::stream(writer, generation)).into_response());
+        return Ok((headers, stream(writer, generation)).into_response());
     }
-    // Not folded, which would lose the order of text and calls that a stream shows.
+    // `Generation::collect` would lose the order of text and calls, which a stream shows.
     while let Some(delta) = generation.deltas.next().await.transpose()? {
         writer.add(delta);
     }

@@ -1,24 +1,88 @@
-//! The fields of a Responses request, as those of a chat request.
+//! A Responses request.
 
+use loraloom_engine::MAX_LOGPROBS;
 use serde::Deserialize;
-use serde_json::{Map, Number, Value, json};
+use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::input::read_messages;
-use crate::api::http::{ApiError, Fields, invalid, refuse};
-use crate::api::openai::settings::StreamOptions;
-use crate::services::serving::Target;
+use super::input::{ResponseInput, read_input};
+use super::reply::{EchoedReasoning, EchoedSettings, EchoedText};
+use super::tools::{ResponseTool, nest_tool, read_flat_tool_choice};
+use super::writer::ReplySettings;
+use crate::api::error::{ApiError, invalid};
+use crate::api::inference::{JsonObject, RequestBody, Translated, parse_value, unsupported};
+use crate::api::openai::constraint::{ResponseFormat, read_response_format};
+use crate::api::openai::conversation::{TemplateOptions, check_reasoning_effort};
+use crate::api::openai::options::{GenerationOptions, StreamOptions};
+use crate::api::openai::tools::read_tools;
+use crate::services::generation::{Conversation, Input, in_range};
 
-/// Chat's name for each field that differs, and this route's.
-const NAMES: [(&str, &str); 4] = [
+/// Chat's fields that this route refuses, each with the field to use instead.
+const CHAT_FIELDS: [(&str, &str); 6] = [
     ("messages", "input"),
     ("max_completion_tokens", "max_output_tokens"),
     ("response_format", "text.format"),
     ("reasoning_effort", "reasoning.effort"),
+    ("verbosity", "text.verbosity"),
+    ("logprobs", "include"),
 ];
 
+/// Other fields that a response has no place for, each with the values that have no effect.
+const UNSUPPORTED: [(&str, &[&str]); 9] = [
+    ("background", &["false"]),
+    ("context_management", &["[]"]),
+    ("truncation", &[r#""disabled""#]),
+    ("include_reasoning", &["true"]),
+    ("return_token_ids", &["false"]),
+    ("prompt_logprobs", &[]),
+    ("n", &["1"]),
+    ("best_of", &["1"]),
+    ("echo", &["false"]),
+];
+
+#[derive(ToSchema)]
+#[schema(example = json!({"model": "support", "input": "Hello", "max_output_tokens": 32}))]
+pub(in crate::api::openai) struct ResponseRequest {
+    #[serde(flatten)]
+    generation: GenerationOptions,
+    #[serde(flatten)]
+    template: TemplateOptions,
+    #[serde(flatten)]
+    #[schema(inline)]
+    options: ResponseOptions,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct ResponseOptions {
+    #[schema(inline, value_type = ResponseInput)]
+    input: Option<ResponseInput>,
+    /// A system message, which goes first.
+    instructions: Option<String>,
+    /// By default, the rest of the context.
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    max_output_tokens: Option<i64>,
+    #[schema(max_items = 512)]
+    tools: Option<Vec<ResponseTool>>,
+    /// `auto`, `none`, `required`, `{"type": "function", "name": …}`, or
+    /// `{"type": "allowed_tools", "mode": …, "tools": […]}`.
+    tool_choice: Option<Value>,
+    #[schema(inline)]
+    text: Option<Text>,
+    #[schema(inline)]
+    reasoning: Option<Reasoning>,
+    /// `message.output_text.logprobs` scores the tokens of the text.
+    include: Option<Vec<String>>,
+    #[schema(value_type = Option<u32>, maximum = 20)]
+    top_logprobs: Option<i64>,
+    /// Comes back in the response.
+    #[schema(value_type = Option<BTreeMap<String, Value>>)]
+    metadata: Option<Map<String, Value>>,
+    #[schema(ignore)]
+    stream_options: Option<StreamOptions>,
+}
+
 #[derive(Default, Deserialize, ToSchema)]
-pub(super) struct Text {
+struct Text {
     /// Its `type` is `text`, `json_object`, or `json_schema` with a `schema` beside it.
     #[schema(value_type = Option<Object>)]
     format: Option<Map<String, Value>>,
@@ -27,7 +91,7 @@ pub(super) struct Text {
 }
 
 #[derive(Default, Deserialize, ToSchema)]
-pub(super) struct Reasoning {
+struct Reasoning {
     /// As chat's `reasoning_effort`.
     effort: Option<String>,
     #[schema(ignore)]
@@ -35,9 +99,109 @@ pub(super) struct Reasoning {
     others: Map<String, Value>,
 }
 
+impl RequestBody for ResponseRequest {
+    type Valid = Translated<ReplySettings>;
+
+    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        let needs_storage = ["previous_response_id", "conversation", "prompt"];
+        if let Some(name) = needs_storage.into_iter().find(|name| object.has(name)) {
+            let message = format!(
+                "`{name}` is not supported, as this server stores nothing; send the whole \
+                 conversation in `input`"
+            );
+            return Err(invalid(name, message));
+        }
+        if let Some((name, own)) = CHAT_FIELDS.into_iter().find(|(name, _)| object.has(name)) {
+            let message = format!("`{name}` is not supported on this route; use `{own}`");
+            return Err(invalid(name, message));
+        }
+        for (name, harmless) in UNSUPPORTED {
+            object.refuse(name, harmless)?;
+        }
+        Ok(Self {
+            generation: GenerationOptions::parse(object)?,
+            template: object.parse()?,
+            options: object.parse()?,
+        })
+    }
+
+    fn validate(self) -> Result<Self::Valid, ApiError> {
+        let options = self.options;
+        options.stream_options.unwrap_or_default().validate()?;
+        let reasoning_effort = options.reasoning.unwrap_or_default().validate()?;
+        let text = options.text.unwrap_or_default();
+        if text.verbosity.is_some_and(|level| level != "medium") {
+            return Err(unsupported("verbosity", Some(r#""medium""#)));
+        }
+        let format = text
+            .format
+            .as_ref()
+            .map(|format| parse_value("text.format", format));
+        let format = format.transpose()?.map(ResponseFormat::with_flat_schema);
+        let top_logprobs = in_range("top_logprobs", options.top_logprobs, 0..=MAX_LOGPROBS)?;
+        let mut included = options.include.iter().flatten();
+        let has_logprobs =
+            top_logprobs > Some(0) || included.any(|name| name == "message.output_text.logprobs");
+
+        let messages = read_input(options.instructions.as_deref(), options.input)?;
+        let mut chat = self.template.into_chat(messages);
+        let tools = options.tools.unwrap_or_default();
+        let nested = tools.iter().enumerate().map(nest_tool);
+        chat.tools = read_tools(nested.collect::<Result<_, _>>()?)?;
+        let tool_choice = options.tool_choice.unwrap_or("auto".into());
+        chat.tool_choice = read_flat_tool_choice(&tool_choice)?;
+
+        let echo = EchoedSettings {
+            instructions: options.instructions,
+            max_output_tokens: options.max_output_tokens,
+            metadata: options.metadata.unwrap_or_default().into(),
+            parallel_tool_calls: chat.parallel_tool_calls,
+            previous_response_id: None,
+            reasoning: EchoedReasoning {
+                effort: reasoning_effort.clone(),
+                summary: None,
+            },
+            store: false,
+            text: EchoedText {
+                format: text.format.map_or(json!({"type": "text"}), Value::from),
+            },
+            tool_choice,
+            tools: tools.into_iter().map(|tool| tool.0).collect(),
+            top_logprobs,
+            truncation: "disabled",
+        };
+        let input = Input::Conversation(Conversation {
+            chat,
+            reasoning_effort,
+        });
+        let is_streamed = self.generation.is_streamed();
+        let format = read_response_format("text.format", format)?;
+        let (model, mut request) = self.generation.validate(input, format)?;
+        request.length.max_tokens = echo.max_output_tokens.or(request.length.max_tokens);
+        request.logprobs = has_logprobs.then_some(top_logprobs.unwrap_or(0));
+        // A stream's last four events each repeat the text. The settings are kept, and three events
+        // repeat them.
+        request.buffering.output_copies = if is_streamed { 4 } else { 1 };
+        request.buffering.other_bytes = 4 * echo.bytes();
+        let reply = ReplySettings {
+            is_streamed,
+            logprobs: request.logprobs,
+            temperature: request.sampling.values.temperature,
+            top_p: (request.sampling.is_greedy.then_some(0.0)).or(request.sampling.values.top_p),
+            echo,
+        };
+        Ok(Translated {
+            model,
+            request,
+            reply,
+        })
+    }
+}
+
 impl Reasoning {
-    /// A thought is given whole, and the template decides which earlier ones the model sees.
-    fn refuse_others(&self) -> Result<(), ApiError> {
+    /// Gives the effort. Reasoning is never summarised, and the template decides how much of it from
+    /// earlier turns the model sees, so the other settings are refused.
+    fn validate(self) -> Result<Option<String>, ApiError> {
         for (name, harmless) in [
             ("summary", json!("auto")),
             ("generate_summary", json!("auto")),
@@ -46,149 +210,11 @@ impl Reasoning {
             ("experimental", json!({})),
         ] {
             if (self.others.get(name)).is_some_and(|value| !value.is_null() && *value != harmless) {
-                let message = format!(
-                    "`reasoning.{name}` is not supported; leave it out, or set it to {harmless}"
-                );
-                return Err(invalid("reasoning", message));
+                let error = unsupported(&format!("reasoning.{name}"), Some(&harmless.to_string()));
+                return Err(error.param("reasoning"));
             }
         }
-        Ok(())
+        check_reasoning_effort("reasoning.effort", self.effort.as_deref())?;
+        Ok(self.effort)
     }
-}
-
-/// What needs stored state, and chat's fields for which a response has no place.
-pub(super) fn refuse_unserved(fields: &Fields) -> Result<(), ApiError> {
-    for name in ["previous_response_id", "conversation", "prompt"] {
-        if fields.raw(name).is_some() {
-            let message = format!(
-                "`{name}` is not supported, as this server stores nothing; send the whole \
-                 conversation in `input`"
-            );
-            return Err(invalid(name, message));
-        }
-    }
-    let others = [("verbosity", "text.verbosity"), ("logprobs", "include")];
-    for (chat, own) in NAMES.into_iter().chain(others) {
-        if fields.raw(chat).is_some() {
-            let message = format!("`{chat}` is not supported on this route; use `{own}`");
-            return Err(invalid(chat, message));
-        }
-    }
-    StreamOptions::read(fields)?;
-    refuse(fields, "background", &["false"])?;
-    refuse(fields, "context_management", &["[]"])?;
-    refuse(fields, "truncation", &[r#""disabled""#])?;
-    refuse(fields, "include_reasoning", &["true"])?;
-    refuse(fields, "return_token_ids", &["false"])?;
-    refuse(fields, "prompt_logprobs", &[])?;
-    refuse(fields, "n", &["1"])
-}
-
-/// Gives the request's settings, which a response repeats.
-pub(super) fn rewrite_as_chat(fields: &mut Fields, target: &Target) -> Result<Value, ApiError> {
-    let context = target.context();
-    let max_tokens = fields.count("max_output_tokens", 1..=context)?;
-    let tools: Vec<Map<String, Value>> = fields.get_or("tools", Vec::new())?;
-    let tool_choice: Option<Value> = fields.get("tool_choice")?;
-    let text: Text = fields.get("text")?.unwrap_or_default();
-    let reasoning: Reasoning = fields.get("reasoning")?.unwrap_or_default();
-    reasoning.refuse_others()?;
-    let mut echo = json!({
-        "instructions": fields.get::<String>("instructions")?,
-        "max_output_tokens": max_tokens,
-        "metadata": fields.get_or("metadata", Map::new())?,
-        "parallel_tool_calls": fields.get_or("parallel_tool_calls", true)?,
-        "previous_response_id": null,
-        "reasoning": {"effort": reasoning.effort, "summary": null},
-        "store": false,
-        "text": {"format": text.format.clone().map_or(json!({"type": "text"}), Value::from)},
-        "tool_choice": tool_choice.clone().unwrap_or("auto".into()),
-        "tools": tools,
-        "truncation": "disabled",
-    });
-    for name in ["temperature", "top_p", "top_logprobs"] {
-        if let Some(number) = fields.get::<Number>(name)? {
-            echo[name] = number.into();
-        }
-    }
-
-    let tools = tools.into_iter().enumerate().map(chat_tool);
-    let tools = tools.collect::<Result<Vec<_>, _>>()?;
-    let included: Vec<String> = fields.get_or("include", Vec::new())?;
-    let is_scored = included
-        .iter()
-        .any(|name| name == "message.output_text.logprobs")
-        || fields.get::<u64>("top_logprobs")? > Some(0);
-    let messages = read_messages(fields)?;
-    for (name, value) in [
-        ("messages", json!(messages)),
-        ("max_completion_tokens", json!(max_tokens)),
-        ("tools", tools.into()),
-        (
-            "tool_choice",
-            json!(tool_choice.map(chat_tool_choice).transpose()?),
-        ),
-        ("response_format", json!(text.format.map(chat_format))),
-        ("verbosity", json!(text.verbosity)),
-        ("reasoning_effort", json!(reasoning.effort)),
-        ("logprobs", json!(is_scored)),
-        ("stream_options", Value::Null),
-    ] {
-        fields.set(name, &value);
-    }
-    Ok(echo)
-}
-
-fn chat_tool((index, mut tool): (usize, Map<String, Value>)) -> Result<Value, ApiError> {
-    if tool
-        .shift_remove("type")
-        .is_none_or(|kind| kind != "function")
-    {
-        let message = format!("`tools[{index}].type` must be `function`, as no tool is built in");
-        return Err(invalid("tools", message));
-    }
-    tool.retain(|_, value| !value.is_null());
-    Ok(json!({"type": "function", "function": tool}))
-}
-
-fn chat_tool_choice(choice: Value) -> Result<Value, ApiError> {
-    match choice["name"].as_str() {
-        Some(name) if choice["type"] == "function" => {
-            Ok(json!({"type": "function", "function": {"name": name}}))
-        }
-        _ if choice.is_string() => Ok(choice),
-        _ if choice["type"] == "allowed_tools" => {
-            let named = |tool: &Value| json!({"function": {"name": tool["name"]}});
-            let tools = choice["tools"].as_array();
-            let tools = tools.map(|tools| Vec::from_iter(tools.iter().map(named)));
-            let allowed = json!({"mode": choice["mode"], "tools": tools});
-            Ok(json!({"type": "allowed_tools", "allowed_tools": allowed}))
-        }
-        _ => Err(invalid(
-            "tool_choice",
-            r#"`tool_choice` must be "auto", "none", "required", {"type": "function", "name": "…"} or of the type "allowed_tools""#,
-        )),
-    }
-}
-
-fn chat_format(mut format: Map<String, Value>) -> Value {
-    if format.get("type").is_none_or(|kind| kind != "json_schema") {
-        return format.into();
-    }
-    format.shift_remove("type");
-    json!({"type": "json_schema", "json_schema": format})
-}
-
-/// A refusal of the chat request, with the names that the client used.
-pub(super) fn in_own_words(error: ApiError) -> ApiError {
-    let body = error.body();
-    let renamed = NAMES
-        .iter()
-        .find(|(chat, _)| body["error"]["param"] == *chat);
-    let Some((chat, own)) = renamed else {
-        return error;
-    };
-    let message = error.to_string();
-    let message = message.replace(&format!("`{chat}`"), &format!("`{own}`"));
-    ApiError::new(error.status(), message).param(*own)
 }

@@ -1,4 +1,4 @@
-//! A generation as server-sent events, in whatever form a dialect gives them.
+//! Sends a generation's reply: as server-sent events, or as one JSON body.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,25 +8,36 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use utoipa::ToSchema;
+use serde_json::json;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
-use crate::api::http::ApiError;
+use super::schema_from_json;
+use crate::api::error::ApiError;
 use crate::services::generation::{Delta, Generation};
 use crate::services::metering::Reservation;
 
 /// Deltas that are ready together go out in one write.
 const DELTAS_PER_WRITE: usize = 64;
 
-/// One event of a stream.
-#[derive(ToSchema)]
-#[expect(dead_code, reason = "it describes what `write_event` writes")]
-pub(crate) struct ServerSentEvent {
-    /// Its kind, in the Responses API.
-    event: Option<String>,
-    /// JSON text, or `[DONE]`.
-    data: String,
+/// Stands for `text/event-stream` in the API description.
+pub(crate) struct ServerSentEvent;
+
+impl ToSchema for ServerSentEvent {}
+
+impl PartialSchema for ServerSentEvent {
+    fn schema() -> RefOr<Schema> {
+        schema_from_json(json!({
+            "type": "object", "description": "One event of a stream.", "required": ["data"],
+            "properties": {
+                "event": {"type": ["string", "null"], "description": "Its kind, in the Responses API."},
+                "data": {"type": "string", "description": "JSON text, or `[DONE]`."},
+            },
+        }))
+    }
 }
 
+/// A dialect's form of a stream. Each method appends its events to `bytes`.
 pub(crate) trait EventWriter: Send + 'static {
     fn delta(&mut self, delta: Delta, bytes: &mut Vec<u8>);
 
@@ -54,7 +65,7 @@ pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Respon
             };
             let is_open = outcome.is_none();
             if let Some(outcome) = outcome {
-                writer.end(outcome, &mut bytes);
+                writer.end(outcome.map_err(ApiError::from), &mut bytes);
             }
             let bytes = match is_open {
                 true => Bytes::from(bytes),
@@ -66,13 +77,14 @@ pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Respon
     response(Body::from_stream(writes))
 }
 
-/// An unstreamed reply. Blocks, as scores can run to many megabytes.
+/// An unstreamed reply. Blocks, as log-probabilities can run to many megabytes.
 pub(crate) fn whole(reply: &impl Serialize, memory: Arc<Reservation>) -> Response {
     let bytes = serde_json::to_vec(reply).expect("a reply's keys are strings and numbers");
     let content_type = [(header::CONTENT_TYPE, "application/json")];
     (content_type, memory.until_sent(bytes)).into_response()
 }
 
+/// `body` holds server-sent events.
 pub(crate) fn response(body: Body) -> Response {
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),

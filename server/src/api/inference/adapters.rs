@@ -1,11 +1,12 @@
-//! Which adapter a request asks for, in LoRAX's fields: an id, its source, or a merge.
+//! The model that a request asks for. With LoRAX's fields, which every route that generates takes,
+//! that may be an adapter to import first, or a merge of several.
 
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::merges::{Merge, Strategy};
-use crate::api::http::{ApiError, Fields, invalid};
+use super::merges::{Merge, MergeOptions, MergeStrategy};
+use crate::api::error::{ApiError, invalid};
 use crate::services::adapters::{Import, Source, Terms, publish_from};
 use crate::services::auth::{Access, Caller};
 use crate::services::metering::Visit;
@@ -17,7 +18,7 @@ use crate::stores::registry::Precondition;
 /// Where an adapter that the tenant lacks is imported from.
 #[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum AdapterSource {
+pub(crate) enum AdapterSource {
     Hub,
     Local,
     S3,
@@ -25,70 +26,89 @@ pub(super) enum AdapterSource {
     Pbase,
 }
 
-/// For LoRAX's routes.
-pub(super) async fn resolve_parameters(
-    endpoint: &Endpoint,
-    caller: &Caller,
-    parameters: &Fields,
-) -> Result<Target, ApiError> {
-    let default = match endpoint.is_deployment_url() {
-        true => AdapterSource::Pbase,
-        false => AdapterSource::Hub,
-    };
-    let defaults = (default, Strategy::Linear);
-    resolve(endpoint, caller, parameters, "adapter_id", defaults).await
+#[derive(Deserialize, ToSchema)]
+pub(crate) struct AdapterOptions {
+    adapter_source: Option<AdapterSource>,
+    /// The hub token for an import.
+    api_token: Option<String>,
+    /// Serves a merge in place of one adapter.
+    merged_adapters: Option<MergeOptions>,
 }
 
-/// For the OpenAI routes, where a misspelt base model must not start a download.
-pub(crate) async fn resolve_model(
-    endpoint: &Endpoint,
-    caller: &Caller,
-    fields: &Fields,
-) -> Result<Target, ApiError> {
-    let defaults = (AdapterSource::Pbase, Strategy::Cat);
-    resolve(endpoint, caller, fields, "model", defaults).await
+pub(crate) struct ModelRequest {
+    /// The field that `id` came in, for errors.
+    id_field: &'static str,
+    /// Empty for the deployment's default.
+    id: String,
+    /// Without one, nothing is imported, so a misspelt base model starts no download.
+    pub source: Option<AdapterSource>,
+    hub_token: Option<String>,
+    merge: Option<Merge>,
 }
 
-async fn resolve(
-    endpoint: &Endpoint,
-    caller: &Caller,
-    fields: &Fields,
-    id_field: &str,
-    (default_source, default_strategy): (AdapterSource, Strategy),
-) -> Result<Target, ApiError> {
-    let id = fields.get_or(id_field, String::new())?;
-    let finder = Finder {
-        endpoint,
-        caller,
-        source: fields.get_or("adapter_source", default_source)?,
-        token: fields.get("api_token")?,
-    };
-    let Some(mut merge) = Merge::read(fields, default_strategy)? else {
-        return endpoint.resolve(Some(&finder.name_of(id).await?)).await;
-    };
-    // OpenAI's clients must send some `model`.
-    let named_base = endpoint.app().bases.named(&id);
-    if !id.is_empty() && named_base.is_none() {
-        let message = format!("name adapters in `{id_field}` or in `merged_adapters`, not both");
-        return Err(invalid("merged_adapters", message));
+impl AdapterOptions {
+    pub(crate) fn validate(
+        self,
+        id_field: &'static str,
+        id: Option<String>,
+        default_strategy: MergeStrategy,
+    ) -> Result<ModelRequest, ApiError> {
+        let merge = self.merged_adapters;
+        Ok(ModelRequest {
+            id_field,
+            id: id.unwrap_or_default(),
+            source: self.adapter_source,
+            hub_token: self.api_token,
+            merge: merge
+                .map(|merge| merge.validate(default_strategy))
+                .transpose()?,
+        })
     }
-    for (id, _) in &mut merge.members {
-        *id = finder.name_of(std::mem::take(id)).await?;
-    }
-    let target = endpoint
-        .resolve_merged(&merge.members, merge.method)
-        .await?;
-    if named_base.is_some_and(|base| base.name != target.base.name) {
-        let message = format!(
-            "`merged_adapters` are for `{}`, and not `{id}`",
-            target.base.name
-        );
-        return Err(invalid("merged_adapters", message));
-    }
-    Ok(target)
 }
 
-struct Finder<'a> {
+impl ModelRequest {
+    pub(super) async fn resolve(
+        self,
+        endpoint: &Endpoint,
+        caller: &Caller,
+    ) -> Result<Target, ApiError> {
+        let Self { id_field, id, .. } = self;
+        let importer = Importer {
+            endpoint,
+            caller,
+            source: self.source.unwrap_or(AdapterSource::Pbase),
+            token: self.hub_token,
+        };
+        let Some(mut merge) = self.merge else {
+            return endpoint
+                .resolve(Some(&importer.stored_name(id).await?))
+                .await;
+        };
+        // OpenAI's clients must send some `model`, so a merge may come with its base model's name.
+        let named_base = endpoint.app().bases.named(&id);
+        if !id.is_empty() && named_base.is_none() {
+            let message =
+                format!("name adapters in `{id_field}` or in `merged_adapters`, not both");
+            return Err(invalid("merged_adapters", message));
+        }
+        for (id, _) in &mut merge.members {
+            *id = importer.stored_name(std::mem::take(id)).await?;
+        }
+        let target = endpoint
+            .resolve_merged(&merge.members, merge.method)
+            .await?;
+        if named_base.is_some_and(|base| base.name != target.base.name) {
+            let message = format!(
+                "`merged_adapters` are for `{}`, and not `{id}`",
+                target.base.name
+            );
+            return Err(invalid("merged_adapters", message));
+        }
+        Ok(target)
+    }
+}
+
+struct Importer<'a> {
     endpoint: &'a Endpoint,
     caller: &'a Caller,
     source: AdapterSource,
@@ -96,9 +116,9 @@ struct Finder<'a> {
     token: Option<String>,
 }
 
-impl Finder<'_> {
-    /// What `id` is as a `model`, once it has been imported if need be.
-    async fn name_of(&self, id: String) -> Result<String, ApiError> {
+impl Importer<'_> {
+    /// The name of `id` in the registry. An adapter that the tenant lacks is imported first.
+    async fn stored_name(&self, id: String) -> Result<String, ApiError> {
         let is_reference = || AdapterRef::parse(&id).is_some();
         let name = match self.source {
             AdapterSource::Pbase => return Ok(id),
@@ -147,7 +167,7 @@ impl Finder<'_> {
         }));
         match importing.await? {
             Ok(_) => Ok(()),
-            // Another request was first.
+            // Another request imported it first.
             Err(error) if error.status() == StatusCode::PRECONDITION_FAILED => Ok(()),
             Err(error) => {
                 let message = error.to_string().replace("`token`", "`api_token`");

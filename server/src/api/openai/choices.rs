@@ -1,92 +1,90 @@
-//! Runs a request, and writes its choices as one reply or as server-sent events.
+//! The reply of chat and of completions: a list of choices, whole or as server-sent events.
 
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use loraloom_chat::{Ending, StopReason};
+use loraloom_chat::{ChatProcessor, Ending, StopReason};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::choice_options::{OutputOptions, ReplySettings};
 use super::logprobs::PromptDetails;
-use super::settings::Output;
-use super::unsupported::refuse_unsupported;
-use crate::api::events::{self, EventWriter, write_event};
-use crate::api::http::{ApiError, Fields};
-use crate::api::lorax::resolve_model;
+use super::options::word_error;
+use crate::api::error::ApiError;
+use crate::api::inference::events::{self, EventWriter, write_event};
+use crate::api::inference::{self, Translated};
 use crate::services::auth::Caller;
-use crate::services::generation::{Delta, Generation, Plan};
-use crate::services::metering::{Lane, Reservation, Visit, off_thread};
-use crate::services::serving::{Endpoint, Target};
+use crate::services::generation::Delta;
+use crate::services::metering::{Lane, Reservation, Visit};
+use crate::services::serving::Endpoint;
 
-const REQUEST_ID: &str = "x-request-id";
-
-/// What differs between the routes.
-pub(super) trait Route: Sized + Send + 'static {
+/// What differs between the two routes' replies.
+pub(super) trait ChoiceFormat: Send + 'static {
     const ID_PREFIX: &str;
     const OBJECT: &str;
     const CHUNK_OBJECT: &str;
+    /// `prompt_token_ids` and `prompt_logprobs` are at the reply's top level, and not in each choice.
+    const HAS_PROMPT_AT_TOP: bool;
     type Choice: Serialize;
 
-    /// Blocks, for it runs the template and the tokeniser.
-    fn plan(fields: &Fields, target: &Target, output: Output) -> Result<(Self, Plan), ApiError>;
-
     /// A chunk to send ahead of a choice's first token.
-    fn preamble(&self, _index: usize) -> Option<Self::Choice> {
+    fn first_chunk(_index: usize) -> Option<Self::Choice> {
         None
     }
 
-    /// What the reply's top level says about the prompt, once it has been read.
-    fn prompt_details(&self, _first: &Delta) -> PromptDetails {
-        PromptDetails::default()
-    }
-
-    fn choice(&mut self, delta: Delta) -> Self::Choice;
+    /// A whole choice from all of its tokens, or a chunk from one.
+    fn choice(
+        &mut self,
+        delta: Delta,
+        processor: &ChatProcessor,
+        output: OutputOptions,
+    ) -> Self::Choice;
 }
 
-pub(super) async fn respond<R: Route>(
+pub(super) async fn respond<F: ChoiceFormat>(
     endpoint: Endpoint,
     caller: Caller,
     headers: &HeaderMap,
-    fields: Fields,
+    valid: Translated<ReplySettings<F>>,
 ) -> Result<Response, ApiError> {
-    refuse_unsupported(&fields)?;
-    let output = Output::read(&fields)?;
-    let id = format!("{}-{}", R::ID_PREFIX, request_id(headers, &fields)?);
-    let target = resolve_model(&endpoint, &caller, &fields).await?;
-    let (route, generation, target) = off_thread(move || {
-        let (route, plan) = R::plan(&fields, &target, output)?;
-        Ok::<_, ApiError>((route, Generation::start(&target, plan)?, target))
-    })
-    .await??;
+    let reply = valid.reply;
+    let id = format!(
+        "{}-{}",
+        F::ID_PREFIX,
+        request_id(headers, reply.request_id)?
+    );
+    let names = [("max_tokens", reply.max_tokens_field)];
+    let word_error = |error| word_error(error).rename_fields(&names);
+    let mut generation =
+        inference::generate(&endpoint, &caller, valid.model, valid.request, word_error).await?;
 
+    let headers = generation.model.headers.clone();
     let writer = Writer {
-        route,
-        output,
+        format: reply.format,
+        output: reply.output,
+        processor: generation.model.processor.clone(),
         id,
         created: jiff::Timestamp::now().as_second(),
-        model: target.model,
+        model: generation.model.model.clone(),
         prompt_lengths: generation.prompt_lengths.clone(),
-        samples: generation.samples,
+        n: generation.n,
         cached: vec![0; generation.deltas.len()],
         generated: vec![0; generation.deltas.len()],
     };
-    if output.stream {
-        return Ok((target.headers, events::stream(writer, generation)).into_response());
+    if reply.output.stream {
+        return Ok((headers, events::stream(writer, generation)).into_response());
     }
-    let memory = generation.memory.clone();
     // If the client leaves, this future is dropped, and the generation with it.
-    let choices = generation.fold().await?;
-    let write = move || writer.whole(choices, memory);
-    Ok((target.headers, Lane::Replies.run(write).await?).into_response())
+    let choices = generation.collect().await?;
+    let write = move || writer.whole(choices, generation.memory);
+    Ok((headers, Lane::Replies.run(write).await?).into_response())
 }
 
-fn request_id(headers: &HeaderMap, fields: &Fields) -> Result<String, ApiError> {
-    let given = match headers.get(REQUEST_ID) {
-        Some(id) => Some(String::from_utf8_lossy(id.as_bytes()).into_owned()),
-        None => fields.get("request_id")?,
-    };
-    match given.filter(|id| !id.is_empty()) {
+fn request_id(headers: &HeaderMap, in_body: Option<String>) -> Result<String, ApiError> {
+    let header = headers.get("x-request-id");
+    let header = header.map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+    match header.or(in_body).filter(|id| !id.is_empty()) {
         // Every chunk repeats it.
         Some(id) if id.len() > 256 => Err(ApiError::bad_request(
             "`request_id` is longer than 256 bytes; shorten it",
@@ -122,8 +120,7 @@ impl From<Option<Ending>> for Reasons {
 }
 
 #[derive(Serialize, ToSchema)]
-#[schema(as = Reply)]
-pub(super) struct Envelope<'a, Choice> {
+pub(super) struct Reply<'a, Choice> {
     id: &'a str,
     object: &'static str,
     created: i64,
@@ -160,45 +157,47 @@ impl Usage {
     }
 }
 
-struct Writer<R> {
-    route: R,
-    output: Output,
+struct Writer<F> {
+    format: F,
+    output: OutputOptions,
+    processor: ChatProcessor,
     id: String,
     created: i64,
     model: String,
     prompt_lengths: Vec<usize>,
-    samples: usize,
+    /// Choices for each prompt.
+    n: usize,
     /// Each choice's prompt tokens that came from the prefix cache.
     cached: Vec<usize>,
     /// Each choice's tokens so far.
     generated: Vec<usize>,
 }
 
-impl<R: Route> Writer<R> {
+impl<F: ChoiceFormat> Writer<F> {
     fn whole(mut self, deltas: Vec<Delta>, memory: Arc<Reservation>) -> Response {
         self.cached = deltas.iter().map(Delta::cached_tokens).collect();
         self.generated = deltas.iter().map(|delta| delta.tokens.len()).collect();
-        let prompt = deltas.first().map(|first| self.route.prompt_details(first));
+        let prompt = deltas.first().map(|first| self.prompt_details(first));
         let choices: Vec<_> = deltas
             .into_iter()
-            .map(|delta| self.route.choice(delta))
+            .map(|delta| self.format.choice(delta, &self.processor, self.output))
             .collect();
-        let whole = self.envelope(&choices, Some(self.usage()), prompt.unwrap_or_default());
+        let whole = self.reply(&choices, Some(self.usage()), prompt.unwrap_or_default());
         events::whole(&whole, memory)
     }
 
-    fn envelope<'a>(
+    fn reply<'a>(
         &'a self,
-        choices: &'a [R::Choice],
+        choices: &'a [F::Choice],
         usage: Option<Usage>,
         prompt: PromptDetails,
-    ) -> Envelope<'a, R::Choice> {
-        Envelope {
+    ) -> Reply<'a, F::Choice> {
+        Reply {
             id: &self.id,
             object: if self.output.stream {
-                R::CHUNK_OBJECT
+                F::CHUNK_OBJECT
             } else {
-                R::OBJECT
+                F::OBJECT
             },
             created: self.created,
             model: &self.model,
@@ -208,20 +207,26 @@ impl<R: Route> Writer<R> {
         }
     }
 
+    /// For the reply's top level.
+    fn prompt_details(&self, first: &Delta) -> PromptDetails {
+        let prefill = first.prefill.as_ref().filter(|_| F::HAS_PROMPT_AT_TOP);
+        PromptDetails::new(&self.processor, prefill, self.output)
+    }
+
     fn usage(&self) -> Usage {
         Usage::new(
             self.prompt_lengths.iter().sum(),
-            // A prompt counts once, as its first choice found it.
-            self.cached.iter().step_by(self.samples).sum(),
+            // A prompt counts once, so its cached tokens are those of its first choice.
+            self.cached.iter().step_by(self.n).sum(),
             self.generated.iter().sum(),
         )
     }
 
-    /// That of one choice.
+    /// One choice's usage so far.
     fn running_usage(&self, index: usize) -> Option<Usage> {
         let usage = || {
             Usage::new(
-                self.prompt_lengths[index / self.samples],
+                self.prompt_lengths[index / self.n],
                 self.cached[index],
                 self.generated[index],
             )
@@ -230,35 +235,32 @@ impl<R: Route> Writer<R> {
     }
 }
 
-impl<R: Route> EventWriter for Writer<R> {
+impl<F: ChoiceFormat> EventWriter for Writer<F> {
     fn delta(&mut self, delta: Delta, bytes: &mut Vec<u8>) {
         let index = delta.index;
         self.cached[index] += delta.cached_tokens();
-        if delta.opening.is_some()
-            && let Some(preamble) = self.route.preamble(index)
+        if delta.prefill.is_some()
+            && let Some(first) = F::first_chunk(index)
         {
-            let prompt = (index == 0).then(|| self.route.prompt_details(&delta));
+            let prompt = (index == 0).then(|| self.prompt_details(&delta));
+            let (choice, usage) = ([first], self.running_usage(index));
             write_event(
                 bytes,
-                &self.envelope(
-                    &[preamble],
-                    self.running_usage(index),
-                    prompt.unwrap_or_default(),
-                ),
+                &self.reply(&choice, usage, prompt.unwrap_or_default()),
             );
         }
         self.generated[index] += delta.tokens.len();
-        let choice = [self.route.choice(delta)];
+        let choice = [self.format.choice(delta, &self.processor, self.output)];
         write_event(
             bytes,
-            &self.envelope(&choice, self.running_usage(index), PromptDetails::default()),
+            &self.reply(&choice, self.running_usage(index), PromptDetails::default()),
         );
     }
 
     fn end(&mut self, outcome: Result<(), ApiError>, bytes: &mut Vec<u8>) {
         match outcome {
             Ok(()) if self.output.final_usage => {
-                let usage = self.envelope(&[], Some(self.usage()), PromptDetails::default());
+                let usage = self.reply(&[], Some(self.usage()), PromptDetails::default());
                 write_event(bytes, &usage);
             }
             Ok(()) => {}

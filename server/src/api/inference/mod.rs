@@ -1,0 +1,74 @@
+//! What the dialects share.
+//!
+//! A dialect is a folder beside this one, with three parts:
+//! 1. A [`RequestBody`] for each route, which validates into a [`Translated`] request.
+//! 2. A writer of its reply, from the deltas that [`generate`] gives. For a stream, that is an
+//!    [`events::EventWriter`].
+//! 3. Its error body, made from an [`ApiError`], unless it uses OpenAI's.
+//!
+//! `api::router` merges its routes. Keys, limits, usage, metrics and the description then apply.
+
+mod adapters;
+mod body;
+mod description;
+pub(crate) mod events;
+mod merges;
+
+use loraloom_chat::{ChatProcessor, Constraint};
+use serde_json::Value;
+
+pub(crate) use adapters::{AdapterOptions, AdapterSource, ModelRequest};
+pub(crate) use body::{JsonObject, RequestBody, Validated, parse_value, unsupported};
+pub(crate) use description::{describe_generation, schema_from_json};
+pub(crate) use merges::MergeStrategy;
+
+use crate::api::error::{ApiError, invalid};
+use crate::services::auth::Caller;
+use crate::services::generation::{Generation, GenerationError, GenerationRequest};
+use crate::services::metering::off_thread;
+use crate::services::serving::Endpoint;
+
+/// A dialect's request in the terms that all dialects share.
+pub(crate) struct Translated<Reply> {
+    pub model: ModelRequest,
+    pub request: GenerationRequest,
+    /// What the dialect itself needs in order to write its reply.
+    pub reply: Reply,
+}
+
+/// Starts `request` on `model`. `word_error` puts the service's refusals into the dialect's words.
+pub(crate) async fn generate(
+    endpoint: &Endpoint,
+    caller: &Caller,
+    model: ModelRequest,
+    request: GenerationRequest,
+    word_error: impl FnOnce(GenerationError) -> ApiError,
+) -> Result<Generation, ApiError> {
+    let target = model.resolve(endpoint, caller).await?;
+    let started = off_thread(move || Generation::start(target, request)).await?;
+    started.map_err(word_error)
+}
+
+/// The constraint for the JSON schema in `field`, which comes as an object or as its text.
+pub(crate) fn json_schema(field: &str, schema: Value) -> Result<Constraint, ApiError> {
+    let Value::String(text) = schema else {
+        return Ok(Constraint::JsonSchema(schema));
+    };
+    let schema = serde_json::from_str(&text).map_err(|cause| {
+        invalid(
+            field,
+            format!("the schema in `{field}` is not JSON: {cause}"),
+        )
+    })?;
+    Ok(Constraint::JsonSchema(schema))
+}
+
+/// JSON has no infinity, so a log-probability has vLLM's floor.
+pub(crate) fn finite_logprob(logprob: f32) -> f32 {
+    logprob.max(-9999.0)
+}
+
+/// A token that is only part of a character reads as U+FFFD.
+pub(crate) fn token_text(processor: &ChatProcessor, id: u32) -> String {
+    String::from_utf8_lossy(&processor.token_bytes(id)).into_owned()
+}

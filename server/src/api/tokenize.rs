@@ -1,0 +1,103 @@
+//! `POST /tokenize`, which vLLM and LoRAX both have, each with its own request and reply.
+
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::api::error::ApiError;
+use crate::api::http::Json;
+use crate::api::inference::{JsonObject, RequestBody, Validated};
+use crate::api::{lorax, openai};
+use crate::services::metering::off_thread;
+use crate::services::serving::{Endpoint, Target};
+
+/// One of `prompt`, `messages` and `inputs`.
+#[derive(ToSchema)]
+#[schema(example = json!({"model": "support", "messages": [{"role": "user", "content": "Hello"}]}))]
+pub(super) struct TokenizeRequest {
+    // Each form keeps its own error, as LoRAX's has another body.
+    #[serde(flatten)]
+    #[schema(value_type = openai::TokenizeRequest, inline)]
+    vllm: Result<openai::TokenizeRequest, ApiError>,
+    #[serde(flatten)]
+    #[schema(value_type = lorax::TokenizeRequest)]
+    lorax: Option<Result<lorax::TokenizeRequest, ApiError>>,
+}
+
+pub(super) enum Form {
+    Vllm(Box<openai::TokenizeInput>),
+    Lorax(Result<lorax::TokenizeRequest, ApiError>),
+}
+
+impl RequestBody for TokenizeRequest {
+    type Valid = Form;
+
+    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        Ok(Self {
+            vllm: openai::TokenizeRequest::parse(object),
+            lorax: object
+                .has("inputs")
+                .then(|| lorax::TokenizeRequest::parse(object)),
+        })
+    }
+
+    fn validate(self) -> Result<Form, ApiError> {
+        match self.lorax {
+            Some(request) => Ok(Form::Lorax(request)),
+            None => Ok(Form::Vllm(self.vllm?.validate()?.into())),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum TokenizeReply {
+    Vllm(openai::Tokenized),
+    Lorax(Vec<lorax::TokenSpan>),
+}
+
+/// Show the tokens that a model would be given
+///
+/// A body with `inputs` is LoRAX's request, and gets its reply and its errors.
+#[utoipa::path(
+    post, path = "/tokenize", tag = "vLLM",
+    request_body = TokenizeRequest,
+    responses(
+        (status = 200, description = "The tokens", body = TokenizeReply),
+        (status = 422, description = "A bad value in LoRAX's request"),
+    ),
+)]
+pub(super) async fn tokenize(
+    endpoint: Endpoint,
+    Json(Validated(form)): Json<Validated<TokenizeRequest>>,
+) -> Result<Response, ApiError> {
+    match form? {
+        Form::Vllm(input) => {
+            let model = input.model.clone();
+            let reply = |model: &Target| input.tokenize(model).map(TokenizeReply::Vllm);
+            respond(&endpoint, model, reply).await
+        }
+        Form::Lorax(request) => {
+            let response = async {
+                let request = request?;
+                let model = request.adapter_id();
+                let reply = |model: &Target| request.tokenize(model).map(TokenizeReply::Lorax);
+                respond(&endpoint, model, reply).await
+            };
+            Ok(lorax::with_error_body(response.await.into_response()))
+        }
+    }
+}
+
+async fn respond(
+    endpoint: &Endpoint,
+    model: Option<String>,
+    reply: impl FnOnce(&Target) -> Result<TokenizeReply, ApiError> + Send + 'static,
+) -> Result<Response, ApiError> {
+    let model = endpoint.resolve(model.as_deref()).await?;
+    let respond = move || {
+        let reply = axum::Json(reply(&model)?);
+        Ok((model.headers, reply).into_response())
+    };
+    off_thread(respond).await?
+}
