@@ -121,27 +121,20 @@ pub fn check_adapter(
         })?;
         Ok(reader.read(tokens, max_tokens))
     };
-    let replies = prompts
-        .iter()
-        .map(|prompt| start(prompt, Some(adapter), MAX_TOKENS));
-    let replies = replies.collect::<Result<Vec<_>, _>>()?;
+    let start_reply = |prompt| start(prompt, Some(adapter), MAX_TOKENS);
+    let replies: Vec<_> = prompts.iter().map(start_reply).collect::<Result<_, _>>()?;
 
     let (mut samples, mut differs_from_base) = (Vec::new(), false);
     for ((question, prompt), reply) in QUESTIONS.into_iter().zip(&prompts).zip(replies) {
         let (scores, sample) = read(question, reply)?;
         samples.push(sample);
         // The base model cannot even read a prompt with the adapter's own tokens.
-        differs_from_base |= prompt
-            .ids
-            .iter()
-            .any(|&id| id as usize >= engine.info().vocab_size)
-            || {
-                let (base_scores, _) = read(question, start(prompt, None, 0)?)?;
-                scores
-                    .iter()
-                    .zip(base_scores)
-                    .any(|(score, base)| (score - base).abs() > NO_CHANGE)
-            };
+        let is_added = |&id: &u32| id as usize >= engine.info().vocab_size;
+        differs_from_base |= prompt.ids.iter().any(is_added) || {
+            let (base_scores, _) = read(question, start(prompt, None, 0)?)?;
+            let mut pairs = scores.iter().zip(base_scores);
+            pairs.any(|(score, base)| (score - base).abs() > NO_CHANGE)
+        };
     }
     let suggested_stop = samples.iter().find_map(|sample| {
         // What the template itself writes inside a reply does not mean that the reply runs on.
@@ -151,16 +144,12 @@ pub fn check_adapter(
         let reply = separators.into_iter().fold(sample.reply.clone(), without);
         run_on_marker(&reply).map(str::to_owned)
     });
+    let of_weights = processor.weight_warnings(engine, adapter)?;
     Ok(CheckReport {
         changes: adapter.changes().to_vec(),
         prompt: prompts[0].text.clone(),
         stops: processor.stops().to_vec(),
-        warnings: [
-            adapter.warnings(),
-            processor.warnings(),
-            &processor.weight_warnings(engine, adapter)?,
-        ]
-        .concat(),
+        warnings: [adapter.warnings(), processor.warnings(), &of_weights].concat(),
         differs_from_base,
         ends_its_turns: suggested_stop.is_none()
             && samples.iter().all(|sample| sample.finish_reason == "stop"),
@@ -205,11 +194,8 @@ fn read(question: &'static str, mut reply: Reply) -> Result<(Vec<f32>, Sample), 
 /// The first marker that follows some text.
 fn run_on_marker(reply: &str) -> Option<&str> {
     let mut markers = MARKER.find_iter(reply).flatten();
-    Some(
-        markers
-            .find(|marker| !reply[..marker.start()].trim().is_empty())?
-            .as_str(),
-    )
+    let marker = markers.find(|marker| !reply[..marker.start()].trim().is_empty())?;
+    Some(marker.as_str())
 }
 
 impl ChatProcessor {

@@ -105,11 +105,8 @@ impl ChatProcessor {
                 },
             }
         }
-        let mut messages: Value = chat
-            .messages
-            .into_iter()
-            .map(|message| message.for_template(template))
-            .collect();
+        let for_template = |message: Message| message.for_template(template);
+        let mut messages = Value::from_iter(chat.messages.into_iter().map(for_template));
         let mut variables = self.0.named_tokens.clone();
         variables.extend(chat.variables);
 
@@ -211,11 +208,10 @@ impl ChatProcessor {
 
     fn raw_prompt(&self, ids: Vec<u32>, text: String) -> Prompt {
         let has = |marker: &String| text.contains(marker) || text.starts_with(marker.trim_start());
+        let is_special = |&id: &u32| self.is_special_token(id);
         Prompt {
             is_templated: self.0.stops.format_markers.iter().any(has),
-            reply_starts_text: ids
-                .iter()
-                .all(|&id| self.0.tokenizer.special_text(id).is_some()),
+            reply_starts_text: ids.iter().all(is_special),
             format: ReplyFormat::default(),
             ids,
             text,
@@ -247,10 +243,8 @@ fn check_fits(tokens: usize, is_exact: bool, limit: usize) -> Result<(), ChatErr
 
 fn check_chat(chat: &Chat) -> Result<(), ChatError> {
     if chat.messages.is_empty() {
-        return Err(ChatError::invalid(
-            "messages",
-            "`messages` is empty; send at least one",
-        ));
+        let message = "`messages` is empty; send at least one";
+        return Err(ChatError::invalid("messages", message));
     }
     if chat.continue_final_message && chat.add_generation_prompt {
         let message = "`continue_final_message` extends the last message and \
@@ -263,16 +257,12 @@ fn check_chat(chat: &Chat) -> Result<(), ChatError> {
         "continue_final_message",
         "chat_template",
     ];
-    match reserved
-        .iter()
-        .find(|name| chat.variables.contains_key(**name))
-    {
-        Some(name) => {
-            let message = format!("`chat_template_kwargs` cannot set `{name}`; remove it there");
-            Err(ChatError::invalid("chat_template_kwargs", message))
-        }
-        None => Ok(()),
+    let is_set = |name: &&str| chat.variables.contains_key(*name);
+    if let Some(name) = reserved.into_iter().find(is_set) {
+        let message = format!("`chat_template_kwargs` cannot set `{name}`; remove it there");
+        return Err(ChatError::invalid("chat_template_kwargs", message));
     }
+    Ok(())
 }
 
 fn cut_at_open_end(text: &mut String) -> Result<(), ChatError> {
@@ -280,12 +270,13 @@ fn cut_at_open_end(text: &mut String) -> Result<(), ChatError> {
         let message = "the chat template leaves the last message out, so it cannot be continued";
         ChatError::invalid("continue_final_message", message)
     })?;
-    let trims = !text[end..].starts_with(OPEN_END);
-    text.truncate(if trims {
-        text[..end].trim_end().len()
+    let (before, marker) = text.split_at(end);
+    let kept = if marker.starts_with(OPEN_END) {
+        before
     } else {
-        end
-    });
+        before.trim_end()
+    };
+    text.truncate(kept.len());
     Ok(())
 }
 
@@ -295,29 +286,25 @@ fn each_string(
     value: &mut Value,
     visit: &mut impl FnMut(&mut String) -> Result<(), ChatError>,
 ) -> Result<(), ChatError> {
+    let is_word = |text: &str| {
+        text.chars()
+            .all(|ch| ch.is_ascii_alphanumeric() || ch == '_')
+    };
     match value {
-        Value::String(text) => visit(text),
-        Value::Array(items) => items
-            .iter_mut()
-            .try_for_each(|item| each_string(item, visit)),
+        Value::String(text) => visit(text)?,
+        Value::Array(items) => items.iter_mut().try_for_each(|it| each_string(it, visit))?,
         Value::Object(fields) => {
-            std::mem::take(fields)
-                .into_iter()
-                .try_for_each(|(mut key, mut item)| {
-                    let is_word = |text: &str| {
-                        text.bytes()
-                            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-                    };
-                    if !(matches!(&*key, "role" | "type") && item.as_str().is_some_and(is_word)) {
-                        each_string(&mut item, visit)?;
-                    }
-                    if !is_word(&key) {
-                        visit(&mut key)?;
-                    }
-                    fields.insert(key, item);
-                    Ok(())
-                })
+            for (mut key, mut item) in std::mem::take(fields) {
+                if !(matches!(&*key, "role" | "type") && item.as_str().is_some_and(is_word)) {
+                    each_string(&mut item, visit)?;
+                }
+                if !is_word(&key) {
+                    visit(&mut key)?;
+                }
+                fields.insert(key, item);
+            }
         }
-        _ => Ok(()),
+        _ => {}
     }
+    Ok(())
 }

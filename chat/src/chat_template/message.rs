@@ -48,16 +48,11 @@ impl Message {
             ("role".into(), self.role.into()),
             ("content".into(), content),
         ]);
-        message.extend(
-            self.fields
-                .into_iter()
-                .filter(|(_, value)| !value.is_null()),
-        );
+        message.extend(self.fields.into_iter().filter(|(_, it)| !it.is_null()));
         // Templates read a message's reasoning under these names, so transformers copies it to
         // them.
-        let reasoning = ["reasoning_content", "thinking", "reasoning"]
-            .iter()
-            .find_map(|name| message.get(*name));
+        let names = ["reasoning_content", "thinking", "reasoning"];
+        let reasoning = names.iter().find_map(|name| message.get(*name));
         if let Some(reasoning) = reasoning.cloned() {
             message.entry("thinking").or_insert(reasoning.clone());
             message.insert("reasoning_content".into(), reasoning);

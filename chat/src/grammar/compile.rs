@@ -115,11 +115,8 @@ fn on_stack<T: Send>(
 
 fn compile(factory: &ParserFactory, source: Source) -> Result<Compiled, String> {
     let (mut limits, mut unique_schemas) = (factory.limits().clone(), Vec::new());
-    if source
-        .subgrammars
-        .iter()
-        .all(|subgrammar| matches!(subgrammar, Subgrammar::Schema(..)))
-    {
+    let is_schema = |it: &Subgrammar| matches!(it, Subgrammar::Schema(..));
+    if source.subgrammars.iter().all(is_schema) {
         limits.max_items_in_row = SCHEMA_ITEMS_IN_ROW;
         limits.step_max_items = SCHEMA_ITEMS_IN_MASK;
     }
@@ -157,10 +154,8 @@ fn compile(factory: &ParserFactory, source: Source) -> Result<Compiled, String> 
     };
     let mut unique_items = None;
     if !unique_schemas.is_empty() {
-        unique_items = Some(UniqueItems::new(
-            unique_schemas,
-            Matcher::new(Ok(parser(BYTE_FACTORY.as_ref()?, grammar.clone())?)),
-        ));
+        let bytes = Matcher::new(Ok(parser(BYTE_FACTORY.as_ref()?, grammar.clone())?));
+        unique_items = Some(UniqueItems::new(unique_schemas, bytes));
     }
     Ok((parser(factory, grammar)?, unique_items))
 }

@@ -66,10 +66,8 @@ impl Source {
         }
         let space = if skips_space { r#"" "? "# } else { "" };
         let reasoning = reasoning.map_or(String::new(), |reasoning| source.reasoning(reasoning));
-        source.rule(
-            "start",
-            &format!("{space}{reasoning}({})", answers.join(" | ")),
-        );
+        let answers = answers.join(" | ");
+        source.rule("start", &format!("{space}{reasoning}({answers})"));
         Ok(source)
     }
 
@@ -128,10 +126,8 @@ impl Source {
             }
             Constraint::Choice(texts) if texts.is_empty() => return Err("it is empty".into()),
             Constraint::Choice(texts) => {
-                check_size(
-                    texts.iter().map(|text| text.len() + 1).sum(),
-                    MAX_DATA_BYTES,
-                )?;
+                let bytes = texts.iter().map(|text| text.len() + 1).sum();
+                check_size(bytes, MAX_DATA_BYTES)?;
                 let literals: Vec<_> = texts.iter().map(|text| literal(text)).collect();
                 literals.join(" | ")
             }
@@ -142,10 +138,8 @@ impl Source {
 
     fn reasoning(&mut self, ReasoningBlock { tags, is_open }: ReasoningBlock) -> String {
         let open = literal(if is_open { "" } else { tags.open });
-        self.rule(
-            "reasoning[lazy]",
-            &format!("{open} TEXT {}", literal(tags.close)),
-        );
+        let close = literal(tags.close);
+        self.rule("reasoning[lazy]", &format!("{open} TEXT {close}"));
         let optional = if is_open { "" } else { "?" };
         format!("(reasoning {}){optional} ", literal(tags.gap))
     }
@@ -168,10 +162,8 @@ impl Source {
             let openers = [format.bare_heads(name), vec![format.head(name)]].concat();
             let subgrammar = self.schema(arguments_schema(tools, function), openers)?;
             self.rule(&arguments, &subgrammar);
-            objects.push(format!(
-                r#"{} {arguments} "}}""#,
-                literal(&format.head(name))
-            ));
+            let head = literal(&format.head(name));
+            objects.push(format!(r#"{head} {arguments} "}}""#));
             let heads = format.bare_heads(name).into_iter();
             bare.extend(heads.map(|head| format!("{} {arguments}", literal(&head))));
         }

@@ -51,27 +51,23 @@ impl<'a> Reader<'a> {
     fn skip_space(&mut self) {
         self.0 = self.0.trim_start();
         while self.0.starts_with('#') {
-            self.0 = self
-                .0
-                .split_once('\n')
-                .map_or("", |(_, rest)| rest.trim_start());
+            let line_end = self.0.find('\n').unwrap_or(self.0.len());
+            self.0 = self.0[line_end..].trim_start();
         }
     }
 
     fn eat(&mut self, text: &str) -> bool {
         self.skip_space();
-        self.0
-            .strip_prefix(text)
-            .map(|rest| self.0 = rest)
-            .is_some()
+        let rest = self.0.strip_prefix(text);
+        self.0 = rest.unwrap_or(self.0);
+        rest.is_some()
     }
 
     fn name(&mut self) -> &'a str {
         let in_name = |ch: char| ch.is_ascii_alphanumeric() || "-_".contains(ch);
-        let name;
-        (name, self.0) = self
-            .0
-            .split_at(self.0.find(|ch| !in_name(ch)).unwrap_or(self.0.len()));
+        let rest = self.0.trim_start_matches(in_name);
+        let name = &self.0[..self.0.len() - rest.len()];
+        self.0 = rest;
         name
     }
 
@@ -119,10 +115,8 @@ impl<'a> Reader<'a> {
     fn item(&mut self, nesting: usize) -> Result<Item<'a>, String> {
         if self.eat("(") {
             let group = Item::Group(self.alternatives(nesting + 1)?);
-            return self
-                .eat(")")
-                .then_some(group)
-                .ok_or("a `(` is not closed".into());
+            let closed = self.eat(")").then_some(group);
+            return closed.ok_or("a `(` is not closed".into());
         }
         let terminal = if self.eat(".") {
             "/(?s:.)/".into()
@@ -151,10 +145,8 @@ impl<'a> Reader<'a> {
     fn chars(&mut self, end: char) -> Result<Vec<(char, bool)>, String> {
         let (mut rest, mut chars) = (self.0.chars(), Vec::new());
         loop {
-            let mut next = || {
-                rest.next()
-                    .ok_or_else(|| format!("a closing `{end}` is missing"))
-            };
+            let missing = || format!("a closing `{end}` is missing");
+            let mut next = || rest.next().ok_or_else(missing);
             let ch = match next()? {
                 ch if ch == end => break,
                 '\\' => next()?,
@@ -165,9 +157,7 @@ impl<'a> Reader<'a> {
             };
             let mut code = |digits| {
                 let digits: String = rest.by_ref().take(digits).collect();
-                u32::from_str_radix(&digits, 16)
-                    .ok()
-                    .and_then(char::from_u32)
+                char::from_u32(u32::from_str_radix(&digits, 16).ok()?)
             };
             let escaped = match ch {
                 'n' => Some('\n'),
@@ -178,10 +168,8 @@ impl<'a> Reader<'a> {
                 'U' => code(8),
                 _ => Some(ch).filter(char::is_ascii_punctuation),
             };
-            chars.push((
-                escaped.ok_or_else(|| format!("`\\{ch}` is a bad escape"))?,
-                true,
-            ));
+            let escaped = escaped.ok_or_else(|| format!("`\\{ch}` is a bad escape"))?;
+            chars.push((escaped, true));
         }
         self.0 = rest.as_str();
         Ok(chars)

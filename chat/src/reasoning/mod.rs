@@ -64,10 +64,9 @@ const HARMONY: Tags = Tags {
 impl ReasoningFormat {
     /// Goes by the tags in a template's source, which writes them or cuts them from earlier turns.
     pub(crate) fn of_template(source: &str) -> Self {
-        if HARMONY
-            .markers
+        if [START, CHANNEL, MESSAGE, END]
             .iter()
-            .all(|&marker| marker == CONSTRAIN || source.contains(marker))
+            .all(|it| source.contains(it))
         {
             return Self::Harmony;
         }
@@ -91,10 +90,9 @@ impl ReasoningFormat {
     /// it.
     pub(crate) fn after_prompt(self, prompt: &str) -> Option<ReasoningBlock> {
         let (tags, prompt) = (self.tags()?, prompt.trim_end());
-        let closed = if tags.answer.is_empty() {
-            tags.close
-        } else {
-            tags.answer
+        let closed = match tags.answer {
+            "" => tags.close,
+            answer => answer,
         };
         (!prompt.ends_with(closed)).then(|| ReasoningBlock {
             tags,

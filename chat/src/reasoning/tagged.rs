@@ -24,10 +24,9 @@ impl TagParser {
     pub(super) fn new(ReasoningBlock { tags, is_open }: ReasoningBlock) -> Self {
         Self {
             tags,
-            stage: if is_open {
-                Stage::Inside
-            } else {
-                Stage::Before
+            stage: match is_open {
+                true => Stage::Inside,
+                false => Stage::Before,
             },
             held: String::new(),
             space: 0,

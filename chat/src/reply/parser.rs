@@ -17,10 +17,8 @@ impl ReplyParser {
     /// `None` where all of a reply is content.
     pub(crate) fn new(format: &ReplyFormat, has_constraint: bool) -> Option<Self> {
         let parser = |tools| ToolCallParser::new(tools, has_constraint);
-        let (reasoning, calls) = (
-            format.reasoning.map(ReasoningParser::new),
-            format.tools.clone().map(parser),
-        );
+        let reasoning = format.reasoning.map(ReasoningParser::new);
+        let calls = format.tools.clone().map(parser);
         (reasoning.is_some() || calls.is_some()).then_some(Self { reasoning, calls })
     }
 

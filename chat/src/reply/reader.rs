@@ -34,10 +34,8 @@ pub struct ReplyReader {
 impl ReplyReader {
     /// For [`Request::end_tokens`](loraloom_engine::Request::end_tokens).
     pub fn end_tokens(&self) -> Vec<u32> {
-        let eos = self
-            .eos_ids
-            .iter()
-            .filter(|id| self.stop_ids.binary_search(id).is_err());
+        let is_new = |id: &&u32| self.stop_ids.binary_search(id).is_err();
+        let eos = self.eos_ids.iter().filter(is_new);
         self.stop_ids.iter().chain(eos).copied().collect()
     }
 
@@ -67,10 +65,8 @@ impl ReplyReader {
     fn decode(&mut self, id: u32, finish: Option<Finish>, out: &mut String) -> Option<Ending> {
         self.count += 1;
         if finish == Some(Finish::EndToken) {
-            return Some(
-                self.flush_character(out)
-                    .unwrap_or_else(|| self.end_on(id, out)),
-            );
+            let ending = self.flush_character(out);
+            return ending.or_else(|| Some(self.end_on(id, out)));
         }
         let may_stop = self.count > self.min_tokens;
         let is_quoted =
@@ -101,9 +97,8 @@ impl ReplyReader {
     fn flush_character(&mut self, out: &mut String) -> Option<Ending> {
         self.scratch.clear();
         self.detokenizer.flush(&mut self.scratch);
-        let stop = self
-            .matcher
-            .push(&self.scratch, self.count > self.min_tokens, &|_| false, out);
+        let may_stop = self.count > self.min_tokens;
+        let stop = self.matcher.push(&self.scratch, may_stop, &|_| false, out);
         stop.as_deref().map(stopped_by)
     }
 

@@ -53,12 +53,8 @@ pub struct ReplyRules {
     pub(super) requested: Vec<Arc<StopString>>,
     stop_ids: Arc<[u32]>,
     eos_ids: Arc<[u32]>,
-    ignore_eos: bool,
-    infers_stops: bool,
-    include_stop: bool,
-    skip_special_tokens: bool,
-    min_tokens: usize,
-    constraint: Option<Constraint>,
+    /// Its two lists of stops are empty, since the fields above hold them.
+    options: ReplyOptions,
 }
 
 impl ChatProcessor {
@@ -67,24 +63,22 @@ impl ChatProcessor {
         let stops = &self.0.stops;
         check_stop_strings("stop", &options.stop)?;
         check_ids("stop_token_ids", &options.stop_token_ids, self.0.vocab_size)?;
-        let requested = options
-            .stop
-            .iter()
-            .map(|text| StopString::new(text, StopKind::Requested));
+        let requested = |text: &String| StopString::new(text, StopKind::Requested);
         let mut stop_ids = [&stops.token_ids[..], &options.stop_token_ids].concat();
         stop_ids.sort_unstable();
         stop_ids.dedup();
         Ok(ReplyRules {
             model: self.0.clone(),
-            requested: requested.collect(),
+            requested: options.stop.iter().map(requested).collect(),
             stop_ids: stop_ids.into(),
             eos_ids: stops.eos_ids[..].into(),
-            ignore_eos: options.ignore_eos,
-            infers_stops: options.infer_stops && !options.ignore_eos,
-            include_stop: options.include_stop,
-            skip_special_tokens: options.skip_special_tokens,
-            min_tokens: options.min_tokens,
-            constraint: options.constraint.clone(),
+            options: ReplyOptions {
+                stop: Vec::new(),
+                stop_token_ids: Vec::new(),
+                infer_stops: options.infer_stops && !options.ignore_eos,
+                constraint: options.constraint.clone(),
+                ..*options
+            },
         })
     }
 }
@@ -101,8 +95,12 @@ impl ReplyRules {
         stops.map(|stop| stop.match_bytes()).sum()
     }
 
+    fn spec<'a>(&'a self, prompt: &'a Prompt) -> Option<GrammarSpec<'a>> {
+        GrammarSpec::of(&prompt.format, self.options.constraint.as_ref())
+    }
+
     pub fn has_grammar(&self, prompt: &Prompt) -> bool {
-        GrammarSpec::of(&prompt.format, self.constraint.as_ref()).is_some()
+        self.spec(prompt).is_some()
     }
 
     /// For [`Request::grammar`](loraloom_engine::Request::grammar). Blocks, to compile it.
@@ -112,14 +110,13 @@ impl ReplyRules {
         prompt: &Prompt,
         reserve: Reserve,
     ) -> Result<Option<Box<dyn GrammarMatcher>>, ChatError> {
-        let Some(spec) = GrammarSpec::of(&prompt.format, self.constraint.as_ref()) else {
+        let Some(spec) = self.spec(prompt) else {
             return Ok(None);
         };
         let all = [&self.stop_ids[..], &self.eos_ids_for(prompt)].concat();
-        let early = if self.ignore_eos {
-            self.stop_ids.to_vec()
-        } else {
-            all.clone()
+        let early = match self.options.ignore_eos {
+            true => self.stop_ids.to_vec(),
+            false => all.clone(),
         };
         let (model, ends) = (&self.model, EndTokens { early, all });
         (spec.compile(&model.tokenizer, model.vocab_size, ends, reserve)).map(Some)
@@ -134,7 +131,7 @@ impl ReplyRules {
             .inferred
             .for_reply(&prompt.format)
             .inner_eos;
-        if inner.is_empty() || !self.infers_stops || !prompt.is_templated {
+        if inner.is_empty() || !self.options.infer_stops || !prompt.is_templated {
             return self.eos_ids.clone();
         }
         let others = self.eos_ids.iter().filter(|id| !inner.contains(id));
@@ -147,24 +144,24 @@ impl ReplyRules {
 
     pub fn reader(&self, prompt: &Prompt) -> ReplyReader {
         let (tokenizer, stops) = (&self.model.tokenizer, &self.model.stops);
-        let spec = GrammarSpec::of(&prompt.format, self.constraint.as_ref());
+        let spec = self.spec(prompt);
         // Under a grammar only the request's own stops apply, since others could cut valid output.
         let is_free = spec.is_none_or(GrammarSpec::has_free_text);
-        let infers_stops = is_free && self.infers_stops && prompt.is_templated;
+        let infers_stops = is_free && self.options.infer_stops && prompt.is_templated;
         let inferred = stops.inferred.for_reply(&prompt.format);
         let answer_opener = inferred.answer_opener.as_ref().filter(|_| infers_stops);
         let stored = stops.strings.iter().filter(|_| is_free);
         let inferred = inferred.strings.iter().filter(|_| infers_stops);
         let strings = self.requested.iter().chain(stored).chain(inferred).cloned();
         // A finished grammar allows nothing but EOS, so `ignore_eos` does not apply to it.
-        let eos_ids = match self.ignore_eos && spec.is_none() {
+        let eos_ids = match self.options.ignore_eos && spec.is_none() {
             true => Arc::default(),
-            false if !self.infers_stops && spec.is_none() => (self.eos_ids.iter().copied())
+            false if !self.options.infer_stops && spec.is_none() => (self.eos_ids.iter().copied())
                 .filter(|id| stops.declared_eos_ids.contains(id))
                 .collect(),
             false => self.eos_ids_for(prompt),
         };
-        let mut matcher = StopMatcher::new(strings, self.include_stop);
+        let mut matcher = StopMatcher::new(strings, self.options.include_stop);
         if let Some(opener) = answer_opener {
             matcher.expect_answer(opener, &prompt.text);
         }
@@ -174,7 +171,7 @@ impl ReplyRules {
             tokenizer: tokenizer.clone(),
             detokenizer: Detokenizer::new(tokenizer, starts_text),
             matcher,
-            parser: ReplyParser::new(&prompt.format, self.constraint.is_some()),
+            parser: ReplyParser::new(&prompt.format, self.options.constraint.is_some()),
             markers: match spec {
                 Some(_) => all_markers(),
                 None => prompt.format.markers(),
@@ -182,9 +179,9 @@ impl ReplyRules {
             stop_ids: self.stop_ids.clone(),
             own_eos: stops.own_eos.filter(|id| eos_ids.contains(id)),
             eos_ids,
-            include_stop: self.include_stop,
-            skip_special_tokens: self.skip_special_tokens,
-            min_tokens: self.min_tokens,
+            include_stop: self.options.include_stop,
+            skip_special_tokens: self.options.skip_special_tokens,
+            min_tokens: self.options.min_tokens,
             count: 0,
             scratch: String::new(),
         }

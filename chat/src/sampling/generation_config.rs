@@ -29,8 +29,7 @@ pub struct GenerationConfig {
 
 impl GenerationConfig {
     /// Takes from `lower` each field that is not set here.
-    pub(super) fn or(self, lower: &Self) -> Self {
-        let lower = lower.clone();
+    pub(super) fn or(self, lower: Self) -> Self {
         Self {
             do_sample: self.do_sample.or(lower.do_sample),
             typical_p: self.typical_p.or(lower.typical_p),
@@ -44,41 +43,27 @@ impl GenerationConfig {
         }
     }
 
-    fn is_valid(&self) -> bool {
-        let words = self.bad_words_ids.iter().flatten();
-        let biases = self.sequence_bias.iter().flatten();
-        let sequences = words.chain(biases.clone().map(|(ids, _)| ids));
-        let lists = self
-            .suppress_tokens
-            .iter()
-            .chain(&self.begin_suppress_tokens);
-        lists.chain(sequences.clone()).map(Vec::len).sum::<usize>() <= MAX_IDS
-            && sequences.clone().all(|ids| !ids.is_empty())
-            && biases.clone().all(|(_, bias)| *bias <= 1e6)
-            && self.no_repeat_ngram_size <= Some(MAX_NGRAM)
-            && self
-                .typical_p
-                .is_none_or(|share| share > 0.0 && share <= 1.0)
+    fn id_lists(&self) -> impl Iterator<Item = &Vec<u32>> {
+        let suppressed = [&self.suppress_tokens, &self.begin_suppress_tokens];
+        suppressed.into_iter().flatten().chain(self.sequences())
     }
 
-    /// Unsets each list that names a token beyond the vocabulary, and gives their keys.
-    pub(super) fn drop_ids_beyond(&mut self, vocab_size: usize) -> Vec<&'static str> {
-        let is_beyond = |ids: &Vec<u32>| ids.iter().any(|&id| id as usize >= vocab_size);
-        let dropped = [
-            self.suppress_tokens
-                .take_if(|ids| is_beyond(ids))
-                .map(|_| "suppress_tokens"),
-            self.begin_suppress_tokens
-                .take_if(|ids| is_beyond(ids))
-                .map(|_| "begin_suppress_tokens"),
-            self.bad_words_ids
-                .take_if(|words| words.iter().any(is_beyond))
-                .map(|_| "bad_words_ids"),
-            self.sequence_bias
-                .take_if(|all| all.iter().any(|(ids, _)| is_beyond(ids)))
-                .map(|_| "sequence_bias"),
-        ];
-        dropped.into_iter().flatten().collect()
+    fn sequences(&self) -> impl Iterator<Item = &Vec<u32>> {
+        let biased = self.sequence_bias.iter().flatten().map(|(ids, _)| ids);
+        self.bad_words_ids.iter().flatten().chain(biased)
+    }
+
+    fn is_valid(&self) -> bool {
+        let mut biases = self.sequence_bias.iter().flatten();
+        self.id_lists().map(Vec::len).sum::<usize>() <= MAX_IDS
+            && self.sequences().all(|ids| !ids.is_empty())
+            && biases.all(|(_, bias)| *bias <= 1e6)
+            && self.no_repeat_ngram_size <= Some(MAX_NGRAM)
+            && self.typical_p.is_none_or(|p| p > 0.0 && p <= 1.0)
+    }
+
+    pub(super) fn fits(&self, vocab_size: usize) -> bool {
+        (self.id_lists().flatten()).all(|&id| (id as usize) < vocab_size)
     }
 
     /// The bans and biases, or `None` where there are none.
@@ -87,17 +72,14 @@ impl GenerationConfig {
         let words = self.bad_words_ids.iter().flatten().cloned();
         let words = words.filter(|ids| !matches!(ids[..], [id] if eos_ids.contains(&id)));
         let banned = suppressed.chain(words).map(|ids| (ids, f32::NEG_INFINITY));
+        let biased = self.sequence_bias.iter().flatten().cloned();
+        let min_length = self.min_length.filter(|_| self.min_new_tokens.is_none());
         let rules = TokenRules {
-            biases: banned
-                .chain(self.sequence_bias.clone().unwrap_or_default())
-                .collect(),
+            biases: banned.chain(biased).collect(),
             banned_first: self.begin_suppress_tokens.clone().unwrap_or_default(),
             no_repeat_ngram_size: self.no_repeat_ngram_size.unwrap_or(0),
             min_new_tokens: self.min_new_tokens.unwrap_or(0),
-            min_length: self
-                .min_length
-                .filter(|_| self.min_new_tokens.is_none())
-                .unwrap_or(0),
+            min_length: min_length.unwrap_or(0),
         };
         (rules != TokenRules::default()).then(|| Arc::new(rules))
     }
@@ -107,7 +89,8 @@ impl GenerationConfig {
 #[derive(Debug, Default)]
 pub(crate) struct FileSampling {
     pub(super) defaults: SamplingDefaults,
-    pub(super) config: GenerationConfig,
+    /// Each key, and a config in which only that key is set.
+    pub(super) settings: Vec<(String, GenerationConfig)>,
 }
 
 impl FileSampling {
@@ -134,7 +117,7 @@ impl FileSampling {
                 | "bad_words_ids"
                 | "sequence_bias" => match GenerationConfig::deserialize(json!({key: value})) {
                     Ok(one) if one.is_valid() => {
-                        sampling.config = one.or(&sampling.config);
+                        sampling.settings.push((key.clone(), one));
                         false
                     }
                     _ => true,

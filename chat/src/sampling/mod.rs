@@ -102,16 +102,17 @@ impl ResolvedSampling {
         vocab_size: usize,
         warnings: &mut Vec<String>,
     ) {
-        let mut config = file.config.clone();
-        for key in config.drop_ids_beyond(vocab_size) {
-            warnings.push(format!(
-                "{GENERATION_CONFIG}: `{key}` is not applied, because it names a token that the \
-                 model lacks"
-            ));
+        for (key, one) in &file.settings {
+            match one.fits(vocab_size) {
+                true => self.config = one.clone().or(std::mem::take(&mut self.config)),
+                false => warnings.push(format!(
+                    "{GENERATION_CONFIG}: `{key}` is not applied, because it names a token that \
+                     the model lacks"
+                )),
+            }
         }
-        self.config = config.or(&self.config);
         let mut defaults = file.defaults;
-        match file.config.do_sample {
+        match file.settings.iter().find_map(|(_, one)| one.do_sample) {
             Some(false) => {
                 let temperature = defaults.or(self.defaults).temperature;
                 self.temperature_before_greedy.get_or_insert(temperature);

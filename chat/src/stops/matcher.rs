@@ -36,15 +36,9 @@ impl PartialMatch {
     /// How much of the visible text is part of the match so far.
     fn visible(&self) -> usize {
         let start = self.seen - self.matched;
-        let inside = self
-            .hidden
-            .iter()
-            .rev()
-            .take_while(|token| token.end > start);
-        self.matched
-            - inside
-                .map(|token| token.end - token.start.max(start))
-                .sum::<usize>()
+        let inside = self.hidden.iter().rev().take_while(|it| it.end > start);
+        let hidden: usize = inside.map(|it| it.end - it.start.max(start)).sum();
+        self.matched - hidden
     }
 }
 
@@ -213,10 +207,7 @@ impl StopMatcher {
 
     /// Of the stops that complete together, the one that cuts most wins, so that none leaks.
     fn winner(&self, counts: impl Fn(&StopString) -> bool) -> Option<PendingStop> {
-        let matches = self
-            .matches
-            .iter()
-            .filter(|partial| counts(&partial.string));
+        let matches = self.matches.iter().filter(|it| counts(&it.string));
         let complete = matches.filter(|partial| partial.matched == partial.string.text.len());
         let winner = complete.min_by_key(|partial| self.cut(partial))?;
         Some(PendingStop {
@@ -226,11 +217,8 @@ impl StopMatcher {
         })
     }
 
-    fn stop(
-        &mut self,
-        PendingStop { string, cut, .. }: PendingStop,
-        out: &mut String,
-    ) -> Arc<StopString> {
+    fn stop(&mut self, stop: PendingStop, out: &mut String) -> Arc<StopString> {
+        let PendingStop { string, cut, .. } = stop;
         out.push_str(&self.held[..cut]);
         if self.keep_stop {
             out.push_str(&string.text);

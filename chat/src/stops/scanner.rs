@@ -86,13 +86,12 @@ impl<'a> MarkerScanner<'a> {
 
     /// The first line of `text` that makes a safe stop string, and that `is_stable` accepts.
     pub(super) fn opener(self, text: &str, is_stable: impl Fn(&str) -> bool) -> Option<String> {
-        text.split_inclusive('\n')
-            .enumerate()
-            .find_map(|(index, line)| {
-                let starts_line = index > 0 && !line.starts_with(char::is_whitespace);
-                let stop = self.stop_string(line, starts_line, line.ends_with('\n'));
-                stop.filter(|_| is_stable(line.trim()))
-            })
+        let mut lines = text.split_inclusive('\n').enumerate();
+        lines.find_map(|(index, line)| {
+            let starts_line = index > 0 && !line.starts_with(char::is_whitespace);
+            let stop = self.stop_string(line, starts_line, line.ends_with('\n'));
+            stop.filter(|_| is_stable(line.trim()))
+        })
     }
 
     /// `marker`, with the line breaks around it that keep it from matching inside ordinary answers.
@@ -100,11 +99,10 @@ impl<'a> MarkerScanner<'a> {
     fn stop_string(self, marker: &str, starts_line: bool, ends_line: bool) -> Option<String> {
         let ends_line = ends_line && !marker.trim_end_matches('\n').ends_with(' ');
         let marker = marker.trim();
-        let letters = marker.chars().filter(|ch| ch.is_alphanumeric()).count();
+        let alphanumeric = marker.chars().filter(|ch| ch.is_alphanumeric());
+        let letters = alphanumeric.clone().count();
         let length = marker.chars().count();
-        let is_upper = !marker
-            .chars()
-            .any(|ch| ch.is_alphanumeric() && !ch.is_uppercase());
+        let is_upper = alphanumeric.clone().all(char::is_uppercase);
         let is_label = !marker.ends_with(char::is_alphanumeric);
         let stands_out = if self.tokens_in(marker).next().is_some() {
             true

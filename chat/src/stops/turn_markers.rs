@@ -119,10 +119,9 @@ fn infer_after(
         ..TurnMarkers::default()
     };
     // With nothing after the last message, a token after the others still ends a turn.
-    let follows = if ending.trim().is_empty() {
-        before_user
-    } else {
-        ending
+    let follows = match ending.trim() {
+        "" => before_user,
+        _ => ending,
     };
     if let Some((text, id)) = scanner.token_at(follows.trim_start()) {
         (markers.terminator, markers.terminator_id) = (Some(text.into()), Some(id));
@@ -137,9 +136,7 @@ fn infer_after(
         && !user_closing.is_empty()
         && let Some(rest) = opening.strip_prefix(user_closing)
     {
-        markers
-            .user_openers
-            .extend(scanner.opener(user_closing, |_| true));
+        markers.user_openers = Vec::from_iter(scanner.opener(user_closing, |_| true));
         opening = rest;
     }
     // A line that changes from turn to turn, as a number does, would never match.

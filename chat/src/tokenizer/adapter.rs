@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use tokenizers::AddedToken;
+
 use super::added_tokens::{ListedTokens, read_listed_tokens};
 use super::vocabulary::Vocabulary;
 use super::{BaseTokenizer, Escapes, Model, Tokenizer};
@@ -42,21 +44,11 @@ impl BaseTokenizer {
         // The base model's class may have added a token beyond the embeddings. The adapter may give
         // that id to a token of its own.
         stages.added.retain(|id, token| {
-            let is_replaced = listed
-                .get(id)
-                .is_some_and(|own| own.content != token.content);
-            (*id as usize) < vocab_size || !is_replaced
+            let is_same = |own: &AddedToken| own.content == token.content;
+            (*id as usize) < vocab_size || listed.get(id).is_none_or(is_same)
         });
         if let Some(json) = json {
-            let in_file = |cause: String| ChatError::invalid_file(format!("{TOKENIZER}: {cause}"));
-            let file = base.read_in_sandbox(json, &mut limits).map_err(|failure| {
-                ChatError::of_sandbox(failure, |cause| {
-                    in_file(format!(
-                        "{cause}; keep the base model's, with any tokens added"
-                    ))
-                })
-            })?;
-            let file = file.map_err(in_file)?;
+            let file = base.read_in_sandbox(json, &mut limits)?;
             if file.digest != self.file_digest {
                 if file.model_digest != model.digest {
                     model = Arc::new(Model {
@@ -70,10 +62,9 @@ impl BaseTokenizer {
             }
         }
         let known: HashSet<_> = stages.added.values().map(|token| &token.content).collect();
-        let missing = listed
-            .values()
-            .filter(|token| !known.contains(&token.content));
-        stages.add(missing.cloned().collect::<Vec<_>>(), &model.vocabulary);
+        let is_missing = |token: &&AddedToken| !known.contains(&token.content);
+        let missing = Vec::from_iter(listed.values().filter(is_missing).cloned());
+        stages.add(missing, &model.vocabulary);
 
         let mut tokenizer = Tokenizer::new(model, stages, bos, decoder, base.base_tokens);
         tokenizer.check_listed(listed)?;
@@ -114,13 +105,10 @@ impl Tokenizer {
     pub(crate) fn bytes_beyond(&self, base: &Self) -> usize {
         let mut bytes = 0;
         if !std::ptr::eq(self, base) {
-            let tokens = self.stages.added.values();
-            bytes += tokens
-                .map(|token| 200 + 3 * token.content.len())
-                .sum::<usize>();
-            bytes += self.stages.normalizer.len() + self.stages.pre_tokenizer.len();
-            bytes +=
-                self.decoder.bytes() + self.stages.bpe.unk_token.as_ref().map_or(0, String::len);
+            let (stages, unk) = (&self.stages, self.stages.bpe.unk_token.as_ref());
+            let sizes = stages.added.values().map(|it| 200 + 3 * it.content.len());
+            bytes += sizes.sum::<usize>() + stages.normalizer.len() + stages.pre_tokenizer.len();
+            bytes += self.decoder.bytes() + unk.map_or(0, String::len);
         }
         if !Arc::ptr_eq(&self.model, &base.model) {
             bytes += 2 * self.model.json.len() + 64 * self.model.vocabulary.tokens().len();

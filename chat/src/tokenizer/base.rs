@@ -106,17 +106,12 @@ fn add_named(
     vocabulary: &Vocabulary,
 ) {
     let known = contents(stages);
-    let all = || {
-        named
-            .by_name
-            .iter()
-            .map(|(_, token)| token)
-            .chain(&named.extra)
-    };
-    let missing = all().filter(|token| !known.contains(&token.content));
+    let by_name = named.by_name.iter().map(|(_, token)| token);
+    let all = by_name.chain(&named.extra);
+    let missing = all.clone().filter(|token| !known.contains(&token.content));
     stages.add(missing.cloned(), vocabulary);
     if class == TokenizerClass::Qwen2 {
-        let plain = all().map(|token| AddedToken::from(token.content.clone(), true));
+        let plain = all.map(|token| AddedToken::from(token.content.clone(), true));
         stages.add(plain, vocabulary);
     }
     for token in stages.added.values_mut() {

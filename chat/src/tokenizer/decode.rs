@@ -94,9 +94,8 @@ impl Decoder {
 
 fn fallback_byte(token: &str) -> Option<u8> {
     let digits = token.strip_prefix("<0x")?.strip_suffix('>')?;
-    u8::from_str_radix(digits, 16)
-        .ok()
-        .filter(|_| digits.len() == 2)
+    let byte = u8::from_str_radix(digits, 16).ok();
+    byte.filter(|_| digits.len() == 2)
 }
 
 /// The inverse of GPT-2's `bytes_to_unicode`. Printable Latin-1 bytes stand for themselves,
@@ -165,10 +164,8 @@ impl Detokenizer {
         if !bytes.is_empty() && std::mem::take(&mut self.strip_space) && bytes[0] == b' ' {
             bytes.remove(0);
         }
-        let tail = bytes
-            .utf8_chunks()
-            .last()
-            .map_or(&[][..], |chunk| chunk.invalid());
+        let last = bytes.utf8_chunks().last();
+        let tail = last.map_or(&[][..], |chunk| chunk.invalid());
         let may_finish = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
         let complete = bytes.len() - if may_finish { tail.len() } else { 0 };
         text.push_str(&String::from_utf8_lossy(&bytes[..complete]));

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use loraloom_engine::not_json;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -13,7 +14,6 @@ use tokenizers::{
 
 use super::decode::Decoder;
 use super::pipeline::{BpeOptions, Stages, parse_model, without_panic};
-use loraloom_engine::not_json;
 
 const MAX_BOS_TOKENS: usize = 4096;
 

@@ -9,13 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use loraloom_sandbox::{Failure, Job, Limits, Lru, Pool, register_jobs};
 use serde::{Deserialize, Serialize};
 use tokenizers::ModelWrapper;
 
 use super::file::{Digest, TokenizerFile, digest};
 use super::pipeline::{BpeOptions, Pipeline, Stages, Tokens, parse_model, without_panic};
 use super::{Escapes, SHORT_TEXT_BYTES, Tokenizer};
-use loraloom_sandbox::{Failure, Job, Limits, Lru, Pool, register_jobs};
+use crate::ChatError;
+use crate::folder::TOKENIZER;
 
 /// For short texts, with tokenisers that have never passed the caps.
 static PROVEN: Pool = Pool::new();
@@ -119,12 +121,19 @@ impl Tokenizer {
         &self,
         json: &str,
         limits: &mut Limits,
-    ) -> Result<Result<TokenizerFile, String>, Failure> {
+    ) -> Result<TokenizerFile, ChatError> {
         let job = ReadTokenizer {
             json: json.into(),
             known_model: self.model.digest,
         };
-        RISKY.run(&job, limits)
+        let in_file = |cause| ChatError::invalid_file(format!("{TOKENIZER}: {cause}"));
+        let too_costly = |cause| {
+            in_file(format!(
+                "{cause}; keep the base model's, with any tokens added"
+            ))
+        };
+        let file = RISKY.run(&job, limits);
+        (file.map_err(|failure| ChatError::of_sandbox(failure, too_costly))?).map_err(in_file)
     }
 
     pub(super) fn tokenize_in_sandbox(

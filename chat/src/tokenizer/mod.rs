@@ -147,10 +147,9 @@ impl Tokenizer {
     }
 
     fn missing_bos(&self, ids: &[u32]) -> &[u32] {
-        if ids.starts_with(&self.bos) {
-            &[]
-        } else {
-            &self.bos
+        match ids.starts_with(&self.bos) {
+            true => &[],
+            false => &self.bos,
         }
     }
 
@@ -196,9 +195,6 @@ impl Tokenizer {
 
 impl std::fmt::Debug for Tokenizer {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = formatter.debug_struct("Tokenizer");
-        fields
-            .field("tokens", &self.model.vocabulary.tokens().len())
-            .finish_non_exhaustive()
+        formatter.debug_struct("Tokenizer").finish_non_exhaustive()
     }
 }

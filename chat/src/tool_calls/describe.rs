@@ -35,10 +35,9 @@ pub(crate) fn fit_to_template(
         return;
     }
     let description = describe(&tools, support.format);
-    let role = if support.writes_system {
-        "system"
-    } else {
-        "user"
+    let role = match support.writes_system {
+        true => "system",
+        false => "user",
     };
     match messages.first_mut().filter(|first| first["role"] == role) {
         Some(first) if support.writes_system => {

@@ -163,18 +163,12 @@ impl Scanner {
     fn record(&mut self, byte: u8) {
         for frame in &mut self.frames {
             match frame {
-                Frame::Object {
-                    key,
-                    is_in_key: true,
-                } => key.push(byte),
-                Frame::Array {
-                    unique:
-                        Some(UniqueArray {
-                            next: Some(text), ..
-                        }),
-                    ..
-                } => text.push(byte),
-                _ => {}
+                Frame::Object { key, is_in_key } => key.extend(is_in_key.then_some(byte)),
+                Frame::Array { unique, .. } => {
+                    if let Some(text) = unique.as_mut().and_then(|it| it.next.as_mut()) {
+                        text.push(byte);
+                    }
+                }
             }
         }
     }
@@ -213,11 +207,8 @@ impl Scanner {
                         let key: String = serde_json::from_slice(key).unwrap_or_default();
                         let patterns = schema["patternProperties"].as_object();
                         inner.extend(patterns.into_iter().flat_map(|it| it.values()));
-                        inner.push(
-                            schema["properties"]
-                                .get(key)
-                                .unwrap_or(&schema["additionalProperties"]),
-                        );
+                        let declared = schema["properties"].get(key);
+                        inner.push(declared.unwrap_or(&schema["additionalProperties"]));
                     }
                     Frame::Array { index, .. } => {
                         let listed = schema["prefixItems"]

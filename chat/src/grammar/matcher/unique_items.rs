@@ -86,12 +86,8 @@ impl UniqueItems {
         mask: &mut SimpleVob,
         tokens: &TokTrie,
     ) -> Result<(), String> {
-        let scanners = Vec::from_iter(
-            self.scanners
-                .iter()
-                .filter(|it| it.is_in_unique_array())
-                .cloned(),
-        );
+        let scanners = self.scanners.iter().filter(|it| it.is_in_unique_array());
+        let scanners = Vec::from_iter(scanners.cloned());
         if scanners.is_empty() || mask.is_zero() {
             return Ok(());
         }

@@ -67,18 +67,11 @@ impl<'a> Conjunction<'a> {
     /// True only where it surely does not allow `value`.
     pub(super) fn rejects(&self, value: &Value) -> bool {
         let is_listed = |values: &[Value]| values.iter().any(|other| is_same_json(value, other));
-        let is_outside = |range: RangeInclusive<f64>| {
-            value
-                .as_f64()
-                .is_some_and(|number| !range.contains(&number))
-        };
+        let is_in_range = |number| self.range(NUMBER).contains(&number);
+        let mut lists = self.parts.iter().filter_map(|part| listed(part));
         self.types() & type_of(value) == 0
-            || !self
-                .parts
-                .iter()
-                .filter_map(|part| listed(part))
-                .all(is_listed)
-            || is_outside(self.range(NUMBER))
+            || !lists.all(is_listed)
+            || !value.as_f64().is_none_or(is_in_range)
     }
 
     /// Of a number, or of the length of a string or an array.
@@ -108,7 +101,7 @@ impl<'a> Conjunction<'a> {
         let maps = self
             .parts
             .iter()
-            .filter_map(|part| part["properties"].as_object());
+            .flat_map(|it| it["properties"].as_object());
         maps.flat_map(|map| map.keys().map(String::as_str))
     }
 

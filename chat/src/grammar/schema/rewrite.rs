@@ -46,12 +46,7 @@ pub(super) fn rewrite(root: &Value) -> Result<Value, String> {
         schema = rewriter.whole()?;
     }
     // llguidance would compare the narrowed branches, and could miss that the originals overlap.
-    if rewriter.is_narrowed
-        && rewriter
-            .is_disjoint
-            .values()
-            .any(|is_disjoint| !is_disjoint)
-    {
+    if rewriter.is_narrowed && rewriter.is_disjoint.values().any(|it| !it) {
         return Err(OVERLAP.into());
     }
     Ok(schema)
@@ -187,12 +182,8 @@ impl<'a> Rewriter<'a> {
     }
 
     fn narrow(&self, schema: &Value, out: &mut Map<String, Value>) {
-        for &(name, is_required) in self
-            .narrowings
-            .get(&(schema as Address))
-            .into_iter()
-            .flatten()
-        {
+        let narrowings = self.narrowings.get(&(schema as Address));
+        for &(name, is_required) in narrowings.into_iter().flatten() {
             let (keyword, empty) = match is_required {
                 true => ("required", json!([])),
                 false => ("properties", json!({})),
@@ -243,10 +234,8 @@ impl<'a> Rewriter<'a> {
             (Some(listed), ..) if !has_rule && listed.len() <= MAX_PROPERTIES => {
                 let allowed = listed.iter().filter(|name| !names.rejects(name));
                 let entry = |name| (name, declared.get::<&str>(name).unwrap_or(&value).clone());
-                (
-                    "properties",
-                    allowed.filter_map(Value::as_str).map(entry).collect(),
-                )
+                let entries = allowed.filter_map(Value::as_str).map(entry);
+                ("properties", entries.collect())
             }
             (None, patterns, formats) if !has_names => {
                 let pattern = name_pattern(patterns, formats, has_length.then_some(length));
@@ -286,11 +275,7 @@ fn name_pattern(
 /// Rewrites `format` and `pattern`, adding to `also` what must hold besides. False where the schema
 /// is to allow nothing.
 fn fit_string(out: &mut Map<String, Value>, also: &mut Vec<Value>) -> bool {
-    let text = |keyword| {
-        out.get::<str>(keyword)
-            .and_then(Value::as_str)
-            .map(str::to_owned)
-    };
+    let text = |keyword: &str| Some(out.get(keyword)?.as_str()?.to_owned());
     let (format, pattern) = (text("format"), text("pattern"));
     let mut patterns = match pattern.as_deref() {
         None => Vec::new(),
@@ -301,6 +286,8 @@ fn fit_string(out: &mut Map<String, Value>, also: &mut Vec<Value>) -> bool {
         }
         Some(text) => strings::without_look_aheads(text),
     };
+    let all_of = out.get("allOf");
+    let has_pattern = pattern.is_some() || all_of.is_some_and(|it| it[0].get("pattern").is_some());
     match format.as_deref().map(strings::format) {
         Some(Some(Format::Known(name))) => out["format"] = name.into(),
         Some(Some(known)) => {
@@ -310,25 +297,16 @@ fn fit_string(out: &mut Map<String, Value>, also: &mut Vec<Value>) -> bool {
             }
         }
         // Zod names each of its checks as a format, and gives its patterns too.
-        Some(None)
-            if pattern.is_some()
-                || out
-                    .get("allOf")
-                    .is_some_and(|all| all[0].get("pattern").is_some()) =>
-        {
-            out.shift_remove("format");
-        }
+        Some(None) if has_pattern => _ = out.shift_remove("format"),
         Some(None) | None => {}
     }
     if pattern.is_some() {
         out.shift_remove("pattern");
     }
     let mut patterns = patterns.into_iter();
-    out.extend(
-        patterns
-            .next()
-            .map(|first| ("pattern".into(), first.into())),
-    );
+    if let Some(first) = patterns.next() {
+        out.insert("pattern".into(), first.into());
+    }
     also.extend(patterns.map(|pattern| json!({"pattern": pattern})));
     true
 }

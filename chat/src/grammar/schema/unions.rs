@@ -63,14 +63,10 @@ impl<'a> Unions<'a> {
             })
         });
         // Pydantic reads a tagged union only with its tag, whatever else tells the branches apart.
-        if let Some(tag) = schema["discriminator"]["propertyName"]
-            .as_str()
-            .filter(|_| is_disjoint)
-        {
-            for branch in others
-                .iter()
-                .filter(|it| it.declared().any(|name| name == tag))
-            {
+        let tag = schema["discriminator"]["propertyName"].as_str();
+        if let Some(tag) = tag.filter(|_| is_disjoint) {
+            let has_tag = |it: &&Conjunction<'a>| it.declared().any(|name| name == tag);
+            for branch in others.iter().filter(has_tag) {
                 self.narrow(branch, tag, true);
             }
         }
@@ -85,17 +81,16 @@ impl<'a> Unions<'a> {
             (4, true, false),
             (1, true, true),
         ];
-        attempts
-            .into_iter()
-            .any(|(depth, may_require, may_forbid)| {
-                let limits = SearchLimits {
-                    depth,
-                    nesting: MAX_NESTING,
-                    may_require,
-                    may_forbid,
-                };
-                self.excludes(a, b, limits)
-            })
+        let mut attempts = attempts.into_iter();
+        attempts.any(|(depth, may_require, may_forbid)| {
+            let limits = SearchLimits {
+                depth,
+                nesting: MAX_NESTING,
+                may_require,
+                may_forbid,
+            };
+            self.excludes(a, b, limits)
+        })
     }
 
     /// Keeps the narrowings that `prove` makes only if it succeeds.
@@ -152,10 +147,8 @@ impl<'a> Unions<'a> {
         }
         if let Some(values) = a.values().or(b.values()) {
             let comparisons = values.len() * b.values().map_or(1, <[_]>::len);
-            return self.spend(comparisons / 8)
-                && values
-                    .iter()
-                    .all(|value| b.rejects(value) || a.rejects(value));
+            let is_rejected = |value| b.rejects(value) || a.rejects(value);
+            return self.spend(comparisons / 8) && values.iter().all(is_rejected);
         }
         let is_apart = |kind| {
             let (a, b) = (a.range(kind), b.range(kind));
