@@ -11,7 +11,7 @@ use crate::adapter::{AdapterLoader, BaseModel};
 use crate::model::{Decoder, ModelConfig, Shard};
 use crate::scheduler::Scheduler;
 use crate::sizing::{self, Pools};
-use crate::worker::{Job, Status, Worker};
+use crate::worker::{Job, QueueSlot, Status, Worker};
 use crate::{
     Adapter, AdapterError, EngineOptions, LoadError, MergeMember, MergeMethod, Request, Stats,
     SubmitError, TenantStats, TokenStream, devices,
@@ -194,6 +194,16 @@ impl Engine {
         self.adapters.untrained_tokens(adapter, ids)
     }
 
+    /// Holds a slot in the queue for a request that is still being prepared. Drop it just before
+    /// [`Self::submit`], which takes its own.
+    pub fn reserve_slot(&self, tenant: u64) -> Result<QueueSlot, SubmitError> {
+        if !self.is_healthy() {
+            return Err(SubmitError::Stopped);
+        }
+        let limit = self.max_requests;
+        (self.status.take_place(tenant, limit)).ok_or(SubmitError::QueueFull { limit })
+    }
+
     /// Queues `request`, without blocking.
     ///
     /// # Panics
@@ -210,15 +220,7 @@ impl Engine {
             .as_ref()
             .map_or(self.info.vocab_size, Adapter::vocab_size);
         request.validate(vocab_size, self.info.max_model_len)?;
-        if !self.is_healthy() {
-            return Err(SubmitError::Stopped);
-        }
-        let place = self
-            .status
-            .take_place(request.share.tenant, self.max_requests)
-            .ok_or(SubmitError::QueueFull {
-                limit: self.max_requests,
-            })?;
+        let place = self.reserve_slot(request.share.tenant)?;
         let (job, stream) = Job::new(request, vocab_size, self.info.max_model_len, place);
         self.jobs.send(job).map_err(|_| SubmitError::Stopped)?;
         Ok(stream)

@@ -37,4 +37,4 @@ pub use request::{InvalidValue, MAX_LOGPROBS, Request, Share, SubmitError, check
 pub use sampling::Sampling;
 pub use sizing::host_memory;
 pub use token_rules::TokenRules;
-pub use worker::{BACKLOG, Stats, TenantStats};
+pub use worker::{BACKLOG, QueueSlot, Stats, TenantStats};

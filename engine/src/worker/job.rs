@@ -5,7 +5,7 @@ use tokio::sync::mpsc;
 
 use super::lookup::Lookup;
 use super::sampler::Sampler;
-use super::status::Place;
+use super::status::QueueSlot;
 use crate::scheduler::{Chunk, Prefix};
 use crate::{
     Adapter, Finish, GrammarMatcher, Logprobs, Request, Share, Token, TokenEvent, TokenStream,
@@ -43,7 +43,7 @@ pub(crate) struct Job {
     pub(super) prompt_logprobs: Option<usize>,
     prompt_scores: Vec<Logprobs>,
     pub(super) events: mpsc::Sender<TokenEvent>,
-    _place: Place,
+    _place: QueueSlot,
 }
 
 /// Whether a job has more to generate.
@@ -61,7 +61,7 @@ impl Job {
         mut request: Request,
         vocab_size: usize,
         max_model_len: usize,
-        place: Place,
+        place: QueueSlot,
     ) -> (Self, TokenStream) {
         let (events, stream) = mpsc::channel(BACKLOG);
         request.end_tokens.sort_unstable();

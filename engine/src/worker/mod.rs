@@ -20,7 +20,7 @@ pub use job::BACKLOG;
 pub(crate) use job::Job;
 use masks::{Advanced, Masks};
 pub(crate) use status::Status;
-pub use status::{Stats, TenantStats};
+pub use status::{QueueSlot, Stats, TenantStats};
 
 use crate::model::Decoder;
 use crate::scheduler::{Scheduler, SequenceId};

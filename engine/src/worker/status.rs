@@ -48,12 +48,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// A request's place in the bounded queue, given back on drop.
-pub(crate) struct Place {
+pub struct QueueSlot {
     status: Arc<Status>,
     tenant: u64,
 }
 
-impl Drop for Place {
+impl Drop for QueueSlot {
     fn drop(&mut self) {
         let mut places = lock(&self.status.places);
         if let Some(held @ 2..) = places.remove(&self.tenant) {
@@ -65,7 +65,7 @@ impl Drop for Place {
 impl Status {
     /// A full queue still takes a tenant that holds less than an equal share of it, up to twice
     /// the limit in all. Otherwise one tenant's flood would get every other refused.
-    pub(crate) fn take_place(self: &Arc<Self>, tenant: u64, limit: usize) -> Option<Place> {
+    pub(crate) fn take_place(self: &Arc<Self>, tenant: u64, limit: usize) -> Option<QueueSlot> {
         let mut places = lock(&self.places);
         let (total, held) = (
             places.values().sum::<usize>(),
@@ -76,7 +76,7 @@ impl Status {
             return None;
         }
         places.insert(tenant, held + 1);
-        Some(Place {
+        Some(QueueSlot {
             status: Arc::clone(self),
             tenant,
         })

@@ -32,13 +32,13 @@ pub(crate) fn routes() -> Router<App> {
 }
 
 /// `GET /` is LoRAX's health check, which takes a key. A browser's address bar sends none.
-pub(crate) async fn lead_browsers(request: Request) -> Result<Request, Redirect> {
+pub(crate) async fn redirect_browsers(request: Request) -> Result<Request, Redirect> {
     let headers = request.headers();
-    let is_visit = request.uri().path() == "/"
+    let is_browser = request.uri().path() == "/"
         && request.method() == Method::GET
         && !headers.contains_key(header::AUTHORIZATION)
         && mentions(headers, header::ACCEPT, "text/html");
-    match is_visit {
+    match is_browser {
         true => Err(Redirect::temporary(LOCATION)),
         false => Ok(request),
     }

@@ -4,6 +4,7 @@
 pub(crate) mod admin;
 pub(crate) mod apidoc;
 pub(crate) mod app;
+mod auth;
 pub(crate) mod console;
 pub(crate) mod error;
 pub(crate) mod http;

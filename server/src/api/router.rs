@@ -10,13 +10,15 @@ use axum::response::IntoResponse;
 use utoipa_axum::routes;
 
 use crate::api::app::{App, Routes};
-use crate::api::http::{ApiError, MAX_JSON_BYTES};
-use crate::api::{admin, apidoc, console, lorax, openai, tokenize, vllm};
-use crate::services::{auth, metering};
+use crate::api::error::ApiError;
+use crate::api::http::MAX_JSON_BYTES;
+use crate::api::{admin, apidoc, auth, console, lorax, openai, tokenize, vllm};
+use crate::services::context::RequestContext;
+use crate::services::quota::Work;
 use crate::stores::names::Quoted;
 
 pub(crate) fn router(app: App) -> Router {
-    let guarded = Router::from(guarded(&app))
+    let guarded = Router::from(guarded())
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_such_route)
         .layer(map_request_with_state(app.clone(), auth::authenticate));
@@ -24,14 +26,14 @@ pub(crate) fn router(app: App) -> Router {
         .merge(console::routes())
         .merge(apidoc::page())
         .merge(guarded)
-        .layer(map_request(console::lead_browsers))
+        .layer(map_request(console::redirect_browsers))
         .layer(from_fn(lorax::error_bodies))
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
         .with_state(app)
 }
 
-pub(crate) fn describe(app: &App) -> String {
-    apidoc::describe(open(), guarded(app))
+pub(crate) fn describe() -> String {
+    apidoc::describe(open(), guarded())
 }
 
 fn open() -> Routes {
@@ -41,10 +43,10 @@ fn open() -> Routes {
         .routes(routes!(description))
 }
 
-fn guarded(app: &App) -> Routes {
-    let metrics = Routes::default()
-        .routes(routes!(metering::metrics))
-        .route_layer(map_request(admin::admin_only));
+fn guarded() -> Routes {
+    let for_admin = Routes::default()
+        .routes(routes!(metrics))
+        .route_layer(map_request(auth::admin_only));
     let dialects = openai::routes()
         .routes(routes!(tokenize::tokenize))
         .merge(vllm::routes())
@@ -53,8 +55,8 @@ fn guarded(app: &App) -> Routes {
         .merge(dialects.clone())
         .nest(lorax::DEPLOYMENT_URL, dialects)
         .merge(lorax::deployment_routes())
-        .nest("/admin/v1", admin::routes(app))
-        .merge(metrics)
+        .nest("/admin/v1", admin::routes())
+        .merge(for_admin)
 }
 
 /// Check that the server is alive
@@ -85,8 +87,27 @@ async fn health(State(app): State<App>) -> Result<(), ApiError> {
     ),
 )]
 async fn ready(State(app): State<App>) -> Result<(), ApiError> {
-    app.registry.check_grace()?;
+    app.server_quota.registry().check_grace()?;
     health(State(app)).await
+}
+
+/// Read this replica's metrics
+#[utoipa::path(
+    get, path = "/metrics", operation_id = "get_metrics", tag = "Server",
+    responses(
+        (status = 200, description = "In the OpenMetrics text format",
+         content((String = "application/openmetrics-text"))),
+    ),
+)]
+async fn metrics(
+    State(app): State<App>,
+    RequestContext { quota, .. }: RequestContext,
+) -> Result<impl IntoResponse, ApiError> {
+    let snapshot = app.metering.snapshot(&quota, &app.bases, &app.loader).await;
+    let text = quota.spawn_blocking(Work::Replies, || snapshot.into_text());
+    let text = text.await?.map_err(ApiError::internal)?;
+    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(header::CONTENT_TYPE, content_type)], text))
 }
 
 /// Read this description
@@ -94,9 +115,9 @@ async fn ready(State(app): State<App>) -> Result<(), ApiError> {
     get, path = "/openapi.json", operation_id = "get_openapi", tag = "Server",
     responses((status = 200, description = "An OpenAPI 3.1 document", body = Object)),
 )]
-async fn description(State(app): State<App>) -> impl IntoResponse {
+async fn description() -> impl IntoResponse {
     static DOCUMENT: OnceLock<String> = OnceLock::new();
-    let document = DOCUMENT.get_or_init(|| describe(&app)).as_str();
+    let document = DOCUMENT.get_or_init(describe).as_str();
     ([(header::CONTENT_TYPE, "application/json")], document)
 }
 

@@ -5,11 +5,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::api::error::ApiError;
-use crate::api::http::Json;
+use crate::api::http::{Json, adapter_header};
 use crate::api::inference::{JsonObject, RequestBody, Validated};
 use crate::api::{lorax, openai};
-use crate::services::metering::off_thread;
-use crate::services::serving::{Endpoint, Target};
+use crate::services::context::RequestContext;
+use crate::services::models::{Catalog, ServedModel};
+use crate::services::quota::Work;
 
 /// One of `prompt`, `messages` and `inputs`.
 #[derive(ToSchema)]
@@ -68,21 +69,22 @@ enum TokenizeReply {
     ),
 )]
 pub(super) async fn tokenize(
-    endpoint: Endpoint,
+    catalog: Catalog,
+    context: RequestContext,
     Json(Validated(form)): Json<Validated<TokenizeRequest>>,
 ) -> Result<Response, ApiError> {
     match form? {
         Form::Vllm(input) => {
             let model = input.model.clone();
-            let reply = |model: &Target| input.tokenize(model).map(TokenizeReply::Vllm);
-            respond(&endpoint, model, reply).await
+            let reply = |model: &ServedModel| input.tokenize(model).map(TokenizeReply::Vllm);
+            respond(&catalog, &context, model, reply).await
         }
         Form::Lorax(request) => {
             let response = async {
                 let request = request?;
                 let model = request.adapter_id();
-                let reply = |model: &Target| request.tokenize(model).map(TokenizeReply::Lorax);
-                respond(&endpoint, model, reply).await
+                let reply = |model: &ServedModel| request.tokenize(model).map(TokenizeReply::Lorax);
+                respond(&catalog, &context, model, reply).await
             };
             Ok(lorax::with_error_body(response.await.into_response()))
         }
@@ -90,14 +92,15 @@ pub(super) async fn tokenize(
 }
 
 async fn respond(
-    endpoint: &Endpoint,
+    catalog: &Catalog,
+    context: &RequestContext,
     model: Option<String>,
-    reply: impl FnOnce(&Target) -> Result<TokenizeReply, ApiError> + Send + 'static,
+    reply: impl FnOnce(&ServedModel) -> Result<TokenizeReply, ApiError> + Send + 'static,
 ) -> Result<Response, ApiError> {
-    let model = endpoint.resolve(model.as_deref()).await?;
+    let model = catalog.tokenizer(&context.record, model.as_deref()).await?;
     let respond = move || {
         let reply = axum::Json(reply(&model)?);
-        Ok((model.headers, reply).into_response())
+        Ok((adapter_header(&model), reply).into_response())
     };
-    off_thread(respond).await?
+    context.quota.spawn_blocking(Work::Prompts, respond).await?
 }

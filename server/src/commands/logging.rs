@@ -1,20 +1,15 @@
 //! The log, on standard error: one line for each event, as text or JSON.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
-use std::fmt::{self, Write as _};
+use std::io::{self, Write};
 
 use serde_json::{Map, Value};
-use tracing::field::{self, Field};
-use tracing::{Event, Level, Subscriber};
+use tracing::{Level, Metadata};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::registry::LookupSpan;
 
 use crate::commands::escape::one_line;
-use crate::services::metering::Visit;
 use crate::stores::redact;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -25,40 +20,68 @@ pub(crate) enum LogFormat {
 }
 
 impl LogFormat {
-    /// Sends this process's events and panics to the log.
+    /// Sends this process's events to the log.
     pub(crate) fn install(self) {
         let wanted =
             EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,loraloom=info".into());
-        // Below their warnings, libraries log what passes through them: the tokeniser traces prompts.
-        let safe = filter_fn(|event| {
-            event.target().starts_with("loraloom") || *event.level() <= Level::WARN
-        });
         let lines = tracing_subscriber::fmt::layer()
-            .event_format(self)
-            .with_writer(std::io::stderr)
+            .with_writer(move || SafeStderr(self))
+            .with_ansi(false)
+            .with_target(false)
             .log_internal_errors(false);
+        let lines = match self {
+            Self::Text => lines.boxed(),
+            Self::Json => lines
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .boxed(),
+        };
         let registry = tracing_subscriber::registry();
-        registry.with(wanted).with(safe).with(lines).init();
+        (registry.with(wanted).with(filter_fn(is_safe)).with(lines)).init();
     }
 
-    fn line(self, level: Level, mut fields: Map<String, Value>) -> String {
-        let time = format!("{:.6}", jiff::Timestamp::now());
-        if self == Self::Json {
-            let mut line = Map::from_iter([
-                ("timestamp".into(), time.into()),
-                ("level".into(), level.as_str().into()),
-            ]);
-            line.extend(fields);
-            return Value::from(line).to_string();
+    /// Takes the secrets out of a formatted event's URLs, and keeps it on one line.
+    fn clean(self, event: &str) -> serde_json::Result<String> {
+        if self == Self::Text {
+            return Ok(one_line(&redact::urls_in(event.trim_end_matches('\n'))));
         }
-        let mut text = format!("{time} {level:>5} ");
-        if let Some(Value::String(message)) = fields.shift_remove("message") {
-            text += &message;
+        let mut fields: Map<String, Value> = serde_json::from_str(event)?;
+        // The formatter nests the span's fields, but the id belongs beside the event's.
+        let mut span = fields.shift_remove("span").unwrap_or_default();
+        if let Some(id) = span.get_mut("request_id") {
+            fields.entry("request_id").or_insert(id.take());
         }
-        for (name, value) in fields {
-            _ = write!(text, " {name}={value}");
+        // These say where in a library the `log` crate was called.
+        fields.retain(|name, _| !name.starts_with("log."));
+        for value in fields.values_mut() {
+            if let Value::String(text) = value {
+                *text = redact::urls_in(text).into_owned();
+            }
         }
-        one_line(&text)
+        serde_json::to_string(&fields)
+    }
+}
+
+/// Below their warnings, libraries log what passes through them: the tokeniser traces prompts. sqlx
+/// quotes a URL's unknown parameters, and the lines of `.pgpass` that it cannot read.
+fn is_safe(event: &Metadata<'_>) -> bool {
+    event.target().starts_with("loraloom")
+        || *event.level() <= Level::WARN && !event.target().starts_with("sqlx_postgres::options")
+}
+
+/// The formatters hand it each event in one write.
+struct SafeStderr(LogFormat);
+
+impl Write for SafeStderr {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let line = self.0.clean(&String::from_utf8_lossy(event))? + "\n";
+        io::stderr().write_all(line.as_bytes())?;
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -73,87 +96,21 @@ pub(crate) fn log_panics() {
     }));
 }
 
-impl<S, N> FormatEvent<S, N> for LogFormat
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(
-        &self,
-        _: &FmtContext<'_, S, N>,
-        mut writer: Writer<'_>,
-        event: &Event<'_>,
-    ) -> fmt::Result {
-        let mut fields = Fields(Map::new());
-        event.record(&mut fields);
-        // sqlx quotes a URL's unknown parameters, and the lines of `.pgpass` that it cannot read.
-        if event
-            .metadata()
-            .target()
-            .starts_with("sqlx_postgres::options")
-        {
-            (fields.0).retain(|name, value| match name.as_str() {
-                "key" => value.as_str().is_some_and(crate::stores::names::is_name),
-                name => !matches!(name, "value" | "line"),
-            });
-        }
-        if let Some(id) = Visit::current_id() {
-            fields.0.entry("request_id").or_insert(id.into());
-        }
-        writeln!(writer, "{}", self.line(*event.metadata().level(), fields.0))
-    }
-}
-
-struct Fields(Map<String, Value>);
-
-impl Fields {
-    fn add(&mut self, field: &Field, value: impl Into<Value>) {
-        // These say where in a library the `log` crate was called.
-        if !field.name().starts_with("log.") {
-            self.0.insert(field.name().into(), value.into());
-        }
-    }
-}
-
-impl field::Visit for Fields {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.record_str(field, &format!("{value:?}"));
-    }
-
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.add(field, redact::urls_in(value));
-    }
-
-    fn record_u64(&mut self, field: &Field, value: u64) {
-        self.add(field, value);
-    }
-
-    fn record_i64(&mut self, field: &Field, value: i64) {
-        self.add(field, value);
-    }
-
-    fn record_f64(&mut self, field: &Field, value: f64) {
-        self.add(field, value);
-    }
-
-    fn record_bool(&mut self, field: &Field, value: bool) {
-        self.add(field, value);
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
     fn no_text_can_start_a_line_of_its_own() {
         let forged = "a\nb\r\u{1b}[2K\u{85}\u{2028}\"}";
-        let fields = || Map::from_iter(["message", "name"].map(|key| (key.into(), forged.into())));
-        let text = LogFormat::Text.line(Level::WARN, fields());
+        let text = LogFormat::Text.clean(&format!(" WARN {forged}\n")).unwrap();
         assert!(text.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
         assert!(text.contains(r" WARN a\nb\r\u{1b}[2K"), "{text}");
 
-        let json = LogFormat::Json.line(Level::WARN, fields());
+        let event = json!({"message": forged, "name": forged});
+        let json = LogFormat::Json.clean(&format!("{event}\n")).unwrap();
         assert!(!json.contains(['\n', '\r']));
         let parsed: Value = serde_json::from_str(&json).unwrap();
         assert_eq!([&parsed["message"], &parsed["name"]], [forged; 2]);

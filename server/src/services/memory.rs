@@ -11,7 +11,7 @@ pub(crate) fn return_freed_memory() {
 
 /// Has glibc unmap each large allocation as it is freed. By default it learns to keep them, up to
 /// 64 MiB for each of its many arenas, after a few large bodies. A step allocates nothing so large.
-pub(crate) fn keep_no_large_blocks() {
+pub(crate) fn unmap_large_blocks_when_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: both only store a number, under the allocator's lock.
     unsafe {

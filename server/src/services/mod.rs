@@ -4,7 +4,12 @@
 pub(crate) mod adapters;
 pub(crate) mod auth;
 pub(crate) mod bases;
+pub(crate) mod context;
+pub(crate) mod deployments;
 pub(crate) mod generation;
+pub(crate) mod json;
 pub(crate) mod memory;
 pub(crate) mod metering;
-pub(crate) mod serving;
+pub(crate) mod models;
+pub(crate) mod pins;
+pub(crate) mod quota;

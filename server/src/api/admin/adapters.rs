@@ -9,14 +9,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::Managed;
 use super::tagged::Tagged;
+use super::{Managed, ManagedTenant};
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, Path, Query, parse_json};
+use crate::api::error::ApiError;
+use crate::api::http::{Json, Path, Query};
 use crate::services::adapters::{self, ProcessorRecipe, patch_profile, profile_fields};
+use crate::services::json;
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, parse_version};
-use crate::stores::registry::{Page, PageRequest, Precondition, Tenant, Version};
+use crate::stores::registry::{Page, PageRequest, Precondition, Version};
 
 /// A version, with the template, stops and warnings that it has under `/v1`.
 #[derive(Serialize, ToSchema)]
@@ -56,7 +58,7 @@ impl VersionBody {
 
     pub(super) async fn describe(
         app: &App,
-        tenant: &Tenant,
+        tenant: &ManagedTenant,
         (mut version, files): (Version, Manifest),
     ) -> Result<Tagged<Self>, ApiError> {
         let base = match app.bases.serving("this version", &version.base_model) {
@@ -70,13 +72,12 @@ impl VersionBody {
                 base.name
             ));
         }
-        let deployment = app.base_deployment(tenant, base).await?.profile;
+        let deployment = base.deployment(tenant.registry(), tenant).await?.profile;
         let recipe = ProcessorRecipe::new(base, deployment, Some((&version, &files)));
-        // Its row must stay readable when its files are not, and a rollback has happened by now.
-        let processor = match app.stored_processor(&recipe).await {
-            Ok(processor) => processor.map_err(|cause| cause.to_string()),
-            Err(cause) => Err(cause.to_string()),
-        };
+        // A failure is only a warning: the version must stay readable when its files are not, and
+        // this also describes a rollback that has already been made.
+        let processor = app.loader.processor(&tenant.quota, &recipe).await;
+        let processor = processor.map_err(|cause| cause.to_string());
         Ok(Self::tagged(version, processor))
     }
 }
@@ -105,11 +106,10 @@ impl AdapterPath {
     responses((status = 200, description = "Each adapter's newest version", body = Page<Version>)),
 )]
 pub(super) async fn list(
-    State(app): State<App>,
     tenant: Managed,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<Version>>, ApiError> {
-    let (registry, tenant) = (&app.registry, &tenant);
+    let (registry, tenant) = (tenant.registry(), &tenant);
     let adapters = page.filtered(
         |page| async move { registry.adapters(tenant, &page).await },
         |newest| Some(&newest.name).filter(|name| tenant.scope.has_adapter(name)),
@@ -124,14 +124,13 @@ pub(super) async fn list(
     responses((status = 200, description = "A page, oldest first", body = Page<Version>)),
 )]
 pub(super) async fn list_versions(
-    State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AdapterPath>,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<Version>>, ApiError> {
-    let (newest, _) = find(&app, &tenant, &path.reference()?).await?;
-    Ok(app
-        .registry
+    let (newest, _) = find(&tenant, &path.reference()?).await?;
+    Ok(tenant
+        .registry()
         .versions(&tenant, &newest.name, &page)
         .await?
         .into())
@@ -149,7 +148,7 @@ pub(super) async fn read(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    let found = find(&app, &tenant, &path.reference()?).await?;
+    let found = find(&tenant, &path.reference()?).await?;
     VersionBody::describe(&app, &tenant, found).await
 }
 
@@ -168,8 +167,8 @@ pub(super) async fn read_version(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    let found = find(&app, &tenant, &path.reference()?).await?;
-    let (newest, _) = find(&app, &tenant, &AdapterRef::newest(&found.0.name)).await?;
+    let found = find(&tenant, &path.reference()?).await?;
+    let (newest, _) = find(&tenant, &AdapterRef::newest(&found.0.name)).await?;
     let Tagged(_, body) = VersionBody::describe(&app, &tenant, found).await?;
     Ok(Tagged(newest.version.to_string(), body))
 }
@@ -197,8 +196,15 @@ pub(super) async fn patch(
     Json(body): Json<Box<RawValue>>,
 ) -> Result<Tagged<VersionBody>, ApiError> {
     let fields = profile_fields("the body", body.get().as_bytes())?;
-    let (version, processor) =
-        patch_profile(&app, &tenant, &path.name, &fields, &precondition).await?;
+    let (version, processor) = patch_profile(
+        &app,
+        &tenant.quota,
+        &tenant,
+        &path.name,
+        &fields,
+        &precondition,
+    )
+    .await?;
     Ok(VersionBody::tagged(version, Ok(processor)))
 }
 
@@ -230,12 +236,13 @@ pub(super) async fn roll_back(
     precondition: Precondition,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    let body = body.map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))?;
+    let body = body.map_err(|it| ApiError::new(it.status(), it.body_text()))?;
     let Rollback { version } = match body.trim_ascii() {
         b"" => Rollback::default(),
-        json => parse_json("the body", json)?,
+        text => json::parse_object("the body", text)?,
     };
-    let restored = adapters::roll_back(&app, &tenant, &path.name, version, &precondition).await?;
+    let restored =
+        adapters::roll_back(&tenant.quota, &tenant, &path.name, version, &precondition).await?;
     VersionBody::describe(&app, &tenant, restored).await
 }
 
@@ -254,7 +261,14 @@ pub(super) async fn delete(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
 ) -> Result<StatusCode, ApiError> {
-    adapters::delete(&app, &tenant, &path.reference()?, &precondition).await?;
+    adapters::delete(
+        &app,
+        &tenant.quota,
+        &tenant,
+        &path.reference()?,
+        &precondition,
+    )
+    .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -278,10 +292,9 @@ pub(super) async fn delete_version(
 }
 
 pub(super) async fn find(
-    app: &App,
-    tenant: &Tenant,
+    tenant: &ManagedTenant,
     reference: &AdapterRef,
 ) -> Result<(Version, Manifest), ApiError> {
-    let found = app.registry.version(tenant, reference).await?;
+    let found = tenant.registry().version(tenant, reference).await?;
     Ok(found.ok_or_else(|| Version::not_found(&reference.to_string()))?)
 }

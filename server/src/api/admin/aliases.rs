@@ -5,14 +5,15 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::Managed;
 use super::adapters::{AdapterPath, find};
 use super::tagged::Tagged;
+use super::{Managed, ManagedTenant};
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, Path, Query};
+use crate::api::error::ApiError;
+use crate::api::http::{Json, Path, Query};
 use crate::stores::names::{AdapterRef, check_name};
 use crate::stores::registry::{
-    Alias, AliasMove, CurrentAlias, Page, PageRequest, Portion, Precondition, Tenant, VersionId,
+    Alias, AliasMove, CurrentAlias, Page, PageRequest, Portion, Precondition, VersionId,
 };
 
 const MAX_PORTIONS: usize = 16;
@@ -29,19 +30,21 @@ impl AliasPath {
         (&self.name, &self.alias)
     }
 
-    async fn find(&self, app: &App, tenant: &Tenant) -> Result<Alias, ApiError> {
-        let found = app.registry.alias(tenant, &self.name, &self.alias).await?;
+    async fn find(&self, tenant: &ManagedTenant) -> Result<Alias, ApiError> {
+        let found = tenant
+            .registry()
+            .alias(tenant, &self.name, &self.alias)
+            .await?;
         Ok(found.ok_or_else(|| Alias::not_found(&self.name, &self.alias))?)
     }
 
     async fn tagged(
         &self,
-        app: &App,
-        tenant: &Tenant,
+        tenant: &ManagedTenant,
         alias: Alias,
     ) -> Result<Tagged<CurrentAlias>, ApiError> {
-        let current = app
-            .registry
+        let current = tenant
+            .registry()
             .describe_alias(tenant, &self.name, alias)
             .await?;
         Ok(Tagged(current.alias.revision.to_string(), current))
@@ -93,14 +96,13 @@ impl AliasBody {
     responses((status = 200, description = "A page, by name", body = Page<CurrentAlias>)),
 )]
 pub(super) async fn list(
-    State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AdapterPath>,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<CurrentAlias>>, ApiError> {
-    find(&app, &tenant, &AdapterRef::newest(&path.name)).await?;
-    Ok(app
-        .registry
+    find(&tenant, &AdapterRef::newest(&path.name)).await?;
+    Ok(tenant
+        .registry()
         .aliases(&tenant, &path.name, &page)
         .await?
         .into())
@@ -114,12 +116,11 @@ pub(super) async fn list(
     ),
 )]
 pub(super) async fn read(
-    State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AliasPath>,
 ) -> Result<Tagged<CurrentAlias>, ApiError> {
-    let alias = path.find(&app, &tenant).await?;
-    path.tagged(&app, &tenant, alias).await
+    let alias = path.find(&tenant).await?;
+    path.tagged(&tenant, alias).await
 }
 
 /// List an alias's last 100 moves
@@ -130,14 +131,13 @@ pub(super) async fn read(
     responses((status = 200, description = "A page, oldest first", body = Page<Alias>)),
 )]
 pub(super) async fn history(
-    State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AliasPath>,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<Alias>>, ApiError> {
-    path.find(&app, &tenant).await?;
-    let history = app
-        .registry
+    path.find(&tenant).await?;
+    let history = tenant
+        .registry()
         .alias_history(&tenant, &path.name, &path.alias, &page);
     Ok(history.await?.into())
 }
@@ -164,13 +164,14 @@ pub(super) async fn put(
     check_name("alias", &path.alias)?;
     let split = body.split()?;
     for portion in split.iter().filter(|portion| portion.weight > 0) {
-        app.warm(&VersionId::new(&tenant, &path.name, portion.version))
-            .await?;
+        let id = VersionId::new(&tenant, &path.name, portion.version);
+        app.pins.preload(&tenant.quota, &id).await?;
     }
     let moving =
-        app.registry
+        tenant
+            .registry()
             .move_alias(&tenant, path.names(), AliasMove::To(split), &precondition);
-    path.tagged(&app, &tenant, moving.await?).await
+    path.tagged(&tenant, moving.await?).await
 }
 
 /// Undo an alias's last move
@@ -184,15 +185,15 @@ pub(super) async fn put(
     ),
 )]
 pub(super) async fn roll_back(
-    State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AliasPath>,
     precondition: Precondition,
 ) -> Result<Tagged<CurrentAlias>, ApiError> {
-    let moving = app
-        .registry
-        .move_alias(&tenant, path.names(), AliasMove::Back, &precondition);
-    path.tagged(&app, &tenant, moving.await?).await
+    let moving =
+        tenant
+            .registry()
+            .move_alias(&tenant, path.names(), AliasMove::Back, &precondition);
+    path.tagged(&tenant, moving.await?).await
 }
 
 /// Delete an alias and its history
@@ -206,12 +207,12 @@ pub(super) async fn roll_back(
     ),
 )]
 pub(super) async fn delete(
-    State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AliasPath>,
     precondition: Precondition,
 ) -> Result<StatusCode, ApiError> {
-    app.registry
+    tenant
+        .registry()
         .delete_alias(&tenant, path.names(), &precondition)
         .await?;
     Ok(StatusCode::NO_CONTENT)

@@ -1,13 +1,13 @@
 //! `/audit` and `/tenants/{tenant}/audit`.
 
-use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::Managed;
-use crate::api::app::App;
-use crate::api::http::{ApiError, Query};
-use crate::stores::registry::{AuditEntry, Order, Page, PageRequest, Tenant};
+use crate::api::error::ApiError;
+use crate::api::http::Query;
+use crate::services::context::RequestContext;
+use crate::stores::registry::{AuditEntry, Order, Page, PageRequest, Registry, Tenant};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -30,8 +30,8 @@ type Entries = Result<axum::Json<Page<AuditEntry>>, ApiError>;
     params(AuditQuery),
     responses((status = 200, description = "A page", body = Page<AuditEntry>)),
 )]
-pub(super) async fn list_all(State(app): State<App>, Query(query): Query<AuditQuery>) -> Entries {
-    entries(&app, None, query).await
+pub(super) async fn list_all(context: RequestContext, Query(query): Query<AuditQuery>) -> Entries {
+    entries(context.quota.registry(), None, query).await
 }
 
 /// Read a tenant's audit log
@@ -40,16 +40,12 @@ pub(super) async fn list_all(State(app): State<App>, Query(query): Query<AuditQu
     params(AuditQuery),
     responses((status = 200, description = "A page", body = Page<AuditEntry>)),
 )]
-pub(super) async fn list(
-    State(app): State<App>,
-    tenant: Managed,
-    Query(query): Query<AuditQuery>,
-) -> Entries {
-    entries(&app, Some(&tenant), query).await
+pub(super) async fn list(tenant: Managed, Query(query): Query<AuditQuery>) -> Entries {
+    entries(tenant.registry(), Some(&tenant), query).await
 }
 
-async fn entries(app: &App, tenant: Option<&Tenant>, query: AuditQuery) -> Entries {
+async fn entries(registry: &Registry, tenant: Option<&Tenant>, query: AuditQuery) -> Entries {
     let page = PageRequest::new(query.limit, query.after);
-    let entries = app.registry.audit_entries(tenant, query.order, &page);
+    let entries = registry.audit_entries(tenant, query.order, &page);
     Ok(entries.await?.into())
 }

@@ -6,9 +6,12 @@ use loraloom_chat::{CheckError, CheckReport, check_adapter};
 use super::Managed;
 use super::adapters::{AdapterPath, find};
 use crate::api::app::App;
-use crate::api::http::{ApiError, Path};
-use crate::services::metering::Lane;
-use crate::services::serving::Endpoint;
+use crate::api::error::ApiError;
+use crate::api::http::Path;
+use crate::services::context::RequestContext;
+use crate::services::metering::Demand;
+use crate::services::models::{Admitted, ServedModel};
+use crate::services::quota::Work;
 
 /// Try an adapter's newest version
 ///
@@ -24,23 +27,41 @@ use crate::services::serving::Endpoint;
 )]
 pub(super) async fn check(
     State(app): State<App>,
+    context: RequestContext,
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<axum::Json<CheckReport>, ApiError> {
-    let (version, _) = find(&app, &tenant, &path.reference()?).await?;
-    let model = format!("{}/{}", version.name, version.version);
-    let target = Endpoint::of(&app, tenant.0.tenant)
-        .resolve(Some(&model))
-        .await?;
-    let adapter = target
-        .adapter
-        .ok_or_else(|| ApiError::conflict(format!("`{model}` is the base model's name")))?;
-    let admission = target.meter.admit(&[0], 1)?;
-    let share = target.meter.share();
-    let check = move || check_adapter(&target.base.engine, share, &adapter, &target.processor);
-    match Lane::Admin.run(check).await? {
+    let (version, _) = find(&tenant, &path.reference()?).await?;
+    let name = format!("{}/{}", version.name, version.version);
+    if app.bases.named(&name).is_some() {
+        let message = format!("`{name}` is the base model's name");
+        return Err(ApiError::conflict(message));
+    }
+    let catalog = (app.models).tenant_catalog(&tenant.quota, tenant.tenant.clone());
+    let resolved = catalog.resolve(Some(&name)).await?;
+    let admission = catalog.admit(&context.record, &resolved, 1)?;
+    // The check makes its own prompts, so their tokens are counted afterwards.
+    let demand = |_: &ServedModel| {
+        let demand = Demand {
+            prompt_lengths: vec![0],
+            samples: 1,
+            memory_bytes: 0,
+        };
+        Ok::<_, ApiError>(((), demand))
+    };
+    let admitted = catalog.run(resolved, admission, demand, |(), admitted| Ok(admitted));
+    let Admitted {
+        model,
+        adapter,
+        meter,
+        ..
+    } = admitted.await?;
+    let adapter = adapter.ok_or_else(|| ApiError::internal("a version has no weights"))?;
+    let share = meter.share();
+    let check = move || check_adapter(&model.base.engine, share, &adapter, &model.processor);
+    match tenant.quota.spawn_blocking(Work::Admin, check).await? {
         Ok(report) => {
-            admission.settle(report.prompt_tokens, report.completion_tokens());
+            meter.count_whole(report.prompt_tokens, report.completion_tokens());
             Ok(axum::Json(report))
         }
         Err(CheckError::Chat(cause)) => Err(ApiError::unprocessable(cause)),
@@ -63,8 +84,9 @@ pub(super) async fn check(
 )]
 pub(super) async fn check_version(
     app: State<App>,
+    context: RequestContext,
     tenant: Managed,
     path: Path<AdapterPath>,
 ) -> Result<axum::Json<CheckReport>, ApiError> {
-    check(app, tenant, path).await
+    check(app, context, tenant, path).await
 }

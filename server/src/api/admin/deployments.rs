@@ -9,11 +9,10 @@ use utoipa::ToSchema;
 use super::Managed;
 use super::tagged::Tagged;
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, Path, Query};
-use crate::services::adapters::{ProcessorRecipe, profile_refusal};
-use crate::services::bases::Base;
-use crate::stores::names::{AdapterRef, Quoted, check_name};
-use crate::stores::registry::{Deployment, Page, PageRequest, Precondition, Tenant, Version, now};
+use crate::api::error::ApiError;
+use crate::api::http::{Json, Path, Query};
+use crate::services::deployments::NewDeployment;
+use crate::stores::registry::{Deployment, Page, PageRequest, Precondition};
 
 #[derive(Deserialize)]
 pub(super) struct DeploymentPath {
@@ -54,7 +53,7 @@ pub(super) async fn list(
                 .iter()
                 .map(|base| base.implicit_deployment(tenant));
             let implicit = implicit.collect();
-            app.registry.deployments(tenant, &page, implicit).await
+            tenant.registry().deployments(tenant, &page, implicit).await
         },
         |deployment| Some(&deployment.name).filter(|name| tenant.scope.has_deployment(name)),
     );
@@ -74,7 +73,10 @@ pub(super) async fn read(
     tenant: Managed,
     Path(DeploymentPath { name }): Path<DeploymentPath>,
 ) -> Result<Tagged<Deployment>, ApiError> {
-    let deployment = app.deployment(&tenant, &name).await?;
+    let deployment = app
+        .bases
+        .deployment(tenant.registry(), &tenant, &name)
+        .await?;
     Ok(Tagged(deployment.tag(), deployment))
 }
 
@@ -96,35 +98,20 @@ pub(super) async fn put(
     precondition: Precondition,
     Json(body): Json<DeploymentBody>,
 ) -> Result<(StatusCode, Tagged<Deployment>), ApiError> {
-    let requested = app.bases.requested(body.base_model.as_deref())?;
-    let own_base = app.bases.deployed_as(&name);
-    let implicit = own_base.map(|base| base.implicit_deployment(&tenant));
-    let base = own_base.unwrap_or(requested);
-    if implicit.is_none() {
-        check_name("deployment", &name)?;
-    } else if body.base_model.is_some() && requested.name != base.name {
-        let message = format!(
-            "deployment `{name}` always serves base model `{}`; choose another name",
-            base.name
-        );
-        return Err(ApiError::bad_request(message).param("base_model"));
-    }
-    let mut deployment = Deployment {
+    let new = NewDeployment {
         name,
-        base_model: base.name.clone(),
-        adapter: body.adapter.as_deref().map(parse_adapter).transpose()?,
+        base_model: body.base_model,
+        adapter: body.adapter,
         profile: body.profile.unwrap_or_default(),
-        created_at: now(),
     };
-    if let Some(adapter) = &deployment.adapter {
-        let allowed = tenant.scope.check_adapter(&adapter.name);
-        allowed.map_err(|refusal| ApiError::from(refusal).param("adapter"))?;
-    }
-    check_servable(&app, &tenant, base, &deployment).await?;
-    let is_new = app
-        .registry
-        .put_deployment(&tenant, &mut deployment, implicit, &precondition)
-        .await?;
+    let stored = new.store(
+        &app.bases,
+        &app.loader,
+        &tenant.quota,
+        &tenant,
+        &precondition,
+    );
+    let (deployment, is_new) = stored.await?;
     let status = if is_new {
         StatusCode::CREATED
     } else {
@@ -149,46 +136,9 @@ pub(super) async fn delete(
 ) -> Result<StatusCode, ApiError> {
     let own_base = app.bases.deployed_as(&name);
     let implicit = own_base.map(|base| base.implicit_deployment(&tenant));
-    app.registry
+    tenant
+        .registry()
         .delete_deployment(&tenant, &name, implicit, &precondition)
         .await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-fn parse_adapter(text: &str) -> Result<AdapterRef, ApiError> {
-    AdapterRef::parse(text).ok_or_else(|| {
-        let message = format!(
-            "`adapter` must be NAME, NAME/VERSION or NAME@ALIAS, but is {}",
-            Quoted(text)
-        );
-        ApiError::bad_request(message).param("adapter")
-    })
-}
-
-/// The profile must work alone, since a request may name the base model, and with the adapter.
-async fn check_servable(
-    app: &App,
-    tenant: &Tenant,
-    base: &Base,
-    deployment: &Deployment,
-) -> Result<(), ApiError> {
-    let alone = ProcessorRecipe::new(base, deployment.profile.clone(), None);
-    let processor = app.processor(&alone).await?.map_err(profile_refusal)?;
-    base.check_profile(&processor, deployment.profile.clone())
-        .await?;
-    let Some(reference) = &deployment.adapter else {
-        return Ok(());
-    };
-    let split = app.registry.weighted_versions(tenant, reference).await?;
-    if split.is_empty() {
-        return Err(ApiError::from(Version::not_found(&reference.to_string())).param("adapter"));
-    }
-    for (_, version, files) in &split {
-        if let Some(mismatch) = deployment.mismatch(version) {
-            return Err(ApiError::bad_request(mismatch).param("adapter"));
-        }
-        let both = ProcessorRecipe::new(base, deployment.profile.clone(), Some((version, files)));
-        app.processor(&both).await??;
-    }
-    Ok(())
 }

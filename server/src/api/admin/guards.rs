@@ -1,24 +1,43 @@
 //! The layers that decide who may call an admin route, and with what.
 
+use std::ops::Deref;
+
 use axum::body::{Body, to_bytes};
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::{MatchedPath, Request};
 use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use crate::api::app::App;
-use crate::api::http::{ApiError, Path};
-use crate::services::auth::{Access, Caller};
-use crate::services::metering::Visit;
+use crate::api::error::ApiError;
+use crate::api::http::Path;
+use crate::services::auth::Access;
+use crate::services::context::RequestContext;
+use crate::services::quota::Quota;
 use crate::stores::names::Quoted;
-use crate::stores::registry::{Scope, Tenant};
+use crate::stores::registry::{Editor, Registry, Scope, Tenant};
 
-pub(crate) async fn admin_only(caller: Caller, request: Request) -> Result<Request, ApiError> {
-    match caller.access {
-        Access::Admin => Ok(request),
-        Access::Tenant(_) => Err(ApiError::forbidden("this needs the admin key")),
+/// The tenant in the path, which the caller may manage.
+#[derive(Clone)]
+pub(super) struct ManagedTenant {
+    editor: Editor,
+    /// The caller's. The admin key uses that of tenant `default`, whichever tenant it manages.
+    pub(super) quota: Quota,
+}
+
+impl ManagedTenant {
+    pub(super) fn registry(&self) -> &Registry {
+        self.quota.registry()
+    }
+}
+
+impl Deref for ManagedTenant {
+    type Target = Editor;
+
+    fn deref(&self) -> &Editor {
+        &self.editor
     }
 }
 
@@ -29,25 +48,29 @@ pub(super) struct ManagedPath {
 }
 
 pub(super) async fn manage_tenant(
-    State(app): State<App>,
-    caller: Caller,
+    RequestContext { caller, quota, .. }: RequestContext,
     route: MatchedPath,
     Path(path): Path<ManagedPath>,
     mut request: Request,
 ) -> Result<Request, ApiError> {
     caller.require_manage()?;
     let editor = match caller.access {
-        Access::Admin => (app.registry.tenant(&path.tenant).await?).map(|it| caller.editor_of(it)),
+        Access::Admin => {
+            let tenant = quota.registry().tenant(&path.tenant).await?;
+            tenant.map(|tenant| caller.editor_of(tenant))
+        }
         Access::Tenant(_) => (caller.tenant.name == path.tenant).then(|| caller.editor()),
     };
     let editor = editor.ok_or_else(|| Tenant::not_found(&path.tenant))?;
     let (name, is_read) = (path.name.as_deref(), request.method().is_safe());
     check_scope(&caller.scope, route.as_str(), name, is_read)?;
-    request.extensions_mut().insert(editor);
+    request
+        .extensions_mut()
+        .insert(ManagedTenant { editor, quota });
     Ok(request)
 }
 
-/// A route that is not known here is closed to scoped keys, so a new one cannot leak by neglect.
+/// A route that is not known here is closed to scoped keys, so a new route is closed until it is listed.
 fn check_scope(
     scope: &Scope,
     route: &str,
@@ -74,15 +97,15 @@ fn check_scope(
 }
 
 pub(super) async fn unless_database_is_down(
-    State(app): State<App>,
+    context: RequestContext,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
     let handling = async { Ok(next.run(request).await) };
-    app.registry.unless_down(handling).await
+    context.quota.registry().unless_down(handling).await
 }
 
-/// Ignoring it would make `DELETE …/adapters/x?version=1` delete every version.
+/// Refuses a query, and a DELETE's body. Ignoring them would make `DELETE …/adapters/x?version=1` delete every version.
 pub(super) async fn refuse_unread_input(request: Request) -> Result<Request, ApiError> {
     if let Some(query) = request.uri().query().filter(|query| !query.is_empty()) {
         let message = format!("this route takes no query; remove {}", Quoted(query));
@@ -94,7 +117,7 @@ pub(super) async fn refuse_unread_input(request: Request) -> Result<Request, Api
     }
 }
 
-/// Some clients cannot leave a body out, so one that says nothing passes.
+/// Some clients cannot leave a body out, so an empty object or null passes.
 pub(super) async fn refuse_body(request: Request) -> Result<Request, ApiError> {
     let (parts, body) = request.into_parts();
     match to_bytes(body, 64).await.as_deref().map(<[u8]>::trim_ascii) {
@@ -103,12 +126,20 @@ pub(super) async fn refuse_body(request: Request) -> Result<Request, ApiError> {
     }
 }
 
-/// A handler is normally dropped when its client leaves. One that had just committed would then
-/// tell the caches late, and one that had written blobs would leave them behind. A handler that
-/// should give up asks the request's [`CancellationToken`].
-pub(crate) async fn run_to_the_end(mut request: Request, next: Next) -> Result<Response, ApiError> {
+/// Keeps a handler running after its client has left. Dropped, one that had just committed would not
+/// update the caches, and one that had written blobs would leave them behind. A handler that should
+/// give up asks the request's [`CancellationToken`].
+pub(crate) async fn run_to_the_end(
+    context: RequestContext,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
     let client_left = CancellationToken::new();
     let _cancel_on_drop = client_left.clone().drop_guard();
     request.extensions_mut().insert(client_left);
-    Ok(tokio::spawn(Visit::carry(next.run(request))).await?)
+    let handler = async move {
+        let _logged_on_drop = context;
+        next.run(request).await
+    };
+    Ok(tokio::spawn(handler.in_current_span()).await?)
 }

@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::Managed;
+use super::{Managed, ManagedTenant};
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, Path, Query};
-use crate::services::auth::{self, Access, Caller};
-use crate::stores::digest;
-use crate::stores::registry::{
-    Editor, Grant, Key, Limits, Names, Page, PageRequest, Role, Scope, now,
-};
+use crate::api::error::ApiError;
+use crate::api::http::{Json, Path, Query};
+use crate::services::auth::{self, Access};
+use crate::services::context::RequestContext;
+use crate::stores::registry::{Grant, Key, Limits, Names, Page, PageRequest, Role, Scope, now};
 
 const MAX_NAME_CHARS: usize = 128;
 
@@ -26,8 +25,8 @@ pub(super) struct NewKey {
     #[schema(min_length = 1, max_length = 128)]
     name: Option<String>,
     role: Role,
-    #[schema(value_type = Option<Expiry>, inline)]
-    expires_at: Option<Value>,
+    #[schema(inline)]
+    expires_at: Option<Expiry>,
     /// The only adapters that it may touch. By default, those of the key that creates it.
     #[schema(value_type = Option<Vec<String>>, max_items = 1000)]
     adapters: Names,
@@ -37,12 +36,19 @@ pub(super) struct NewKey {
 }
 
 /// Unix seconds, or an RFC 3339 time.
-#[derive(ToSchema)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "it describes what `parse_expiry` reads")]
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, from = "Value")]
 enum Expiry {
     Seconds(f64),
     Time(String),
+}
+
+/// Any other type becomes text that is no time, so its error names both forms.
+impl From<Value> for Expiry {
+    fn from(value: Value) -> Self {
+        let text = || Self::Time(value.as_str().unwrap_or_default().into());
+        value.as_f64().map_or_else(text, Self::Seconds)
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -72,29 +78,23 @@ pub(super) struct KeyPath {
     responses((status = 201, description = "The key", body = CreatedKey)),
 )]
 pub(super) async fn create(
-    State(app): State<App>,
-    caller: Caller,
+    RequestContext { caller, .. }: RequestContext,
     tenant: Managed,
     Json(body): Json<NewKey>,
 ) -> Result<(StatusCode, axum::Json<CreatedKey>), ApiError> {
     let name = body.name.as_deref().map(parse_name).transpose()?;
     let scope = Scope::new(body.adapters, body.deployments)?;
-    let expires_at = body.expires_at.as_ref().map(parse_expiry).transpose()?;
-    if let Some((asked, own)) = expires_at.zip(caller.expires_at)
-        && asked > own
-    {
-        let own = Timestamp::from_second(own).map_err(ApiError::internal)?;
-        let message = format!("a new key cannot outlast this one, which expires at {own}");
-        return Err(ApiError::forbidden(message).param("expires_at"));
-    }
-    let grant = Grant {
+    let expires_at = body.expires_at.map(parse_expiry).transpose()?;
+    let grant = caller.delegate(Grant {
         role: body.role,
-        expires_at: expires_at.or(caller.expires_at),
-        scope: caller.scope.narrowed_to(scope)?,
-    };
-    caller.scope.check_grant(&grant)?;
+        expires_at,
+        scope,
+    })?;
     let key = auth::new_key();
-    let record = app.registry.create_key(&tenant, name, grant, &key).await?;
+    let record = tenant
+        .registry()
+        .create_key(&tenant, name, grant, &key)
+        .await?;
     Ok((StatusCode::CREATED, CreatedKey { record, key }.into()))
 }
 
@@ -108,10 +108,10 @@ fn parse_name(text: &str) -> Result<String, ApiError> {
 }
 
 /// A time in milliseconds lies past the last year that a timestamp holds, so it is refused too.
-fn parse_expiry(value: &Value) -> Result<i64, ApiError> {
-    let time = match value {
-        Value::String(text) => text.parse().ok(),
-        value => (value.as_f64()).and_then(|seconds| Timestamp::from_second(seconds as i64).ok()),
+fn parse_expiry(expiry: Expiry) -> Result<i64, ApiError> {
+    let time = match expiry {
+        Expiry::Seconds(seconds) => Timestamp::from_second(seconds as i64).ok(),
+        Expiry::Time(text) => text.parse().ok(),
     };
     let message = match time {
         Some(time) if time.as_second() > now() => return Ok(time.as_second()),
@@ -133,13 +133,12 @@ fn parse_expiry(value: &Value) -> Result<i64, ApiError> {
     responses((status = 200, description = "A page, oldest first", body = Page<Key>)),
 )]
 pub(super) async fn list(
-    State(app): State<App>,
     tenant: Managed,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<Key>>, ApiError> {
-    let (app, tenant) = (&app, &tenant);
+    let tenant = &tenant;
     let keys = page.filtered(
-        |page| async move { app.registry.keys(tenant, &page).await },
+        |page| async move { tenant.registry().keys(tenant, &page).await },
         |key| {
             tenant
                 .scope
@@ -157,11 +156,10 @@ pub(super) async fn list(
     responses((status = 200, description = "The key", body = Key)),
 )]
 pub(super) async fn read(
-    State(app): State<App>,
     tenant: Managed,
     Path(KeyPath { id }): Path<KeyPath>,
 ) -> Result<axum::Json<Key>, ApiError> {
-    Ok(find(&app, &tenant, &id).await?.into())
+    Ok(find(&tenant, &id).await?.into())
 }
 
 /// Revoke a key
@@ -174,14 +172,14 @@ pub(super) async fn delete(
     tenant: Managed,
     Path(KeyPath { id }): Path<KeyPath>,
 ) -> Result<StatusCode, ApiError> {
-    let key = find(&app, &tenant, &id).await?;
-    app.registry.delete_key(&tenant, &key.id).await?;
+    let key = find(&tenant, &id).await?;
+    tenant.registry().delete_key(&tenant, &key.id).await?;
     app.blobs.store_revocations().await;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn find(app: &App, tenant: &Editor, id: &str) -> Result<Key, ApiError> {
-    let key = app.registry.key(tenant, id).await?;
+async fn find(tenant: &ManagedTenant, id: &str) -> Result<Key, ApiError> {
+    let key = tenant.registry().key(tenant, id).await?;
     let visible = key.filter(|key| tenant.scope.check_grant(&key.grant).is_ok());
     Ok(visible.ok_or_else(|| Key::not_found(id))?)
 }
@@ -198,16 +196,10 @@ async fn find(app: &App, tenant: &Editor, id: &str) -> Result<Key, ApiError> {
 )]
 pub(super) async fn rotate_admin_key(
     State(app): State<App>,
-    caller: Caller,
+    RequestContext { caller, quota, .. }: RequestContext,
 ) -> Result<axum::Json<AdminKey>, ApiError> {
-    if app.keys.admin_key_is_given() {
-        return Err(ApiError::conflict(
-            "this server's admin key comes from --admin-key; change it there and restart",
-        ));
-    }
-    let key = auth::new_key();
-    let (editor, digest) = (caller.editor(), digest::of_bytes(&key));
-    app.registry.replace_admin_key(&editor, &digest).await?;
+    let editor = caller.editor();
+    let key = app.authenticator.rotate_admin_key(&quota, &editor).await?;
     app.blobs.store_revocations().await;
     Ok(AdminKey { key }.into())
 }
@@ -231,7 +223,7 @@ pub(super) struct Identity {
     get, path = "/whoami", operation_id = "whoami", tag = "Keys",
     responses((status = 200, description = "The caller", body = Identity)),
 )]
-pub(super) async fn whoami(caller: Caller) -> axum::Json<Identity> {
+pub(super) async fn whoami(RequestContext { caller, .. }: RequestContext) -> axum::Json<Identity> {
     axum::Json(Identity {
         id: caller.actor.name.to_string(),
         tenant: caller.tenant.name.clone(),

@@ -16,27 +16,29 @@ mod upload;
 mod usage;
 
 use axum::extract::DefaultBodyLimit;
-use axum::middleware::{from_fn, from_fn_with_state, map_request, map_request_with_state};
+use axum::middleware::{from_fn, map_request};
 use utoipa_axum::router::{UtoipaMethodRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
-pub(crate) use guards::{admin_only, run_to_the_end};
-use guards::{manage_tenant, refuse_body, refuse_unread_input, unless_database_is_down};
+pub(crate) use guards::run_to_the_end;
+use guards::{
+    ManagedTenant, manage_tenant, refuse_body, refuse_unread_input, unless_database_is_down,
+};
 
 use crate::api::app::{App, Routes};
+use crate::api::auth::admin_only;
 use crate::services::adapters::MAX_UPLOAD_BYTES;
-use crate::stores::registry::Editor;
 
-/// The tenant in the path, which [`manage_tenant`] has let the caller manage.
-type Managed = axum::Extension<Editor>;
+/// Only [`manage_tenant`] attaches one, so a handler that has it cannot have skipped the check.
+type Managed = axum::Extension<ManagedTenant>;
 
-pub(crate) fn routes(app: &App) -> Routes {
+pub(crate) fn routes() -> Routes {
     let for_anyone = Routes::default()
         .routes(routes!(keys::whoami))
         .route_layer(map_request(refuse_unread_input));
     for_admin()
-        .nest("/tenants/{tenant}", for_managers(app))
-        .route_layer(from_fn_with_state(app.clone(), unless_database_is_down))
+        .nest("/tenants/{tenant}", for_managers())
+        .route_layer(from_fn(unless_database_is_down))
         .route_layer(from_fn(run_to_the_end))
         .merge(for_anyone)
 }
@@ -53,7 +55,7 @@ fn for_admin() -> Routes {
         .route_layer(map_request(admin_only))
 }
 
-fn for_managers(app: &App) -> Routes {
+fn for_managers() -> Routes {
     let upload_limit = DefaultBodyLimit::max(MAX_UPLOAD_BYTES as usize);
     Routes::default()
         .routes(routes!(keys::create))
@@ -87,7 +89,7 @@ fn for_managers(app: &App) -> Routes {
         .routes(routes!(pins::list))
         .routes(routes!(usage::read))
         .routes(routes!(audit::list))
-        .route_layer(map_request_with_state(app.clone(), manage_tenant))
+        .route_layer(map_request(manage_tenant))
 }
 
 fn bodiless(routes: UtoipaMethodRouter<App>) -> UtoipaMethodRouter<App> {

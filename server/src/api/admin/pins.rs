@@ -5,11 +5,12 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Managed;
 use super::adapters::{AdapterPath, find};
+use super::{Managed, ManagedTenant};
 use crate::api::app::App;
-use crate::api::http::{ApiError, Path, Query};
-use crate::stores::registry::{Page, PageRequest, Tenant, VersionId};
+use crate::api::error::ApiError;
+use crate::api::http::{Path, Query};
+use crate::stores::registry::{Page, PageRequest, VersionId};
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Pin {
@@ -33,7 +34,7 @@ pub(super) async fn list(
 ) -> Result<axum::Json<Page<Pin>>, ApiError> {
     let (app, tenant) = (&app, &tenant);
     let names = page.filtered(
-        |page| async move { app.registry.pinned_adapters(tenant, &page).await },
+        |page| async move { tenant.registry().pinned_adapters(tenant, &page).await },
         |name| tenant.scope.has_adapter(name).then_some(name),
     );
     let Page { data: names, next } = names.await?;
@@ -77,7 +78,7 @@ pub(super) async fn put(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<axum::Json<Pin>, ApiError> {
-    app.pin(&tenant, &path.name).await?;
+    app.pins.pin(&tenant.quota, &tenant, &path.name).await?;
     Ok(describe(&app, &tenant, &path.name).await?.into())
 }
 
@@ -87,11 +88,13 @@ pub(super) async fn put(
     responses((status = 204, description = "Done")),
 )]
 pub(super) async fn delete(
-    State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<StatusCode, ApiError> {
-    app.registry.set_pinned(&tenant, &path.name, false).await?;
+    tenant
+        .registry()
+        .set_pinned(&tenant, &path.name, false)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -112,21 +115,26 @@ pub(super) async fn preload(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<StatusCode, ApiError> {
-    let (version, _) = find(&app, &tenant, &path.reference()?).await?;
+    let (version, _) = find(&tenant, &path.reference()?).await?;
     let (name, number) = (&version.name, version.version);
-    app.warm(&VersionId::new(&tenant, name, number)).await?;
-    app.registry.request_preload(&tenant, name, number).await?;
+    app.pins
+        .preload(&tenant.quota, &VersionId::new(&tenant, name, number))
+        .await?;
+    tenant
+        .registry()
+        .request_preload(&tenant, name, number)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn describe(app: &App, tenant: &Tenant, name: &str) -> Result<Pin, ApiError> {
-    let ids = app.registry.versions_in_service(tenant, name).await?;
-    let pinned_at = app.registry.pinned_at(tenant, name).await?;
+async fn describe(app: &App, tenant: &ManagedTenant, name: &str) -> Result<Pin, ApiError> {
+    let ids = tenant.registry().versions_in_service(tenant, name).await?;
+    let pinned_at = tenant.registry().pinned_at(tenant, name).await?;
     Ok(Pin {
         adapter: name.into(),
         pinned_at: pinned_at
             .ok_or_else(|| ApiError::not_found(format!("`{name}` is not pinned")))?,
         versions: ids.iter().map(|id| id.version).collect(),
-        in_memory: app.held(&ids).await?,
+        in_memory: app.pins.in_memory(&ids).await?,
     })
 }

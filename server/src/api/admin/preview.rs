@@ -8,10 +8,11 @@ use utoipa::ToSchema;
 use super::Managed;
 use super::adapters::find;
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json};
-use crate::services::adapters::ProcessorRecipe;
+use crate::api::error::ApiError;
+use crate::api::http::Json;
+use crate::services::adapters::{ProcessorRecipe, ProfileError, check_new_profile};
 use crate::services::bases::Base;
-use crate::services::metering::off_thread;
+use crate::services::quota::Work;
 use crate::stores::names::{AdapterRef, check_name};
 
 #[derive(Deserialize, ToSchema)]
@@ -93,12 +94,17 @@ pub(super) async fn preview(
             return Err(ApiError::bad_request(message).param("base_model"));
         }
     };
-    let processor = app.uncached_processor(&recipe).await??;
+    let quota = &tenant.quota;
+    let processor = app.loader.uncached_processor(quota, &recipe).await?;
+    let processor = processor.if_compiled()?;
+    let refusal = match check_new_profile(quota, base, &processor, profile, None).await {
+        Err(ProfileError::Unusable(cause)) => Some(cause.to_string()),
+        checked => checked.map(|()| None)?,
+    };
     let context = base.engine.info().max_model_len;
-    let refusal = base.refusal(&processor, profile, None).await?;
-    let mut preview = off_thread(move || Preview::of(&processor, &body.messages, context)).await?;
-    preview.refusal = refusal.map(|cause| cause.to_string());
-    Ok(preview.into())
+    let render = move || Preview::of(&processor, &body.messages, context);
+    let preview = quota.spawn_blocking(Work::Prompts, render).await?;
+    Ok(Preview { refusal, ..preview }.into())
 }
 
 async fn on_adapter<'a>(
@@ -111,11 +117,11 @@ async fn on_adapter<'a>(
     check_name("adapter", &reference.name)
         .map_err(|refusal| ApiError::from(refusal).param("adapter"))?;
     tenant.scope.check_adapter(&reference.name)?;
-    let (mut version, files) = find(app, tenant, &reference).await?;
+    let (mut version, files) = find(tenant, &reference).await?;
     let base = app.bases.serving(&format!("`{name}`"), &version.base_model);
     let base = base.map_err(ApiError::conflict)?;
     version.profile = profile;
-    let deployment = app.base_deployment(tenant, base).await?.profile;
+    let deployment = base.deployment(tenant.registry(), tenant).await?.profile;
     let recipe = ProcessorRecipe::new(base, deployment, Some((&version, &files)));
     Ok((base, recipe))
 }

@@ -7,8 +7,10 @@ use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, Path, Query};
-use crate::services::auth::Caller;
+use crate::api::error::ApiError;
+use crate::api::http::{Json, Path, Query};
+use crate::services::context::RequestContext;
+use crate::services::quota::Quota;
 use crate::stores::names::check_name;
 use crate::stores::registry::{DEFAULT_TENANT, Limits, LimitsPatch, Page, PageRequest, Tenant};
 
@@ -30,7 +32,7 @@ pub(super) struct NewTenant {
 pub(super) struct TenantPatch {
     /// Null lifts every limit.
     #[schema(value_type = Option<LimitsPatch>)]
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "nullable_object")]
     limits: Option<Option<LimitsPatch>>,
     /// Refuses all of the tenant's keys, and keeps its data.
     suspended: Option<bool>,
@@ -38,7 +40,10 @@ pub(super) struct TenantPatch {
     trust_name: Option<bool>,
 }
 
-fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<LimitsPatch>>, D::Error> {
+/// Tells null, which is `Some(None)`, from a field that is absent.
+fn nullable_object<'de, D: Deserializer<'de>>(
+    field: D,
+) -> Result<Option<Option<LimitsPatch>>, D::Error> {
     only_object(field).map(Some)
 }
 
@@ -51,8 +56,7 @@ fn given<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<LimitsPatc
     ),
 )]
 pub(super) async fn create(
-    State(app): State<App>,
-    caller: Caller,
+    RequestContext { caller, quota, .. }: RequestContext,
     Json(NewTenant {
         name,
         limits,
@@ -61,8 +65,8 @@ pub(super) async fn create(
 ) -> Result<(StatusCode, axum::Json<Tenant>), ApiError> {
     check_name("tenant", &name).map_err(|refusal| ApiError::from(refusal).param("name"))?;
     let limits = limits.unwrap_or_default().over(Limits::default())?;
-    let creating = app
-        .registry
+    let creating = quota
+        .registry()
         .create_tenant(&name, limits, trust_name, caller.actor);
     let taken = || ApiError::conflict(format!("tenant `{name}` already exists"));
     Ok((
@@ -78,10 +82,10 @@ pub(super) async fn create(
     responses((status = 200, description = "A page, by name", body = Page<Tenant>)),
 )]
 pub(super) async fn list(
-    State(app): State<App>,
+    RequestContext { quota, .. }: RequestContext,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<Tenant>>, ApiError> {
-    Ok(app.registry.tenants(&page).await?.into())
+    Ok(quota.registry().tenants(&page).await?.into())
 }
 
 /// Read a tenant
@@ -90,10 +94,10 @@ pub(super) async fn list(
     responses((status = 200, description = "The tenant", body = Tenant)),
 )]
 pub(super) async fn read(
-    State(app): State<App>,
+    RequestContext { quota, .. }: RequestContext,
     Path(name): Path<String>,
 ) -> Result<axum::Json<Tenant>, ApiError> {
-    Ok(find(&app, &name).await?.into())
+    Ok(find(&quota, &name).await?.into())
 }
 
 /// Change a tenant's limits, or suspend it
@@ -106,15 +110,15 @@ pub(super) async fn read(
 )]
 pub(super) async fn patch(
     State(app): State<App>,
-    caller: Caller,
+    RequestContext { caller, quota, .. }: RequestContext,
     Path(name): Path<String>,
     Json(body): Json<TenantPatch>,
 ) -> Result<axum::Json<Tenant>, ApiError> {
     if body.suspended == Some(true) {
-        spare_default(&name, "suspended")?;
+        refuse_for_default(&name, "suspended")?;
     }
-    let editor = caller.editor_of(find(&app, &name).await?);
-    let updating = app.registry.update_tenant(&editor, |tenant| {
+    let editor = caller.editor_of(find(&quota, &name).await?);
+    let updating = quota.registry().update_tenant(&editor, |tenant| {
         tenant.suspended = body.suspended.unwrap_or(tenant.suspended);
         tenant.trust_name = body.trust_name.unwrap_or(tenant.trust_name);
         tenant.limits = match &body.limits {
@@ -139,26 +143,27 @@ pub(super) async fn patch(
 )]
 pub(super) async fn delete(
     State(app): State<App>,
-    caller: Caller,
+    RequestContext { caller, quota, .. }: RequestContext,
     Path(name): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    spare_default(&name, "deleted")?;
-    let editor = caller.editor_of(find(&app, &name).await?);
-    app.registry.delete_tenant(&editor).await?;
+    refuse_for_default(&name, "deleted")?;
+    let editor = caller.editor_of(find(&quota, &name).await?);
+    quota.registry().delete_tenant(&editor).await?;
     app.blobs.store_revocations().await;
     app.blobs.collect_purged().await;
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn spare_default(name: &str, fate: &str) -> Result<(), ApiError> {
+fn refuse_for_default(name: &str, action: &str) -> Result<(), ApiError> {
     if name == DEFAULT_TENANT {
-        let message = format!("tenant `default` cannot be {fate}, since the admin key acts as it");
+        let message =
+            format!("tenant `default` cannot be {action}, since the admin key acts as it");
         return Err(ApiError::conflict(message));
     }
     Ok(())
 }
 
-async fn find(app: &App, name: &str) -> Result<Tenant, ApiError> {
-    let tenant = app.registry.tenant(name).await?;
+async fn find(quota: &Quota, name: &str) -> Result<Tenant, ApiError> {
+    let tenant = quota.registry().tenant(name).await?;
     Ok(tenant.ok_or_else(|| Tenant::not_found(name))?)
 }

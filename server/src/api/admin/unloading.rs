@@ -2,14 +2,15 @@
 
 use axum::extract::State;
 
-use super::Managed;
 use super::adapters::{AdapterPath, VersionBody, find};
 use super::tagged::Tagged;
+use super::{Managed, ManagedTenant};
 use crate::api::app::App;
-use crate::api::http::{ApiError, Path};
+use crate::api::error::ApiError;
+use crate::api::http::Path;
 use crate::services::adapters;
 use crate::stores::names::AdapterRef;
-use crate::stores::registry::{Editor, LoadAction, Precondition};
+use crate::stores::registry::{LoadAction, Precondition};
 
 /// Take an adapter out of service
 ///
@@ -52,12 +53,12 @@ pub(super) async fn load(
 
 async fn switch(
     app: &App,
-    editor: &Editor,
+    tenant: &ManagedTenant,
     name: &str,
     switch: LoadAction,
     precondition: &Precondition,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    adapters::switch(app, editor, name, switch, precondition).await?;
-    let newest = find(app, editor, &AdapterRef::newest(name)).await?;
-    VersionBody::describe(app, editor, newest).await
+    adapters::switch(app, &tenant.quota, tenant, name, switch, precondition).await?;
+    let newest = find(tenant, &AdapterRef::newest(name)).await?;
+    VersionBody::describe(app, tenant, newest).await
 }

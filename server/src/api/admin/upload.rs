@@ -20,12 +20,13 @@ use super::Managed;
 use super::adapters::{AdapterPath, VersionBody};
 use super::tagged::Tagged;
 use crate::api::app::App;
-use crate::api::http::{ApiError, Json, MAX_JSON_BYTES, Path, Query};
+use crate::api::error::ApiError;
+use crate::api::http::{Json, MAX_JSON_BYTES, Path, Query, content_length};
 use crate::services::adapters::{
-    Candidate, Import, MAX_UPLOAD_BYTES, Slot, Source, Staging, Terms, check_adapter_name,
+    Candidate, Import, MAX_UPLOAD_BYTES, Slot, Source, Staged, Staging, Terms, check_adapter_name,
     has_archive_name, profile_fields, publish, publish_from, unpack,
 };
-use crate::services::metering::{Lane, upload_turn};
+use crate::services::quota::Work;
 use crate::stores::names::{AdapterRef, Quoted};
 use crate::stores::registry::Precondition;
 
@@ -45,14 +46,19 @@ pub(super) struct UploadQuery {
 }
 
 #[derive(ToSchema)]
-#[schema(as = Upload)]
 #[serde(deny_unknown_fields)]
-#[expect(dead_code, reason = "it describes what `read_upload` reads")]
-struct UploadForm {
+struct Upload {
     /// The adapter's files under their own names, or one zip, tar or tar.gz.
     #[schema(value_type = Vec<String>, format = Binary)]
-    file: (),
-    profile: Option<Profile>,
+    file: ReceivedFiles,
+    #[schema(value_type = Option<Profile>)]
+    profile: Option<Map<String, Value>>,
+}
+
+struct ReceivedFiles {
+    staging: Staging,
+    /// The parts that may be archives, with the client's names for them.
+    archives: Vec<(String, PathBuf)>,
 }
 
 /// Upload or import a version
@@ -62,7 +68,7 @@ struct UploadForm {
 #[utoipa::path(
     post, path = "/adapters/{name}/versions", operation_id = "create_version", tag = "Adapters",
     params(UploadQuery, Precondition),
-    request_body(content((UploadForm = "multipart/form-data"), (ImportBody = "application/json"))),
+    request_body(content((Upload = "multipart/form-data"), (ImportBody = "application/json"))),
     responses(
         (status = 201, description = "The version", body = VersionBody, headers(("ETag" = String))),
         (status = 408, description = "The upload stalled"),
@@ -83,8 +89,8 @@ pub(super) async fn upload(
     request: Request,
 ) -> Result<(StatusCode, Tagged<VersionBody>), ApiError> {
     check_adapter_name(&app, &name)?;
-    let newest = app
-        .registry
+    let newest = tenant
+        .registry()
         .version(&tenant, &AdapterRef::newest(&name))
         .await?;
     let newest = newest.map(|(version, _)| version);
@@ -98,19 +104,25 @@ pub(super) async fn upload(
         client,
         ..Terms::new(app.bases.requested(base_model)?.clone())
     };
-    // The commit checks this too. Here it spares the transfer.
+    // The commit checks this too. Checking now saves a useless transfer.
     terms.check(&name, newest.as_ref())?;
     let kind = request.headers().get(header::CONTENT_TYPE);
     let kind = kind.map(|kind| kind.as_bytes().to_ascii_lowercase());
     let (version, processor) = if kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
         let import = read_import(request, terms).await?;
-        publish_from(&app, &tenant, &name, import).await?
+        publish_from(&app, &tenant.quota, &tenant, &name, import).await?
     } else {
-        let _space = upload_turn().await;
-        let upload = read_upload(&app, request).await?;
+        let _space = tenant.quota.upload_permit().await;
+        let Upload { file, profile } = read_upload(&app, request).await?;
         let _turn = app.sources.turn(&tenant.id).await?;
-        let candidate = Lane::Admin.run(|| upload.finish(terms)).await??;
-        publish(&app, &tenant, &name, candidate).await?
+        let staged = tenant.quota.spawn_blocking(Work::Admin, || file.finish());
+        let candidate = Candidate {
+            terms: Terms { profile, ..terms },
+            staged: staged.await??,
+            source: None,
+            import: None,
+        };
+        publish(&app, &tenant.quota, &tenant, &name, candidate).await?
     };
     Ok((
         StatusCode::CREATED,
@@ -149,9 +161,7 @@ async fn read_import(mut request: Request, terms: Terms) -> Result<Import, ApiEr
 }
 
 async fn read_upload(app: &App, request: Request) -> Result<Upload, ApiError> {
-    let length = request.headers().get(header::CONTENT_LENGTH);
-    let length = length.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    if length.is_some_and(|length| length > MAX_UPLOAD_BYTES) {
+    if content_length(request.headers()).is_some_and(|length| length as u64 > MAX_UPLOAD_BYTES) {
         return Err(too_large());
     }
     let mut body = Multipart::from_request(request, &()).await.map_err(|_| {
@@ -162,13 +172,15 @@ async fn read_upload(app: &App, request: Request) -> Result<Upload, ApiError> {
     })?;
 
     let mut upload = Upload {
-        staging: Staging::new(app.data_dir.scratch()?),
-        archives: Vec::new(),
+        file: ReceivedFiles {
+            staging: Staging::new(app.data_dir.scratch()?),
+            archives: Vec::new(),
+        },
         profile: None,
     };
     while let Some(part) = from_client(body.next_field()).await? {
         match part.name().unwrap_or_default() {
-            "file" => upload.add_file(part).await?,
+            "file" => upload.file.add(part).await?,
             "profile" => upload.add_profile(part).await?,
             other => {
                 let other = Quoted(other);
@@ -180,29 +192,7 @@ async fn read_upload(app: &App, request: Request) -> Result<Upload, ApiError> {
     Ok(upload)
 }
 
-struct Upload {
-    staging: Staging,
-    /// The parts that may be archives, by the client's name for them.
-    archives: Vec<(String, PathBuf)>,
-    profile: Option<Map<String, Value>>,
-}
-
 impl Upload {
-    async fn add_file(&mut self, mut part: Field<'_>) -> Result<(), ApiError> {
-        let path = part.file_name().unwrap_or_default().to_owned();
-        // Clients that are handed bare bytes call them `file`, `upload` or `blob`.
-        if has_archive_name(&path) || !path.contains(['.', '/', '\\']) {
-            let slot = self.staging.archive_slot()?;
-            receive(part, &slot).await?;
-            self.archives.push((path, slot.path));
-        } else if let Some(slot) = self.staging.slot(&path)? {
-            receive(part, &slot).await?;
-        } else {
-            while from_client(part.chunk()).await?.is_some() {}
-        }
-        Ok(())
-    }
-
     async fn add_profile(&mut self, mut part: Field<'_>) -> Result<(), ApiError> {
         if self.profile.is_some() {
             return Err(ApiError::bad_request("the upload has two `profile` parts"));
@@ -217,9 +207,26 @@ impl Upload {
         self.profile = Some(profile_fields("`profile`", &json)?);
         Ok(())
     }
+}
 
-    /// Blocks. Beside an adapter's own files, an archive is one more file that we do not use.
-    fn finish(mut self, terms: Terms) -> Result<Candidate, ApiError> {
+impl ReceivedFiles {
+    async fn add(&mut self, mut part: Field<'_>) -> Result<(), ApiError> {
+        let path = part.file_name().unwrap_or_default().to_owned();
+        // Clients that are handed bare bytes call them `file`, `upload` or `blob`.
+        if has_archive_name(&path) || !path.contains(['.', '/', '\\']) {
+            let slot = self.staging.archive_slot()?;
+            receive(part, &slot).await?;
+            self.archives.push((path, slot.path));
+        } else if let Some(slot) = self.staging.slot(&path)? {
+            receive(part, &slot).await?;
+        } else {
+            while from_client(part.chunk()).await?.is_some() {}
+        }
+        Ok(())
+    }
+
+    /// Blocks. An archive beside an adapter's own files is one more file that is not used.
+    fn finish(mut self) -> Result<Staged, ApiError> {
         if !self.staging.has_adapter() {
             match &self.archives[..] {
                 [(_, archive)] if self.staging.is_empty() => unpack(archive, &mut self.staging)?,
@@ -231,15 +238,7 @@ impl Upload {
                 _ => {}
             }
         }
-        Ok(Candidate {
-            terms: Terms {
-                profile: self.profile,
-                ..terms
-            },
-            staged: self.staging.finish()?,
-            source: None,
-            import: None,
-        })
+        self.staging.finish()
     }
 }
 

@@ -10,12 +10,13 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Managed;
 use crate::api::app::App;
-use crate::api::http::{ApiError, Query};
-use crate::services::metering::Lane;
+use crate::api::error::ApiError;
+use crate::api::http::Query;
+use crate::services::quota::Work;
 use crate::stores::names::Quoted;
 use crate::stores::registry::UsageRow;
 
-const USUAL_DAYS: i32 = 31;
+const DEFAULT_DAYS: i32 = 31;
 const MAX_DAYS: i32 = 366;
 
 #[derive(Deserialize, IntoParams)]
@@ -110,9 +111,9 @@ pub(super) async fn read(
     Query(query): Query<UsageQuery>,
 ) -> Result<Response, ApiError> {
     let [from, to] = query.days()?.map(|day| day.to_string());
-    // So that a client sees its own last request. If this fails, the usage goes on waiting.
-    _ = app.metering.write_usage(&app.registry).await;
-    let rows = app.registry.usage(&tenant, &from, &to).await?;
+    // So that a client sees its own last request. If this fails, the next write takes it.
+    _ = app.metering.write_usage().await;
+    let rows = tenant.registry().usage(&tenant, &from, &to).await?;
     let mut data: Vec<_> = rows.into_iter().map(Row::from).collect();
     if let Some(model) = &query.model {
         data.retain(|row| row.adapter.as_ref().unwrap_or(&row.base_model) == model);
@@ -129,7 +130,7 @@ pub(super) async fn read(
             Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], text).into_response())
         }
     };
-    Lane::Admin.run(write).await?
+    tenant.quota.spawn_blocking(Work::Admin, write).await?
 }
 
 impl UsageQuery {
@@ -137,7 +138,7 @@ impl UsageQuery {
         let now = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now());
         let to = read_day("to", self.to.as_deref())?.unwrap_or(now.date());
         let from = read_day("from", self.from.as_deref())?;
-        let from = from.unwrap_or(to.saturating_sub((USUAL_DAYS - 1).days()));
+        let from = from.unwrap_or(to.saturating_sub((DEFAULT_DAYS - 1).days()));
         if (0..MAX_DAYS).contains(&(to - from).get_days()) {
             return Ok([from, to]);
         }

@@ -1,12 +1,13 @@
 //! A refusal or failure, in OpenAI's error body.
 
 mod generation;
+mod services;
 mod stores;
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::time::Duration;
 
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use loraloom_chat::ChatError;
 use loraloom_engine::{InvalidValue, SubmitError};
@@ -14,12 +15,19 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+/// nginx's status for a client that left before the reply began.
+pub(super) const CLIENT_LEFT: u16 = 499;
+/// In seconds, for clients that retry a 429 whatever they are told.
+const HOPELESS_RETRY_AFTER: u64 = 60;
+
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct ApiError {
     status: StatusCode,
     message: String,
     param: Option<String>,
+    /// For a 429. `None` if waiting cannot help.
+    retry_after: Option<Duration>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -47,6 +55,7 @@ impl ApiError {
             status,
             message: message.to_string(),
             param: None,
+            retry_after: None,
         }
     }
 
@@ -107,8 +116,33 @@ impl ApiError {
         self.param(*own)
     }
 
+    pub(crate) fn retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after = Some(wait);
+        self
+    }
+
     pub(crate) fn status(&self) -> StatusCode {
         self.status
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        match (self.status, self.retry_after) {
+            (StatusCode::UNAUTHORIZED, _) => {
+                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            }
+            (StatusCode::TOO_MANY_REQUESTS, Some(wait)) => {
+                let seconds = wait.as_secs_f64().ceil() as u64;
+                headers.insert(header::RETRY_AFTER, seconds.into());
+            }
+            (StatusCode::TOO_MANY_REQUESTS, None) => {
+                headers.insert(header::RETRY_AFTER, HOPELESS_RETRY_AFTER.into());
+                // OpenAI's clients obey this.
+                headers.insert("x-should-retry", HeaderValue::from_static("false"));
+            }
+            _ => {}
+        }
+        headers
     }
 
     pub(crate) fn body(&self) -> Value {
@@ -141,15 +175,8 @@ pub(crate) fn invalid(field: &str, message: impl Display) -> ApiError {
 impl IntoResponse for ApiError {
     /// The error goes along in the extensions, for a dialect that has an error body of its own.
     fn into_response(self) -> Response {
-        let mut response = (self.status, axum::Json(self.body())).into_response();
-        if self.status == StatusCode::UNAUTHORIZED {
-            let scheme = HeaderValue::from_static("Bearer");
-            response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, scheme);
-        }
-        response.extensions_mut().insert(self);
-        response
+        let (headers, body) = (self.headers(), axum::Json(self.body()));
+        (self.status, headers, axum::Extension(self), body).into_response()
     }
 }
 
@@ -190,12 +217,5 @@ impl From<tokio::task::JoinError> for ApiError {
             true => "a task panicked",
             false => "a task was cancelled",
         })
-    }
-}
-
-/// Requests that joined one cache load share its error.
-impl From<Arc<ApiError>> for ApiError {
-    fn from(error: Arc<ApiError>) -> Self {
-        Arc::unwrap_or_clone(error)
     }
 }

@@ -2,15 +2,12 @@
 
 use axum::http::StatusCode;
 
-use super::ApiError;
+use super::{ApiError, CLIENT_LEFT};
 use crate::stores::disk::DiskError;
 use crate::stores::hub::HubError;
 use crate::stores::names::NameError;
 use crate::stores::registry::{LimitOutOfRange, RegistryError, ScopeError};
 use crate::stores::storage::{BucketError, StorageError};
-
-/// nginx's status for a client that left before the reply began.
-const CLIENT_LEFT: u16 = 499;
 
 impl From<RegistryError> for ApiError {
     fn from(error: RegistryError) -> Self {

@@ -1,4 +1,4 @@
-//! Stopping without losing a request.
+//! Graceful shutdown: stopping without losing a request.
 
 use std::io;
 use std::time::Duration;
@@ -14,11 +14,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::ApiError;
+use crate::api::error::ApiError;
 
-/// For a connection that was open when the port closed to send the request that it came for.
-const LAST_CALL: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(5);
+/// A connection that was accepted just before the port closed has this long to send its request.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Signal {
@@ -47,7 +47,7 @@ impl Signals {
         Self(stream::pending().boxed())
     }
 
-    /// Takes the end of `failure` as an interrupt.
+    /// Also gives an interrupt when `failure` completes.
     pub(crate) fn or_after(self, failure: impl Future + Send + 'static) -> Self {
         let interrupt = stream::once(failure).map(|_| Signal::Interrupt);
         Self(stream::select(self.0, interrupt).boxed())
@@ -63,7 +63,7 @@ enum Phase {
     #[default]
     Serving,
     /// Still serving, while load balancers learn to send requests elsewhere.
-    Leaving,
+    NotReady,
     PortClosed,
 }
 
@@ -96,26 +96,26 @@ impl Drain {
             "stopping: requests have {} s to finish; a second signal cuts them off",
             (delay + limit).as_secs()
         );
-        self.0.send_replace(Phase::Leaving);
+        self.0.send_replace(Phase::NotReady);
         let all_ended = async || {
             // The first pause also lets the listener take what the kernel has queued.
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             while connections.connection_count() > 0 {
-                sleep(POLL).await;
+                sleep(POLL_INTERVAL).await;
             }
         };
         let finish = async {
-            _ = timeout(LAST_CALL, all_ended()).await;
+            _ = timeout(FIRST_REQUEST_GRACE, all_ended()).await;
             connections.graceful_shutdown(None);
             all_ended().await;
         };
-        let leave = async {
+        let stop = async {
             sleep(delay).await;
             self.0.send_replace(Phase::PortClosed);
             _ = timeout(limit, finish).await;
         };
         tokio::select! {
-            () = leave => {}
+            () = stop => {}
             _ = signals.next() => {}
         }
         let open = connections.connection_count();

@@ -12,12 +12,12 @@ use axum_server::{AddrListener, Address};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Mutex;
 
+use super::connections::{ConnectionId, ConnectionTable};
 use super::drain::Drain;
-use super::room::{Room, Ticket};
-use super::stall::Connection;
+use super::timeouts::Connection;
 
 /// Takes the port but does not listen yet, so that early clients are refused and do not hang.
-pub(super) async fn bind(host: &str, port: u16) -> anyhow::Result<TcpSocket> {
+pub(crate) async fn bind(host: &str, port: u16) -> anyhow::Result<TcpSocket> {
     let addresses = tokio::net::lookup_host((host, port)).await?;
     let address = addresses.min_by_key(SocketAddr::is_ipv6);
     let address = address.context("the host has no address")?;
@@ -25,7 +25,7 @@ pub(super) async fn bind(host: &str, port: u16) -> anyhow::Result<TcpSocket> {
         SocketAddr::V4(_) => TcpSocket::new_v4()?,
         SocketAddr::V6(_) => TcpSocket::new_v6()?,
     };
-    // A restart must not wait for the last server's connections to time out. A free port has none.
+    // A restart must not wait for the last server's connections to time out. Port 0 has none.
     socket.set_reuseaddr(port != 0)?;
     socket.bind(address)?;
     Ok(socket)
@@ -35,13 +35,14 @@ pub(super) async fn bind(host: &str, port: u16) -> anyhow::Result<TcpSocket> {
 pub(super) struct Listener {
     pub(super) socket: Mutex<Option<TcpListener>>,
     pub(super) drain: Drain,
-    pub(super) room: Arc<Room>,
-    pub(super) patience: Duration,
+    pub(super) connections: Arc<ConnectionTable>,
+    pub(super) idle_timeout: Duration,
 }
 
-/// Tells axum-server to use a [`Listener`]. In place of a client's address, its requests get this.
+/// Stands in for a socket address in axum-server, which picks its listener by the address's type.
+/// Each request gets its connection's as `ConnectInfo`.
 #[derive(Clone)]
-pub(super) struct Peer(Option<Ticket>);
+pub(super) struct Peer(Option<ConnectionId>);
 
 impl Connected<Self> for Peer {
     fn connect_info(peer: Self) -> Self {
@@ -49,10 +50,10 @@ impl Connected<Self> for Peer {
     }
 }
 
-impl Ticket {
+impl ConnectionId {
     pub(crate) fn of(request: &Request) -> Option<Self> {
-        let ConnectInfo(Peer(ticket)) = request.extensions().get::<ConnectInfo<Peer>>()?;
-        ticket.clone()
+        let ConnectInfo(Peer(id)) = request.extensions().get::<ConnectInfo<Peer>>()?;
+        id.clone()
     }
 }
 
@@ -76,9 +77,9 @@ impl AddrListener<Connection, Peer> for Listener {
                     let (stream, _) = accepted?;
                     // Otherwise each streamed token could wait for the acknowledgement of the last.
                     _ = stream.set_nodelay(true);
-                    let place = self.room.enter().await;
-                    let peer = Peer(Some(place.ticket.clone()));
-                    return Ok((Connection::new(stream, place, self.patience), peer));
+                    let slot = self.connections.add().await;
+                    let peer = Peer(Some(slot.id.clone()));
+                    return Ok((Connection::new(stream, slot, self.idle_timeout), peer));
                 }
                 () = self.drain.port_closes() => {}
             }

@@ -8,27 +8,10 @@ use anyhow::Context;
 use axum_server::tls_rustls::RustlsConfig;
 
 const SELF_SIGNED_FILE: &str = "self-signed.pem";
-/// The files are read, not watched: Kubernetes and certbot renew them by moving links.
+/// The files are polled, not watched: Kubernetes and certbot renew them by moving links.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-#[derive(clap::Args)]
-pub(super) struct TlsArgs {
-    /// Serve HTTPS with this PEM certificate chain, which is read again whenever it changes
-    #[arg(long, env = "LORALOOM_TLS_CERT", value_name = "FILE")]
-    #[arg(alias = "ssl-certfile", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// The certificate's private key, in PEM
-    #[arg(long, env = "LORALOOM_TLS_KEY", value_name = "FILE")]
-    #[arg(alias = "ssl-keyfile", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-
-    /// Serve HTTPS with a certificate made at start, to try it out
-    #[arg(long, env = "LORALOOM_TLS_SELF_SIGNED", conflicts_with = "tls_cert")]
-    tls_self_signed: bool,
-}
-
-pub(super) struct Tls {
+pub(crate) struct Tls {
     pub(super) config: RustlsConfig,
     source: Source,
 }
@@ -49,27 +32,36 @@ struct Pem {
     key: Vec<u8>,
 }
 
-impl TlsArgs {
-    /// `None` for plain HTTP.
-    pub(super) async fn load(&self, host: &str) -> anyhow::Result<Option<Tls>> {
-        let source = match self.tls_cert.clone().zip(self.tls_key.clone()) {
-            Some((certificate, key)) => {
-                let files = Files { certificate, key };
-                let pem = files.read().await?;
-                Source::Files(files, pem)
-            }
-            None if self.tls_self_signed => Source::SelfSigned(Pem::self_signed(host)?),
-            None => return Ok(None),
-        };
-        let (Source::Files(_, pem) | Source::SelfSigned(pem)) = &source;
-        let config = pem.clone().config().await?;
-        Ok(Some(Tls { config, source }))
-    }
-}
-
 impl Tls {
+    pub(crate) async fn from_files(certificate: PathBuf, key: PathBuf) -> anyhow::Result<Self> {
+        let files = Files { certificate, key };
+        let pem = files.read().await?;
+        Ok(Self {
+            config: pem.clone().config().await?,
+            source: Source::Files(files, pem),
+        })
+    }
+
+    /// For `host`, and for the loopback addresses.
+    pub(crate) async fn self_signed(host: &str) -> anyhow::Result<Self> {
+        let mut names = vec!["localhost", "127.0.0.1", "::1"];
+        if !names.contains(&host) {
+            names.push(host);
+        }
+        let names: Vec<_> = names.into_iter().map(String::from).collect();
+        let made = rcgen::generate_simple_self_signed(names)?;
+        let pem = Pem {
+            certificate: made.cert.pem().into(),
+            key: made.signing_key.serialize_pem().into(),
+        };
+        Ok(Self {
+            config: pem.clone().config().await?,
+            source: Source::SelfSigned(pem),
+        })
+    }
+
     /// Writes a self-signed certificate where clients can be told to trust it. Its key stays in memory.
-    pub(super) fn publish(&self, data_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
+    pub(crate) fn save_self_signed(&self, data_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
         let Source::SelfSigned(pem) = &self.source else {
             return Ok(None);
         };
@@ -80,7 +72,7 @@ impl Tls {
     }
 
     /// Gives new connections the files' newest usable certificate. It returns only if there are no files.
-    pub(super) async fn follow_files(self) {
+    pub(super) async fn reload_on_change(self) {
         let Source::Files(files, pem) = self.source else {
             return;
         };
@@ -117,20 +109,6 @@ impl Files {
 }
 
 impl Pem {
-    fn self_signed(host: &str) -> anyhow::Result<Self> {
-        let mut names = vec!["localhost", "127.0.0.1", "::1"];
-        if !names.contains(&host) {
-            names.push(host);
-        }
-        let names: Vec<_> = names.into_iter().map(String::from).collect();
-        let made = rcgen::generate_simple_self_signed(names)
-            .context("cannot make a certificate for --host")?;
-        Ok(Self {
-            certificate: made.cert.pem().into(),
-            key: made.signing_key.serialize_pem().into(),
-        })
-    }
-
     async fn config(self) -> anyhow::Result<RustlsConfig> {
         let config = RustlsConfig::from_pem(self.certificate, self.key).await;
         let config = config.context(

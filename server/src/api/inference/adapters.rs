@@ -3,14 +3,15 @@
 
 use axum::http::StatusCode;
 use serde::Deserialize;
+use tracing::Instrument;
 use utoipa::ToSchema;
 
 use super::merges::{Merge, MergeOptions, MergeStrategy};
+use super::{Requester, WordError};
 use crate::api::error::{ApiError, invalid};
 use crate::services::adapters::{Import, Source, Terms, publish_from};
-use crate::services::auth::{Access, Caller};
-use crate::services::metering::Visit;
-use crate::services::serving::{Endpoint, Target};
+use crate::services::auth::Access;
+use crate::services::models::{Admission, ResolvedModel};
 use crate::stores::digest;
 use crate::stores::names::{AdapterRef, Quoted, is_name, without_slashes};
 use crate::stores::registry::Precondition;
@@ -67,25 +68,37 @@ impl AdapterOptions {
 }
 
 impl ModelRequest {
-    pub(super) async fn resolve(
+    /// Resolves the model, and admits a request for `choices`. If it has to import an adapter, it
+    /// admits the request first.
+    pub(super) async fn admit(
         self,
-        endpoint: &Endpoint,
-        caller: &Caller,
-    ) -> Result<Target, ApiError> {
-        let Self { id_field, id, .. } = self;
-        let importer = Importer {
-            endpoint,
-            caller,
+        requester: &Requester,
+        choices: usize,
+        word_error: WordError<'_>,
+    ) -> Result<(ResolvedModel, Admission), ApiError> {
+        let mut importer = Importer {
+            requester,
+            choices,
+            word_error,
+            admission: None,
             source: self.source.unwrap_or(AdapterSource::Pbase),
-            token: self.hub_token,
+            token: self.hub_token.clone(),
         };
+        let model = self.resolve(&mut importer).await?;
+        let admit = || (requester.catalog).admit(&requester.context.record, &model, choices);
+        let admission = importer.admission.map_or_else(admit, Ok);
+        Ok((model, admission.map_err(|error| word_error(error.into()))?))
+    }
+
+    async fn resolve(self, importer: &mut Importer<'_>) -> Result<ResolvedModel, ApiError> {
+        let Self { id_field, id, .. } = self;
+        let catalog = &importer.requester.catalog;
         let Some(mut merge) = self.merge else {
-            return endpoint
-                .resolve(Some(&importer.stored_name(id).await?))
-                .await;
+            let name = importer.stored_name(id).await?;
+            return Ok(catalog.resolve(Some(&name)).await?);
         };
         // OpenAI's clients must send some `model`, so a merge may come with its base model's name.
-        let named_base = endpoint.app().bases.named(&id);
+        let named_base = catalog.bases().named(&id);
         if !id.is_empty() && named_base.is_none() {
             let message =
                 format!("name adapters in `{id_field}` or in `merged_adapters`, not both");
@@ -94,23 +107,24 @@ impl ModelRequest {
         for (id, _) in &mut merge.members {
             *id = importer.stored_name(std::mem::take(id)).await?;
         }
-        let target = endpoint
-            .resolve_merged(&merge.members, merge.method)
-            .await?;
-        if named_base.is_some_and(|base| base.name != target.base.name) {
+        let model = catalog.resolve_merge(&merge.members, merge.method).await?;
+        if named_base.is_some_and(|base| base.name != model.base().name) {
             let message = format!(
                 "`merged_adapters` are for `{}`, and not `{id}`",
-                target.base.name
+                model.base().name
             );
             return Err(invalid("merged_adapters", message));
         }
-        Ok(target)
+        Ok(model)
     }
 }
 
 struct Importer<'a> {
-    endpoint: &'a Endpoint,
-    caller: &'a Caller,
+    requester: &'a Requester,
+    choices: usize,
+    word_error: WordError<'a>,
+    /// Set before the first import.
+    admission: Option<Admission>,
     source: AdapterSource,
     /// The client's own, for the hub.
     token: Option<String>,
@@ -118,34 +132,40 @@ struct Importer<'a> {
 
 impl Importer<'_> {
     /// The name of `id` in the registry. An adapter that the tenant lacks is imported first.
-    async fn stored_name(&self, id: String) -> Result<String, ApiError> {
+    async fn stored_name(&mut self, id: String) -> Result<String, ApiError> {
+        let catalog = &self.requester.catalog;
         let is_reference = || AdapterRef::parse(&id).is_some();
         let name = match self.source {
             AdapterSource::Pbase => return Ok(id),
-            _ if id.is_empty() || self.endpoint.app().bases.named(&id).is_some() => return Ok(id),
+            _ if id.is_empty() || catalog.bases().named(&id).is_some() => return Ok(id),
             AdapterSource::Hub if is_reference() || id.matches('/').count() != 1 => return Ok(id),
             AdapterSource::Hub => without_slashes(&id),
-            _ if is_reference() && self.endpoint.has_model(&id).await? => return Ok(id),
+            _ if is_reference() && catalog.has_model(&id).await? => return Ok(id),
             AdapterSource::Local | AdapterSource::S3 => name_for_path(&id),
         };
-        if is_name(&name) && !self.endpoint.has_model(&name).await? {
+        if is_name(&name) && !catalog.has_model(&name).await? {
             self.import(&id, name.clone()).await?;
         }
         Ok(name)
     }
 
-    async fn import(&self, id: &str, name: String) -> Result<(), ApiError> {
+    async fn import(&mut self, id: &str, name: String) -> Result<(), ApiError> {
+        let Requester {
+            app,
+            catalog,
+            context,
+        } = self.requester;
         let missing = |who: &str| {
             let id = Quoted(id);
             let message = format!("the model {id} does not exist, and only {who} can import it");
             Err(ApiError::not_found(message).param("model"))
         };
         let source = match self.source {
-            AdapterSource::Local if self.caller.access == Access::Admin => {
+            AdapterSource::Local if context.caller.access == Access::Admin => {
                 Source::Folder(id.into())
             }
             AdapterSource::Local => return missing("the admin key"),
-            _ if self.caller.require_manage().is_err() => return missing("a `manage` key"),
+            _ if context.caller.require_manage().is_err() => return missing("a `manage` key"),
             AdapterSource::S3 => {
                 Source::parse(&format!("s3://{}", id.trim_start_matches("s3://")))?
             }
@@ -154,18 +174,25 @@ impl Importer<'_> {
         let import = Import {
             terms: Terms {
                 precondition: Precondition::absent(),
-                ..Terms::new(self.endpoint.base().await?)
+                ..Terms::new(catalog.base().await?)
             },
             token: (self.token.clone()).filter(|_| self.source == AdapterSource::Hub),
             source,
         };
-        let (app, editor) = (self.endpoint.app().clone(), self.caller.editor());
+        if self.admission.is_none() {
+            let admission = catalog.admit_import(&context.record, self.choices).await;
+            self.admission = Some(admission.map_err(|error| (self.word_error)(error.into()))?);
+        }
+        let (app, context) = (app.clone(), context.clone());
         // It runs to its end even if the client leaves, so that a retry after a time-out finds it.
-        let importing = tokio::spawn(Visit::carry(async move {
-            let publishing = publish_from(&app, &editor, &name, import);
-            app.registry.unless_down(publishing).await
-        }));
-        match importing.await? {
+        let importing = async move {
+            let (quota, editor) = (&context.quota, context.caller.editor());
+            let publishing = publish_from(&app, quota, &editor, &name, import);
+            let published = quota.registry().unless_down(publishing).await;
+            drop(context);
+            published
+        };
+        match tokio::spawn(importing.in_current_span()).await? {
             Ok(_) => Ok(()),
             // Another request imported it first.
             Err(error) if error.status() == StatusCode::PRECONDITION_FAILED => Ok(()),

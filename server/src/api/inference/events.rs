@@ -69,7 +69,7 @@ pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Respon
             }
             let bytes = match is_open {
                 true => Bytes::from(bytes),
-                false => memory.clone().until_sent(bytes),
+                false => Bytes::from_owner(memory.clone().until_sent(bytes)),
             };
             Some((Ok::<_, Infallible>(bytes), is_open.then_some(state)))
         },
@@ -81,7 +81,7 @@ pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Respon
 pub(crate) fn whole(reply: &impl Serialize, memory: Arc<Reservation>) -> Response {
     let bytes = serde_json::to_vec(reply).expect("a reply's keys are strings and numbers");
     let content_type = [(header::CONTENT_TYPE, "application/json")];
-    (content_type, memory.until_sent(bytes)).into_response()
+    (content_type, Bytes::from_owner(memory.until_sent(bytes))).into_response()
 }
 
 /// `body` holds server-sent events.

@@ -14,6 +14,10 @@ mod description;
 pub(crate) mod events;
 mod merges;
 
+use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use loraloom_chat::{ChatProcessor, Constraint};
 use serde_json::Value;
 
@@ -22,11 +26,46 @@ pub(crate) use body::{JsonObject, RequestBody, Validated, parse_value, unsupport
 pub(crate) use description::{describe_generation, schema_from_json};
 pub(crate) use merges::MergeStrategy;
 
+use crate::api::app::App;
 use crate::api::error::{ApiError, invalid};
-use crate::services::auth::Caller;
+use crate::services::context::RequestContext;
 use crate::services::generation::{Generation, GenerationError, GenerationRequest};
-use crate::services::metering::off_thread;
-use crate::services::serving::Endpoint;
+use crate::services::models::Catalog;
+use crate::services::quota::Work;
+
+/// The extractor for a route that generates.
+pub(crate) struct Requester {
+    app: App,
+    pub catalog: Catalog,
+    pub context: RequestContext,
+}
+
+impl FromRequestParts<App> for Requester {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
+        Ok(Self {
+            app: app.clone(),
+            catalog: Catalog::from_request_parts(parts, app).await?,
+            context: RequestContext::from_request_parts(parts, app).await?,
+        })
+    }
+}
+
+impl Requester {
+    /// Runs `write`, which makes an unstreamed reply, on a blocking thread.
+    pub(crate) async fn write_reply(
+        &self,
+        headers: HeaderMap,
+        write: impl FnOnce() -> Response + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        let reply = self.context.quota.spawn_blocking(Work::Replies, write);
+        Ok((headers, reply.await?).into_response())
+    }
+}
+
+/// Puts the service's refusals into a dialect's words.
+type WordError<'a> = &'a (dyn Fn(GenerationError) -> ApiError + Sync);
 
 /// A dialect's request in the terms that all dialects share.
 pub(crate) struct Translated<Reply> {
@@ -36,17 +75,17 @@ pub(crate) struct Translated<Reply> {
     pub reply: Reply,
 }
 
-/// Starts `request` on `model`. `word_error` puts the service's refusals into the dialect's words.
+/// Starts `request` on `model`, if the tenant's limits allow.
 pub(crate) async fn generate(
-    endpoint: &Endpoint,
-    caller: &Caller,
+    requester: &Requester,
     model: ModelRequest,
     request: GenerationRequest,
-    word_error: impl FnOnce(GenerationError) -> ApiError,
+    word_error: WordError<'_>,
 ) -> Result<Generation, ApiError> {
-    let target = model.resolve(endpoint, caller).await?;
-    let started = off_thread(move || Generation::start(target, request)).await?;
-    started.map_err(word_error)
+    let choices = request.count_choices().map_err(word_error)?;
+    let (model, admission) = model.admit(requester, choices, word_error).await?;
+    let started = Generation::start(&requester.catalog, model, admission, request);
+    started.await.map_err(word_error)
 }
 
 /// The constraint for the JSON schema in `field`, which comes as an object or as its text.

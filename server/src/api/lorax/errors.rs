@@ -1,5 +1,7 @@
 //! LoRAX's statuses, and its flat error body, whose `error_type` picks the exception in its client.
 
+use std::time::Duration;
+
 use axum::extract::{MatchedPath, Request};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
@@ -79,7 +81,7 @@ impl From<&ApiError> for LoraxError {
 pub(super) fn word_error(error: GenerationError) -> ApiError {
     match error {
         GenerationError::Submit(SubmitError::QueueFull { .. }) => {
-            ApiError::new(StatusCode::TOO_MANY_REQUESTS, error)
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, error).retry_after(Duration::from_secs(1))
         }
         _ => ApiError::from(error).rename_fields(FIELD_NAMES),
     }

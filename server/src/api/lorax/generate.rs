@@ -10,13 +10,12 @@ use super::errors::{LoraxError, word_error};
 use super::reply::{GenerateReply, ReplyContents, ReplyWriter};
 use super::request::GenerateRequest;
 use crate::api::error::{ApiError, invalid};
-use crate::api::http::Json;
+use crate::api::http::{Json, adapter_header};
 use crate::api::inference::events::{self, ServerSentEvent};
-use crate::api::inference::{self, AdapterSource, JsonObject, RequestBody, Translated, Validated};
-use crate::services::auth::Caller;
+use crate::api::inference::{
+    self, AdapterSource, JsonObject, RequestBody, Requester, Translated, Validated,
+};
 use crate::services::generation::Generation;
-use crate::services::metering::Lane;
-use crate::services::serving::Endpoint;
 
 /// A bad field is still an error here, since a stream reports it as an event.
 type Request = Result<Translated<ReplyContents>, ApiError>;
@@ -64,14 +63,13 @@ impl RequestBody for GenerateEitherWayRequest {
     ),
 )]
 pub(super) async fn generate_either_way(
-    endpoint: Endpoint,
-    caller: Caller,
+    requester: Requester,
     Json(Validated(request)): Json<Validated<GenerateEitherWayRequest>>,
 ) -> Result<Response, ApiError> {
     let (Streaming { stream }, request) = request?;
     match stream {
-        Some(true) => respond_with_stream(&endpoint, &caller, request).await,
-        _ => respond(&endpoint, &caller, request, |reply| [reply]).await,
+        Some(true) => respond_with_stream(&requester, request).await,
+        _ => respond(&requester, request, |reply| [reply]).await,
     }
 }
 
@@ -82,11 +80,10 @@ pub(super) async fn generate_either_way(
     responses((status = 200, description = "The reply", body = GenerateReply)),
 )]
 pub(super) async fn generate(
-    endpoint: Endpoint,
-    caller: Caller,
+    requester: Requester,
     Json(Validated(request)): Json<Validated<GenerateRequest>>,
 ) -> Result<Response, ApiError> {
-    respond(&endpoint, &caller, request, |reply| reply).await
+    respond(&requester, request, |reply| reply).await
 }
 
 /// Continue a raw prompt, token by token
@@ -101,21 +98,19 @@ pub(super) async fn generate(
     ),
 )]
 pub(super) async fn generate_stream(
-    endpoint: Endpoint,
-    caller: Caller,
+    requester: Requester,
     Json(Validated(request)): Json<Validated<GenerateRequest>>,
 ) -> Result<Response, ApiError> {
-    respond_with_stream(&endpoint, &caller, request).await
+    respond_with_stream(&requester, request).await
 }
 
 /// `wrap` makes the body from the reply.
 async fn respond<Body: Serialize + 'static>(
-    endpoint: &Endpoint,
-    caller: &Caller,
+    requester: &Requester,
     request: Request,
     wrap: fn(GenerateReply) -> Body,
 ) -> Result<Response, ApiError> {
-    let (mut generation, mut writer, mut headers) = start(endpoint, caller, request?).await?;
+    let (mut generation, mut writer, mut headers) = start(requester, request?).await?;
     while let Some(delta) = generation.deltas.next().await.transpose()? {
         writer.add(delta);
     }
@@ -124,15 +119,14 @@ async fn respond<Body: Serialize + 'static>(
     headers.insert("x-generated-tokens", reply.generated_tokens.into());
     headers.insert("x-total-tokens", total_tokens.into());
     let write = move || events::whole(&wrap(reply), generation.memory);
-    Ok((headers, Lane::Replies.run(write).await?).into_response())
+    requester.write_reply(headers, write).await
 }
 
 async fn respond_with_stream(
-    endpoint: &Endpoint,
-    caller: &Caller,
+    requester: &Requester,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let started = async { start(endpoint, caller, for_stream(request?)?).await };
+    let started = async { start(requester, for_stream(request?)?).await };
     match started.await {
         Ok((generation, writer, headers)) => {
             Ok((headers, events::stream(writer, generation)).into_response())
@@ -161,21 +155,19 @@ fn for_stream(mut valid: Translated<ReplyContents>) -> Request {
 
 /// Also gives the headers that are known before any token.
 async fn start(
-    endpoint: &Endpoint,
-    caller: &Caller,
+    requester: &Requester,
     valid: Translated<ReplyContents>,
 ) -> Result<(Generation, ReplyWriter, HeaderMap), ApiError> {
     let mut model = valid.model;
     // At a deployment's URL, Predibase's default source holds, which here is the registry.
-    if !endpoint.is_deployment_url() {
+    if !requester.catalog.is_deployment_url() {
         model.source.get_or_insert(AdapterSource::Hub);
     }
-    let generation =
-        inference::generate(endpoint, caller, model, valid.request, word_error).await?;
+    let generation = inference::generate(requester, model, valid.request, &word_error).await?;
 
     let model = &generation.model;
-    let mut headers = model.headers.clone();
-    let adapter_id = model.adapter.as_ref().map(|_| &model.model);
+    let mut headers = adapter_header(model);
+    let adapter_id = model.adapter_versions.first().map(|_| &model.name);
     for (name, id) in [
         ("x-model-id", Some(&model.base.name)),
         ("x-adapter-id", adapter_id),

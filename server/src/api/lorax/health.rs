@@ -3,15 +3,15 @@
 use loraloom_engine::SubmitError;
 
 use crate::api::error::ApiError;
-use crate::services::serving::Endpoint;
+use crate::services::models::Catalog;
 
 /// Check the deployment's engine
 #[utoipa::path(
     get, path = "/health", operation_id = "check_health", tag = "LoRAX",
     responses((status = 200, description = "It can generate")),
 )]
-pub(super) async fn health(endpoint: Endpoint) -> Result<(), ApiError> {
-    match endpoint.base().await?.engine.is_healthy() {
+pub(super) async fn health(catalog: Catalog) -> Result<(), ApiError> {
+    match catalog.base().await?.engine.is_healthy() {
         true => Ok(()),
         false => Err(SubmitError::Stopped.into()),
     }
@@ -22,8 +22,8 @@ pub(super) async fn health(endpoint: Endpoint) -> Result<(), ApiError> {
     get, path = "/", operation_id = "check_root", tag = "LoRAX",
     responses((status = 200, description = "It can generate")),
 )]
-pub(super) async fn root(endpoint: Endpoint) -> Result<(), ApiError> {
-    health(endpoint).await
+pub(super) async fn root(catalog: Catalog) -> Result<(), ApiError> {
+    health(catalog).await
 }
 
 /// Check the deployment's engine
@@ -31,8 +31,8 @@ pub(super) async fn root(endpoint: Endpoint) -> Result<(), ApiError> {
     get, path = "/ping", operation_id = "ping", tag = "LoRAX",
     responses((status = 200, description = "It can generate")),
 )]
-pub(super) async fn ping(endpoint: Endpoint) -> Result<(), ApiError> {
-    health(endpoint).await
+pub(super) async fn ping(catalog: Catalog) -> Result<(), ApiError> {
+    health(catalog).await
 }
 
 /// Check the deployment's engine
@@ -40,6 +40,6 @@ pub(super) async fn ping(endpoint: Endpoint) -> Result<(), ApiError> {
     post, path = "/ping", operation_id = "ping_by_post", tag = "LoRAX",
     responses((status = 200, description = "It can generate")),
 )]
-pub(super) async fn ping_by_post(endpoint: Endpoint) -> Result<(), ApiError> {
-    health(endpoint).await
+pub(super) async fn ping_by_post(catalog: Catalog) -> Result<(), ApiError> {
+    health(catalog).await
 }

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::request::MAX_BEST_OF;
 use crate::api::error::ApiError;
-use crate::services::serving::Endpoint;
+use crate::services::models::Catalog;
 
 /// Clients may require every key of LoRAX's, so those that mean nothing here are null.
 #[derive(Default, Serialize, ToSchema)]
@@ -39,8 +39,8 @@ pub(super) struct Info {
     get, path = "/info", operation_id = "get_info", tag = "LoRAX",
     responses((status = 200, description = "The base model", body = Info)),
 )]
-pub(super) async fn info(endpoint: Endpoint) -> Result<Json<Info>, ApiError> {
-    let base = endpoint.base().await?;
+pub(super) async fn info(catalog: Catalog) -> Result<Json<Info>, ApiError> {
+    let base = catalog.base().await?;
     let info = base.engine.info();
     // The back end's description of itself is all that the engine keeps of these two.
     let is_cpu = info.device.starts_with("CPU");

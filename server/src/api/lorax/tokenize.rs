@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::api::error::ApiError;
 use crate::api::inference::JsonObject;
-use crate::services::serving::Target;
+use crate::services::models::ServedModel;
 
 #[derive(ToSchema)]
 #[schema(as = TokenizeInputs)]
@@ -53,10 +53,11 @@ impl TokenizeRequest {
     }
 
     /// Blocks, to run the tokeniser.
-    pub(crate) fn tokenize(self, model: &Target) -> Result<Vec<TokenSpan>, ApiError> {
+    pub(crate) fn tokenize(self, model: &ServedModel) -> Result<Vec<TokenSpan>, ApiError> {
         let (processor, text) = (&model.processor, self.text);
         let add_special_tokens = text.add_special_tokens.unwrap_or(true);
-        let spans = processor.token_spans(&text.inputs, add_special_tokens, model.context())?;
+        let spans =
+            processor.token_spans(&text.inputs, add_special_tokens, model.max_model_len())?;
         let spans = spans.into_iter().map(|(id, span)| TokenSpan {
             id,
             text: processor.token_name(id).unwrap_or_default(),

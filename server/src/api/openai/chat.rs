@@ -16,10 +16,8 @@ use super::options::GenerationOptions;
 use crate::api::error::{ApiError, invalid};
 use crate::api::http::Json;
 use crate::api::inference::events::ServerSentEvent;
-use crate::api::inference::{JsonObject, RequestBody, Translated, Validated};
-use crate::services::auth::Caller;
+use crate::api::inference::{JsonObject, RequestBody, Requester, Translated, Validated};
 use crate::services::generation::{Delta, Input, in_range};
-use crate::services::serving::Endpoint;
 
 /// Answer a conversation
 ///
@@ -34,12 +32,11 @@ use crate::services::serving::Endpoint;
     ),
 )]
 pub(super) async fn create_chat_completion(
-    endpoint: Endpoint,
-    caller: Caller,
+    requester: Requester,
     headers: HeaderMap,
     Json(Validated(request)): Json<Validated<ChatRequest>>,
 ) -> Result<Response, ApiError> {
-    respond(endpoint, caller, &headers, request?).await
+    respond(requester, &headers, request?).await
 }
 
 #[derive(ToSchema)]

@@ -12,12 +12,11 @@ use super::choice_options::{OutputOptions, ReplySettings};
 use super::logprobs::PromptDetails;
 use super::options::word_error;
 use crate::api::error::ApiError;
+use crate::api::http::adapter_header;
 use crate::api::inference::events::{self, EventWriter, write_event};
-use crate::api::inference::{self, Translated};
-use crate::services::auth::Caller;
+use crate::api::inference::{self, Requester, Translated};
 use crate::services::generation::Delta;
-use crate::services::metering::{Lane, Reservation, Visit};
-use crate::services::serving::Endpoint;
+use crate::services::metering::Reservation;
 
 /// What differs between the two routes' replies.
 pub(super) trait ChoiceFormat: Send + 'static {
@@ -43,8 +42,7 @@ pub(super) trait ChoiceFormat: Send + 'static {
 }
 
 pub(super) async fn respond<F: ChoiceFormat>(
-    endpoint: Endpoint,
-    caller: Caller,
+    requester: Requester,
     headers: &HeaderMap,
     valid: Translated<ReplySettings<F>>,
 ) -> Result<Response, ApiError> {
@@ -52,21 +50,25 @@ pub(super) async fn respond<F: ChoiceFormat>(
     let id = format!(
         "{}-{}",
         F::ID_PREFIX,
-        request_id(headers, reply.request_id)?
+        request_id(headers, reply.request_id)?.unwrap_or_else(|| requester
+            .context
+            .record
+            .id()
+            .into())
     );
     let names = [("max_tokens", reply.max_tokens_field)];
     let word_error = |error| word_error(error).rename_fields(&names);
     let mut generation =
-        inference::generate(&endpoint, &caller, valid.model, valid.request, word_error).await?;
+        inference::generate(&requester, valid.model, valid.request, &word_error).await?;
 
-    let headers = generation.model.headers.clone();
+    let headers = adapter_header(&generation.model);
     let writer = Writer {
         format: reply.format,
         output: reply.output,
         processor: generation.model.processor.clone(),
         id,
         created: jiff::Timestamp::now().as_second(),
-        model: generation.model.model.clone(),
+        model: generation.model.name.clone(),
         prompt_lengths: generation.prompt_lengths.clone(),
         n: generation.n,
         cached: vec![0; generation.deltas.len()],
@@ -78,10 +80,11 @@ pub(super) async fn respond<F: ChoiceFormat>(
     // If the client leaves, this future is dropped, and the generation with it.
     let choices = generation.collect().await?;
     let write = move || writer.whole(choices, generation.memory);
-    Ok((headers, Lane::Replies.run(write).await?).into_response())
+    requester.write_reply(headers, write).await
 }
 
-fn request_id(headers: &HeaderMap, in_body: Option<String>) -> Result<String, ApiError> {
+/// The client's own, if it sent one.
+fn request_id(headers: &HeaderMap, in_body: Option<String>) -> Result<Option<String>, ApiError> {
     let header = headers.get("x-request-id");
     let header = header.map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
     match header.or(in_body).filter(|id| !id.is_empty()) {
@@ -89,8 +92,7 @@ fn request_id(headers: &HeaderMap, in_body: Option<String>) -> Result<String, Ap
         Some(id) if id.len() > 256 => Err(ApiError::bad_request(
             "`request_id` is longer than 256 bytes; shorten it",
         )),
-        Some(id) => Ok(id),
-        None => Ok(Visit::current_id().unwrap_or_default()),
+        id => Ok(id),
     }
 }
 

@@ -17,10 +17,8 @@ use super::prompts::Prompts;
 use crate::api::error::ApiError;
 use crate::api::http::Json;
 use crate::api::inference::events::ServerSentEvent;
-use crate::api::inference::{JsonObject, RequestBody, Translated, Validated};
-use crate::services::auth::Caller;
+use crate::api::inference::{JsonObject, RequestBody, Requester, Translated, Validated};
 use crate::services::generation::{Delta, Input, Prefill, in_range};
-use crate::services::serving::Endpoint;
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 
@@ -37,12 +35,11 @@ const DEFAULT_MAX_TOKENS: usize = 16;
     ),
 )]
 pub(super) async fn create_completion(
-    endpoint: Endpoint,
-    caller: Caller,
+    requester: Requester,
     headers: HeaderMap,
     Json(Validated(request)): Json<Validated<CompletionRequest>>,
 ) -> Result<Response, ApiError> {
-    respond(endpoint, caller, &headers, request?).await
+    respond(requester, &headers, request?).await
 }
 
 #[derive(ToSchema)]

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use crate::api::error::ApiError;
 use crate::api::http::Path;
-use crate::services::serving::{Endpoint, ListedModel};
+use crate::services::models::{Catalog, ListedModel};
 use crate::stores::names::Quoted;
 
 #[derive(Serialize, ToSchema)]
@@ -57,8 +57,8 @@ pub(super) struct ModelPath {
     get, path = "/v1/models", operation_id = "list_models", tag = "OpenAI",
     responses((status = 200, description = "The base models, then the adapters", body = ModelList)),
 )]
-pub(super) async fn list(endpoint: Endpoint) -> Result<Json<ModelList>, ApiError> {
-    let models = endpoint.models().await?;
+pub(super) async fn list(catalog: Catalog) -> Result<Json<ModelList>, ApiError> {
+    let models = catalog.models().await?;
     Ok(Json(ModelList {
         object: "list",
         data: models.into_iter().map(Model::from).collect(),
@@ -73,10 +73,10 @@ pub(super) async fn list(endpoint: Endpoint) -> Result<Json<ModelList>, ApiError
     responses((status = 200, description = "The model", body = Model)),
 )]
 pub(super) async fn show(
-    endpoint: Endpoint,
+    catalog: Catalog,
     Path(ModelPath { id }): Path<ModelPath>,
 ) -> Result<Json<Model>, ApiError> {
-    match endpoint.model(&id).await? {
+    match catalog.model(&id).await? {
         Some(model) => Ok(Json(model.into())),
         None => {
             let id = Quoted(&id);

@@ -8,7 +8,7 @@ use super::messages::ChatMessage;
 use crate::api::error::{ApiError, invalid};
 use crate::api::inference::{JsonObject, RequestBody};
 use crate::services::generation::Conversation;
-use crate::services::serving::Target;
+use crate::services::models::ServedModel;
 
 #[derive(ToSchema)]
 #[schema(as = VllmTokenizeRequest)]
@@ -87,8 +87,8 @@ impl RequestBody for TokenizeRequest {
 
 impl TokenizeInput {
     /// Blocks, to run the template and the tokeniser.
-    pub(crate) fn tokenize(self, model: &Target) -> Result<Tokenized, ApiError> {
-        let (processor, context) = (&model.processor, model.context());
+    pub(crate) fn tokenize(self, model: &ServedModel) -> Result<Tokenized, ApiError> {
+        let (processor, context) = (&model.processor, model.max_model_len());
         let prompt = match self.source {
             Source::Text {
                 text,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use axum::Extension;
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{from_fn, map_request};
 use serde::Deserialize;
@@ -17,7 +17,8 @@ use crate::api::error::{ApiError, invalid};
 use crate::api::http::Json;
 use crate::services::adapters::{self, Import, Source, Terms, check_adapter_name, publish_from};
 use crate::services::auth::{Access, Caller};
-use crate::services::serving::Endpoint;
+use crate::services::context::RequestContext;
+use crate::services::models::Catalog;
 use crate::stores::names::{Quoted, without_slashes};
 use crate::stores::registry::{LoadAction, Precondition};
 
@@ -29,8 +30,9 @@ pub(super) fn routes() -> Routes {
         .route_layer(map_request(managers_only))
 }
 
-async fn managers_only(caller: Caller, request: Request) -> Result<Request, ApiError> {
-    caller.require_manage().map(|()| request)
+async fn managers_only(context: RequestContext, request: Request) -> Result<Request, ApiError> {
+    context.caller.require_manage()?;
+    Ok(request)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -58,13 +60,14 @@ struct Load {
     ),
 )]
 async fn load(
-    endpoint: Endpoint,
-    caller: Caller,
+    State(app): State<App>,
+    catalog: Catalog,
+    RequestContext { caller, quota, .. }: RequestContext,
     Extension(client): Extension<CancellationToken>,
     Json(load): Json<Load>,
 ) -> Result<String, ApiError> {
-    let (app, editor) = (endpoint.app(), caller.editor());
-    let name = stored_name(app, &caller, &load.lora_name)?;
+    let editor = caller.editor();
+    let name = stored_name(&app, &caller, &load.lora_name)?;
     let import = Import {
         source: source(&caller, &load.lora_path).await?,
         token: None,
@@ -75,11 +78,11 @@ async fn load(
             },
             is_copy: true,
             client,
-            ..Terms::new(endpoint.base().await?)
+            ..Terms::new(catalog.base().await?)
         },
     };
-    let publishing = publish_from(app, &editor, &name, import);
-    match app.registry.unless_down(publishing).await {
+    let publishing = publish_from(&app, &quota, &editor, &name, import);
+    match quota.registry().unless_down(publishing).await {
         Ok(_) => Ok(success(&load.lora_name, "added")),
         Err(error) if error.status() == StatusCode::PRECONDITION_FAILED => {
             let message = format!(
@@ -110,20 +113,22 @@ struct Unload {
     ),
 )]
 async fn unload(
-    endpoint: Endpoint,
-    caller: Caller,
+    State(app): State<App>,
+    catalog: Catalog,
+    RequestContext { caller, quota, .. }: RequestContext,
     Json(Unload { lora_name }): Json<Unload>,
 ) -> Result<String, ApiError> {
-    let (app, editor) = (endpoint.app(), caller.editor());
-    let name = stored_name(app, &caller, &lora_name)?;
-    endpoint.base().await?;
+    let editor = caller.editor();
+    let name = stored_name(&app, &caller, &lora_name)?;
+    // Refuses a deployment that does not exist, or is outside the scope.
+    catalog.base().await?;
     let (switch, always) = (LoadAction::UnloadAndDeleteCopies, Precondition::default());
-    let unloading = adapters::switch(app, &editor, &name, switch, &always);
-    app.registry.unless_down(unloading).await?;
+    let unloading = adapters::switch(&app, &quota, &editor, &name, switch, &always);
+    quota.registry().unless_down(unloading).await?;
     Ok(success(&lora_name, "removed"))
 }
 
-/// Scripts look for vLLM's very words.
+/// Scripts look for vLLM's exact words.
 fn success(name: &str, verb: &str) -> String {
     format!("Success: LoRA adapter '{name}' {verb} successfully.")
 }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::api::app::Routes;
-use crate::services::serving::Endpoint;
+use crate::services::models::Catalog;
 
 pub(crate) fn routes() -> Routes {
     Routes::default()
@@ -29,7 +29,7 @@ struct ServerVersion {
     get, path = "/version", operation_id = "get_server_version", tag = "vLLM",
     responses((status = 200, description = "The version", body = ServerVersion)),
 )]
-async fn version(_: Endpoint) -> Json<ServerVersion> {
+async fn version(_: Catalog) -> Json<ServerVersion> {
     let version = env!("CARGO_PKG_VERSION");
     Json(ServerVersion { version })
 }

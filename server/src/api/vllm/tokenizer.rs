@@ -6,9 +6,10 @@ use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::api::error::ApiError;
-use crate::api::http::{Json, Query};
-use crate::services::metering::off_thread;
-use crate::services::serving::Endpoint;
+use crate::api::http::{Json, Query, adapter_header};
+use crate::services::context::RequestContext;
+use crate::services::models::Catalog;
+use crate::services::quota::Work;
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"tokens": [5, 6, 7]}))]
@@ -29,18 +30,22 @@ struct Detokenized {
     responses((status = 200, description = "The text", body = Detokenized)),
 )]
 pub(super) async fn detokenize(
-    endpoint: Endpoint,
+    catalog: Catalog,
+    context: RequestContext,
     Json(DetokenizeRequest { model, tokens }): Json<DetokenizeRequest>,
 ) -> Result<Response, ApiError> {
-    let target = endpoint.resolve(model.as_deref()).await?;
-    let (context, processor) = (target.context(), target.processor);
-    let prompt = off_thread(move || processor.token_prompt(tokens, context)).await?;
+    let model = catalog.tokenizer(&context.record, model.as_deref()).await?;
+    let (limit, processor) = (model.max_model_len(), model.processor.clone());
+    let prompt = context
+        .quota
+        .spawn_blocking(Work::Prompts, move || processor.token_prompt(tokens, limit))
+        .await?;
     let prompt = prompt.map_err(|cause| {
         let message = cause.to_string().replace("`prompt`", "`tokens`");
         ApiError::bad_request(message).param("tokens")
     })?;
     Ok((
-        target.headers,
+        adapter_header(&model),
         axum::Json(Detokenized {
             prompt: prompt.text,
         }),
@@ -74,15 +79,16 @@ struct TokenizerInfo<'a> {
     responses((status = 200, description = "The tokeniser", body = TokenizerInfo)),
 )]
 pub(super) async fn info(
-    endpoint: Endpoint,
+    catalog: Catalog,
+    context: RequestContext,
     Query(ModelQuery { model }): Query<ModelQuery>,
 ) -> Result<Response, ApiError> {
-    let target = endpoint.resolve(model.as_deref()).await?;
+    let model = catalog.tokenizer(&context.record, model.as_deref()).await?;
     let info = TokenizerInfo {
-        named_tokens: target.processor.named_tokens(),
+        named_tokens: model.processor.named_tokens(),
         tokenizer_class: "PreTrainedTokenizerFast",
-        model_max_length: target.context(),
-        chat_template: target.processor.template_source(),
+        model_max_length: model.max_model_len(),
+        chat_template: model.processor.template_source(),
     };
-    Ok((target.headers, axum::Json(info)).into_response())
+    Ok((adapter_header(&model), axum::Json(info)).into_response())
 }

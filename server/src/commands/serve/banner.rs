@@ -7,8 +7,7 @@ use serde_json::json;
 
 use super::ServeArgs;
 use crate::commands::serve::startup::Server;
-use crate::services::auth::AdminKey;
-use crate::services::serving::Endpoint;
+use crate::services::auth::AdminKeySource;
 
 pub(super) async fn banner(server: &Server, args: &ServeArgs) -> String {
     let app = &server.app;
@@ -33,17 +32,17 @@ pub(super) async fn banner(server: &Server, args: &ServeArgs) -> String {
         data.display()
     );
     _ = match &server.admin_key {
-        AdminKey::New(key) => writeln!(
+        AdminKeySource::New(key) => writeln!(
             text,
             "Admin key: {key}\n  Keep it: it is shown only this once."
         ),
-        AdminKey::InFile(file) => writeln!(
+        AdminKeySource::InFile(file) => writeln!(
             text,
             "Admin key file: {}\n  Only this user can read it. Delete it once you have kept the key.",
             file.display()
         ),
-        AdminKey::Given => writeln!(text, "The admin key is the one that you gave."),
-        AdminKey::Elsewhere => writeln!(
+        AdminKeySource::Given => writeln!(text, "The admin key is the one that you gave."),
+        AdminKeySource::Elsewhere => writeln!(
             text,
             "The admin key was made earlier. If it is lost, run `loraloom reset-admin-key`."
         ),
@@ -58,10 +57,15 @@ pub(super) async fn banner(server: &Server, args: &ServeArgs) -> String {
 
 /// A curl command for the first adapter on the command line, or else for the base model.
 async fn example(server: &Server) -> String {
-    let endpoint = Endpoint::of(&server.app, server.default_tenant.clone());
-    let (model, has_template) = match endpoint.preview(server.first_adapter.as_deref()).await {
-        Ok(found) => found,
-        Err(_) => (server.app.bases.first().name.clone(), false),
+    let (app, tenant) = (&server.app, server.default_tenant.clone());
+    let catalog = app.models.tenant_catalog(&app.server_quota, tenant);
+    let load = async {
+        let resolved = catalog.resolve(server.first_adapter.as_deref()).await?;
+        catalog.load_processor(resolved).await
+    };
+    let (model, has_template) = match load.await {
+        Ok((_, model)) => (model.name, model.processor.has_template()),
+        Err(_) => (app.bases.first().name.clone(), false),
     };
     let max_tokens = server.engine().info().max_model_len.min(64);
     let (route, body) = if has_template {
@@ -77,11 +81,11 @@ async fn example(server: &Server) -> String {
     };
     let quoted = |text: String| text.replace('\'', r"'\''");
     let key = match &server.admin_key {
-        AdminKey::New(key) => key.clone(),
-        AdminKey::InFile(file) => format!("$(cat '{}')", quoted(file.display().to_string())),
-        AdminKey::Given | AdminKey::Elsewhere => "$LORALOOM_ADMIN_KEY".into(),
+        AdminKeySource::New(key) => key.clone(),
+        AdminKeySource::InFile(file) => format!("$(cat '{}')", quoted(file.display().to_string())),
+        AdminKeySource::Given | AdminKeySource::Elsewhere => "$LORALOOM_ADMIN_KEY".into(),
     };
-    let certificate = server.port.self_signed.as_ref();
+    let certificate = server.self_signed_certificate.as_ref();
     let trust =
         certificate.map(|file| format!("--cacert '{}' ", quoted(file.display().to_string())));
     format!(

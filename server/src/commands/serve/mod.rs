@@ -1,6 +1,8 @@
 //! `loraloom serve`, and its flags.
 
+mod access;
 mod banner;
+mod http;
 pub(crate) mod startup;
 pub(super) mod storage;
 
@@ -15,55 +17,50 @@ use loraloom_engine::EngineOptions;
 use super::device::DeviceArgs;
 use super::profile::read_template;
 use super::terminal;
-use crate::api::http::{HttpArgs, Signals};
+use crate::api::http::Signals;
 use crate::commands::logging::LogFormat;
 use crate::commands::serve::startup::Server;
 use crate::services::adapters::AdapterFolder;
-use crate::services::auth::AccessArgs;
 use crate::services::bases::ModelArgs;
 use crate::stores::hub::HubSettings;
+use access::AccessArgs;
+use http::HttpArgs;
 use storage::StorageArgs;
 
 #[derive(clap::Parser)]
 pub struct ServeArgs {
     #[command(flatten)]
-    pub(crate) models: ModelArgs,
+    models: ModelArgs,
 
     /// The address to listen on
     #[arg(long, env = "LORALOOM_HOST", default_value = "127.0.0.1")]
-    pub(crate) host: String,
+    host: String,
 
     /// The port to listen on; 0 picks a free one
     #[arg(long, env = "LORALOOM_PORT", default_value_t = 8080)]
-    pub(crate) port: u16,
+    port: u16,
 
     /// Holds the SQLite registry and adapters' files [default: ~/.local/share/loraloom]
     #[arg(long, env = "LORALOOM_DATA_DIR", value_name = "DIR")]
-    pub(crate) data_dir: Option<PathBuf>,
+    data_dir: Option<PathBuf>,
 
     /// Keep the registry in Postgres, at this postgres:// URL
     #[arg(long, env = "LORALOOM_DATABASE_URL", value_name = "URL")]
-    pub(crate) database_url: Option<String>,
+    database_url: Option<String>,
 
     #[command(flatten)]
-    pub(crate) storage: StorageArgs,
-
-    /// The admin key for this run [default: made at first start, and shown on a terminal or
-    /// else written to admin-key in --data-dir]
-    #[arg(long, env = "LORALOOM_ADMIN_KEY", value_name = "KEY")]
-    #[arg(allow_hyphen_values = true)]
-    pub(crate) admin_key: Option<String>,
+    storage: StorageArgs,
 
     #[command(flatten)]
-    pub(crate) access: AccessArgs,
+    access: AccessArgs,
 
     /// Register each subfolder as an adapter of tenant `default`, unless it is unchanged
     #[arg(long, env = "LORALOOM_ADAPTERS", value_name = "DIR")]
-    pub(crate) adapters: Option<PathBuf>,
+    adapters: Option<PathBuf>,
 
     /// Register these folders or hub ids in the same way
     #[arg(long, env = "LORALOOM_LORA_MODULES", value_name = "NAME=PATH", num_args = 1..)]
-    pub(crate) lora_modules: Vec<AdapterFolder>,
+    lora_modules: Vec<AdapterFolder>,
 
     /// End every reply at this text; repeat the flag for more
     #[arg(
@@ -122,7 +119,7 @@ pub struct ServeArgs {
     pub(super) log_format: LogFormat,
 
     #[command(flatten)]
-    pub(crate) http: HttpArgs,
+    http: HttpArgs,
 
     #[command(flatten)]
     device: DeviceArgs,
@@ -134,7 +131,7 @@ pub struct ServeArgs {
 }
 
 impl ServeArgs {
-    pub(crate) fn engine_options(&self) -> EngineOptions {
+    fn engine_options(&self) -> EngineOptions {
         let defaults = self.device.engine_options();
         EngineOptions {
             max_model_len: self.max_model_len.map(usize::from),
@@ -149,13 +146,13 @@ impl ServeArgs {
         }
     }
 
-    pub(crate) fn adapter_memory(&self) -> u64 {
+    fn adapter_memory(&self) -> u64 {
         let quarter = || loraloom_engine::host_memory() as u64 / 4;
         self.adapter_memory
             .map_or_else(quarter, |size| size.as_u64())
     }
 
-    pub(crate) fn base_profile(&self) -> anyhow::Result<Profile> {
+    fn base_profile(&self) -> anyhow::Result<Profile> {
         let chat_template = self.chat_template.as_deref().map(read_template);
         let profile = Profile {
             chat_template: chat_template.transpose()?,
@@ -170,7 +167,7 @@ impl ServeArgs {
 }
 
 pub(super) async fn run(args: ServeArgs) -> anyhow::Result<()> {
-    crate::services::memory::keep_no_large_blocks();
+    crate::services::memory::unmap_large_blocks_when_freed();
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let server = tokio::select! {
         server = Server::start(&args) => server?,

@@ -1,22 +1,25 @@
 //! From flags to a server that is ready.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use loraloom_engine::Engine;
-use tokio::net::TcpListener;
 
 use super::storage;
-use crate::api::app::{App, State};
-use crate::api::http::{Port, Signals};
+use crate::api::app::{App, AppState};
+use crate::api::http::{self, Port, Signals};
 use crate::api::router;
 use crate::commands::{ServeArgs, hub};
-use crate::services::adapters::{self, Loaded, Pins, Sources};
-use crate::services::auth::{AdminKey, Keys};
+use crate::services::adapters::{self, AdapterLoader, Sources};
+use crate::services::auth::{AdminKeySource, Authenticator};
 use crate::services::bases::Bases;
 use crate::services::metering::Metering;
-use crate::services::serving::{self, Selections};
+use crate::services::models::ModelResolver;
+use crate::services::pins::Pins;
+use crate::services::quota::Quota;
 use crate::stores::registry::{Registry, Tenant};
 use crate::stores::storage::{Blobs, DataDir, SQLITE_FILE};
 
@@ -24,11 +27,14 @@ use crate::stores::storage::{Blobs, DataDir, SQLITE_FILE};
 const LAST_STEP: Duration = Duration::from_secs(1);
 
 pub struct Server {
-    pub(crate) app: App,
-    pub(crate) default_tenant: Tenant,
-    pub(crate) admin_key: AdminKey,
-    pub(crate) first_adapter: Option<String>,
-    pub(crate) port: Port<TcpListener>,
+    pub(super) app: App,
+    pub(super) default_tenant: Tenant,
+    pub(super) admin_key: AdminKeySource,
+    pub(super) first_adapter: Option<String>,
+    pub(super) port: Port,
+    pub(super) self_signed_certificate: Option<PathBuf>,
+    /// SQLite has none.
+    can_have_outages: bool,
 }
 
 impl Server {
@@ -37,45 +43,55 @@ impl Server {
         // What is quick to check comes before a download that may take minutes.
         let (models, profile) = (args.models.choices()?, args.base_profile()?);
         let folders = adapters::list_folders(args.adapters.as_deref(), &args.lora_modules)?;
-        let keys = Keys::new(args.admin_key.as_deref(), &args.access)?;
+        let auth_settings = args.access.settings()?;
         let sources = Sources::new(args.storage.import_prefixes()?, args.hub.clone());
-        let port = Port::bind(&args.host, args.port, &args.http).await?;
+        let socket = http::bind(&args.host, args.port).await;
+        let socket =
+            socket.with_context(|| cannot_listen(format!("{}:{}", args.host, args.port)))?;
+        let address = socket.local_addr()?;
+        let port_settings = args.http.settings(&args.host, address).await?;
 
         let (data_dir, registry, blobs) = open_storage(args).await?;
+        let authenticator = Authenticator::new(auth_settings, &registry).await?;
         let (options, accepted) = (args.engine_options(), &args.models.accept_base_weights);
         let bases = Bases::load(models, options, profile, &args.hub, &registry, accepted);
-        let bases = bases.await.map_err(hub::naming_flag)?;
-        let default_tenant = registry.default_tenant().await?;
-        let metering = Metering::open(data_dir.path(), &registry.id().await?)?;
-        let app = Arc::new(State {
+        let bases = Arc::new(bases.await.map_err(hub::naming_flag)?);
+        let metering = Arc::new(Metering::open(&registry, data_dir.path()).await?);
+        let loader = AdapterLoader::new(blobs.clone(), data_dir.clone(), args.adapter_memory());
+        let loader = Arc::new(loader?);
+        let models = ModelResolver::new(bases.clone(), loader.clone(), metering.clone());
+        let models = Arc::new(models);
+        let app = Arc::new(AppState {
+            pins: Pins::new(&registry, bases.clone(), loader.clone(), models.clone()),
+            server_quota: Quota::new(&registry),
+            authenticator,
             bases,
-            registry,
             blobs,
             data_dir,
-            keys,
-            loaded: Loaded::new(args.adapter_memory())?,
-            pins: Pins::default(),
-            sources,
-            selections: Selections::new(),
+            loader,
             metering,
+            models,
+            sources,
         });
+        let default_tenant = registry.default_tenant().await?;
         let first_adapter = folders.first().map(|folder| folder.name.clone());
-        adapters::import(&app, &default_tenant, folders).await?;
-        adapters::start_upkeep(&app);
-        // SQLite has no outages.
-        if args.database_url.is_some() {
-            serving::start_reading_ahead(&app);
-        }
+        adapters::import(&app, &app.server_quota, &default_tenant, folders).await?;
 
-        let port = port.listen(app.data_dir.path())?;
+        let self_signed_certificate = match &port_settings.tls {
+            Some(tls) => tls.save_self_signed(app.data_dir.path())?,
+            None => None,
+        };
+        let port = Port::listen(socket, port_settings).with_context(|| cannot_listen(address))?;
         // Last, so that a start that fails cannot keep a key that nobody has seen.
-        let admin_key = app.keys.start(&app.registry, app.data_dir.path()).await?;
+        let admin_key = (app.authenticator.ensure_admin_key(app.data_dir.path())).await?;
         Ok(Self {
             app,
             default_tenant,
             admin_key,
             first_adapter,
             port,
+            self_signed_certificate,
+            can_have_outages: args.database_url.is_some(),
         })
     }
 
@@ -95,15 +111,20 @@ impl Server {
 
     /// Serves until a signal, or an engine's failure, has drained it. The process should then end,
     /// since only a new one can use a device that has failed.
-    pub(crate) async fn run_until(self, signals: Signals) -> anyhow::Result<()> {
+    pub(super) async fn run_until(self, signals: Signals) -> anyhow::Result<()> {
         let (app, watched) = (self.app.clone(), self.app);
         let signals = signals.or_after(async move { watched.bases.failure().await });
+        let prefetch = app
+            .models
+            .keep_prefetching(Quota::new(app.server_quota.registry()));
         tokio::select! {
             () = self.port.serve(router::router(app.clone()), signals) => {}
-            () = app.metering.keep_books(&app.registry) => {}
+            () = app.metering.keep_writing_usage() => {}
             () = app.blobs.run_maintenance() => {}
+            () = app.pins.follow_registry() => {}
+            () = prefetch, if self.can_have_outages => {}
         }
-        app.metering.close_books(&app.registry).await;
+        app.metering.write_last_usage().await;
         // An engine that is working, or releasing its device, as the process ends would race the GPU
         // driver's own clean-up. So each is left idle and alive.
         let is_busy = || {
@@ -124,14 +145,20 @@ impl Server {
     }
 }
 
-async fn open_storage(args: &ServeArgs) -> anyhow::Result<(DataDir, Registry, Blobs)> {
+fn cannot_listen(address: impl std::fmt::Display) -> String {
+    format!("cannot listen on {address}; choose another --host or --port")
+}
+
+async fn open_storage(args: &ServeArgs) -> anyhow::Result<(Arc<DataDir>, Registry, Arc<Blobs>)> {
     let data_dir = storage::open_data_dir(args.data_dir.as_deref()).await?;
     let registry = match &args.database_url {
         Some(url) => storage::open_postgres(url, args.access.outage_grace()).await?,
         None => Registry::open_sqlite(&data_dir.path().join(SQLITE_FILE)).await?,
     };
     let url = args.storage.blob_url.as_ref();
-    let mut blobs = storage::open_blobs(url, data_dir.path(), &registry).await?;
+    // The blob store's own queries are for all tenants, so they have a quota of their own.
+    let quota = Quota::new(&registry);
+    let mut blobs = storage::open_blobs(url, data_dir.path(), quota.registry()).await?;
     blobs.recover(&data_dir).await?;
-    Ok((data_dir, registry, blobs))
+    Ok((data_dir.into(), registry, blobs.into()))
 }

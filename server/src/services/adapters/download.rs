@@ -11,8 +11,8 @@ use super::{
     CONFIG_FILE, MAX_UPLOAD_BYTES, PROFILE_FILE, Slot, Staging, WEIGHTS_FILES, has_archive_name,
     unpack,
 };
-use crate::api::http::ApiError;
-use crate::services::metering::Lane;
+use crate::api::error::ApiError;
+use crate::services::quota::{Quota, Work};
 use crate::stores::digest;
 use crate::stores::hub::{HubCommit, HubSettings, HubUrl, RetryBudget};
 use crate::stores::remote::RemoteFile;
@@ -24,6 +24,7 @@ enum Remote<'a> {
 }
 
 struct Fetcher<'a> {
+    quota: &'a Quota,
     remote: Remote<'a>,
     staging: Staging,
     /// Fetched so far.
@@ -32,6 +33,7 @@ struct Fetcher<'a> {
 
 /// Also gives the URL of the commit that was read.
 pub(super) async fn from_hub(
+    quota: &Quota,
     hub: &HubSettings,
     url: &HubUrl,
     token: Option<&str>,
@@ -54,7 +56,7 @@ pub(super) async fn from_hub(
     )
     .await?;
     let commit = commit.ok_or_else(|| lacks(url, CONFIG_FILE))?;
-    let mut fetcher = Fetcher::new(Remote::Hub(&commit), staging);
+    let mut fetcher = Fetcher::new(quota, Remote::Hub(&commit), staging);
     fetcher.adapter(&own, url).await?;
     // As in an upload of the whole repository, a tokeniser may lie above the adapter.
     for depth in 0..url.folder.len() {
@@ -62,24 +64,27 @@ pub(super) async fn from_hub(
     }
     let staging = fetcher.staging;
     Ok((
-        Lane::Admin.run(|| staging.finish()).await??,
+        quota
+            .spawn_blocking(Work::Admin, || staging.finish())
+            .await??,
         commit.url.to_string(),
     ))
 }
 
 /// `url` is the adapter's folder, or one archive.
 pub(super) async fn from_bucket(
+    quota: &Quota,
     client: &ImportBucket,
     url: &S3Url,
     staging: Staging,
 ) -> Result<Staged, ApiError> {
-    let mut fetcher = Fetcher::new(Remote::Bucket(client, url), staging);
+    let mut fetcher = Fetcher::new(quota, Remote::Bucket(client, url), staging);
     let mut archive = None;
     if url.parts.last().is_some_and(|name| has_archive_name(name)) {
         let download = client.file(url, "").await?;
         let download = download.ok_or_else(|| lacks(url, "archive"))?;
         let slot = fetcher.staging.archive_slot()?;
-        receive(download, &slot, 0).await?;
+        receive(quota, download, &slot, 0).await?;
         archive = Some(slot.path);
     } else {
         fetcher.adapter("", url).await?;
@@ -91,12 +96,13 @@ pub(super) async fn from_bucket(
         }
         staging.finish()
     };
-    Lane::Admin.run(finish).await?
+    quota.spawn_blocking(Work::Admin, finish).await?
 }
 
 impl<'a> Fetcher<'a> {
-    fn new(remote: Remote<'a>, staging: Staging) -> Self {
+    fn new(quota: &'a Quota, remote: Remote<'a>, staging: Staging) -> Self {
         Self {
+            quota,
             remote,
             staging,
             bytes: 0,
@@ -150,7 +156,7 @@ impl<'a> Fetcher<'a> {
             return Ok(false);
         };
         if let Some(slot) = self.staging.slot(path)? {
-            self.bytes += receive(file, &slot, self.bytes).await?;
+            self.bytes += receive(self.quota, file, &slot, self.bytes).await?;
         }
         Ok(true)
     }
@@ -158,6 +164,7 @@ impl<'a> Fetcher<'a> {
 
 /// Gives the file's size. `earlier` bytes of the same import came before it.
 async fn receive<E>(
+    quota: &Quota,
     mut download: RemoteFile<'_, E>,
     slot: &Slot,
     earlier: u64,
@@ -184,7 +191,12 @@ where
     file.flush().await?;
     let path = slot.path.clone();
     let is_intact = match download.digest {
-        Some(digest) => Lane::Admin.run(move || digest::of_file(&path)).await?? == digest,
+        Some(digest) => {
+            quota
+                .spawn_blocking(Work::Admin, move || digest::of_file(&path))
+                .await??
+                == digest
+        }
         None => download.bytes.is_none_or(|promised| promised == bytes),
     };
     if !is_intact {

@@ -15,7 +15,8 @@ use super::{
     Candidate, MERGED_MODEL_FILES, Staging, Terms, check_adapter_name, download, engine_files,
     noticed_files, publish, used_files,
 };
-use crate::api::app::State;
+use crate::api::app::AppState;
+use crate::services::quota::Quota;
 use crate::stores::digest::{self, Manifest};
 use crate::stores::hub::{HubUrl, RetryBudget};
 use crate::stores::names::{AdapterRef, without_slashes};
@@ -155,36 +156,46 @@ fn looks_like_adapter(folder: &Path) -> bool {
 
 /// Usually nothing has changed. Finding that out takes one query, however many folders there are.
 pub(crate) async fn import(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     tenant: &Tenant,
     mut folders: Vec<AdapterFolder>,
 ) -> anyhow::Result<()> {
     if folders.is_empty() {
         return Ok(());
     }
-    let stamps = (app.registry.import_stamps(tenant, &app.bases.first().name)).await?;
+    let stamps = (quota
+        .registry()
+        .import_stamps(tenant, &app.bases.first().name))
+    .await?;
     folders.retain(|folder| {
         let is_known = |last: &String| folder.stamp().is_ok_and(|stamp| stamp == *last);
         check_adapter_name(app, &folder.name).is_err()
             || !stamps.get(&folder.name).is_some_and(is_known)
     });
-    let imports = stream::iter(folders).map(|folder| import_one(app, tenant, folder));
+    let imports = stream::iter(folders).map(|folder| import_one(app, quota, tenant, folder));
     imports.buffered(CONCURRENT_IMPORTS).try_collect().await
 }
 
-async fn import_one(app: &State, tenant: &Tenant, folder: AdapterFolder) -> anyhow::Result<()> {
+async fn import_one(
+    app: &AppState,
+    quota: &Quota,
+    tenant: &Tenant,
+    folder: AdapterFolder,
+) -> anyhow::Result<()> {
     let (name, path) = (&folder.name, folder.path.display());
     let context = || match folder.hub_url() {
         Some(_) => format!("{path} is not a folder, and adapter `{name}` cannot come from the hub"),
         None => format!("cannot register adapter `{name}` from {path}"),
     };
-    import_if_changed(app, tenant, &folder)
+    import_if_changed(app, quota, tenant, &folder)
         .await
         .with_context(context)
 }
 
 async fn import_if_changed(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     tenant: &Tenant,
     folder: &AdapterFolder,
 ) -> anyhow::Result<()> {
@@ -193,10 +204,10 @@ async fn import_if_changed(
     let url = folder.hub_url();
     // Taken before any read, so a write that comes meanwhile shows at the next start.
     let stamp = folder.stamp()?;
-    let last = app.registry.last_import(tenant, name).await?;
+    let last = quota.registry().last_import(tenant, name).await?;
     let last = last.filter(|last| last.base_model == base.name);
     if last.as_ref().is_some_and(|last| last.stamp == stamp) {
-        return warn_if_deleted(app, tenant, name).await;
+        return warn_if_deleted(quota, tenant, name).await;
     }
 
     let (local, scratch) = (folder.clone(), app.data_dir.scratch()?);
@@ -204,6 +215,7 @@ async fn import_if_changed(
         Some(url) => {
             let (token, staging) = (app.sources.hub.operators_token(), Staging::new(scratch));
             let (staged, pinned) = download::from_hub(
+                quota,
                 &app.sources.hub,
                 &url,
                 token.as_deref(),
@@ -224,8 +236,11 @@ async fn import_if_changed(
         contents: contents(&staged.folder).await?,
     };
     if source.is_none() && last.is_some_and(|last| last.contents == import.contents) {
-        app.registry.restamp_import(tenant, name, &import).await?;
-        return warn_if_deleted(app, tenant, name).await;
+        quota
+            .registry()
+            .restamp_import(tenant, name, &import)
+            .await?;
+        return warn_if_deleted(quota, tenant, name).await;
     }
     let candidate = Candidate {
         terms: Terms {
@@ -237,7 +252,7 @@ async fn import_if_changed(
         import: Some(import),
     };
     let operator = Editor::command_line(tenant.clone());
-    let (version, processor) = publish(app, &operator, name, candidate).await?;
+    let (version, processor) = publish(app, quota, &operator, name, candidate).await?;
     tracing::info!("registered adapter {name}/{}", version.version);
     for warning in version.warnings.iter().chain(processor.warnings()) {
         tracing::warn!("adapter {name}: {warning}");
@@ -245,9 +260,9 @@ async fn import_if_changed(
     Ok(())
 }
 
-async fn warn_if_deleted(app: &State, tenant: &Tenant, name: &str) -> anyhow::Result<()> {
-    match app
-        .registry
+async fn warn_if_deleted(quota: &Quota, tenant: &Tenant, name: &str) -> anyhow::Result<()> {
+    match quota
+        .registry()
         .version(tenant, &AdapterRef::newest(name))
         .await?
     {

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use axum::http::StatusCode;
-use loraloom_chat::{AdapterChatFiles, ChatError, Profile};
+use loraloom_chat::{AdapterChatFiles, Profile};
 use loraloom_engine::read_json;
 use serde_json::{Map, Value};
 
-use super::{PROFILE_FILE, TEMPLATE_FILES};
-use crate::api::app::State;
-use crate::api::http::{ApiError, from_json, parse_json};
+use super::{AdapterLoader, PROFILE_FILE, TEMPLATE_FILES};
+use crate::api::error::ApiError;
 use crate::services::bases::Base;
+use crate::services::json;
+use crate::services::quota::Quota;
 use crate::stores::digest::Manifest;
 use crate::stores::registry::Version;
 
@@ -19,16 +19,8 @@ pub(super) type Fields = Map<String, Value>;
 
 /// They are first parsed as a profile, since JSON alone would drop the first of two equal keys.
 pub(crate) fn profile_fields(what: &str, json: &[u8]) -> Result<Fields, ApiError> {
-    parse_json::<Profile>(what, json)?;
-    parse_json(what, json)
-}
-
-/// For a profile that does not resolve: 400 if it is malformed, and 422 if it only cannot render.
-pub(crate) fn profile_refusal(cause: ChatError) -> ApiError {
-    match cause.is_unknown_name() {
-        true => ApiError::unprocessable(cause).param("chat_template"),
-        false => cause.into(),
-    }
+    json::parse_object::<Profile>(what, json)?;
+    Ok(json::parse_object(what, json)?)
 }
 
 /// Blocks.
@@ -41,7 +33,7 @@ pub(super) fn fields_in(folder: &Path) -> Result<Fields, ApiError> {
 pub(super) fn overlay(profile: &Profile, fields: &Fields) -> Result<Profile, ApiError> {
     let mut json = to_fields(profile)?;
     json.extend(fields.clone());
-    from_json(json.into())
+    Ok(json::from_value(json.into())?)
 }
 
 fn to_fields(profile: &Profile) -> Result<Fields, ApiError> {
@@ -70,7 +62,7 @@ impl Inheritance {
             }
         }
         let mut result = Self {
-            profile: from_json(new.into())?,
+            profile: json::from_value(new.into())?,
             ..Self::default()
         };
         let new = to_fields(&result.profile)?;
@@ -97,36 +89,38 @@ impl Inheritance {
     }
 }
 
-impl State {
-    /// The fields of `old`'s profile that still make sense for new `files` on `base`.
-    pub(super) async fn heritage(
-        &self,
-        base: &Base,
-        (old, old_files): (&Version, &Manifest),
-        (chat_files, files): (&AdapterChatFiles, &Manifest),
-    ) -> Result<Profile, ApiError> {
-        let mut profile = old.profile.clone();
-        if old.base_model != base.name {
-            // They would stand for other tokens.
-            (profile.stop_token_ids, profile.eos_token_ids) = (None, None);
-        }
-        let names = || TEMPLATE_FILES.into_iter().chain(["tokenizer_config.json"]);
-        if profile.chat_template.is_none() || old_files.only(names()).0 == files.only(names()).0 {
-            return Ok(profile);
-        }
-        let old_chat_files = match self.stored_chat_files(base, (old, old_files)).await {
-            Err(outage) if outage.status() == StatusCode::SERVICE_UNAVAILABLE => {
-                return Err(outage);
-            }
-            // Files that are lost, or that suit only another base model, must not bar an upload.
-            read => read.ok(),
-        };
-        if base
-            .chat_files
-            .brings_new_template(chat_files, old_chat_files.as_ref())
-        {
-            profile.chat_template = None;
-        }
-        Ok(profile)
+/// The fields of `old`'s profile that still make sense for new `files` on `base`.
+pub(super) async fn heritage(
+    loader: &AdapterLoader,
+    quota: &Quota,
+    base: &Base,
+    (old, old_files): (&Version, &Manifest),
+    (chat_files, files): (&AdapterChatFiles, &Manifest),
+) -> Result<Profile, ApiError> {
+    let mut profile = old.profile.clone();
+    if old.base_model != base.name {
+        // They would stand for other tokens.
+        (profile.stop_token_ids, profile.eos_token_ids) = (None, None);
     }
+    let names = || TEMPLATE_FILES.into_iter().chain(["tokenizer_config.json"]);
+    if profile.chat_template.is_none() || old_files.only(names()).0 == files.only(names()).0 {
+        return Ok(profile);
+    }
+    let old_chat_files = match loader
+        .stored_chat_files(quota, base, (old, old_files))
+        .await
+    {
+        Err(outage) if outage.is_unavailable() => {
+            return Err(outage.into());
+        }
+        // Files that are lost, or that suit only another base model, must not bar an upload.
+        read => read.ok(),
+    };
+    if base
+        .chat_files
+        .brings_new_template(chat_files, old_chat_files.as_ref())
+    {
+        profile.chat_template = None;
+    }
+    Ok(profile)
 }

@@ -4,12 +4,15 @@ pub(crate) mod advice;
 mod archive;
 mod cache;
 mod download;
+mod error;
+mod eviction;
 mod import;
 mod inherit;
-mod loaded;
+mod loader;
 mod merge;
 mod named_base;
-mod pins;
+mod processors;
+mod profiles;
 mod publish;
 mod recipes;
 mod revise;
@@ -19,27 +22,27 @@ mod terms;
 #[cfg(test)]
 mod tests;
 mod unread;
-mod upkeep;
-mod users;
 
 use std::path::Path;
 
 use loraloom_chat::CHAT_FILES;
 
 pub(crate) use archive::{has_archive_name, unpack};
+pub(crate) use cache::PinnedWeights;
+pub(crate) use error::LoadError;
 pub(crate) use import::{AdapterFolder, import, list_folders};
-pub(crate) use inherit::{profile_fields, profile_refusal};
-pub(crate) use loaded::Loaded;
-pub(crate) use merge::MergePart;
-pub(crate) use pins::Pins;
+pub(crate) use inherit::profile_fields;
+pub(crate) use loader::{AdapterLoader, LoaderStats};
+pub(crate) use merge::{Merge, MergePart};
+pub(crate) use processors::{build_processor, read_chat_files};
+pub(crate) use profiles::{ProfileError, check_new_profile};
 pub(crate) use publish::{Candidate, check_adapter_name, publish};
-pub(crate) use recipes::{Files, ProcessorRecipe};
+pub(crate) use recipes::{AdapterFiles, ProcessorRecipe, WeightsRecipe};
 pub(crate) use revise::{delete, patch_profile, roll_back, switch};
 pub(crate) use source::{Import, Source, Sources, publish_from};
-pub(crate) use staging::{MAX_UPLOAD_BYTES, Slot, Staging};
+pub(crate) use staging::{MAX_UPLOAD_BYTES, Slot, Staged, Staging};
 pub(crate) use terms::Terms;
 pub(crate) use unread::{folder_warnings, warning_of_files_above};
-pub(crate) use upkeep::start_upkeep;
 
 pub(crate) const CONFIG_FILE: &str = "adapter_config.json";
 pub(crate) const PROFILE_FILE: &str = "loraloom.json";

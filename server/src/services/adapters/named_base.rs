@@ -9,7 +9,7 @@ use loraloom_engine::read_json;
 use serde_json::Value;
 
 use super::{CONFIG_FILE, Terms};
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 use crate::services::bases::{BaseModel, Bases};
 use crate::stores::hub::is_hub_id;
 use crate::stores::names::Quoted;

@@ -6,15 +6,18 @@
 use std::collections::BTreeMap;
 
 use loraloom_chat::{AdapterChatFiles, ChatError, ChatProcessor, Profile};
-use loraloom_engine::{Adapter, Engine};
+use loraloom_engine::Adapter;
 
-use super::inherit::{Fields, Inheritance, fields_in};
+use super::inherit::{Fields, Inheritance, fields_in, heritage};
 use super::named_base::OtherBase;
 use super::staging::Staged;
-use super::{Files, Terms, stored_files};
-use crate::api::app::State;
-use crate::api::http::ApiError;
-use crate::services::metering::Lane;
+use super::{
+    AdapterFiles, ProfileError, Terms, build_processor, check_new_profile, read_chat_files,
+    stored_files,
+};
+use crate::api::app::AppState;
+use crate::api::error::ApiError;
+use crate::services::quota::{Quota, Work};
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, check_name};
 use crate::stores::registry::{Editor, FolderImport, Lease, NewVersion, Version};
@@ -28,7 +31,7 @@ pub(crate) struct Candidate {
     pub(crate) import: Option<FolderImport>,
 }
 
-pub(crate) fn check_adapter_name(app: &State, name: &str) -> Result<(), ApiError> {
+pub(crate) fn check_adapter_name(app: &AppState, name: &str) -> Result<(), ApiError> {
     if app.bases.named(name).is_some() {
         let message = format!("`{name}` is the base model's name; give the adapter another");
         return Err(ApiError::bad_request(message));
@@ -38,22 +41,22 @@ pub(crate) fn check_adapter_name(app: &State, name: &str) -> Result<(), ApiError
 
 /// Checks everything before it stores anything. The chat processor is the one that `/v1` will use.
 pub(crate) async fn publish(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     tenant: &Editor,
     name: &str,
     candidate: Candidate,
 ) -> Result<(Version, ChatProcessor), ApiError> {
-    let (base, checked) = (&candidate.terms.base, check(app, &candidate).await?);
-    let published = store(app, tenant, name, &candidate, &checked).await;
+    let (base, checked) = (&candidate.terms.base, check(app, quota, &candidate).await?);
+    let published = store(app, quota, tenant, name, &candidate, &checked).await;
     // A lease that became a version is gone already. One that cannot be dropped now runs out.
-    if let Ok(true) = app.registry.drop_lease(&checked.lease).await {
+    if let Ok(true) = quota.registry().drop_lease(&checked.lease).await {
         app.blobs.collect_garbage().await;
     }
     if let Ok((version, _)) = &published {
-        let files = Files::weights(base, version, &checked.files);
-        let _noted = app.loaded.users.note_at_end(&files.owner, files.key());
-        app.loaded.weights.keep(files.key(), checked.adapter).await;
-        app.selections.watch(&tenant.id, name).await;
+        let files = AdapterFiles::weights(base, version, &checked.files);
+        app.loader.keep(&files, checked.adapter).await;
+        app.models.watch(&tenant.id, name).await;
     }
     published
 }
@@ -69,29 +72,27 @@ struct Checked {
 }
 
 /// All that does not depend on the previous version.
-async fn check(app: &State, candidate: &Candidate) -> Result<Checked, ApiError> {
+async fn check(app: &AppState, quota: &Quota, candidate: &Candidate) -> Result<Checked, ApiError> {
     let Candidate { terms, staged, .. } = candidate;
     let (base, folder) = (terms.base.clone(), staged.folder.clone());
-    let other_base = Lane::Admin.run(move || OtherBase::find(&folder, &base));
+    let other_base = quota.spawn_blocking(Work::Admin, move || OtherBase::find(&folder, &base));
     let other_base = other_base.await?;
     if let Some(other_base) = &other_base {
         other_base.check(terms, &app.bases)?;
     }
     terms.check_client()?;
     let (base, folder) = (&terms.base, staged.folder.clone());
-    let read = app.read_weights(base, &folder, Engine::load_new_adapter);
+    let read = app.loader.read_new_weights(quota, base, &folder);
     let adapter = match (read.await, &other_base) {
-        (Err(refusal), Some(other_base)) => return Err(other_base.explain(refusal, base)),
+        (Err(refusal), Some(other_base)) => return Err(other_base.explain(refusal.into(), base)),
         (adapter, _) => adapter?,
     };
-    let chat_files = app
-        .read_chat_files(base, &folder, adapter.vocab_size())
-        .await?;
+    let chat_files = read_chat_files(quota, base, &folder, adapter.vocab_size()).await?;
     let read = move || {
         let files = Manifest::of_folder(&folder, stored_files());
         (fields_in(&folder), files)
     };
-    let (given, files) = Lane::Admin.run(read).await?;
+    let (given, files) = quota.spawn_blocking(Work::Admin, read).await?;
     let (mut given, files, mut sizes) = (given?, files?, BTreeMap::new());
     given.extend(terms.profile.clone().unwrap_or_default());
     for (name, digest) in &files.0 {
@@ -112,7 +113,8 @@ async fn check(app: &State, candidate: &Candidate) -> Result<Checked, ApiError> 
 }
 
 async fn store(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     tenant: &Editor,
     name: &str,
     candidate: &Candidate,
@@ -121,15 +123,15 @@ async fn store(
     let (terms, mut is_written) = (&candidate.terms, false);
     let base = &terms.base;
     loop {
-        let newest = app
-            .registry
+        let newest = quota
+            .registry()
             .version(tenant, &AdapterRef::newest(name))
             .await?;
         let newest = newest.as_ref().map(|(version, files)| (version, files));
         terms.check(name, newest.map(|(version, _)| version))?;
-        let inheritance = inherit(app, terms, newest, checked).await?;
+        let inheritance = inherit(app, quota, terms, newest, checked).await?;
         let (processor, untrained) =
-            try_processor(app, tenant, terms, &inheritance, checked).await?;
+            try_processor(quota, tenant, terms, &inheritance, checked).await?;
         let first_added = base.engine.info().vocab_size;
         if let Some(unread) = candidate.staged.slow_tokenizer
             && checked.adapter.vocab_size() > first_added
@@ -140,7 +142,7 @@ async fn store(
         if !is_written {
             let (folder, lease) = (&candidate.staged.folder, &checked.lease);
             if candidate.import.is_none() {
-                app.registry.check_storage(tenant, lease).await?;
+                quota.registry().check_storage(tenant, lease).await?;
             }
             app.blobs.write(lease, folder, &checked.files).await?;
             is_written = true;
@@ -171,14 +173,15 @@ async fn store(
             import: candidate.import.as_ref(),
             cancellation: terms.client.clone(),
         };
-        if let Some(version) = app.registry.add_version(tenant, draft).await? {
+        if let Some(version) = quota.registry().add_version(tenant, draft).await? {
             return Ok((version, processor));
         }
     }
 }
 
 async fn inherit(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     terms: &Terms,
     newest: Option<(&Version, &Manifest)>,
     checked: &Checked,
@@ -187,18 +190,18 @@ async fn inherit(
     let Some(newest) = newest else {
         return Inheritance::new(&nothing, &nothing, &checked.given);
     };
-    let heritage = if terms.profile.as_ref().is_some_and(Fields::is_empty) {
+    let kept = if terms.profile.as_ref().is_some_and(Fields::is_empty) {
         nothing
     } else {
         let new = (&checked.chat_files, &checked.files);
-        app.heritage(&terms.base, newest, new).await?
+        heritage(&app.loader, quota, &terms.base, newest, new).await?
     };
-    Inheritance::new(&newest.0.profile, &heritage, &checked.given)
+    Inheritance::new(&newest.0.profile, &kept, &checked.given)
 }
 
 /// Also gives the warnings that depend on both the chat processor and the weights.
 async fn try_processor(
-    app: &State,
+    quota: &Quota,
     tenant: &Editor,
     Terms { base, .. }: &Terms,
     inheritance: &Inheritance,
@@ -217,18 +220,25 @@ async fn try_processor(
         ApiError::unprocessable(format!("{cause}{origin}")).param(field)
     };
     let (chat_files, profile) = (checked.chat_files.clone(), inheritance.profile.clone());
-    let deployment = app.base_deployment(tenant, base).await?.profile;
+    let deployment = base.deployment(quota.registry(), tenant).await?.profile;
     let own = Some((chat_files.clone(), profile.clone()));
-    let processor = app.combine(base, deployment, own).await?.map_err(refuse)?;
-    let refusal = base.refusal(&processor, profile, Some(chat_files)).await?;
-    if let Some(cause) = refusal {
-        return Err(refuse(cause));
-    }
+    let check = async {
+        let processor = build_processor(quota, base, deployment, own).await?;
+        let processor = processor.if_compiled().map_err(ProfileError::Invalid)?;
+        check_new_profile(quota, base, &processor, profile, Some(chat_files)).await?;
+        Ok(processor)
+    };
+    let processor = check.await.map_err(|error| match error {
+        ProfileError::Invalid(cause) | ProfileError::Unusable(cause) => refuse(cause),
+        ProfileError::Load(cause) => cause.into(),
+    })?;
     let (engine, adapter, resolved) = (
         base.engine.clone(),
         checked.adapter.clone(),
         processor.clone(),
     );
-    let untrained = Lane::Admin.run(move || resolved.weight_warnings(&engine, &adapter));
+    let untrained = quota.spawn_blocking(Work::Admin, move || {
+        resolved.weight_warnings(&engine, &adapter)
+    });
     Ok((processor, untrained.await?.map_err(ApiError::internal)?))
 }

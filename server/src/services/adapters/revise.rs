@@ -4,10 +4,11 @@ use loraloom_chat::{ChatProcessor, Profile};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::ProcessorRecipe;
-use super::inherit::{overlay, profile_refusal};
-use crate::api::app::State;
-use crate::api::http::ApiError;
+use super::inherit::overlay;
+use super::{ProcessorRecipe, ProfileError, check_new_profile};
+use crate::api::app::AppState;
+use crate::api::error::ApiError;
+use crate::services::quota::Quota;
 use crate::stores::digest::Manifest;
 use crate::stores::names::AdapterRef;
 use crate::stores::registry::{
@@ -16,27 +17,36 @@ use crate::stores::registry::{
 
 /// Replaces fields of the newest version's profile. A patch that changes nothing makes no version.
 pub(crate) async fn patch_profile(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     editor: &Editor,
     name: &str,
     fields: &Map<String, Value>,
     precondition: &Precondition,
 ) -> Result<(Version, ChatProcessor), ApiError> {
     loop {
-        let (newest, files) = newest(app, editor, name, precondition).await?;
+        let (newest, files) = newest(quota, editor, name, precondition).await?;
         let base = app.bases.serving(&format!("`{name}`"), &newest.base_model);
         let base = base.map_err(ApiError::conflict)?;
         let patched = Version {
             profile: overlay(&newest.profile, fields)?,
             ..newest.derived()
         };
-        let deployment = app.base_deployment(editor, base).await?.profile;
+        let deployment = base.deployment(quota.registry(), editor).await?.profile;
         let recipe = ProcessorRecipe::new(base, deployment, Some((&patched, &files)));
         let reference = AdapterRef::numbered(name, newest.version);
-        let processor = match app.processor(&recipe).await {
+        let processor = match app.loader.processor_to_store(quota, &recipe).await {
             // A delete has taken its blobs meanwhile.
-            Err(_) if app.registry.version(editor, &reference).await?.is_none() => continue,
-            processor => processor?.map_err(profile_refusal)?,
+            Err(ProfileError::Load(_))
+                if quota
+                    .registry()
+                    .version(editor, &reference)
+                    .await?
+                    .is_none() =>
+            {
+                continue;
+            }
+            processor => processor?,
         };
         if patched.profile == newest.profile {
             return Ok((newest, processor));
@@ -49,9 +59,9 @@ pub(crate) async fn patch_profile(
             stop: new.stop.filter(|new| old.stop.as_ref() != Some(new)),
             ..new
         };
-        base.check_profile(&processor, changed).await?;
+        check_new_profile(quota, base, &processor, changed, None).await?;
         let draft = sharing_files(patched, &files, &newest);
-        if let Some(version) = app.registry.add_version(editor, draft).await? {
+        if let Some(version) = quota.registry().add_version(editor, draft).await? {
             return Ok((version, processor));
         }
     }
@@ -60,25 +70,28 @@ pub(crate) async fn patch_profile(
 /// Makes a copy of version `to` the newest. By default that is the one before the newest or, after
 /// a rollback, before the one restored, so that a second rollback does not undo the first.
 pub(crate) async fn roll_back(
-    app: &State,
+    quota: &Quota,
     editor: &Editor,
     name: &str,
     to: Option<i64>,
     precondition: &Precondition,
 ) -> Result<(Version, Manifest), ApiError> {
     loop {
-        let (newest, _) = newest(app, editor, name, precondition).await?;
+        let (newest, _) = newest(quota, editor, name, precondition).await?;
         let number = match to {
             Some(number) => Some(number),
             None => {
                 let origin = newest.restores.unwrap_or(newest.version);
-                app.registry.version_before(editor, name, origin).await?
+                quota
+                    .registry()
+                    .version_before(editor, name, origin)
+                    .await?
             }
         };
         let message = format!("`{name}` has no earlier version to return to");
         let number = number.ok_or_else(|| ApiError::conflict(message))?;
         let reference = AdapterRef::numbered(name, number);
-        let found = app.registry.version(editor, &reference).await?;
+        let found = quota.registry().version(editor, &reference).await?;
         let (old, files) = found.ok_or_else(|| Version::not_found(&reference.to_string()))?;
         if number == newest.version || Some(number) == newest.restores {
             return Ok((newest, files));
@@ -88,7 +101,7 @@ pub(crate) async fn roll_back(
             ..old.derived()
         };
         let draft = sharing_files(copy, &files, &newest);
-        if let Some(version) = app.registry.add_version(editor, draft).await? {
+        if let Some(version) = quota.registry().add_version(editor, draft).await? {
             return Ok((version, files));
         }
     }
@@ -96,13 +109,15 @@ pub(crate) async fn roll_back(
 
 /// Deletes one version or, if `reference` names none, all of them.
 pub(crate) async fn delete(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     editor: &Editor,
     reference: &AdapterRef,
     precondition: &Precondition,
 ) -> Result<(), ApiError> {
     editor.scope.check_adapter_change(&reference.name)?;
-    app.registry
+    quota
+        .registry()
         .delete_versions(editor, reference, precondition)
         .await?;
     app.blobs.collect_garbage().await;
@@ -111,14 +126,17 @@ pub(crate) async fn delete(
 
 /// Takes an adapter out of service, or puts it back.
 pub(crate) async fn switch(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     editor: &Editor,
     name: &str,
     switch: LoadAction,
     precondition: &Precondition,
 ) -> Result<(), ApiError> {
     editor.scope.check_adapter_change(name)?;
-    let switching = app.registry.set_loaded(editor, name, switch, precondition);
+    let switching = quota
+        .registry()
+        .set_loaded(editor, name, switch, precondition);
     switching.await?;
     if switch == LoadAction::UnloadAndDeleteCopies {
         app.blobs.collect_garbage().await;
@@ -127,13 +145,13 @@ pub(crate) async fn switch(
 }
 
 async fn newest(
-    app: &State,
+    quota: &Quota,
     editor: &Editor,
     name: &str,
     precondition: &Precondition,
 ) -> Result<(Version, Manifest), ApiError> {
-    let found = app
-        .registry
+    let found = quota
+        .registry()
         .version(editor, &AdapterRef::newest(name))
         .await?;
     let (newest, files) = found.ok_or_else(|| Version::not_found(name))?;

@@ -9,8 +9,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::staging::Staged;
 use super::{Candidate, Staging, Terms, check_adapter_name, download, publish};
-use crate::api::app::State;
-use crate::api::http::ApiError;
+use crate::api::app::AppState;
+use crate::api::error::ApiError;
+use crate::services::quota::Quota;
 use crate::stores::hub::{HubSettings, HubUrl, RetryBudget};
 use crate::stores::names::{AdapterRef, Quoted};
 use crate::stores::registry::{Editor, RegistryError, Version};
@@ -80,7 +81,8 @@ impl Sources {
 
 /// With the checks and the limits of an upload. The chat processor is the one that `/v1` will use.
 pub(crate) async fn publish_from(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     editor: &Editor,
     name: &str,
     import: Import,
@@ -93,8 +95,8 @@ pub(crate) async fn publish_from(
     }
     let _turn = app.sources.turn(&editor.id).await?;
     // The commit checks this too. Here it spares the download, for all but the first of a crowd.
-    let newest = app
-        .registry
+    let newest = quota
+        .registry()
         .version(editor, &AdapterRef::newest(name))
         .await?;
     let Import {
@@ -103,7 +105,7 @@ pub(crate) async fn publish_from(
         token,
     } = import;
     terms.check(name, newest.as_ref().map(|(version, _)| version))?;
-    let fetching = fetch(app, editor, source, token.as_deref());
+    let fetching = fetch(app, quota, editor, source, token.as_deref());
     let fetched = terms.client.run_until_cancelled(fetching).await;
     let (staged, source) = fetched.ok_or(RegistryError::Cancelled)??;
     let candidate = Candidate {
@@ -112,12 +114,13 @@ pub(crate) async fn publish_from(
         source,
         import: None,
     };
-    publish(app, editor, name, candidate).await
+    publish(app, quota, editor, name, candidate).await
 }
 
 /// Also gives the URL that the version records.
 async fn fetch(
-    app: &State,
+    app: &AppState,
+    quota: &Quota,
     editor: &Editor,
     source: Source,
     token: Option<&str>,
@@ -126,6 +129,7 @@ async fn fetch(
     Ok(match source {
         Source::Hub(url) => {
             let (staged, pinned) = download::from_hub(
+                quota,
                 &app.sources.hub,
                 &url,
                 token,
@@ -144,7 +148,7 @@ async fn fetch(
                                can allow it with `trust_name`";
                 return Err(ApiError::forbidden(message).param("source"));
             }
-            let staged = download::from_bucket(client, &url, Staging::new(scratch)).await?;
+            let staged = download::from_bucket(quota, client, &url, Staging::new(scratch)).await?;
             (staged, Some(url.to_string()))
         }
         Source::Folder(folder) => {

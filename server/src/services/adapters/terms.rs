@@ -3,7 +3,7 @@
 use tokio_util::sync::CancellationToken;
 
 use super::inherit::Fields;
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 use crate::services::bases::Base;
 use crate::stores::registry::{Precondition, RegistryError, Version};
 

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use zip::write::SimpleFileOptions;
 
 use super::{CONFIG_FILE, MERGED_MODEL_FILES, Staging, WEIGHTS_FILES, known_files, unpack};
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 
 type Files = BTreeMap<String, Vec<u8>>;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use loraloom_chat::CHAT_FILES;
 
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 
 const ADD_JSON: &str =
     "add a tokenizer.json: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)";

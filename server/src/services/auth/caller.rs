@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
+use jiff::Timestamp;
 
-use crate::api::http::ApiError;
+use super::AuthError;
 use crate::stores::registry::{Actor, Editor, Grant, Role, Scope, Tenant};
 
-/// Only [`super::authenticate`] can attach one.
 #[derive(Clone)]
 pub(crate) struct Caller {
     /// With its present limits.
@@ -36,23 +34,46 @@ impl Caller {
         }
     }
 
-    pub(super) fn holding(grant: Grant, tenant: Arc<Tenant>, name: &str) -> Self {
+    pub(super) fn with_grant(grant: Grant, tenant: Arc<Tenant>, actor_name: &str) -> Self {
         Self {
             tenant,
             access: Access::Tenant(grant.role),
             scope: Arc::new(grant.scope),
             expires_at: grant.expires_at,
-            actor: actor(name),
+            actor: actor(actor_name),
         }
     }
 
-    pub(crate) fn require_manage(&self) -> Result<(), ApiError> {
+    pub(crate) fn require_admin(&self) -> Result<(), AuthError> {
+        match self.access {
+            Access::Admin => Ok(()),
+            Access::Tenant(_) => Err(AuthError::NeedsAdmin),
+        }
+    }
+
+    pub(crate) fn require_manage(&self) -> Result<(), AuthError> {
         match self.access {
             Access::Admin | Access::Tenant(Role::Manage) => Ok(()),
-            Access::Tenant(Role::Infer) => Err(ApiError::forbidden(
-                "this needs a key with the role `manage`",
-            )),
+            Access::Tenant(Role::Infer) => Err(AuthError::NeedsManage),
         }
+    }
+
+    /// The grant of a key that this caller creates, which can do nothing that the caller cannot, and
+    /// for no longer. What `asked` leaves open is inherited.
+    pub(crate) fn delegate(&self, asked: Grant) -> Result<Grant, AuthError> {
+        if let Some(own) = self.expires_at
+            && asked.expires_at > Some(own)
+        {
+            let own = Timestamp::from_second(own).unwrap_or(Timestamp::MAX);
+            return Err(AuthError::OutlastsCaller(own));
+        }
+        let grant = Grant {
+            role: asked.role,
+            expires_at: asked.expires_at.or(self.expires_at),
+            scope: self.scope.narrowed_to(asked.scope)?,
+        };
+        self.scope.check_grant(&grant)?;
+        Ok(grant)
     }
 
     /// For changes to the caller's own tenant. This checks no role.
@@ -73,14 +94,5 @@ fn actor(name: &str) -> Actor {
     Actor {
         name: name.into(),
         request_id: None,
-    }
-}
-
-impl<S: Send + Sync> FromRequestParts<S> for Caller {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let caller = parts.extensions.get().cloned();
-        caller.ok_or_else(|| ApiError::internal("a route outside authentication needs a caller"))
     }
 }

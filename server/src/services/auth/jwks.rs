@@ -1,4 +1,4 @@
-//! An identity provider's public keys. One task fetches them, so no flood of tokens can hurry it.
+//! An identity provider's public keys. One task fetches them, at a rate that tokens cannot raise.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
 
-use super::unauthorized;
-use crate::api::http::ApiError;
+use super::{AuthError, TokenError};
 use crate::stores::USER_AGENT;
 
 const MIN_INTERVAL: Duration = Duration::from_secs(3);
@@ -22,8 +21,9 @@ const MAX_INTERVAL: Duration = Duration::from_secs(300);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 1 << 20;
 
-pub(super) struct Provider {
+pub(super) struct Jwks {
     fetched: watch::Receiver<Fetched>,
+    /// Asks for an early fetch.
     wanted: Arc<Notify>,
 }
 
@@ -40,23 +40,13 @@ struct PublicKey {
     key: DecodingKey,
 }
 
-impl Provider {
+impl Jwks {
     /// A provider that is down does not stop the start: API keys work without it.
-    pub(super) fn watch(url: &Url) -> anyhow::Result<Self> {
-        ensure!(
-            matches!(url.scheme(), "http" | "https"),
-            "it must start with https://"
-        );
+    pub(super) fn start_fetching(url: &Url) -> reqwest::Result<Self> {
         let client = Client::builder()
             .user_agent(USER_AGENT)
-            .timeout(FETCH_TIMEOUT);
-        let client = match url.scheme() {
-            "https" => client.https_only(true),
-            _ => {
-                tracing::warn!("--jwt-jwks-url is plain HTTP: whoever can alter it can forge JWTs");
-                client
-            }
-        };
+            .timeout(FETCH_TIMEOUT)
+            .https_only(url.scheme() == "https");
         let (sender, fetched) = watch::channel(Fetched::default());
         let wanted = Arc::new(Notify::new());
         tokio::spawn(refresh(
@@ -69,24 +59,19 @@ impl Provider {
     }
 
     /// A key that is not known waits for the next fetch, since the provider may just have added it.
-    pub(super) async fn key_for(&self, header: &Header) -> Result<DecodingKey, ApiError> {
+    pub(super) async fn key_for(&self, header: &Header) -> Result<DecodingKey, AuthError> {
         let mut fetched = self.fetched.clone();
         if let Some(key) = fetched.borrow_and_update().find(header) {
             return Ok(key);
         }
         self.wanted.notify_one();
-        fetched.changed().await.map_err(ApiError::internal)?;
+        let has_fetched = fetched.changed().await.is_ok();
         let fetched = fetched.borrow();
-        fetched
-            .find(header)
-            .ok_or_else(|| match fetched.is_current {
-                true => unauthorized(
-                    "the identity provider has no key for this token's `kid` and `alg`",
-                ),
-                false => ApiError::unavailable(
-                    "the identity provider's keys cannot be fetched; try again shortly",
-                ),
-            })
+        match fetched.find(header) {
+            Some(key) => Ok(key),
+            None if has_fetched && fetched.is_current => Err(TokenError::UnknownSigningKey.into()),
+            None => Err(AuthError::ProviderUnreachable),
+        }
     }
 }
 

@@ -1,16 +1,15 @@
 //! The base models that this server has loaded.
 
+mod deployments;
 mod flags;
 mod load;
 mod weights;
 
 use std::sync::Arc;
 
-use loraloom_chat::{AdapterChatFiles, BaseChatFiles, ChatError, ChatProcessor, Profile};
+use loraloom_chat::{BaseChatFiles, Profile};
 use loraloom_engine::Engine;
 
-use crate::api::http::ApiError;
-use crate::services::metering::Lane;
 use crate::stores::names::Quoted;
 use crate::stores::registry::{Deployment, Tenant};
 
@@ -64,36 +63,13 @@ impl BaseModel {
             created_at: tenant.created_at,
         }
     }
+}
 
-    /// Why a new `profile` or `folder`, which resolve into `processor`, may not be stored.
-    pub(crate) async fn refusal(
-        &self,
-        processor: &ChatProcessor,
-        profile: Profile,
-        folder: Option<AdapterChatFiles>,
-    ) -> Result<Option<ChatError>, ApiError> {
-        let (base, processor) = (self.chat_files.clone(), processor.clone());
-        let check = move || base.check_upload(&processor, &profile, folder.as_ref());
-        match Lane::Admin.run(check).await? {
-            Err(cause) if cause.is_servers_fault() => Err(cause.into()),
-            checked => Ok(checked.err()),
-        }
-    }
-
-    /// As [`Self::refusal`], for a profile alone.
-    pub(crate) async fn check_profile(
-        &self,
-        processor: &ChatProcessor,
-        new: Profile,
-    ) -> Result<(), ApiError> {
-        match self.refusal(processor, new, None).await? {
-            Some(cause) => {
-                let field = cause.field().unwrap_or("profile");
-                Err(ApiError::unprocessable(cause).param(field))
-            }
-            None => Ok(()),
-        }
-    }
+#[derive(Debug, thiserror::Error)]
+#[error("there is no base model {}; this server serves {served}", Quoted(.name))]
+pub(crate) struct UnknownBase {
+    name: String,
+    served: String,
 }
 
 /// In the order of the command line. There is at least one.
@@ -120,14 +96,13 @@ impl Bases {
     }
 
     /// The one that a request's `base_model` asks for.
-    pub(crate) fn requested(&self, name: Option<&str>) -> Result<&Base, ApiError> {
+    pub(crate) fn requested(&self, name: Option<&str>) -> Result<&Base, UnknownBase> {
         let Some(name) = name else {
             return Ok(self.first());
         };
-        self.named(name).ok_or_else(|| {
-            let (name, served) = (Quoted(name), self.names());
-            let message = format!("there is no base model {name}; this server serves {served}");
-            ApiError::not_found(message).param("base_model")
+        self.named(name).ok_or_else(|| UnknownBase {
+            name: name.into(),
+            served: self.names(),
         })
     }
 

@@ -9,7 +9,7 @@ use loraloom_engine::Logprobs;
 
 use super::GenerationError;
 use super::memory::MemoryTracker;
-use crate::services::metering::Metered;
+use crate::services::metering::MeteredReply;
 
 pub(super) type DeltaStream = BoxStream<'static, Result<Delta, GenerationError>>;
 
@@ -71,7 +71,7 @@ impl Delta {
 pub(super) fn stream_deltas(
     index: usize,
     prompt: Arc<Prompt>,
-    reply: Metered,
+    reply: MeteredReply,
     memory: MemoryTracker,
 ) -> DeltaStream {
     // Boxed, because the state moves in and out of a future for each token.

@@ -8,7 +8,8 @@ use loraloom_engine::{InvalidValue, SubmitError};
 use super::MAX_CHOICES;
 use super::input::MAX_PROMPT_BYTES;
 use super::memory::MAX_LOGPROBS_IN_REPLY;
-use crate::api::error::ApiError;
+use crate::services::metering::LimitError;
+use crate::services::models::ModelError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum GenerationError {
@@ -45,7 +46,9 @@ pub(crate) enum GenerationError {
     )]
     TooManyLogprobs { count: usize },
     #[error(transparent)]
-    Limit(#[from] ApiError),
+    Limit(#[from] LimitError),
+    #[error(transparent)]
+    Model(ModelError),
     #[error(transparent)]
     Submit(#[from] SubmitError),
     /// The request's own settings ruled out every token at some step.
@@ -54,6 +57,16 @@ pub(crate) enum GenerationError {
     /// The engine failed while the request ran.
     #[error("{0}")]
     Failed(String),
+}
+
+/// A full queue is the same error whether admission or submission meets it.
+impl From<ModelError> for GenerationError {
+    fn from(error: ModelError) -> Self {
+        match error {
+            ModelError::Submit(cause) => Self::Submit(cause),
+            other => Self::Model(other),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -8,6 +8,7 @@ use super::{GenerationError, OutOfRange, in_range};
 /// Of all of a request's prompts as text. A few bytes of token ids can stand for a long text.
 pub(super) const MAX_PROMPT_BYTES: usize = 32 << 20;
 
+#[derive(Clone)]
 pub(crate) enum Input {
     Conversation(Conversation),
     /// These go through no template.
@@ -18,12 +19,14 @@ pub(crate) enum Input {
     },
 }
 
+#[derive(Clone)]
 pub(crate) struct Conversation {
     pub chat: Chat,
     /// Such as `low`. `none` turns reasoning off.
     pub reasoning_effort: Option<String>,
 }
 
+#[derive(Clone)]
 pub(crate) enum RawPrompt {
     Text(String),
     Ids(Vec<u32>),

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::SelectAll;
+use loraloom_chat::ReplyRules;
 use loraloom_engine::{Request, Sampling};
 
 pub(crate) use delta::{Delta, Prefill};
@@ -20,17 +21,18 @@ pub(crate) use error::{GenerationError, OutOfRange};
 pub(crate) use input::{Conversation, Input, RawPrompt, Truncation};
 pub(crate) use memory::Buffering;
 use memory::MemoryTracker;
+use request::TokenizedRequest;
 pub(crate) use request::{GenerationRequest, MAX_CHOICES, OutputLength, in_range};
 pub(crate) use sampling::{Defaults, SamplingOptions};
 
-use crate::services::metering::Reservation;
-use crate::services::serving::Target;
+use crate::services::metering::{Demand, Reservation};
+use crate::services::models::{Admission, Admitted, Catalog, ResolvedModel, ServedModel};
 
 /// A request that is running. Dropping it cancels all of its choices.
 pub(crate) struct Generation {
     /// Each choice's are in order, and the choices are interleaved.
     pub deltas: SelectAll<DeltaStream>,
-    pub model: Target,
+    pub model: ServedModel,
     pub prompt_lengths: Vec<usize>,
     /// Choices for each prompt.
     pub n: usize,
@@ -43,22 +45,37 @@ pub(crate) struct Generation {
 }
 
 impl Generation {
-    /// Submits every choice, or none. It blocks, to tokenise and to compile any grammar.
-    pub(crate) fn start(
-        target: Target,
+    /// Submits every choice, or none.
+    pub(crate) async fn start(
+        catalog: &Catalog,
+        model: ResolvedModel,
+        admission: Admission,
         request: GenerationRequest,
     ) -> Result<Self, GenerationError> {
-        request.count_choices()?;
-        let request = request.tokenize(&target.processor, target.context())?;
-        request.check_logprob_count()?;
-        let rules = target.processor.reply_rules(&request.reply)?;
-        let bytes = request.initial_bytes(&rules);
-        let prompts = request.prompts;
-        let prompt_lengths: Vec<_> = prompts.iter().map(|prompt| prompt.ids.len()).collect();
-        let admission = target.meter.admit(&prompt_lengths, request.n)?;
+        let tokenize = |model: &ServedModel| {
+            let request = request.tokenize(&model.processor, model.max_model_len())?;
+            request.check_logprob_count()?;
+            let rules = model.processor.reply_rules(&request.reply)?;
+            let demand = Demand {
+                prompt_lengths: request.prompt_lengths(),
+                samples: request.n,
+                memory_bytes: request.initial_bytes(&rules),
+            };
+            Ok(((request, rules), demand))
+        };
+        catalog.run(model, admission, tokenize, Self::submit).await
+    }
+
+    /// Blocks, to compile any grammar.
+    fn submit(
+        (request, rules): (TokenizedRequest, ReplyRules),
+        admitted: Admitted,
+    ) -> Result<Self, GenerationError> {
+        let (model, meter) = (admitted.model, admitted.meter);
+        let (prompt_lengths, prompts) = (request.prompt_lengths(), request.prompts);
         let memory = MemoryTracker {
-            reservation: admission.reserve(bytes)?,
-            processor: target.processor.clone(),
+            reservation: admitted.memory,
+            processor: model.processor.clone(),
             buffering: request.buffering,
         };
         let grammar = match prompts.first() {
@@ -70,9 +87,9 @@ impl Generation {
             let prompt = Arc::new(prompt.without_schemas());
             let reader = rules.reader(&prompt);
             for sample in 0..request.n {
-                let tokens = target.base.engine.submit(Request {
-                    share: target.meter.share(),
-                    adapter: target.adapter.clone(),
+                let tokens = model.base.engine.submit(Request {
+                    share: meter.share(),
+                    adapter: admitted.adapter.clone(),
                     prompt: prompt.ids.clone(),
                     cache_salt: request.cache_salt.clone(),
                     max_tokens: request.max_tokens,
@@ -86,14 +103,14 @@ impl Generation {
                     logprobs: request.logprobs,
                     prompt_logprobs: request.prompt_logprobs,
                 })?;
-                let reply = admission.watch(reader.clone().read(tokens, request.max_tokens));
+                let reply = meter.watch(reader.clone().read(tokens, request.max_tokens));
                 let index = deltas.len();
                 deltas.push(stream_deltas(index, prompt.clone(), reply, memory.clone()));
             }
         }
         Ok(Self {
             deltas,
-            model: target,
+            model,
             prompt_lengths,
             n: request.n,
             max_tokens: request.max_tokens,

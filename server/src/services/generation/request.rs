@@ -10,6 +10,7 @@ use super::{Buffering, GenerationError, Input, OutOfRange, SamplingOptions, Trun
 /// The most choices in one request, over all of its prompts.
 pub(crate) const MAX_CHOICES: usize = 1024;
 
+#[derive(Clone)]
 pub(crate) struct GenerationRequest {
     pub input: Input,
     pub truncation: Option<Truncation>,
@@ -56,9 +57,15 @@ pub(super) struct TokenizedRequest {
     pub buffering: Buffering,
 }
 
+impl TokenizedRequest {
+    pub(super) fn prompt_lengths(&self) -> Vec<usize> {
+        self.prompts.iter().map(|prompt| prompt.ids.len()).collect()
+    }
+}
+
 impl GenerationRequest {
     /// Over all of its prompts.
-    pub(super) fn count_choices(&self) -> Result<usize, GenerationError> {
+    pub(crate) fn count_choices(&self) -> Result<usize, GenerationError> {
         let (prompts, n) = (self.input.count_prompts(), self.n);
         match prompts * n {
             choices @ ..=MAX_CHOICES => Ok(choices),

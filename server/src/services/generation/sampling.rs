@@ -5,6 +5,7 @@ use loraloom_engine::Sampling;
 
 use super::GenerationError;
 
+#[derive(Clone)]
 pub(crate) struct SamplingOptions {
     /// The settings that a profile can also give.
     pub values: SamplingDefaults,

@@ -6,75 +6,66 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::lanes::Lanes;
 use super::limiter::Limiter;
 use super::lock;
-use super::series::{Owner, Series, SeriesTable};
+use super::series::{ModelLabel, Series, SeriesTable, TenantLabel};
+use crate::services::quota::Quota;
 use crate::stores::registry::Counts;
 
 pub(super) struct Account {
-    pub(super) name: String,
-    id: String,
-    /// What the engine knows the tenant by.
-    pub(super) number: u64,
+    pub(super) tenant: TenantLabel,
+    /// The number that stands for the tenant in the engine.
+    pub(super) engine_id: u64,
     pub(super) limiter: Mutex<Limiter>,
-    pub(super) lanes: Lanes,
+    pub(super) quota: Quota,
     /// The sum of its [`Reservation`](super::Reservation)s.
-    pub(super) request_bytes: AtomicUsize,
-    tabs: Mutex<HashMap<Model, Arc<Tab>>>,
+    pub(super) reserved_bytes: AtomicUsize,
+    usage: Mutex<HashMap<ModelLabel, Arc<ModelUsage>>>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Model {
-    pub(super) base: String,
-    /// Empty for the base model itself.
-    pub(super) adapter: String,
-}
-
-/// Where a tenant's use of one model is counted.
-pub(super) struct Tab {
-    pub(super) model: Model,
-    /// Since the ledger last took them.
+/// A tenant's use of one model.
+pub(super) struct ModelUsage {
+    /// What has been counted since [`Account::take_counts`] last ran.
     pub(super) counts: Mutex<Counts>,
     pub(super) series: Arc<Series>,
 }
 
 impl Account {
-    pub(super) fn new(tenant_id: &str, name: &str) -> Self {
+    pub(super) fn new(id: &str, name: &str, quota: Quota) -> Self {
         Self {
-            name: name.into(),
-            id: tenant_id.into(),
-            number: BuildHasherDefault::<DefaultHasher>::default().hash_one(tenant_id),
+            tenant: TenantLabel {
+                name: name.into(),
+                id: id.into(),
+            },
+            engine_id: BuildHasherDefault::<DefaultHasher>::default().hash_one(id),
             limiter: Mutex::new(Limiter::new(Instant::now())),
-            lanes: Lanes::new(),
-            request_bytes: AtomicUsize::new(0),
-            tabs: Mutex::default(),
+            quota,
+            reserved_bytes: AtomicUsize::new(0),
+            usage: Mutex::default(),
         }
     }
 
-    pub(super) fn tab(&self, model: Model, table: &SeriesTable) -> Arc<Tab> {
-        let mut tabs = lock(&self.tabs);
-        let tab = tabs.entry(model).or_insert_with_key(|model| {
-            let (name, id) = (self.name.clone(), self.id.clone());
-            Arc::new(Tab {
-                model: model.clone(),
+    pub(super) fn usage_of(&self, model: ModelLabel, table: &SeriesTable) -> Arc<ModelUsage> {
+        let mut by_model = lock(&self.usage);
+        let usage = by_model.entry(model).or_insert_with_key(|model| {
+            Arc::new(ModelUsage {
                 counts: Mutex::default(),
-                series: table.series(&Owner { name, id }, model, Instant::now()),
+                series: table.series(&self.tenant, model, Instant::now()),
             })
         });
-        tab.clone()
+        usage.clone()
     }
 
-    /// Hands over what has been counted, and closes the tabs that no request holds.
-    pub(super) fn take_counts(&self, mut receive: impl FnMut(&Model, Counts)) {
-        lock(&self.tabs).retain(|model, tab| {
-            // Asked first: a request that ended in between would leave counts on a closed tab.
-            let is_held = Arc::get_mut(tab).is_none();
-            let counts = std::mem::take(&mut *lock(&tab.counts));
+    /// Hands over what has been counted, and forgets the models that no request is using.
+    pub(super) fn take_counts(&self, mut receive: impl FnMut(&ModelLabel, Counts)) {
+        lock(&self.usage).retain(|model, usage| {
+            // Checked before the counts are taken, or a request that ended in between would lose its.
+            let is_in_use = Arc::get_mut(usage).is_none();
+            let counts = std::mem::take(&mut *lock(&usage.counts));
             if counts != Counts::default() {
                 receive(model, counts);
             }
-            is_held
+            is_in_use
         });
     }
 }

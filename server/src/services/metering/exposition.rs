@@ -1,73 +1,52 @@
-//! `GET /metrics`, in the OpenMetrics text format.
+//! This replica's metrics, in the OpenMetrics text format.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::http::header;
-use axum::response::IntoResponse;
 use loraloom_engine::{Stats, TenantStats};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
 use prometheus_client::metrics::TypedMetric;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use tokio::task::spawn_blocking;
 
-use super::account::Model;
-use super::lock;
-use super::series::{Finish, LIMITS, OTHER, Series};
-use crate::api::app::App;
-use crate::api::http::ApiError;
+use super::limiter::Limit;
+use super::series::{FinishReason, ModelLabel, OTHER, Series};
+use super::{Metering, lock};
+use crate::services::adapters::{AdapterLoader, LoaderStats};
+use crate::services::bases::Bases;
+use crate::services::quota::Quota;
 
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-/// Read this replica's metrics
-#[utoipa::path(
-    get, path = "/metrics", operation_id = "get_metrics", tag = "Server",
-    responses(
-        (status = 200, description = "In the OpenMetrics text format",
-         content((String = "application/openmetrics-text"))),
-    ),
-)]
-pub(crate) async fn metrics(State(app): State<App>) -> Result<impl IntoResponse, ApiError> {
-    let series = app.metering.existing_series(&app.registry).await;
-    let encode = move || {
-        let (mut registry, mut body) = (Registry::with_prefix("loraloom"), String::new());
-        registry.register_collector(Box::new(Snapshot::of(&app, series)));
-        text::encode(&mut body, &registry).map(|()| body)
-    };
-    let body = spawn_blocking(encode).await?.map_err(ApiError::internal)?;
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], body))
-}
-
-struct Snapshot {
-    series: Vec<(String, Model, Arc<Series>)>,
+pub(crate) struct Snapshot {
+    /// By the tenant's name and the model.
+    series: BTreeMap<(String, ModelLabel), Arc<Series>>,
     /// By base model.
     engines: Vec<(String, Stats)>,
     /// By tenant and base model.
     tenants: BTreeMap<(String, String), TenantStats>,
-    load_seconds: Histogram,
-    /// All, and pinned.
-    adapter_bytes: (u64, u64),
+    loader: LoaderStats,
     usage_delay_seconds: f64,
 }
 
-impl Snapshot {
-    fn of(app: &App, series: Vec<(String, Model, Arc<Series>)>) -> Self {
-        let (metering, mut engines) = (&app.metering, Vec::new());
-        let labels = series.iter();
-        let mut tenants: BTreeMap<_, TenantStats> = labels
-            .map(|(tenant, model, _)| ((tenant.clone(), model.base.clone()), Default::default()))
+impl Metering {
+    pub(crate) async fn snapshot(
+        &self,
+        quota: &Quota,
+        bases: &Bases,
+        loader: &AdapterLoader,
+    ) -> Snapshot {
+        let series = self.existing_series(quota.registry()).await;
+        let mut engines = Vec::new();
+        let mut tenants: BTreeMap<_, TenantStats> = (series.keys())
+            .map(|(tenant, model)| ((tenant.clone(), model.base.clone()), Default::default()))
             .collect();
-        let names: HashMap<u64, String> = lock(&metering.accounts)
+        let names: HashMap<u64, String> = lock(&self.accounts)
             .values()
-            .map(|account| (account.number, account.name.clone()))
+            .map(|account| (account.engine_id, account.tenant.name.clone()))
             .collect();
-        for base in app.bases.iter() {
+        for base in bases.iter() {
             engines.push((base.name.clone(), base.engine.stats()));
             for (number, load) in base.engine.tenant_stats() {
                 let key = |name: &str| (name.to_owned(), base.name.clone());
@@ -81,13 +60,12 @@ impl Snapshot {
                 sum.kv_pages += load.kv_pages;
             }
         }
-        Self {
+        Snapshot {
             series,
             engines,
             tenants,
-            load_seconds: metering.load_seconds.clone(),
-            adapter_bytes: app.loaded.weights.bytes(),
-            usage_delay_seconds: metering.ledger.delay().as_secs_f64(),
+            loader: loader.stats(),
+            usage_delay_seconds: self.writer.delay().as_secs_f64(),
         }
     }
 }
@@ -104,13 +82,23 @@ impl Collector for Snapshot {
         self.encode_tenants(&mut out)?;
         self.encode_engines(&mut out)?;
         let help = "Time to fetch and read an adapter's weights.";
-        let loads = [(Vec::new(), self.load_seconds.clone())];
+        let loads = [(Vec::new(), self.loader.load_seconds.clone())];
         family(&mut out, "adapter_load_seconds", help, loads)?;
         let gauge = |bytes: u64| [(Vec::new(), ConstGauge::new(bytes as i64))];
-        let ((all, pinned), help) = (self.adapter_bytes, "Adapters' weights in host memory.");
-        family(&mut out, "adapter_memory_bytes", help, gauge(all))?;
+        let help = "Adapters' weights in host memory.";
+        family(
+            &mut out,
+            "adapter_memory_bytes",
+            help,
+            gauge(self.loader.bytes),
+        )?;
         let help = "The part of them that is pinned.";
-        family(&mut out, "adapter_pinned_bytes", help, gauge(pinned))?;
+        family(
+            &mut out,
+            "adapter_pinned_bytes",
+            help,
+            gauge(self.loader.pinned_bytes),
+        )?;
         let help = "Age of the oldest usage that is not in the database yet.";
         let delay = [(Vec::new(), ConstGauge::new(self.usage_delay_seconds))];
         family(&mut out, "usage_delay_seconds", help, delay)
@@ -118,6 +106,13 @@ impl Collector for Snapshot {
 }
 
 impl Snapshot {
+    /// Blocks, as there can be tens of thousands of lines.
+    pub(crate) fn into_text(self) -> Result<String, fmt::Error> {
+        let (mut registry, mut lines) = (Registry::with_prefix("loraloom"), String::new());
+        registry.register_collector(Box::new(self));
+        text::encode(&mut lines, &registry).map(|()| lines)
+    }
+
     fn encode_adapters(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let help = "Generation requests that were accepted.";
         family(out, "requests", help, self.each(|of| &of.requests))?;
@@ -130,7 +125,7 @@ impl Snapshot {
         )?;
         let (help, tokens) = ("Tokens generated.", self.each(|of| &of.completion_tokens));
         family(out, "completion_tokens", help, tokens)?;
-        let finished = self.split("finish_reason", &Finish::NAMES, |of| &of.finished);
+        let finished = self.split("finish_reason", &FinishReason::NAMES, |of| &of.finished);
         family(out, "replies", "Choices that have ended.", finished)?;
         let help = "Choices that are running or queued.";
         family(
@@ -139,7 +134,7 @@ impl Snapshot {
             help,
             self.each(|of| &of.unfinished),
         )?;
-        let refused = self.split("limit", &LIMITS, |of| &of.refused);
+        let refused = self.split("limit", &Limit::NAMES, |of| &of.refused);
         family(out, "rate_limited", "Requests that got a 429.", refused)?;
         let help = "Loads of the adapter's weights that a request waited for.";
         family(out, "adapter_loads", help, self.each(|of| &of.loads))?;
@@ -209,7 +204,7 @@ impl Snapshot {
     }
 
     fn labelled(&self) -> impl Iterator<Item = (Labels<'_>, &Series)> {
-        self.series.iter().map(|(tenant, model, series)| {
+        self.series.iter().map(|((tenant, model), series)| {
             let labels = vec![
                 ("tenant", &**tenant),
                 ("base_model", &*model.base),
@@ -244,6 +239,7 @@ impl Snapshot {
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
+/// Writes one metric family: its description, and a sample for each set of labels.
 fn family<'a, M: EncodeMetric + TypedMetric>(
     out: &mut DescriptorEncoder,
     name: &str,

@@ -1,7 +1,7 @@
 //! The file in the data folder where usage waits for the database, and so outlives the process.
 //!
-//! Each batch in it has the number that it is, or will be, sent under. So the file may be out of
-//! date: whatever the database has taken since, it will not take again.
+//! Each batch in it has the number that it is sent under, and the database ignores a number that
+//! it has seen. So a file that is out of date counts nothing twice.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,7 +15,7 @@ use crate::stores::registry::UsageBatch;
 
 pub(super) struct Journal {
     path: PathBuf,
-    /// What the file holds. Its lock keeps writers apart.
+    /// What the file holds. Its lock also lets only one thread write the file.
     saved: Arc<Mutex<Vec<UsageBatch>>>,
 }
 

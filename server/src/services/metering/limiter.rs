@@ -2,32 +2,127 @@
 
 use std::time::{Duration, Instant};
 
-use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
-
 use crate::stores::registry::Limits;
 
 const MINUTE: Duration = Duration::from_secs(60);
-/// Nobody knows when a running request will end.
+/// A guess, since nobody knows when a running request will end.
 const CONCURRENCY_WAIT: Duration = Duration::from_secs(1);
 
-/// What is known of a request before it runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Limit {
+    RequestsPerMinute,
+    TokensPerMinute,
+    ConcurrentRequests,
+}
+
+impl Limit {
+    /// As the admin API and the metrics spell them.
+    pub(super) const NAMES: [&str; 3] = [
+        "requests_per_minute",
+        "tokens_per_minute",
+        "concurrent_requests",
+    ];
+
+    fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    fn error(self, value: u64, needed: u64, wait: Duration) -> LimitError {
+        let limit = self;
+        match needed > value {
+            true => LimitError::LargerThanLimit {
+                limit,
+                value,
+                needed,
+            },
+            false => LimitError::Reached { limit, value, wait },
+        }
+    }
+
+    fn unit(self) -> &'static str {
+        match self {
+            Self::TokensPerMinute => "prompt tokens",
+            Self::RequestsPerMinute | Self::ConcurrentRequests => "choices",
+        }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum LimitError {
+    #[error(
+        "this tenant has reached its `{}` limit of {value}; try again {}",
+        .limit.name(), when_to_retry(*.limit, *.wait)
+    )]
+    Reached {
+        limit: Limit,
+        value: u64,
+        wait: Duration,
+    },
+    /// Waiting cannot help.
+    #[error(
+        "this request has {needed} {}, but this tenant's whole `{}` limit is {value}; send a \
+         smaller request, or have the limit raised",
+        .limit.unit(), .limit.name()
+    )]
+    LargerThanLimit {
+        limit: Limit,
+        value: u64,
+        needed: u64,
+    },
+    #[error(
+        "this tenant's open requests hold all of their {mib} MiB of memory; read or close their \
+         replies, and try again"
+    )]
+    MemoryFull { mib: usize },
+    #[error(
+        "this request needs more than the {mib} MiB of memory that a tenant's requests may hold; \
+         ask for fewer choices, tokens or log-probabilities at a time"
+    )]
+    LargerThanMemory { mib: usize },
+}
+
+impl LimitError {
+    /// How long until the same request may succeed. `None` if it never will.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Reached { wait, .. } => Some(*wait),
+            Self::MemoryFull { .. } => Some(CONCURRENCY_WAIT),
+            Self::LargerThanLimit { .. } | Self::LargerThanMemory { .. } => None,
+        }
+    }
+}
+
+fn when_to_retry(limit: Limit, wait: Duration) -> String {
+    match limit {
+        Limit::ConcurrentRequests => "when one ends".into(),
+        _ => format!("in {} s", wait.as_secs_f64().ceil()),
+    }
+}
+
+/// `None` for a limit that is not set.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RateLimits {
+    pub(crate) requests: Option<Allowance>,
+    pub(crate) tokens: Option<Allowance>,
+}
+
 #[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub(crate) per_minute: u64,
+    pub(crate) remaining: u64,
+    /// The time until all of `per_minute` is available again.
+    pub(crate) reset: Duration,
+}
+
+/// What a request takes from the limits before it runs.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Cost {
     pub(super) choices: u64,
-    /// Each choice's prompt, since the engine reads it again for each.
+    /// A prompt counts once for each of its choices.
     pub(super) tokens: u64,
 }
 
-#[derive(Debug)]
-pub(super) struct Refusal {
-    /// The limit's name in the admin API.
-    pub(super) limit: &'static str,
-    pub(super) message: String,
-    /// `None` if the request is larger than the whole limit, so that waiting cannot help.
-    wait: Option<Duration>,
-}
-
-/// Holds a minute's worth, and drains evenly. Replies' tokens may overfill it.
+/// A leaky bucket that holds a minute's worth. Replies' tokens may overfill it.
 #[derive(Default)]
 struct Bucket {
     per_minute: Option<u64>,
@@ -53,48 +148,31 @@ impl Bucket {
         }
     }
 
-    fn time_to_drain(amount: f64, per_minute: u64) -> Duration {
-        MINUTE.mul_f64(amount / per_minute.max(1) as f64)
+    /// `None` if `needed` more fits now.
+    fn error(&self, limit: Limit, needed: u64) -> Option<LimitError> {
+        let per_minute = self.per_minute?;
+        let excess = self.used + needed as f64 - per_minute as f64;
+        (excess > 0.0).then(|| limit.error(per_minute, needed, time_to_drain(excess, per_minute)))
     }
 
-    fn refusal(&self, name: &'static str, unit: &str, needed: u64) -> Option<Refusal> {
-        let limit = self.per_minute?;
-        if needed > limit {
-            return Some(Refusal::too_large(name, limit, needed, unit));
-        }
-        let excess = self.used + needed as f64 - limit as f64;
-        (excess > 0.0).then(|| {
-            let wait = Self::time_to_drain(excess, limit);
-            let seconds = whole_seconds(wait);
-            Refusal {
-                limit: name,
-                message: format!(
-                    "this tenant has reached its `{name}` limit of {limit}; try again in {seconds} s"
-                ),
-                wait: Some(wait),
-            }
+    fn allowance(&self) -> Option<Allowance> {
+        self.per_minute.map(|per_minute| Allowance {
+            per_minute,
+            remaining: per_minute.saturating_sub(self.used.ceil() as u64),
+            reset: time_to_drain(self.used, per_minute),
         })
     }
+}
 
-    fn describe(&self, names: [&'static str; 3], headers: &mut HeaderMap) {
-        let Some(limit) = self.per_minute else { return };
-        let remaining = limit.saturating_sub(self.used.ceil() as u64);
-        let reset = go_duration(Self::time_to_drain(self.used, limit));
-        let reset = HeaderValue::try_from(reset).expect("it is digits and letters");
-        for (name, value) in names
-            .into_iter()
-            .zip([limit.into(), remaining.into(), reset])
-        {
-            headers.insert(HeaderName::from_static(name), value);
-        }
-    }
+fn time_to_drain(amount: f64, per_minute: u64) -> Duration {
+    MINUTE.mul_f64(amount / per_minute.max(1) as f64)
 }
 
 pub(super) struct Limiter {
     requests: Bucket,
     tokens: Bucket,
     drained_at: Instant,
-    /// Choices that are running or queued.
+    /// Choices that have been admitted and have not ended.
     unfinished: u64,
 }
 
@@ -108,45 +186,39 @@ impl Limiter {
         }
     }
 
-    /// Whether there is room for `cost`.
-    pub(super) fn check(
-        &mut self,
-        limits: Limits,
-        cost: Cost,
-        now: Instant,
-    ) -> Result<(), Refusal> {
-        self.drain(now);
-        self.requests.set_limit(limits.requests_per_minute);
-        self.tokens.set_limit(limits.tokens_per_minute);
-        let (requests, tokens) = (&self.requests, &self.tokens);
-        let refusals = [
-            self.crowding(limits.concurrent_requests, cost.choices),
-            requests.refusal("requests_per_minute", "choices", cost.choices),
-            tokens.refusal("tokens_per_minute", "prompt tokens", cost.tokens.max(1)),
-        ];
-        let refusals = refusals.into_iter().flatten();
-        let longest = refusals.max_by_key(|each| each.wait.unwrap_or(Duration::MAX));
-        longest.map_or(Ok(()), Err)
-    }
-
-    /// Takes all of `cost`, or none of it.
+    /// Takes all of `cost`, or none of it. Of several limits that refuse it, the error is for the
+    /// one with the longest wait.
     pub(super) fn admit(
         &mut self,
         limits: Limits,
         cost: Cost,
         now: Instant,
-    ) -> Result<(), Refusal> {
-        self.check(limits, cost, now)?;
-        self.requests.add(cost.choices as f64);
+    ) -> Result<(), LimitError> {
+        self.drain(now);
+        self.requests.set_limit(limits.requests_per_minute);
+        self.tokens.set_limit(limits.tokens_per_minute);
+        // A prompt that has not been tokenised yet has at least one token.
+        let (choices, tokens) = (cost.choices, cost.tokens.max(1));
+        let errors = [
+            self.concurrency_error(limits.concurrent_requests, choices),
+            self.requests.error(Limit::RequestsPerMinute, choices),
+            self.tokens.error(Limit::TokensPerMinute, tokens),
+        ];
+        let errors = errors.into_iter().flatten();
+        if let Some(error) = errors.max_by_key(|it| it.retry_after().unwrap_or(Duration::MAX)) {
+            return Err(error);
+        }
+        self.requests.add(choices as f64);
         self.tokens.add(cost.tokens as f64);
-        self.unfinished += cost.choices;
+        self.unfinished += choices;
         Ok(())
     }
 
-    /// For a request that was admitted and then could not start.
+    /// Undoes [`Self::admit`].
     pub(super) fn refund(&mut self, cost: Cost) {
         self.requests.add(-(cost.choices as f64));
         self.tokens.add(-(cost.tokens as f64));
+        self.unfinished -= cost.choices;
     }
 
     pub(super) fn spend(&mut self, tokens: u64, now: Instant) {
@@ -154,32 +226,26 @@ impl Limiter {
         self.tokens.add(tokens as f64);
     }
 
-    pub(super) fn release(&mut self, choices: u64) {
-        self.unfinished -= choices;
+    pub(super) fn end_choice(&mut self) {
+        self.unfinished -= 1;
     }
 
-    /// Whether forgetting it would change nothing.
-    pub(super) fn is_at_rest(&mut self, now: Instant) -> bool {
+    /// Whether a new limiter would behave the same.
+    pub(super) fn is_idle(&mut self, now: Instant) -> bool {
         self.drain(now);
         self.requests.used == 0.0 && self.tokens.used == 0.0 && self.unfinished == 0
     }
 
-    /// OpenAI's, for each limit that is set.
-    pub(super) fn headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        let requests = [
-            "x-ratelimit-limit-requests",
-            "x-ratelimit-remaining-requests",
-            "x-ratelimit-reset-requests",
-        ];
-        let tokens = [
-            "x-ratelimit-limit-tokens",
-            "x-ratelimit-remaining-tokens",
-            "x-ratelimit-reset-tokens",
-        ];
-        self.requests.describe(requests, &mut headers);
-        self.tokens.describe(tokens, &mut headers);
-        headers
+    pub(super) fn rate_limits(&self) -> RateLimits {
+        RateLimits {
+            requests: self.requests.allowance(),
+            tokens: self.tokens.allowance(),
+        }
+    }
+
+    fn concurrency_error(&self, most: Option<u64>, choices: u64) -> Option<LimitError> {
+        let most = most.filter(|&most| self.unfinished + choices > most)?;
+        Some(Limit::ConcurrentRequests.error(most, choices, CONCURRENCY_WAIT))
     }
 
     fn drain(&mut self, now: Instant) {
@@ -187,52 +253,6 @@ impl Limiter {
         self.drained_at += time;
         self.requests.drain(time);
         self.tokens.drain(time);
-    }
-
-    fn crowding(&self, limit: Option<u64>, choices: u64) -> Option<Refusal> {
-        let (name, limit) = ("concurrent_requests", limit?);
-        if choices > limit {
-            return Some(Refusal::too_large(name, limit, choices, "choices"));
-        }
-        (self.unfinished + choices > limit).then(|| Refusal {
-            limit: name,
-            message: format!(
-                "this tenant has reached its `{name}` limit of {limit}; try again when one ends"
-            ),
-            wait: Some(CONCURRENCY_WAIT),
-        })
-    }
-}
-
-impl Refusal {
-    fn too_large(name: &'static str, limit: u64, needed: u64, unit: &str) -> Self {
-        Self {
-            limit: name,
-            message: format!(
-                "this request has {needed} {unit}, but this tenant's whole `{name}` limit is \
-                 {limit}; send a smaller request, or have the limit raised"
-            ),
-            wait: None,
-        }
-    }
-
-    pub(super) fn add_headers(&self, headers: &mut HeaderMap) {
-        if let Some(wait) = self.wait {
-            headers.insert(header::RETRY_AFTER, whole_seconds(wait).into());
-        }
-    }
-}
-
-fn whole_seconds(time: Duration) -> u64 {
-    time.as_secs_f64().ceil() as u64
-}
-
-/// As OpenAI writes a reset time: `120ms`, `8s` or `6m0s`.
-fn go_duration(time: Duration) -> String {
-    match whole_seconds(time) {
-        _ if time < Duration::from_secs(1) => format!("{}ms", time.as_micros().div_ceil(1000)),
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds => format!("{}m{}s", seconds / 60, seconds % 60),
     }
 }
 
@@ -253,7 +273,7 @@ mod tests {
         };
         let start = Instant::now();
         let mut limiter = Limiter::new(start);
-        // Idling banks no more than the one minute.
+        // Ten idle minutes save up no more than one.
         let times =
             (0..=6005).map(|tenth| start + 10 * MINUTE + Duration::from_millis(100) * tenth);
         let admitted = times.filter(|&now| limiter.admit(limits, ONE, now).is_ok());
@@ -270,16 +290,16 @@ mod tests {
         let mut limiter = Limiter::new(start);
         limiter.admit(limits, ONE, start).unwrap();
         limiter.spend(140, start);
-        limiter.release(1);
-        let wait = limiter.admit(limits, ONE, start).unwrap_err().wait;
+        limiter.end_choice();
+        let wait = limiter.admit(limits, ONE, start).unwrap_err().retry_after();
         assert_eq!(wait.map(|wait| wait.as_secs_f64().round()), Some(100.0));
-        assert_eq!(limiter.headers()["x-ratelimit-remaining-tokens"], "0");
-        assert_eq!(limiter.headers()["x-ratelimit-reset-tokens"], "2m30s");
+        let tokens = limiter.rate_limits().tokens.unwrap();
+        assert_eq!((tokens.remaining, tokens.reset.as_secs()), (0, 150));
 
         let after = |seconds| start + Duration::from_secs(seconds);
         assert!(limiter.admit(limits, ONE, after(99)).is_err());
         limiter.admit(limits, ONE, after(101)).unwrap();
-        limiter.release(1);
-        assert!(!limiter.is_at_rest(after(159)) && limiter.is_at_rest(after(161)));
+        limiter.end_choice();
+        assert!(!limiter.is_idle(after(159)) && limiter.is_idle(after(161)));
     }
 }

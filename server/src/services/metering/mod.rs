@@ -1,76 +1,64 @@
-//! What each tenant may use, and what it has used: limits, usage, metrics and the request log.
+//! What each tenant may use, and what it has used: limits, usage and metrics.
 //!
-//! A [`Meter`] sits on the one generation path, so every dialect is limited and counted alike. A
-//! token costs an atomic add and two short locks; the database is written behind, once a second.
+//! Every generation goes through a [`Meter`], so all dialects are limited and counted alike. A token
+//! costs an atomic add and two short locks; usage is written to the database once a second.
 
 mod account;
-mod existing;
+mod charge;
+mod deleted;
 mod exposition;
 mod journal;
-mod lanes;
-mod ledger;
 mod limiter;
 mod memory;
-mod meter;
+mod record;
+mod replies;
 mod series;
-mod visit;
+mod usage_writer;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use prometheus_client::metrics::histogram::Histogram;
-
-pub(crate) use exposition::{__path_metrics, metrics};
-pub(crate) use lanes::{
-    CONNECTIONS, Lane, MAX_JSON_VALUES, WEIGHT_READS, database_turn, load_turn, make_room_for_body,
-    make_room_for_values, merge_turn, off_thread, read_turn, upload_turn,
-};
+pub(crate) use charge::Demand;
+pub(super) use charge::{Charge, Meter};
+pub(crate) use limiter::{Allowance, LimitError, RateLimits};
 pub(crate) use memory::Reservation;
-pub(crate) use meter::{Meter, Metered};
-pub(crate) use visit::{Visit, observe};
+pub(crate) use record::{RequestRecord, RequestSummary};
+pub(crate) use replies::{MeteredReply, RequestMeter};
 
-use crate::stores::registry::Tenant;
+use super::quota::Quota;
+use crate::stores::registry::{Registry, Tenant};
 use account::Account;
-use existing::Existing;
+use deleted::ExistenceCache;
 use journal::Journal;
-use ledger::Ledger;
 use series::SeriesTable;
+use usage_writer::UsageWriter;
 
 pub(crate) struct Metering {
-    /// By tenant id. Only tenants that are busy, or still paying off a limit, have one.
+    /// For writing usage, which happens under a lock that any tenant's report waits for.
+    quota: Quota,
+    /// By tenant id. Only tenants that are busy, or whose rate limits are refilling, have one.
     accounts: Mutex<HashMap<String, Arc<Account>>>,
     series: SeriesTable,
-    existing: Existing,
-    load_seconds: Histogram,
-    ledger: Ledger,
+    existence: ExistenceCache,
+    writer: UsageWriter,
 }
 
 impl Metering {
     /// It takes over the usage that the last run on `data_dir` could not write.
-    pub(crate) fn open(data_dir: &Path, registry_id: &str) -> anyhow::Result<Self> {
+    pub(crate) async fn open(registry: &Registry, data_dir: &Path) -> anyhow::Result<Self> {
+        let journal = Journal::new(data_dir, &registry.id().await?);
         Ok(Self {
+            quota: Quota::new(registry),
             accounts: Mutex::default(),
             series: SeriesTable::default(),
-            existing: Existing::new(),
-            load_seconds: series::seconds_histogram(),
-            ledger: Ledger::open(Journal::new(data_dir, registry_id))?,
+            existence: ExistenceCache::new(),
+            writer: UsageWriter::open(journal)?,
         })
     }
 
-    /// Says whose request the current one is.
-    pub(crate) fn identify(&self, tenant: &Tenant) {
-        if let Some(visit) = Visit::current() {
-            _ = visit.account.set(self.account(tenant));
-        }
-    }
-
-    /// Records that an adapter's weights were read into memory.
-    pub(crate) fn adapter_loaded(&self, took: std::time::Duration) {
-        self.load_seconds.observe(took.as_secs_f64());
-        if let Some(visit) = Visit::current() {
-            visit.notes().loads += 1;
-        }
+    pub(crate) fn quota_of(&self, tenant: &Tenant) -> Quota {
+        self.account(tenant).quota.clone()
     }
 
     fn account(&self, tenant: &Tenant) -> Arc<Account> {
@@ -78,13 +66,14 @@ impl Metering {
         if let Some(account) = accounts.get(&tenant.id) {
             return account.clone();
         }
-        let account = Arc::new(Account::new(&tenant.id, &tenant.name));
+        let quota = Quota::new(self.quota.registry());
+        let account = Arc::new(Account::new(&tenant.id, &tenant.name, quota));
         accounts.insert(tenant.id.clone(), account.clone());
         account
     }
 }
 
-/// Counts stay good whatever panicked while they were locked.
+/// Ignores poisoning: counts stay valid whatever panicked while they were locked.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

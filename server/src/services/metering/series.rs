@@ -8,25 +8,22 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
-use super::account::Model;
+use super::limiter::Limit;
 use super::lock;
 
-/// No tenant or adapter can have this name.
+/// The label of all that have none of their own. No tenant or adapter can have this name.
 pub(super) const OTHER: &str = "(other)";
 const MAX_TENANTS: usize = 200;
 const MAX_ADAPTERS: usize = 500;
 /// So that one tenant cannot take every label.
 const MAX_ADAPTERS_PER_TENANT: usize = 100;
-const IDLE_LIFE: Duration = Duration::from_secs(3600);
-
-pub(super) const LIMITS: [&str; 3] = [
-    "requests_per_minute",
-    "tokens_per_minute",
-    "concurrent_requests",
+const IDLE_LABEL_LIFETIME: Duration = Duration::from_secs(3600);
+const FIRST_TOKEN_BUCKETS: [f64; 12] = [
+    0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0,
 ];
 
 #[derive(Clone, Copy)]
-pub(super) enum Finish {
+pub(super) enum FinishReason {
     Stop,
     Length,
     ToolCalls,
@@ -34,7 +31,7 @@ pub(super) enum Finish {
     Error,
 }
 
-impl Finish {
+impl FinishReason {
     pub(super) const NAMES: [&str; 5] = ["stop", "length", "tool_calls", "cancelled", "error"];
 
     pub(super) fn name(self) -> &'static str {
@@ -42,24 +39,19 @@ impl Finish {
     }
 }
 
+/// The Prometheus series of one tenant and model.
 pub(super) struct Series {
     pub(super) requests: Counter,
     pub(super) prompt_tokens: Counter,
     pub(super) completion_tokens: Counter,
     pub(super) loads: Counter,
-    /// By [`Finish`].
-    pub(super) finished: [Counter; Finish::NAMES.len()],
-    /// As in [`LIMITS`].
-    pub(super) refused: [Counter; LIMITS.len()],
+    /// Indexed by [`FinishReason`].
+    pub(super) finished: [Counter; FinishReason::NAMES.len()],
+    /// Indexed by [`Limit`].
+    pub(super) refused: [Counter; Limit::NAMES.len()],
     pub(super) unfinished: Gauge,
     pub(super) first_token: Histogram,
     pub(super) per_token: Histogram,
-}
-
-pub(super) fn seconds_histogram() -> Histogram {
-    Histogram::new([
-        0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0,
-    ])
 }
 
 impl Series {
@@ -72,14 +64,8 @@ impl Series {
             finished: Default::default(),
             refused: Default::default(),
             unfinished: Gauge::default(),
-            first_token: seconds_histogram(),
+            first_token: Histogram::new(FIRST_TOKEN_BUCKETS),
             per_token: Histogram::new([0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 1.0]),
-        }
-    }
-
-    pub(super) fn count_refusal(&self, limit: &str) {
-        if let Some(index) = LIMITS.iter().position(|name| *name == limit) {
-            self.refused[index].inc();
         }
     }
 }
@@ -91,32 +77,44 @@ struct Entry {
 
 /// A tenant that takes the name of a deleted one has another id, and so starts from zero.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Owner {
+pub(super) struct TenantLabel {
     pub(super) name: String,
     pub(super) id: String,
 }
 
-/// By the tenant, and then the model's label.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ModelLabel {
+    pub(super) base: String,
+    /// Empty for the base model itself.
+    pub(super) adapter: String,
+}
+
 #[derive(Default)]
-pub(super) struct SeriesTable(Mutex<BTreeMap<Owner, BTreeMap<Model, Entry>>>);
+pub(super) struct SeriesTable(Mutex<BTreeMap<TenantLabel, BTreeMap<ModelLabel, Entry>>>);
 
 impl SeriesTable {
-    /// A tenant or adapter for which there is no room shares the label [`OTHER`].
-    pub(super) fn series(&self, tenant: &Owner, model: &Model, now: Instant) -> Arc<Series> {
+    /// Tenants and adapters beyond the bounds share the label [`OTHER`].
+    pub(super) fn series(
+        &self,
+        tenant: &TenantLabel,
+        model: &ModelLabel,
+        now: Instant,
+    ) -> Arc<Series> {
         let mut table = lock(&self.0);
         let total: usize = table.values().map(BTreeMap::len).sum();
         let is_named = table.contains_key(tenant) || table.len() < MAX_TENANTS;
-        let owner = match is_named {
+        let tenant = match is_named {
             true => tenant.clone(),
-            false => Owner {
+            false => TenantLabel {
                 name: OTHER.into(),
                 id: String::new(),
             },
         };
-        let models = table.entry(owner).or_default();
-        let has_room = is_named && total < MAX_ADAPTERS && models.len() < MAX_ADAPTERS_PER_TENANT;
+        let models = table.entry(tenant).or_default();
+        let is_within_bounds =
+            is_named && total < MAX_ADAPTERS && models.len() < MAX_ADAPTERS_PER_TENANT;
         let mut model = model.clone();
-        if !(has_room || model.adapter.is_empty() || models.contains_key(&model)) {
+        if !(is_within_bounds || model.adapter.is_empty() || models.contains_key(&model)) {
             model.adapter = OTHER.into();
         }
         let entry = models.entry(model).or_insert_with(|| Entry {
@@ -134,14 +132,14 @@ impl SeriesTable {
                 if Arc::strong_count(&entry.series) > 1 {
                     entry.used_at = now;
                 }
-                now.saturating_duration_since(entry.used_at) < IDLE_LIFE
+                now.saturating_duration_since(entry.used_at) < IDLE_LABEL_LIFETIME
             });
             !models.is_empty()
         });
     }
 
     /// Frees a label, unless a request still counts under it.
-    pub(super) fn forget(&self, tenant: &Owner, model: &Model) {
+    pub(super) fn forget(&self, tenant: &TenantLabel, model: &ModelLabel) {
         let mut table = lock(&self.0);
         let Some(models) = table.get_mut(tenant) else {
             return;
@@ -151,7 +149,7 @@ impl SeriesTable {
         }
     }
 
-    pub(super) fn all(&self) -> Vec<(Owner, Model, Arc<Series>)> {
+    pub(super) fn all(&self) -> Vec<(TenantLabel, ModelLabel, Arc<Series>)> {
         let mut all = Vec::new();
         for (tenant, models) in &*lock(&self.0) {
             for (model, entry) in models {
@@ -170,12 +168,12 @@ mod tests {
     fn labels_are_bounded_lose_no_count_and_come_free_again() {
         let (table, now) = (SeriesTable::default(), Instant::now());
         let series = |tenant: usize, adapter: usize| {
-            let model = Model {
+            let model = ModelLabel {
                 base: "base".into(),
                 adapter: format!("a{adapter}"),
             };
             let (name, id) = (format!("t{tenant}"), tenant.to_string());
-            table.series(&Owner { name, id }, &model, now)
+            table.series(&TenantLabel { name, id }, &model, now)
         };
         for (tenants, adapters) in [(0..1, 1000), (1..400, 10)] {
             for tenant in tenants {
@@ -197,7 +195,7 @@ mod tests {
         assert_eq!(counted.sum::<u64>(), 1000 + 399 * 10);
 
         let _in_use = series(1, 1);
-        table.forget_idle(now + IDLE_LIFE);
+        table.forget_idle(now + IDLE_LABEL_LIFETIME);
         assert_eq!(table.all().len(), 1);
     }
 }

@@ -11,7 +11,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::Registry;
 use super::connect::Database;
 use super::disk_reserve::DiskReserve;
-use crate::services::metering::{CONNECTIONS, database_turn};
 
 /// Changes take locks and then read what the last holder wrote, which a stricter level would
 /// answer with an error. A replica that freezes or is cut off would otherwise keep its locks for
@@ -27,8 +26,8 @@ pub(super) struct Pool {
     pub(super) connections: AnyPool,
     /// `None` for Postgres.
     pub(super) reserve: Option<Arc<DiskReserve>>,
-    /// For all the requests whose key is still to be looked up.
-    strangers: Arc<Semaphore>,
+    /// `None` until [`Registry::with_permits`], as during start-up and in one-off commands.
+    permits: Option<Arc<Semaphore>>,
 }
 
 impl Pool {
@@ -37,7 +36,7 @@ impl Pool {
             database: database.into(),
             connections,
             reserve: None,
-            strangers: Arc::new(Semaphore::new(CONNECTIONS)),
+            permits: None,
         }
     }
 }
@@ -57,7 +56,7 @@ impl Database {
 pub(super) struct Transaction {
     inner: sqlx::Transaction<'static, Any>,
     reserve: Option<Arc<DiskReserve>>,
-    _turn: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 /// A connection for queries that only read.
@@ -67,20 +66,34 @@ pub(super) enum Reader {
     Postgres(Transaction),
     Sqlite {
         connection: PoolConnection<Any>,
-        _turn: Option<OwnedSemaphorePermit>,
+        _permit: Option<OwnedSemaphorePermit>,
     },
 }
 
 impl Registry {
+    /// A clone each of whose connections first waits for one of `permits`.
+    pub(crate) fn with_permits(&self, permits: Arc<Semaphore>) -> Self {
+        let mut registry = self.clone();
+        registry.pool.permits = Some(permits);
+        registry
+    }
+
+    async fn permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.pool.permits.clone()?.acquire_owned().await.ok()
+    }
+
     /// For reads. Postgres refuses a write through it: use [`Self::write`] or
     /// [`Self::transaction`].
     pub(super) async fn connection(&self) -> sqlx::Result<Reader> {
         if let Database::Postgres(_) = *self.pool.database {
             return Ok(Reader::Postgres(self.start(READ_POSTGRES).await?));
         }
-        let _turn = database_turn(&self.pool.strangers).await;
+        let _permit = self.permit().await;
         let connection = self.pool.connections.acquire().await?;
-        Ok(Reader::Sqlite { connection, _turn })
+        Ok(Reader::Sqlite {
+            connection,
+            _permit,
+        })
     }
 
     /// For writes that get no audit entry. Those that do go through [`Self::begin`].
@@ -89,11 +102,11 @@ impl Registry {
     }
 
     async fn start(&self, statement: &'static str) -> sqlx::Result<Transaction> {
-        let _turn = database_turn(&self.pool.strangers).await;
+        let _permit = self.permit().await;
         Ok(Transaction {
             inner: self.pool.connections.begin_with(statement).await?,
             reserve: self.pool.reserve.clone(),
-            _turn,
+            _permit,
         })
     }
 

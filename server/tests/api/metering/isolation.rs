@@ -83,10 +83,10 @@ async fn cold_adapters_queue_behind_each_other_alone() {
         let (owner, name) = (if index == 0 { &other } else { &hog }, format!("a{index}"));
         owner.upload(&name, folder.path(), None).await.expect(201);
     }
-    let body = |index| json!({"model": format!("a{index}"), "prompt": "Hi"});
+    let body = |index| short(json!({"model": format!("a{index}"), "max_tokens": 1}));
     let bodies = (1..=HOGS).cycle().take(300).map(body);
-    let requests = flood(&hog, "/tokenize", bodies.collect()).await;
-    other.post("/tokenize", body(0)).await.expect(200);
+    let requests = flood(&hog, COMPLETIONS, bodies.collect()).await;
+    other.post(COMPLETIONS, body(0)).await.expect(200);
     assert!(unanswered(requests) > 100);
     let loads = metric(&app.admin(), "adapter_loads_total", &[("tenant", "other")]).await;
     assert_eq!(loads, 1.0);
@@ -113,7 +113,7 @@ async fn large_merges_queue_behind_each_other_alone() {
 
 #[tokio::test]
 #[ignore = "needs Postgres"]
-async fn stuck_queries_of_a_tenant_and_of_strangers_leave_connections_for_others() {
+async fn stuck_queries_of_a_tenant_and_of_unknown_keys_leave_connections_for_others() {
     let database = Database::postgres().await;
     let app = TestApp::start("llama", &database.flags()).await;
     let (hog, other) = (app.tenant("hog").await, app.tenant("other").await);

@@ -181,3 +181,65 @@ async fn checking_an_adapter_is_limited_and_counted() {
         assert!(row[tokens].as_u64().unwrap() >= 3, "{row}");
     }
 }
+
+#[tokio::test]
+async fn a_request_over_its_limit_loads_merges_and_imports_nothing() {
+    let app = TestApp::start("llama", &[]).await;
+    let admin = app.admin();
+    admin.upload("a", &adapter("qv"), None).await.expect(201);
+    let in_memory = async || metric(&admin, "adapter_memory_bytes", &[]).await;
+    let loads = async || metric(&admin, "adapter_load_seconds_count", &[]).await;
+    admin
+        .post("~/adapters/a/unload", json!({}))
+        .await
+        .expect(200);
+    until("it is out of memory", async || in_memory().await == 0.0).await;
+    admin.post("~/adapters/a/load", json!({})).await.expect(200);
+
+    // Only tokenising shows that these are over the limit.
+    let merge = json!({"ids": ["a", "a"], "weights": [0.5, 0.5]});
+    set_limits(&app, "default", json!({"tokens_per_minute": 2})).await;
+    for fields in [json!({"model": "a"}), json!({"merged_adapters": merge})] {
+        let refused = admin.post(COMPLETIONS, short(fields)).await;
+        refused.refused(429, "this request has 3 prompt tokens");
+    }
+
+    let limits = json!({"tokens_per_minute": null, "requests_per_minute": 1});
+    set_limits(&app, "default", limits).await;
+    admin.complete("").await.expect(200);
+    let messages = json!([{"role": "user", "content": "Hi"}]);
+    let lorax = |parameters| json!({"inputs": "Hi", "parameters": parameters});
+    let import = json!({"adapter_id": adapter("all"), "adapter_source": "local"});
+    for (route, body) in [
+        (COMPLETIONS, short(json!({"model": "a"}))),
+        // Neither the tokeniser nor the grammar's compiler gets to refuse these.
+        (COMPLETIONS, short(json!({"prompt": [99999]}))),
+        (COMPLETIONS, json!({"prompt": "Hi", "guided_regex": "("})),
+        (COMPLETIONS, short(json!({"merged_adapters": merge}))),
+        (
+            "/v1/chat/completions",
+            json!({"model": "a", "messages": messages}),
+        ),
+        ("/v1/responses", json!({"model": "a", "input": "Hi"})),
+        ("/generate", lorax(json!({"adapter_id": "a"}))),
+        ("/generate_stream", lorax(json!({"merged_adapters": merge}))),
+        ("/generate", lorax(import)),
+        ("~/adapters/a/check", json!({})),
+    ] {
+        let refused = admin.post(route, body).await;
+        assert_eq!(refused.status, 429, "{route}: {}", refused.text);
+        assert_eq!(number(&refused, "x-ratelimit-remaining-requests"), 0);
+    }
+    let tokenize = json!({"model": "a", "prompt": "Hi"});
+    admin.post("/tokenize", tokenize).await.expect(200);
+    assert_eq!([loads().await, in_memory().await], [0.0, 0.0]);
+    assert_eq!(admin.list("~/adapters", "name").await, ["a"]);
+    for (adapter, count) in [("a", 9.0), ("", 3.0)] {
+        let labels = [("adapter", adapter)];
+        assert_eq!(metric(&admin, "rate_limited_total", &labels).await, count);
+    }
+
+    set_limits(&app, "default", Value::Null).await;
+    admin.complete("a").await.expect(200);
+    assert_eq!(loads().await, 1.0);
+}

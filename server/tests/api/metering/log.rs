@@ -1,7 +1,9 @@
 use tempfile::TempDir;
 
 use super::*;
-use crate::support::{ADMIN_KEY, Database, Process, Reply, Serve, adapter, eventually};
+use crate::support::{
+    ADMIN_KEY, Database, Process, Reply, Serve, adapter, eventually, files_under,
+};
 
 const SECRET: &str = "quokka";
 
@@ -134,4 +136,30 @@ async fn prompts_and_keys_stay_out_of_the_log_at_every_level() {
     for secret in [SECRET, "forged", &key, ADMIN_KEY] {
         assert!(!log.contains(secret), "{secret} is in {log}");
     }
+}
+
+#[tokio::test]
+async fn an_error_has_the_id_of_its_request_whatever_the_level() {
+    let home = TempDir::new().unwrap();
+    let serve = Serve::llama(home.path(), &Database::Sqlite, &["--log-format", "json"]);
+    let mut serve = serve.env("RUST_LOG", "error");
+    let server = serve.start().await;
+    let admin = server.admin();
+    admin.upload("a", &adapter("qv"), None).await.expect(201);
+    server.kill().await;
+    let server = serve.start().await;
+    for blob in files_under(home.path()) {
+        if blob.to_string_lossy().contains("/sha256/") {
+            std::fs::remove_file(blob).unwrap();
+        }
+    }
+
+    let request = server.admin().request(Method::POST, COMPLETIONS);
+    let request = request.header("x-request-id", "trace-8");
+    let reply = Reply::read(request.json(&short(json!({"model": "a"})))).await;
+    reply.error(500);
+    let line: Value = server.log().lines().last().unwrap().parse().unwrap();
+    let keys = Vec::from_iter(line.as_object().unwrap().keys());
+    assert_eq!(keys, ["timestamp", "level", "message", "request_id"]);
+    assert_eq!([&line["level"], &line["request_id"]], ["ERROR", "trace-8"]);
 }

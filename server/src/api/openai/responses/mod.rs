@@ -12,12 +12,9 @@ use futures_util::StreamExt;
 
 use super::options::word_error;
 use crate::api::error::ApiError;
-use crate::api::http::Json;
+use crate::api::http::{Json, adapter_header};
 use crate::api::inference::events::{ServerSentEvent, stream};
-use crate::api::inference::{self, Validated};
-use crate::services::auth::Caller;
-use crate::services::metering::Lane;
-use crate::services::serving::Endpoint;
+use crate::api::inference::{self, Requester, Validated};
 use reply::ResponseObject;
 use request::ResponseRequest;
 use writer::Writer;
@@ -41,8 +38,7 @@ const FIELD_NAMES: &[(&str, &str)] = &[
     ),
 )]
 pub(super) async fn create_response(
-    endpoint: Endpoint,
-    caller: Caller,
+    requester: Requester,
     Json(Validated(request)): Json<Validated<ResponseRequest>>,
 ) -> Result<Response, ApiError> {
     let valid = request?;
@@ -55,9 +51,9 @@ pub(super) async fn create_response(
         error.rename_fields(FIELD_NAMES)
     };
     let mut generation =
-        inference::generate(&endpoint, &caller, valid.model, valid.request, word_error).await?;
+        inference::generate(&requester, valid.model, valid.request, &word_error).await?;
 
-    let (headers, is_streamed) = (generation.model.headers.clone(), settings.is_streamed);
+    let (headers, is_streamed) = (adapter_header(&generation.model), settings.is_streamed);
     let mut writer = Writer::new(settings, &generation);
     if is_streamed {
         return Ok((headers, stream(writer, generation)).into_response());
@@ -67,5 +63,5 @@ pub(super) async fn create_response(
         writer.add(delta);
     }
     let write = move || writer.whole(generation.memory);
-    Ok((headers, Lane::Replies.run(write).await?).into_response())
+    requester.write_reply(headers, write).await
 }

@@ -52,7 +52,7 @@ impl Writer {
                 id: new_id("resp"),
                 object: "response",
                 created_at: jiff::Timestamp::now().as_second(),
-                model: generation.model.model.clone(),
+                model: generation.model.name.clone(),
                 status: "in_progress",
                 error: None,
                 incomplete_details: None,

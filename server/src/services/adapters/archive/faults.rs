@@ -5,7 +5,7 @@ use std::io;
 use zip::result::ZipError;
 
 use super::{FREE_BYTES, MAX_RATIO, MAX_ZIP_DIRECTORY_BYTES};
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 use crate::services::adapters::MAX_UPLOAD_BYTES;
 use crate::services::adapters::staging::MAX_ENTRIES;
 

@@ -14,7 +14,7 @@ use tar::EntryType;
 use self::faults::Fault;
 use self::readers::{Endless, Rationed, ZipCountGuard};
 use super::{MAX_UPLOAD_BYTES, Slot, Staging};
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 
 /// What a tar may hold between two files' contents. The reader keeps long names in memory.
 const MAX_TAR_HEADER_BYTES: u64 = 1 << 20;

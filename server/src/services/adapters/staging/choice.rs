@@ -8,7 +8,7 @@ use loraloom_engine::read_json;
 use serde_json::Value;
 
 use super::{Staged, Staging};
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 use crate::services::adapters::unread::SlowTokenizer;
 use crate::services::adapters::{
     CONFIG_FILE, PROFILE_FILE, TEMPLATE_FILES, WEIGHTS_FILES, used_files,

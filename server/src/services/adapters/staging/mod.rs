@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::unread::{SlowTokenizer, folder_warnings, unread_files};
 use super::{CONFIG_FILE, MERGED_MODEL_FILES, WEIGHTS_FILES, known_files, used_files};
-use crate::api::http::ApiError;
+use crate::api::error::ApiError;
 use crate::stores::names::Quoted;
 use crate::stores::storage::{Scratch, with_parent};
 

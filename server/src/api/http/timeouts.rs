@@ -12,24 +12,24 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::room::Place;
+use super::connections::ConnectionSlot;
 
 /// So a client that keeps up a thousand bytes a second is never cut off, and a trickle is.
 const EARNED_PER_BYTE: Duration = Duration::from_millis(1);
 
 /// How much longer a client may keep the server waiting. Waiting spends it, and bytes earn it back.
-struct Patience {
-    most: Duration,
+struct WaitBudget {
+    limit: Duration,
     left: Duration,
     /// Set only during a wait, so a client that keeps up costs no timer.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl Patience {
-    fn new(most: Duration) -> Self {
+impl WaitBudget {
+    fn new(limit: Duration) -> Self {
         Self {
-            most,
-            left: most,
+            limit,
+            left: limit,
             timer: None,
         }
     }
@@ -47,21 +47,21 @@ impl Patience {
             self.left = timer.deadline().saturating_duration_since(Instant::now());
         }
         let earned = EARNED_PER_BYTE * u32::try_from(bytes).unwrap_or(u32::MAX);
-        self.left = self.most.min(self.left + earned);
+        self.left = self.limit.min(self.left + earned);
     }
 }
 
-pub(super) async fn limit_body_wait(State(most): State<Duration>, request: Request) -> Request {
-    let patience = Patience::new(most);
-    request.map(|body| Body::new(AwaitedBody { body, patience }))
+pub(super) async fn time_body(State(limit): State<Duration>, request: Request) -> Request {
+    let budget = WaitBudget::new(limit);
+    request.map(|body| Body::new(TimedBody { body, budget }))
 }
 
-struct AwaitedBody {
+struct TimedBody {
     body: Body,
-    patience: Patience,
+    budget: WaitBudget,
 }
 
-impl http_body::Body for AwaitedBody {
+impl http_body::Body for TimedBody {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -70,11 +70,11 @@ impl http_body::Body for AwaitedBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
-            let stalled = self.patience.poll_wait(context);
+            let stalled = self.budget.poll_wait(context);
             return stalled.map(|cause| Some(Err(axum::Error::new(cause))));
         };
         if let Some(Ok(frame)) = &frame {
-            self.patience.earn(frame.data_ref().map_or(0, Bytes::len));
+            self.budget.earn(frame.data_ref().map_or(0, Bytes::len));
         }
         Poll::Ready(frame)
     }
@@ -88,25 +88,25 @@ impl http_body::Body for AwaitedBody {
     }
 }
 
-/// A socket that fails once its peer has stopped reading for too long, or it has lost its place.
+/// A socket that fails once its peer has stopped reading for too long, or it has been evicted.
 pub(super) struct Connection {
     socket: TcpStream,
-    place: Place,
-    patience: Patience,
+    slot: ConnectionSlot,
+    budget: WaitBudget,
 }
 
 impl Connection {
-    pub(super) fn new(socket: TcpStream, place: Place, patience: Duration) -> Self {
-        let patience = Patience::new(patience);
+    pub(super) fn new(socket: TcpStream, slot: ConnectionSlot, idle_timeout: Duration) -> Self {
+        let budget = WaitBudget::new(idle_timeout);
         Self {
             socket,
-            place,
-            patience,
+            slot,
+            budget,
         }
     }
 
-    fn check_place(&self, context: &Context<'_>) -> io::Result<()> {
-        match self.place.is_evicted(context) {
+    fn check_eviction(&self, context: &Context<'_>) -> io::Result<()> {
+        match self.slot.is_evicted(context) {
             true => Err(io::ErrorKind::ConnectionAborted.into()),
             false => Ok(()),
         }
@@ -119,7 +119,7 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.check_place(context)?;
+        self.check_eviction(context)?;
         Pin::new(&mut self.socket).poll_read(context, buffer)
     }
 }
@@ -138,13 +138,13 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.check_place(context)?;
+        self.check_eviction(context)?;
         match Pin::new(&mut self.socket).poll_write_vectored(context, slices)? {
             Poll::Ready(written) => {
-                self.patience.earn(written);
+                self.budget.earn(written);
                 Poll::Ready(Ok(written))
             }
-            Poll::Pending => self.patience.poll_wait(context).map(Err),
+            Poll::Pending => self.budget.poll_wait(context).map(Err),
         }
     }
 

@@ -13,20 +13,20 @@ use crate::stores::registry::{Editor, Registry};
 const FILE: &str = "admin-key";
 
 /// Where the operator finds the admin key.
-pub(crate) enum AdminKey {
-    /// By `--admin-key`.
+pub(crate) enum AdminKeySource {
+    /// In the server's settings.
     Given,
     /// Made by this start, to be shown on its terminal.
     New(String),
-    /// Standard output that is no terminal is usually a log, which many can read.
+    /// Used when standard output is no terminal: it is then usually a log, which many can read.
     InFile(PathBuf),
     /// Only its digest is known here.
     Elsewhere,
 }
 
-impl AdminKey {
-    /// Makes one if the registry has none. Of replicas that start together, one does.
-    pub(super) async fn settle(
+impl AdminKeySource {
+    /// Makes one if the registry has none. If several replicas start together, only one's is kept.
+    pub(super) async fn find_or_create(
         registry: &Registry,
         editor: &Editor,
         data_dir: &Path,

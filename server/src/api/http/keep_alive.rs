@@ -1,7 +1,8 @@
 //! Makes each reply either leave its connection ready for another request, or say that it does not.
 //!
-//! That needs the request's body read to its end, also when it was refused unread. So does a client
-//! that reads no reply until it has sent everything: it would report a broken pipe, and not the 401.
+//! A connection is ready only once the request's body has been read to its end, so a body that was
+//! refused unread is drained. That also helps a client that reads no reply until it has sent
+//! everything, which would otherwise report a broken pipe, and not the 401.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -17,20 +18,20 @@ use http_body::{Frame, SizeHint};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::Ticket;
+use super::ConnectionId;
 
-/// How long a reply waits for a body that nobody wants. Some clients send it just after the head.
-const BEFORE_REPLY: Duration = Duration::from_millis(50);
-const AFTER_REPLY: Duration = Duration::from_secs(30);
+/// How long a reply waits for an unread body. Some clients send it just after the headers.
+const DRAIN_BEFORE_REPLY: Duration = Duration::from_millis(50);
+const DRAIN_AFTER_REPLY: Duration = Duration::from_secs(30);
 
 pub(super) async fn keep_or_close(request: Request, next: Next) -> Response {
-    let ticket = Ticket::of(&request);
+    let connection = ConnectionId::of(&request);
     let is_empty = request.body().is_end_stream();
     let (mut response, is_read) = match is_empty {
         true => (next.run(request).await, true),
         false => run_and_read(request, next).await,
     };
-    if !is_read || ticket.is_some_and(|ticket| !ticket.may_stay()) {
+    if !is_read || connection.is_some_and(|it| !it.may_keep_alive()) {
         let close = HeaderValue::from_static("close");
         response.headers_mut().insert(header::CONNECTION, close);
     }
@@ -39,11 +40,11 @@ pub(super) async fn keep_or_close(request: Request, next: Next) -> Response {
 
 /// Also says whether the body has been read to its end. If not, that goes on after the reply.
 async fn run_and_read(request: Request, next: Next) -> (Response, bool) {
-    // To read would tell such a client to send the body that it is holding back.
-    let is_held_back = request.headers().contains_key(header::EXPECT);
-    let (lender, returned) = oneshot::channel();
-    let lender = Some(lender);
-    let request = request.map(|body| Body::new(LentBody { body, lender }));
+    // Reading would send `100 Continue`, and the client would upload a body that was refused.
+    let expects_continue = request.headers().contains_key(header::EXPECT);
+    let (sender, returned) = oneshot::channel();
+    let sender = Some(sender);
+    let request = request.map(|body| Body::new(ReturnedBody { body, sender }));
     let response = next.run(request).await;
     let mut rest = Box::pin(async move {
         match returned.await {
@@ -52,12 +53,12 @@ async fn run_and_read(request: Request, next: Next) -> (Response, bool) {
             Err(_) => false,
         }
     });
-    if (!is_held_back || response.status().is_success())
-        && let Ok(is_read) = timeout(BEFORE_REPLY, &mut rest).await
+    if (!expects_continue || response.status().is_success())
+        && let Ok(is_read) = timeout(DRAIN_BEFORE_REPLY, &mut rest).await
     {
         return (response, is_read);
     }
-    tokio::spawn(timeout(AFTER_REPLY, rest));
+    tokio::spawn(timeout(DRAIN_AFTER_REPLY, rest));
     (response, false)
 }
 
@@ -66,14 +67,14 @@ async fn discard(body: Body) -> bool {
     chunks.all(|chunk| std::future::ready(chunk.is_ok())).await
 }
 
-/// Tells its lender how it ended: `None` if it was read whole, the rest if it was dropped before
-/// that, and nothing if it failed.
-struct LentBody {
+/// Sends back what its handler leaves unread: `None` if it was read whole, the rest if it was dropped
+/// before that, and nothing if reading failed.
+struct ReturnedBody {
     body: Body,
-    lender: Option<oneshot::Sender<Option<Body>>>,
+    sender: Option<oneshot::Sender<Option<Body>>>,
 }
 
-impl HttpBody for LentBody {
+impl HttpBody for ReturnedBody {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -84,8 +85,8 @@ impl HttpBody for LentBody {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         match &frame {
             Some(Ok(_)) => {}
-            Some(Err(_)) => self.lender = None,
-            None => _ = self.lender.take().map(|lender| lender.send(None)),
+            Some(Err(_)) => self.sender = None,
+            None => _ = self.sender.take().map(|sender| sender.send(None)),
         }
         Poll::Ready(frame)
     }
@@ -99,10 +100,10 @@ impl HttpBody for LentBody {
     }
 }
 
-impl Drop for LentBody {
+impl Drop for ReturnedBody {
     fn drop(&mut self) {
-        if let Some(lender) = self.lender.take() {
-            _ = lender.send(Some(std::mem::take(&mut self.body)));
+        if let Some(sender) = self.sender.take() {
+            _ = sender.send(Some(std::mem::take(&mut self.body)));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::io;
 const OTHER_FILES: usize = 1024;
 
 /// How many of `wanted` connections fit, once the soft limit is raised as far as they need.
-pub(super) fn room_for_connections(wanted: usize) -> io::Result<usize> {
+pub(crate) fn fit_connections(wanted: usize) -> io::Result<usize> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,

@@ -1,0 +1,118 @@
+//! Checks that a new deployment can serve, and stores it.
+
+use loraloom_chat::Profile;
+
+use super::adapters::{AdapterLoader, LoadError, ProcessorRecipe, ProfileError, check_new_profile};
+use super::bases::{Base, Bases, UnknownBase};
+use super::quota::Quota;
+use crate::stores::names::{AdapterRef, NameError, Quoted, check_name};
+use crate::stores::registry::{
+    Deployment, Editor, Precondition, RegistryError, ScopeError, Tenant, Version, now,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DeploymentError {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    UnknownBase(#[from] UnknownBase),
+    /// The name is that of a base model's implicit deployment.
+    #[error("deployment `{name}` always serves base model `{base}`; choose another name")]
+    NameOfOtherBase { name: String, base: String },
+    #[error("`adapter` must be NAME, NAME/VERSION or NAME@ALIAS, but is {}", Quoted(.0))]
+    MalformedAdapter(String),
+    #[error(transparent)]
+    AdapterOutOfScope(#[from] ScopeError),
+    #[error("{0}")]
+    AdapterForOtherBase(String),
+    #[error(transparent)]
+    Profile(#[from] ProfileError),
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+}
+
+pub(crate) struct NewDeployment {
+    pub(crate) name: String,
+    /// By default, the first.
+    pub(crate) base_model: Option<String>,
+    /// Serves the requests that name no model.
+    pub(crate) adapter: Option<String>,
+    pub(crate) profile: Profile,
+}
+
+impl NewDeployment {
+    /// Gives the deployment, and whether it is the first of its name.
+    pub(crate) async fn store(
+        self,
+        bases: &Bases,
+        loader: &AdapterLoader,
+        quota: &Quota,
+        editor: &Editor,
+        precondition: &Precondition,
+    ) -> Result<(Deployment, bool), DeploymentError> {
+        let name = self.name;
+        let requested = bases.requested(self.base_model.as_deref())?;
+        let implicit_base = bases.deployed_as(&name);
+        let base = implicit_base.unwrap_or(requested);
+        if implicit_base.is_none() {
+            check_name("deployment", &name)?;
+        } else if self.base_model.is_some() && requested.name != base.name {
+            let base = base.name.clone();
+            return Err(DeploymentError::NameOfOtherBase { name, base });
+        }
+        let parse = |text: String| AdapterRef::parse(&text).ok_or(text);
+        let adapter = self.adapter.map(parse).transpose();
+        let mut deployment = Deployment {
+            name,
+            base_model: base.name.clone(),
+            adapter: adapter.map_err(DeploymentError::MalformedAdapter)?,
+            profile: self.profile,
+            created_at: now(),
+        };
+        if let Some(adapter) = &deployment.adapter {
+            editor.scope.check_adapter(&adapter.name)?;
+        }
+        check_servable(loader, quota, editor, base, &deployment).await?;
+        let implicit = implicit_base.map(|base| base.implicit_deployment(editor));
+        let put =
+            (quota.registry()).put_deployment(editor, &mut deployment, implicit, precondition);
+        let is_new = put.await?;
+        Ok((deployment, is_new))
+    }
+}
+
+/// The profile must work alone, since a request may name the base model, and with the adapter.
+async fn check_servable(
+    loader: &AdapterLoader,
+    quota: &Quota,
+    tenant: &Tenant,
+    base: &Base,
+    deployment: &Deployment,
+) -> Result<(), DeploymentError> {
+    let profile = &deployment.profile;
+    let alone = ProcessorRecipe::new(base, profile.clone(), None);
+    let processor = loader.processor_to_store(quota, &alone).await?;
+    check_new_profile(quota, base, &processor, profile.clone(), None).await?;
+    let Some(reference) = &deployment.adapter else {
+        return Ok(());
+    };
+    let versions = quota
+        .registry()
+        .weighted_versions(tenant, reference)
+        .await?;
+    if versions.is_empty() {
+        let missing = Version::not_found(&reference.to_string());
+        return Err(RegistryError::BadDefaultAdapter(missing.into()).into());
+    }
+    for (_, version, files) in &versions {
+        if let Some(mismatch) = deployment.mismatch(version) {
+            return Err(DeploymentError::AdapterForOtherBase(mismatch));
+        }
+        let both = ProcessorRecipe::new(base, profile.clone(), Some((version, files)));
+        let processor = loader.processor(quota, &both).await?;
+        processor.if_compiled().map_err(LoadError::Profile)?;
+    }
+    Ok(())
+}
