@@ -6,6 +6,9 @@ use loraloom_engine::{ConfigError, LoadError};
 
 use crate::services::adapters::advice;
 
+/// For the error that a base model has no chat template.
+pub(super) const TEMPLATE_ADVICE: &str = "start the server with --chat-template";
+
 /// `error` and its causes on one line, as anyhow's `{:#}` writes them.
 pub(super) fn with_flags(error: &anyhow::Error) -> anyhow::Error {
     anyhow::Error::msg(Vec::from_iter(error.chain().map(explain)).join(": "))

@@ -63,7 +63,7 @@ impl VersionBody {
     ) -> Result<Tagged<Self>, ApiError> {
         let base = match app.bases.serving("this version", &version.base_model) {
             Ok(base) => base,
-            Err(mismatch) => return Ok(Self::tagged(version, Err(mismatch))),
+            Err(cause) => return Ok(Self::tagged(version, Err(cause.to_string()))),
         };
         if version.base_digest != base.digest {
             version.warnings.push(format!(

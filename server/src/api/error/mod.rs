@@ -1,5 +1,6 @@
 //! A refusal or failure, in OpenAI's error body.
 
+mod bases;
 mod generation;
 mod services;
 mod stores;

@@ -5,7 +5,6 @@ use axum::http::StatusCode;
 use super::ApiError;
 use crate::services::adapters::{LoadError, ProfileError};
 use crate::services::auth::AuthError;
-use crate::services::bases::UnknownBase;
 use crate::services::deployments::DeploymentError;
 use crate::services::json::JsonError;
 use crate::services::metering::LimitError;
@@ -105,12 +104,6 @@ impl From<PinError> for ApiError {
             PinError::Load(cause) => cause.into(),
             PinError::Registry(cause) => cause.into(),
         }
-    }
-}
-
-impl From<UnknownBase> for ApiError {
-    fn from(error: UnknownBase) -> Self {
-        Self::not_found(error).param("base_model")
     }
 }
 

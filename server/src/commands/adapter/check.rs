@@ -11,10 +11,10 @@ use loraloom_chat::{
 use loraloom_engine::{Engine, EngineOptions, Share};
 
 use crate::commands::device::DeviceArgs;
+use crate::commands::engine_errors::TEMPLATE_ADVICE;
 use crate::commands::hub::locate_model;
 use crate::commands::terminal;
 use crate::services::adapters::folder_warnings;
-use crate::services::bases::TEMPLATE_ADVICE;
 
 #[derive(Args)]
 pub(crate) struct CheckArgs {

@@ -3,6 +3,7 @@
 mod access;
 mod banner;
 mod http;
+mod models;
 pub(crate) mod startup;
 pub(super) mod storage;
 
@@ -21,10 +22,10 @@ use crate::api::http::Signals;
 use crate::commands::logging::LogFormat;
 use crate::commands::serve::startup::Server;
 use crate::services::adapters::AdapterFolder;
-use crate::services::bases::ModelArgs;
 use crate::stores::hub::HubSettings;
 use access::AccessArgs;
 use http::HttpArgs;
+use models::ModelArgs;
 use storage::StorageArgs;
 
 #[derive(clap::Parser)]

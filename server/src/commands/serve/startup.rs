@@ -8,14 +8,13 @@ use std::time::Duration;
 use anyhow::Context;
 use loraloom_engine::Engine;
 
-use super::storage;
+use super::{models, storage};
 use crate::api::app::{App, AppState};
 use crate::api::http::{self, Port, Signals};
 use crate::api::router;
-use crate::commands::{ServeArgs, hub};
+use crate::commands::ServeArgs;
 use crate::services::adapters::{self, AdapterLoader, Sources};
 use crate::services::auth::{AdminKeySource, Authenticator};
-use crate::services::bases::Bases;
 use crate::services::metering::Metering;
 use crate::services::models::ModelResolver;
 use crate::services::pins::Pins;
@@ -41,7 +40,7 @@ impl Server {
     /// Loads everything, registers the adapters on the command line, and starts to listen.
     pub async fn start(args: &ServeArgs) -> anyhow::Result<Self> {
         // What is quick to check comes before a download that may take minutes.
-        let (models, profile) = (args.models.choices()?, args.base_profile()?);
+        let (specs, profile) = (args.models.specs()?, args.base_profile()?);
         let folders = adapters::list_folders(args.adapters.as_deref(), &args.lora_modules)?;
         let auth_settings = args.access.settings()?;
         let sources = Sources::new(args.storage.import_prefixes()?, args.hub.clone());
@@ -53,9 +52,7 @@ impl Server {
 
         let (data_dir, registry, blobs) = open_storage(args).await?;
         let authenticator = Authenticator::new(auth_settings, &registry).await?;
-        let (options, accepted) = (args.engine_options(), &args.models.accept_base_weights);
-        let bases = Bases::load(models, options, profile, &args.hub, &registry, accepted);
-        let bases = Arc::new(bases.await.map_err(hub::naming_flag)?);
+        let bases = Arc::new(models::load(specs, profile, args, &registry).await?);
         let metering = Arc::new(Metering::open(&registry, data_dir.path()).await?);
         let loader = AdapterLoader::new(blobs.clone(), data_dir.clone(), args.adapter_memory());
         let loader = Arc::new(loader?);

@@ -1,86 +1,102 @@
-//! Loads the base models onto one device.
+//! Loads a base model from its folder: the engine and the chat files, side by side.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use anyhow::Context;
-use loraloom_chat::{BaseChatFiles, Profile};
-use loraloom_engine::{Engine, EngineOptions};
-use tokio::task::spawn_blocking;
+use loraloom_chat::{BaseChatFiles, ChatError, Profile};
+use loraloom_engine::{Engine, EngineOptions, LoadError};
+use tokio::task::{JoinError, spawn_blocking};
 
-use super::TEMPLATE_ADVICE;
-use super::{BaseModel, Bases, ModelChoice, weights};
-use crate::stores::registry::{BaseWeights, Registry};
-use crate::stores::{hub, registry};
+use super::{BaseModel, weights};
+use crate::stores::hub::{self, ModelSource};
+use crate::stores::registry::{self, BaseWeights, Registry, RegistryError};
 
-impl Bases {
-    /// `options` are for all the models together, and `profile` is each one's. Changed weights
-    /// are refused, unless their digest is among `accepted`.
+/// A base model that is to be loaded.
+pub(crate) struct ModelSpec {
+    pub(crate) name: String,
+    pub(crate) other_names: Vec<String>,
+    pub(crate) source: ModelSource,
+}
+
+/// The settings that all of a server's base models share.
+#[derive(Clone)]
+pub(crate) struct BaseSettings {
+    /// With one model's share of the memory and the threads.
+    pub(crate) engine: EngineOptions,
+    pub(crate) profile: Profile,
+    /// How the operator sets a chat template, for the error that a model has none.
+    pub(crate) template_advice: &'static str,
+    /// The digests of weights that may replace those on record.
+    pub(crate) accepted_digests: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BaseLoadError {
+    #[error(transparent)]
+    Engine(#[from] LoadError),
+    #[error(transparent)]
+    Chat(#[from] ChatError),
+    /// The weights' files cannot be listed.
+    #[error(transparent)]
+    Listing(anyhow::Error),
+    #[error("cannot read its weights")]
+    Hashing(#[source] io::Error),
+    #[error(
+        "the weights of base model `{name}` have changed, and {adapters} stored adapter(s) were \
+         made for it: the registry has {} from {}, but {} holds {}",
+        recorded.digest, recorded.source, found.source, found.digest
+    )]
+    WeightsChanged {
+        name: String,
+        adapters: i64,
+        recorded: Box<BaseWeights>,
+        found: Box<BaseWeights>,
+    },
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error(transparent)]
+    Task(#[from] JoinError),
+}
+
+impl BaseModel {
     pub(crate) async fn load(
-        choices: Vec<ModelChoice>,
-        options: EngineOptions,
-        profile: Profile,
-        hub: &hub::HubSettings,
+        spec: ModelSpec,
+        folder: PathBuf,
+        settings: BaseSettings,
         registry: &Registry,
-        accepted: &[String],
-    ) -> anyhow::Result<Self> {
-        let (mut folders, mut weight_bytes) = (Vec::new(), Vec::new());
-        for choice in &choices {
-            let folder = hub::locate(hub, &choice.source).await?;
-            let bytes = Engine::weight_bytes(&folder, &options);
-            weight_bytes.push(bytes.with_context(|| cannot_load(choice))?);
-            folders.push(folder);
-        }
-        let options = options.shared_by(&weight_bytes);
-        let mut bases = Vec::new();
-        // One by one, since each sizes its pools by the memory that is free.
-        for (choice, folder) in choices.iter().zip(folders) {
-            let loading = load_one(choice, folder, options.clone(), profile.clone(), registry);
-            let (base, found) = loading.await.with_context(|| cannot_load(choice))?;
-            let is_accepted = accepted.contains(&found.digest);
-            weights::admit(registry, &base.name, &found, is_accepted).await?;
-            bases.push(Arc::new(base));
-        }
-        Ok(Self(bases))
+    ) -> Result<Self, BaseLoadError> {
+        let (for_engine, for_chat) = (folder.clone(), folder.clone());
+        let engine = spawn_blocking(move || Engine::load(&for_engine, &settings.engine));
+        let chat_files = spawn_blocking(move || {
+            load_chat_files(&for_chat, settings.profile, settings.template_advice)
+        });
+        let found = weights::identify(registry, &spec.source, &folder).await?;
+        let (engine, chat_files) = (engine.await??, chat_files.await??);
+        let is_accepted = settings.accepted_digests.contains(&found.digest);
+        weights::record(registry, &spec.name, &found, is_accepted).await?;
+
+        let is_hub_id = |name: &&String| hub::is_hub_id(name) && !Path::new(name).is_dir();
+        let hub_id = [&spec.source.id, &spec.name].into_iter().find(is_hub_id);
+        Ok(Self {
+            hub_id: hub_id.cloned(),
+            name: spec.name,
+            other_names: spec.other_names,
+            source: spec.source.id,
+            digest: found.digest,
+            engine,
+            chat_files,
+            loaded_at: registry::now(),
+        })
     }
 }
 
-fn cannot_load(choice: &ModelChoice) -> String {
-    format!("cannot load the model {}", choice.source.id)
-}
-
-async fn load_one(
-    choice: &ModelChoice,
-    folder: PathBuf,
-    options: EngineOptions,
+fn load_chat_files(
+    folder: &Path,
     profile: Profile,
-    registry: &Registry,
-) -> anyhow::Result<(BaseModel, BaseWeights)> {
-    let (for_engine, for_chat) = (folder.clone(), folder.clone());
-    let engine = spawn_blocking(move || Engine::load(&for_engine, &options));
-    let chat_files = spawn_blocking(move || load_chat_files(&for_chat, profile));
-    let found = weights::identify(registry, &choice.source, &folder).await?;
-    let is_hub_id = |name: &&String| hub::is_hub_id(name) && !Path::new(name).is_dir();
-    let base = BaseModel {
-        hub_id: [&choice.source.id, &choice.name]
-            .into_iter()
-            .find(is_hub_id)
-            .cloned(),
-        name: choice.name.clone(),
-        other_names: choice.other_names.clone(),
-        source: choice.source.id.clone(),
-        digest: found.digest.clone(),
-        engine: engine.await??,
-        chat_files: chat_files.await??,
-        loaded_at: registry::now(),
-    };
-    Ok((base, found))
-}
-
-fn load_chat_files(folder: &Path, profile: Profile) -> anyhow::Result<BaseChatFiles> {
-    let chat_files = BaseChatFiles::load(folder, profile, TEMPLATE_ADVICE)?;
-    let processor = chat_files.resolve(&Profile::default(), None)?;
-    for warning in processor.warnings() {
+    template_advice: &'static str,
+) -> Result<BaseChatFiles, ChatError> {
+    let chat_files = BaseChatFiles::load(folder, profile, template_advice)?;
+    for warning in chat_files.resolve(&Profile::default(), None)?.warnings() {
         tracing::warn!("{warning}");
     }
     Ok(chat_files)

@@ -1,7 +1,6 @@
 //! The base models that this server has loaded.
 
 mod deployments;
-mod flags;
 mod load;
 mod weights;
 
@@ -13,10 +12,7 @@ use loraloom_engine::Engine;
 use crate::stores::names::Quoted;
 use crate::stores::registry::{Deployment, Tenant};
 
-pub(crate) use flags::{ModelArgs, ModelChoice};
-
-/// How an operator sets a base model's chat template, for the error that a model has none.
-pub(crate) const TEMPLATE_ADVICE: &str = "start the server with --chat-template";
+pub(crate) use load::{BaseLoadError, BaseSettings, ModelSpec};
 
 pub(crate) type Base = Arc<BaseModel>;
 
@@ -25,11 +21,11 @@ pub(crate) struct BaseModel {
     pub(crate) name: String,
     /// Further names, which only requests use.
     other_names: Vec<String>,
-    /// The hub id or folder that `--model` gave.
+    /// The hub id or folder that it was loaded from.
     pub(crate) source: String,
     /// `source` or, for a folder, a served name that has the form of a hub id.
     pub(crate) hub_id: Option<String>,
-    /// Of its weights' files.
+    /// The digest of its weights' files.
     pub(crate) digest: String,
     pub(crate) engine: Engine,
     pub(crate) chat_files: BaseChatFiles,
@@ -37,13 +33,13 @@ pub(crate) struct BaseModel {
 }
 
 /// Every tenant has a deployment of this name for each base model: its served name's last part.
-fn deployment_name(served_name: &str) -> &str {
+pub(crate) fn deployment_name(served_name: &str) -> &str {
     let mut parts = served_name.rsplit('/');
     parts.find(|part| !part.is_empty()).unwrap_or(served_name)
 }
 
 impl BaseModel {
-    /// All by which a request may name it.
+    /// Every name by which a request may ask for it.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         let others = self.other_names.iter().map(String::as_str);
         [self.name.as_str()].into_iter().chain(others)
@@ -53,7 +49,7 @@ impl BaseModel {
         deployment_name(&self.name)
     }
 
-    /// That deployment, until `tenant` stores its own.
+    /// The deployment that `tenant` has for this model until it stores one of that name.
     pub(crate) fn implicit_deployment(&self, tenant: &Tenant) -> Deployment {
         Deployment {
             name: self.deployment_name().into(),
@@ -72,11 +68,25 @@ pub(crate) struct UnknownBase {
     served: String,
 }
 
-/// In the order of the command line. There is at least one.
+/// A stored adapter or deployment is for a base model that this server has not loaded.
+#[derive(Debug, thiserror::Error)]
+#[error("{owner} is for base model `{base_model}`, but this server serves {served}")]
+pub(crate) struct NotServed {
+    owner: String,
+    base_model: String,
+    served: String,
+}
+
+/// In the order that the operator gave them. There is at least one.
 pub(crate) struct Bases(Vec<Base>);
 
 impl Bases {
-    /// The one that serves where none is named.
+    pub(crate) fn new(bases: Vec<Base>) -> Self {
+        assert!(!bases.is_empty());
+        Self(bases)
+    }
+
+    /// The default, for a request that names none.
     pub(crate) fn first(&self) -> &Base {
         &self.0[0]
     }
@@ -106,12 +116,13 @@ impl Bases {
         })
     }
 
-    /// The one that `owner` was stored for, or else why this server cannot serve `owner`.
-    pub(crate) fn serving(&self, owner: &str, base_model: &str) -> Result<&Base, String> {
+    /// The one that `owner`, such as "adapter `a/1`", was stored for.
+    pub(crate) fn serving(&self, owner: &str, base_model: &str) -> Result<&Base, NotServed> {
         let found = self.iter().find(|base| base.name == base_model);
-        found.ok_or_else(|| {
-            let served = self.names();
-            format!("{owner} is for base model `{base_model}`, but this server serves {served}")
+        found.ok_or_else(|| NotServed {
+            owner: owner.into(),
+            base_model: base_model.into(),
+            served: self.names(),
         })
     }
 

@@ -3,28 +3,28 @@
 use std::io;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
-
+use super::BaseLoadError;
 use crate::stores::digest::{self, Manifest};
 use crate::stores::hub::{self, ModelSource};
 use crate::stores::registry::{BaseWeights, Editor, Registry};
 
-/// Reads the weights in `folder` only if neither the hub's cache nor an earlier start vouches for
-/// them.
+/// The digest of the weights in `folder`, and where they came from. The files are hashed only if
+/// neither the hub's cache nor an earlier start has their digest.
 pub(super) async fn identify(
     registry: &Registry,
     source: &ModelSource,
     folder: &Path,
-) -> anyhow::Result<BaseWeights> {
-    let names = hub::weight_files(folder)?;
+) -> Result<BaseWeights, BaseLoadError> {
+    let names = hub::weight_files(folder).map_err(BaseLoadError::Listing)?;
     // Taken before any read, so a write that comes meanwhile shows at the next start.
-    let stamp = digest::stamp(folder, names.iter().map(String::as_str))?;
+    let stamp = digest::stamp(folder, names.iter().map(String::as_str));
+    let stamp = stamp.map_err(BaseLoadError::Listing)?;
     let digest = match registry.stamped_digest(&stamp).await? {
         Some(digest) => digest,
         None => {
             let folder = folder.to_owned();
             let digest = tokio::task::spawn_blocking(move || hash(&folder, names)).await?;
-            let digest = digest.context("cannot read its weights")?;
+            let digest = digest.map_err(BaseLoadError::Hashing)?;
             registry.record_stamp(&stamp, &digest).await?;
             digest
         }
@@ -50,28 +50,26 @@ fn hash(folder: &Path, names: Vec<String>) -> io::Result<String> {
     Ok(files.digest())
 }
 
-/// Records `weights` for `name`, unless others are on record and these are not accepted.
-pub(super) async fn admit(
+/// Records `weights` for the model `name`. They replace others only if they are accepted.
+pub(super) async fn record(
     registry: &Registry,
     name: &str,
     weights: &BaseWeights,
     is_accepted: bool,
-) -> anyhow::Result<()> {
+) -> Result<(), BaseLoadError> {
     let recorded = registry.base_weights_or(name, weights).await?;
     if recorded.digest == weights.digest {
         return Ok(());
     }
     let adapters = registry.count_adapters_on(name).await?;
-    ensure!(
-        is_accepted,
-        "the weights of base model `{name}` have changed, and {adapters} stored adapter(s) were \
-         made for it: the registry has {} from {}, but {} holds {new}. Serve the old weights, give \
-         the new ones another --served-model-name, or pass --accept-base-weights {new}",
-        recorded.digest,
-        recorded.source,
-        weights.source,
-        new = weights.digest,
-    );
+    if !is_accepted {
+        return Err(BaseLoadError::WeightsChanged {
+            name: name.into(),
+            adapters,
+            recorded: Box::new(recorded),
+            found: Box::new(weights.clone()),
+        });
+    }
     let operator = Editor::command_line(registry.default_tenant().await?);
     registry
         .replace_base_weights(&operator, name, weights)

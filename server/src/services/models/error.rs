@@ -5,6 +5,7 @@ use loraloom_engine::SubmitError;
 use tokio::task::JoinError;
 
 use crate::services::adapters::LoadError;
+use crate::services::bases::NotServed;
 use crate::services::metering::LimitError;
 use crate::stores::names::Quoted;
 use crate::stores::registry::{RegistryError, ScopeError, Unloaded};
@@ -19,8 +20,8 @@ pub(crate) enum ModelError {
     #[error("{0}")]
     OtherBase(String),
     /// The deployment is for a base model that only other replicas serve.
-    #[error("{0}")]
-    DeploymentElsewhere(String),
+    #[error(transparent)]
+    DeploymentElsewhere(NotServed),
     #[error("`{model}` cannot be served on this deployment: {cause}")]
     BadProfile { model: String, cause: ChatError },
     #[error("{} is no adapter, so it cannot be merged", Quoted(.0))]

@@ -165,7 +165,7 @@ impl Catalog {
         version.require_loaded()?;
         let owner = format!("adapter `{}/{}`", version.name, version.version);
         let base = self.bases().serving(&owner, &version.base_model);
-        let base = base.map_err(ModelError::OtherBase)?;
+        let base = base.map_err(|cause| ModelError::OtherBase(cause.to_string()))?;
         let (base, deployment) = self.deployment_for(base).await?;
         if let Some(mismatch) = deployment.mismatch(&version) {
             return Err(ModelError::OtherBase(mismatch));

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Editor, Event, Registry, Result, Subject, now};
 
+#[derive(Debug, Clone)]
 pub(crate) struct BaseWeights {
     pub(crate) digest: String,
     /// The folder, or the hub id and commit, that they came from.

@@ -218,3 +218,13 @@ async fn changed_base_weights_must_be_accepted(database: Database) {
     );
     admin.complete("a").await.expect(200);
 }
+
+#[tokio::test]
+async fn a_quantised_checkpoint_is_refused_with_the_flag_to_use_instead() {
+    let (home, model) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let config = r#"{"model_type": "llama", "quantization_config": {"quant_method": "awq"}}"#;
+    std::fs::write(model.path().join("config.json"), config).unwrap();
+    Serve::bare(home.path(), &["--model", model.path().to_str().unwrap()])
+        .refused("f16 weights instead, with --quantize int8 if need be")
+        .await;
+}
