@@ -25,13 +25,8 @@ pub(super) struct TokenizeRequest {
     lorax: Option<Result<lorax::TokenizeRequest, ApiError>>,
 }
 
-pub(super) enum Form {
-    Vllm(Box<openai::TokenizeInput>),
-    Lorax(Result<lorax::TokenizeRequest, ApiError>),
-}
-
 impl RequestBody for TokenizeRequest {
-    type Valid = Form;
+    type Valid = Self;
 
     fn parse(object: &JsonObject) -> Result<Self, ApiError> {
         Ok(Self {
@@ -42,11 +37,8 @@ impl RequestBody for TokenizeRequest {
         })
     }
 
-    fn validate(self) -> Result<Form, ApiError> {
-        match self.lorax {
-            Some(request) => Ok(Form::Lorax(request)),
-            None => Ok(Form::Vllm(self.vllm?.validate()?.into())),
-        }
+    fn validate(self) -> Result<Self, ApiError> {
+        Ok(self)
     }
 }
 
@@ -71,24 +63,22 @@ enum TokenizeReply {
 pub(super) async fn tokenize(
     catalog: Catalog,
     context: RequestContext,
-    Json(Validated(form)): Json<Validated<TokenizeRequest>>,
+    Json(Validated(request)): Json<Validated<TokenizeRequest>>,
 ) -> Result<Response, ApiError> {
-    match form? {
-        Form::Vllm(input) => {
-            let model = input.model.clone();
-            let reply = |model: &ServedModel| input.tokenize(model).map(TokenizeReply::Vllm);
-            respond(&catalog, &context, model, reply).await
-        }
-        Form::Lorax(request) => {
-            let response = async {
-                let request = request?;
-                let model = request.adapter_id();
-                let reply = |model: &ServedModel| request.tokenize(model).map(TokenizeReply::Lorax);
-                respond(&catalog, &context, model, reply).await
-            };
-            Ok(lorax::with_error_body(response.await.into_response()))
-        }
-    }
+    let TokenizeRequest { vllm, lorax } = request?;
+    let Some(request) = lorax else {
+        let request = vllm?;
+        let model = request.model();
+        let reply = |model: &ServedModel| request.tokenize(model).map(TokenizeReply::Vllm);
+        return respond(&catalog, &context, model, reply).await;
+    };
+    let response = async {
+        let request = request?;
+        let model = request.model();
+        let reply = |model: &ServedModel| request.tokenize(model).map(TokenizeReply::Lorax);
+        respond(&catalog, &context, model, reply).await
+    };
+    Ok(lorax::with_error_body(response.await.into_response()))
 }
 
 async fn respond(

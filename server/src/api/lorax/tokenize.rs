@@ -48,7 +48,7 @@ impl TokenizeRequest {
         })
     }
 
-    pub(crate) fn adapter_id(&self) -> Option<String> {
+    pub(crate) fn model(&self) -> Option<String> {
         self.parameters.adapter_id.clone()
     }
 

@@ -47,15 +47,8 @@ pub(super) async fn respond<F: ChoiceFormat>(
     valid: Translated<ReplySettings<F>>,
 ) -> Result<Response, ApiError> {
     let reply = valid.reply;
-    let id = format!(
-        "{}-{}",
-        F::ID_PREFIX,
-        request_id(headers, reply.request_id)?.unwrap_or_else(|| requester
-            .context
-            .record
-            .id()
-            .into())
-    );
+    let id = request_id(headers, reply.request_id)?;
+    let id = id.as_deref().unwrap_or(requester.context.record.id());
     let names = [("max_tokens", reply.max_tokens_field)];
     let word_error = |error| word_error(error).rename_fields(&names);
     let mut generation =
@@ -66,7 +59,7 @@ pub(super) async fn respond<F: ChoiceFormat>(
         format: reply.format,
         output: reply.output,
         processor: generation.model.processor.clone(),
-        id,
+        id: format!("{}-{id}", F::ID_PREFIX),
         created: jiff::Timestamp::now().as_second(),
         model: generation.model.name.clone(),
         prompt_lengths: generation.prompt_lengths.clone(),

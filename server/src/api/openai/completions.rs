@@ -7,6 +7,7 @@ use axum::response::Response;
 use loraloom_chat::ChatProcessor;
 use loraloom_engine::MAX_LOGPROBS;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::choice_options::{ChoiceOptions, OutputOptions, ReplySettings};
@@ -56,8 +57,8 @@ pub(super) struct CompletionRequest {
 
 #[derive(Deserialize, ToSchema)]
 struct CompletionOptions {
-    #[schema(inline)]
-    prompt: Prompts,
+    #[schema(inline, value_type = Prompts)]
+    prompt: Box<RawValue>,
     /// Scores each token, with this many alternatives.
     #[schema(value_type = Option<u32>, maximum = 20)]
     logprobs: Option<i64>,
@@ -89,7 +90,7 @@ impl RequestBody for CompletionRequest {
         let echo = self.completion.echo == Some(true);
         let logprobs = in_range("logprobs", self.completion.logprobs, 0..=MAX_LOGPROBS)?;
         let input = Input::Prompts {
-            prompts: self.completion.prompt.validate()?,
+            prompts: Prompts::parse(&self.completion.prompt)?.validate()?,
             add_special_tokens: self.completion.add_special_tokens.unwrap_or(true),
         };
         let offsets = HashMap::new();

@@ -19,7 +19,7 @@ mod unsupported;
 
 use utoipa_axum::routes;
 
-pub(crate) use tokenize::{TokenizeInput, TokenizeRequest, Tokenized};
+pub(crate) use tokenize::{TokenizeRequest, Tokenized};
 
 use crate::api::app::Routes;
 use crate::api::inference::describe_generation;

@@ -32,9 +32,6 @@ pub(super) struct GenerationOptions {
     sampling: SamplingParams,
     #[serde(flatten)]
     #[schema(inline)]
-    stops: StopOptions,
-    #[serde(flatten)]
-    #[schema(inline)]
     constraint: ConstraintOptions,
 }
 
@@ -50,6 +47,20 @@ struct GeneralOptions {
     /// Nothing ends the reply within this many tokens.
     #[schema(value_type = Option<u32>)]
     min_tokens: Option<i64>,
+    /// Added to the stored stops.
+    #[serde(default, deserialize_with = "one_or_many")]
+    #[schema(value_type = Option<Strings>)]
+    stop: Option<Vec<String>>,
+    /// Added to the stored stops.
+    #[schema(max_items = 1024)]
+    stop_token_ids: Option<Vec<u32>>,
+    include_stop_str_in_output: Option<bool>,
+    /// Switches off the EOS tokens and the inferred stop strings.
+    ignore_eos: Option<bool>,
+    /// LoRAX's name for `ignore_eos`.
+    ignore_eos_token: Option<bool>,
+    /// False switches off the stop strings and EOS tokens that are inferred from the template.
+    infer_stops: Option<bool>,
     /// True by default.
     skip_special_tokens: Option<bool>,
     /// Keeps this many of the prompt's tokens. -1 keeps as many as fit.
@@ -95,24 +106,6 @@ struct SamplingParams {
     seed: Option<i64>,
 }
 
-#[derive(Deserialize, ToSchema)]
-struct StopOptions {
-    /// Added to the stored stops.
-    #[serde(default, deserialize_with = "one_or_many")]
-    #[schema(value_type = Option<Strings>)]
-    stop: Option<Vec<String>>,
-    /// Added to the stored stops.
-    #[schema(max_items = 1024)]
-    stop_token_ids: Option<Vec<u32>>,
-    include_stop_str_in_output: Option<bool>,
-    /// Switches off the EOS tokens and the inferred stop strings.
-    ignore_eos: Option<bool>,
-    /// LoRAX's name for `ignore_eos`.
-    ignore_eos_token: Option<bool>,
-    /// False switches off the stop strings and EOS tokens that are inferred from the template.
-    infer_stops: Option<bool>,
-}
-
 impl GenerationOptions {
     pub(super) fn parse(object: &JsonObject) -> Result<Self, ApiError> {
         refuse_unsupported(object)?;
@@ -120,7 +113,6 @@ impl GenerationOptions {
             adapter: object.parse()?,
             general: object.parse()?,
             sampling: object.parse()?,
-            stops: object.parse()?,
             constraint: object.parse()?,
         })
     }
@@ -137,8 +129,8 @@ impl GenerationOptions {
         format: FieldConstraint,
     ) -> Result<(ModelRequest, GenerationRequest), ApiError> {
         let output_copies = usize::from(!self.is_streamed());
-        let (general, stops) = (self.general, self.stops);
-        let stop_token_ids = stops.stop_token_ids.unwrap_or_default();
+        let general = self.general;
+        let stop_token_ids = general.stop_token_ids.unwrap_or_default();
         check_entries("stop_token_ids", stop_token_ids.len())?;
         let cache_salt = general.cache_salt.unwrap_or_default();
         if cache_salt.len() > MAX_SALT_BYTES {
@@ -160,11 +152,12 @@ impl GenerationOptions {
             },
             sampling: self.sampling.validate()?,
             reply: ReplyOptions {
-                stop: stops.stop.unwrap_or_default(),
+                stop: general.stop.unwrap_or_default(),
                 stop_token_ids,
-                include_stop: stops.include_stop_str_in_output == Some(true),
-                ignore_eos: stops.ignore_eos == Some(true) || stops.ignore_eos_token == Some(true),
-                infer_stops: stops.infer_stops.unwrap_or(true),
+                include_stop: general.include_stop_str_in_output == Some(true),
+                ignore_eos: general.ignore_eos == Some(true)
+                    || general.ignore_eos_token == Some(true),
+                infer_stops: general.infer_stops.unwrap_or(true),
                 skip_special_tokens: general.skip_special_tokens.unwrap_or(true),
                 constraint: self.constraint.validate(format)?,
                 ..ReplyOptions::default()

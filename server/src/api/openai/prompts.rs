@@ -1,17 +1,12 @@
 //! The four forms of a completion's `prompt`.
 
-use std::fmt;
-
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::api::error::{ApiError, invalid};
+use crate::api::inference::parse_value;
 use crate::services::generation::RawPrompt;
 
-// serde's own `untagged` would buffer every id, and its error would not name the item at fault.
-// Here a list's first item decides the form.
 #[derive(ToSchema)]
 #[serde(untagged)]
 pub(super) enum Prompts {
@@ -22,6 +17,18 @@ pub(super) enum Prompts {
 }
 
 impl Prompts {
+    /// The first characters decide the form. serde's own `untagged` would buffer every id, and its
+    /// error would not name the item at fault.
+    pub(super) fn parse(json: &RawValue) -> Result<Self, ApiError> {
+        let items = json.get().strip_prefix('[');
+        match items.and_then(|items| items.trim_start().chars().next()) {
+            None => parse_value("prompt", json).map(Self::Text),
+            Some('"') => parse_value("prompt", json).map(Self::Texts),
+            Some('[') => parse_value("prompt", json).map(Self::ListsOfIds),
+            Some(_) => parse_value("prompt", json).map(Self::Ids),
+        }
+    }
+
     pub(super) fn validate(self) -> Result<Vec<RawPrompt>, ApiError> {
         let prompts = match self {
             Self::Text(text) => vec![RawPrompt::Text(text)],
@@ -34,83 +41,5 @@ impl Prompts {
             return Err(invalid("prompt", message));
         }
         Ok(prompts)
-    }
-}
-
-impl<'de> Deserialize<'de> for Prompts {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(PromptsVisitor)
-    }
-}
-
-struct PromptsVisitor;
-
-impl<'de> Visitor<'de> for PromptsVisitor {
-    type Value = Prompts;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a string")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Prompts, E> {
-        Ok(Prompts::Text(text.into()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Prompts, A::Error> {
-        Ok(match items.next_element()? {
-            None => Prompts::Ids(Vec::new()),
-            Some(Item::Id(id)) => Prompts::Ids(with_rest(id, items)?),
-            Some(Item::Text(text)) => Prompts::Texts(with_rest(text, items)?),
-            Some(Item::Ids(ids)) => Prompts::ListsOfIds(with_rest(ids, items)?),
-        })
-    }
-}
-
-fn with_rest<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(
-    first: T,
-    mut rest: A,
-) -> Result<Vec<T>, A::Error> {
-    let mut items = vec![first];
-    while let Some(item) = rest.next_element()? {
-        items.push(item);
-    }
-    Ok(items)
-}
-
-enum Item {
-    Id(u32),
-    Text(String),
-    Ids(Vec<u32>),
-}
-
-impl<'de> Deserialize<'de> for Item {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(ItemVisitor)
-    }
-}
-
-struct ItemVisitor;
-
-impl<'de> Visitor<'de> for ItemVisitor {
-    type Value = Item;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a whole number")
-    }
-
-    fn visit_u64<E: Error>(self, id: u64) -> Result<Item, E> {
-        u32::deserialize(id.into_deserializer()).map(Item::Id)
-    }
-
-    fn visit_i64<E: Error>(self, id: i64) -> Result<Item, E> {
-        u32::deserialize(id.into_deserializer()).map(Item::Id)
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Item, E> {
-        Ok(Item::Text(text.into()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, ids: A) -> Result<Item, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(ids)).map(Item::Ids)
     }
 }

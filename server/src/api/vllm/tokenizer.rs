@@ -36,21 +36,11 @@ pub(super) async fn detokenize(
 ) -> Result<Response, ApiError> {
     let model = catalog.tokenizer(&context.record, model.as_deref()).await?;
     let (limit, processor) = (model.max_model_len(), model.processor.clone());
-    let prompt = context
-        .quota
-        .spawn_blocking(Work::Prompts, move || processor.token_prompt(tokens, limit))
-        .await?;
-    let prompt = prompt.map_err(|cause| {
-        let message = cause.to_string().replace("`prompt`", "`tokens`");
-        ApiError::bad_request(message).param("tokens")
-    })?;
-    Ok((
-        adapter_header(&model),
-        axum::Json(Detokenized {
-            prompt: prompt.text,
-        }),
-    )
-        .into_response())
+    let decode = move || processor.token_prompt(tokens, limit);
+    let decoded = context.quota.spawn_blocking(Work::Prompts, decode).await?;
+    let rename = |cause| ApiError::from(cause).rename_fields(&[("prompt", "tokens")]);
+    let prompt = decoded.map_err(rename)?.text;
+    Ok((adapter_header(&model), axum::Json(Detokenized { prompt })).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]

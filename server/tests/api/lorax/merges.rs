@@ -9,7 +9,7 @@ fn merge(ids: &[&str], weights: &[f32], strategy: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_merge_follows_its_members_and_takes_turns_as_the_first() {
+async fn a_merge_follows_its_members_and_has_the_template_and_stops_of_the_first() {
     let app = TestApp::start("llama", &[]).await;
     let admin = app.admin();
     let template = json!({"chat_template": "{{ messages[0].content }}", "stop": ["y"]});

@@ -249,6 +249,16 @@ async fn refusals_use_this_routes_names() {
             "text.format",
             "nothing",
         ),
+        (
+            json!({"text": {"format": {"type": "xml"}}}),
+            "text.format",
+            "`text.format.type`",
+        ),
+        (
+            json!({"text": {"format": {"type": "json_object"}}, "guided_regex": "a"}),
+            "guided_regex",
+            "`text.format` and `guided_regex`",
+        ),
     ] {
         let reply = admin
             .post(RESPONSES, with(json!({"input": "Hi"}), fields))

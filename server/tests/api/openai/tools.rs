@@ -120,7 +120,7 @@ async fn adapters_with_different_formats_share_a_server() {
 }
 
 #[tokio::test]
-async fn a_thought_and_calls_that_the_model_chose_have_their_own_fields() {
+async fn reasoning_and_calls_that_the_model_chose_have_their_own_fields() {
     let app = TestApp::start("qwen3", &[]).await;
     let admin = app.admin();
     let pieces = [

@@ -19,8 +19,8 @@ pub(super) struct ResponseObject {
     pub status: &'static str,
     #[schema(inline)]
     pub error: Option<Failure>,
-    #[schema(inline)]
-    pub incomplete_details: Option<IncompleteDetails>,
+    /// Holds `reason`.
+    pub incomplete_details: Option<Value>,
     #[schema(value_type = ResponseUsage)]
     pub usage: Option<ResponseUsage>,
     pub temperature: f64,
@@ -37,11 +37,6 @@ pub(super) struct Failure {
     pub message: String,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct IncompleteDetails {
-    pub reason: &'static str,
-}
-
 /// The request's settings, which a response repeats.
 #[derive(Serialize, ToSchema)]
 pub(super) struct EchoedSettings {
@@ -50,11 +45,9 @@ pub(super) struct EchoedSettings {
     pub metadata: Value,
     pub parallel_tool_calls: bool,
     pub previous_response_id: Option<String>,
-    #[schema(inline)]
-    pub reasoning: EchoedReasoning,
+    pub reasoning: Value,
     pub store: bool,
-    #[schema(inline)]
-    pub text: EchoedText,
+    pub text: Value,
     pub tool_choice: Value,
     pub tools: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,26 +55,10 @@ pub(super) struct EchoedSettings {
     pub truncation: &'static str,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct EchoedReasoning {
-    pub effort: Option<String>,
-    pub summary: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct EchoedText {
-    pub format: Value,
-}
-
 impl EchoedSettings {
     /// Roughly the memory that they take.
     pub(super) fn bytes(&self) -> usize {
-        let values = [
-            &self.metadata,
-            &self.text.format,
-            &self.tool_choice,
-            &self.tools,
-        ];
+        let values = [&self.metadata, &self.text, &self.tool_choice, &self.tools];
         let instructions = self.instructions.as_ref().map_or(0, String::len);
         instructions + values.into_iter().map(value_bytes).sum::<usize>()
     }

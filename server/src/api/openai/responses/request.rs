@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::input::{ResponseInput, read_input};
-use super::reply::{EchoedReasoning, EchoedSettings, EchoedText};
+use super::reply::EchoedSettings;
 use super::tools::{ResponseTool, nest_tool, read_flat_tool_choice};
 use super::writer::ReplySettings;
 use crate::api::error::{ApiError, invalid};
@@ -157,14 +157,9 @@ impl RequestBody for ResponseRequest {
             metadata: options.metadata.unwrap_or_default().into(),
             parallel_tool_calls: chat.parallel_tool_calls,
             previous_response_id: None,
-            reasoning: EchoedReasoning {
-                effort: reasoning_effort.clone(),
-                summary: None,
-            },
+            reasoning: json!({"effort": reasoning_effort, "summary": null}),
             store: false,
-            text: EchoedText {
-                format: text.format.map_or(json!({"type": "text"}), Value::from),
-            },
+            text: json!({"format": text.format.map_or(json!({"type": "text"}), Value::from)}),
             tool_choice,
             tools: tools.into_iter().map(|tool| tool.0).collect(),
             top_logprobs,

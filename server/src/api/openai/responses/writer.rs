@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use loraloom_chat::{ChatProcessor, Ending};
+use serde_json::json;
 
 use super::events::{Content, Event, EventQueue};
 use super::reply::{
-    EchoedSettings, Failure, IncompleteDetails, ItemBody, ResponseObject, ResponseOutputItem,
+    EchoedSettings, Failure, ItemBody, ResponseObject, ResponseOutputItem,
     ResponseOutputPart as Part, ResponseUsage,
 };
 use crate::api::error::ApiError;
@@ -129,17 +130,17 @@ impl Writer {
         if self.item().is_none() {
             self.open_message();
         }
-        if self.reached_max_tokens {
-            let reason = "max_output_tokens";
-            self.response.incomplete_details = Some(IncompleteDetails { reason });
-            self.finish("incomplete", "incomplete");
-        } else {
-            self.finish("completed", "completed");
-        }
+        let status = match self.reached_max_tokens {
+            true => "incomplete",
+            false => "completed",
+        };
+        self.close_item(status);
+        let details = json!({"reason": "max_output_tokens"});
+        self.response.incomplete_details = self.reached_max_tokens.then_some(details);
+        self.finish(status);
     }
 
-    fn finish(&mut self, status: &'static str, item_status: &'static str) {
-        self.close_item(item_status);
+    fn finish(&mut self, status: &'static str) {
         self.response.status = status;
         self.usage.total_tokens = self.usage.input_tokens + self.usage.output_tokens;
         self.response.usage = Some(self.usage);
@@ -267,7 +268,8 @@ impl EventWriter for Writer {
                     message: error.to_string(),
                 };
                 self.response.error = Some(failure.clone());
-                self.finish("failed", "incomplete");
+                self.close_item("incomplete");
+                self.finish("failed");
                 self.push_response("response.failed");
                 let (body, param) = (error.body(), error.field());
                 self.events.push(
