@@ -6,12 +6,12 @@ use serde::Deserialize;
 use tracing::Instrument;
 use utoipa::ToSchema;
 
+use super::Requester;
 use super::merges::{Merge, MergeOptions, MergeStrategy};
-use super::{Requester, WordError};
 use crate::api::error::{ApiError, invalid};
 use crate::services::adapters::{Import, Source, Terms, publish_from};
-use crate::services::auth::Access;
-use crate::services::models::{Admission, ResolvedModel};
+use crate::services::auth::{Access, Caller};
+use crate::services::models::{Catalog, ResolvedModel};
 use crate::stores::digest;
 use crate::stores::names::{AdapterRef, Quoted, is_name, without_slashes};
 use crate::stores::registry::Precondition;
@@ -68,121 +68,119 @@ impl AdapterOptions {
 }
 
 impl ModelRequest {
-    /// Resolves the model, and admits a request for `choices`. If it has to import an adapter, it
-    /// admits the request first.
-    pub(super) async fn admit(
-        self,
+    /// Replaces each id by its name in the registry, and gives the adapters that must be imported
+    /// before those names exist. It only looks names up.
+    pub(super) async fn find_imports(
+        &mut self,
         requester: &Requester,
-        choices: usize,
-        word_error: WordError<'_>,
-    ) -> Result<(ResolvedModel, Admission), ApiError> {
-        let mut importer = Importer {
-            requester,
-            choices,
-            word_error,
-            admission: None,
-            source: self.source.unwrap_or(AdapterSource::Pbase),
-            token: self.hub_token.clone(),
+    ) -> Result<Vec<MissingAdapter>, ApiError> {
+        let catalog = &requester.catalog;
+        let ids = match &mut self.merge {
+            None => vec![&mut self.id],
+            // OpenAI's clients must send some `model`, so a merge may come with its base model's.
+            Some(merge) if self.id.is_empty() || catalog.bases().named(&self.id).is_some() => {
+                merge.members.iter_mut().map(|(id, _)| id).collect()
+            }
+            Some(_) => {
+                let field = self.id_field;
+                let message =
+                    format!("name adapters in `{field}` or in `merged_adapters`, not both");
+                return Err(invalid("merged_adapters", message));
+            }
         };
-        let model = self.resolve(&mut importer).await?;
-        let admit = || (requester.catalog).admit(&requester.context.record, &model, choices);
-        let admission = importer.admission.map_or_else(admit, Ok);
-        Ok((model, admission.map_err(|error| word_error(error.into()))?))
+        let source = self.source.unwrap_or(AdapterSource::Pbase);
+        let mut missing: Vec<MissingAdapter> = Vec::new();
+        for id in ids {
+            let Some(name) = source.imported_name(catalog, id).await? else {
+                continue;
+            };
+            let is_listed = missing.iter().any(|adapter| adapter.name == name);
+            if is_name(&name) && !is_listed && !catalog.has_model(&name).await? {
+                missing.push(MissingAdapter {
+                    name: name.clone(),
+                    source: source.locate(&requester.context.caller, id)?,
+                    token: (self.hub_token.clone()).filter(|_| source == AdapterSource::Hub),
+                });
+            }
+            *id = name;
+        }
+        Ok(missing)
     }
 
-    async fn resolve(self, importer: &mut Importer<'_>) -> Result<ResolvedModel, ApiError> {
-        let Self { id_field, id, .. } = self;
-        let catalog = &importer.requester.catalog;
-        let Some(mut merge) = self.merge else {
-            let name = importer.stored_name(id).await?;
-            return Ok(catalog.resolve(Some(&name)).await?);
+    pub(super) async fn resolve(self, catalog: &Catalog) -> Result<ResolvedModel, ApiError> {
+        let id = self.id;
+        let Some(merge) = self.merge else {
+            return Ok(catalog.resolve(Some(&id)).await?);
         };
-        // OpenAI's clients must send some `model`, so a merge may come with its base model's name.
-        let named_base = catalog.bases().named(&id);
-        if !id.is_empty() && named_base.is_none() {
-            let message =
-                format!("name adapters in `{id_field}` or in `merged_adapters`, not both");
-            return Err(invalid("merged_adapters", message));
-        }
-        for (id, _) in &mut merge.members {
-            *id = importer.stored_name(std::mem::take(id)).await?;
-        }
         let model = catalog.resolve_merge(&merge.members, merge.method).await?;
-        if named_base.is_some_and(|base| base.name != model.base().name) {
-            let message = format!(
-                "`merged_adapters` are for `{}`, and not `{id}`",
-                model.base().name
-            );
+        let base = &model.base().name;
+        if (catalog.bases().named(&id)).is_some_and(|named| named.name != *base) {
+            let message = format!("`merged_adapters` are for `{base}`, and not `{id}`");
             return Err(invalid("merged_adapters", message));
         }
         Ok(model)
     }
 }
 
-struct Importer<'a> {
-    requester: &'a Requester,
-    choices: usize,
-    word_error: WordError<'a>,
-    /// Set before the first import.
-    admission: Option<Admission>,
-    source: AdapterSource,
-    /// The client's own, for the hub.
-    token: Option<String>,
-}
-
-impl Importer<'_> {
-    /// The name of `id` in the registry. An adapter that the tenant lacks is imported first.
-    async fn stored_name(&mut self, id: String) -> Result<String, ApiError> {
-        let catalog = &self.requester.catalog;
-        let is_reference = || AdapterRef::parse(&id).is_some();
-        let name = match self.source {
-            AdapterSource::Pbase => return Ok(id),
-            _ if id.is_empty() || catalog.bases().named(&id).is_some() => return Ok(id),
-            AdapterSource::Hub if is_reference() || id.matches('/').count() != 1 => return Ok(id),
-            AdapterSource::Hub => without_slashes(&id),
-            _ if is_reference() && catalog.has_model(&id).await? => return Ok(id),
-            AdapterSource::Local | AdapterSource::S3 => name_for_path(&id),
-        };
-        if is_name(&name) && !catalog.has_model(&name).await? {
-            self.import(&id, name.clone()).await?;
-        }
-        Ok(name)
+impl AdapterSource {
+    /// The name under which `id` is stored once imported. `None` if `id` is to be taken as a name.
+    async fn imported_name(self, catalog: &Catalog, id: &str) -> Result<Option<String>, ApiError> {
+        let is_reference = || AdapterRef::parse(id).is_some();
+        Ok(match self {
+            Self::Pbase => None,
+            _ if id.is_empty() || catalog.bases().named(id).is_some() => None,
+            Self::Hub if is_reference() || id.matches('/').count() != 1 => None,
+            Self::Hub => Some(without_slashes(id)),
+            _ if is_reference() && catalog.has_model(id).await? => None,
+            Self::Local | Self::S3 => Some(name_for_path(id)),
+        })
     }
 
-    async fn import(&mut self, id: &str, name: String) -> Result<(), ApiError> {
-        let Requester {
-            app,
-            catalog,
-            context,
-        } = self.requester;
+    /// Where `id` is, if `caller` may import it.
+    fn locate(self, caller: &Caller, id: &str) -> Result<Source, ApiError> {
         let missing = |who: &str| {
             let id = Quoted(id);
             let message = format!("the model {id} does not exist, and only {who} can import it");
             Err(ApiError::not_found(message).param("model"))
         };
-        let source = match self.source {
-            AdapterSource::Local if context.caller.access == Access::Admin => {
-                Source::Folder(id.into())
-            }
-            AdapterSource::Local => return missing("the admin key"),
-            _ if context.caller.require_manage().is_err() => return missing("a `manage` key"),
-            AdapterSource::S3 => {
-                Source::parse(&format!("s3://{}", id.trim_start_matches("s3://")))?
-            }
+        Ok(match self {
+            Self::Local if caller.access == Access::Admin => Source::Folder(id.into()),
+            Self::Local => return missing("the admin key"),
+            _ if caller.require_manage().is_err() => return missing("a `manage` key"),
+            Self::S3 => Source::parse(&format!("s3://{}", id.trim_start_matches("s3://")))?,
             _ => Source::parse(&format!("hf://{id}"))?,
-        };
+        })
+    }
+}
+
+/// An adapter that the tenant lacks, and that the caller may import.
+pub(super) struct MissingAdapter {
+    name: String,
+    source: Source,
+    /// The client's own, for the hub.
+    token: Option<String>,
+}
+
+impl MissingAdapter {
+    pub(super) async fn import(self, requester: &Requester) -> Result<(), ApiError> {
+        let Requester {
+            app,
+            catalog,
+            context,
+        } = requester;
+        let Self {
+            name,
+            source,
+            token,
+        } = self;
         let import = Import {
             terms: Terms {
                 precondition: Precondition::absent(),
                 ..Terms::new(catalog.base().await?)
             },
-            token: (self.token.clone()).filter(|_| self.source == AdapterSource::Hub),
+            token,
             source,
         };
-        if self.admission.is_none() {
-            let admission = catalog.admit_import(&context.record, self.choices).await;
-            self.admission = Some(admission.map_err(|error| (self.word_error)(error.into()))?);
-        }
         let (app, context) = (app.clone(), context.clone());
         // It runs to its end even if the client leaves, so that a retry after a time-out finds it.
         let importing = async move {

@@ -30,7 +30,7 @@ use crate::api::app::App;
 use crate::api::error::{ApiError, invalid};
 use crate::services::context::RequestContext;
 use crate::services::generation::{Generation, GenerationError, GenerationRequest};
-use crate::services::models::Catalog;
+use crate::services::models::{Catalog, ModelError};
 use crate::services::quota::Work;
 
 /// The extractor for a route that generates.
@@ -64,9 +64,6 @@ impl Requester {
     }
 }
 
-/// Puts the service's refusals into a dialect's words.
-type WordError<'a> = &'a (dyn Fn(GenerationError) -> ApiError + Sync);
-
 /// A dialect's request in the terms that all dialects share.
 pub(crate) struct Translated<Reply> {
     pub model: ModelRequest,
@@ -75,17 +72,38 @@ pub(crate) struct Translated<Reply> {
     pub reply: Reply,
 }
 
-/// Starts `request` on `model`, if the tenant's limits allow.
+/// Starts `request` on `model`. Each limit is checked before the work that it guards:
+/// 1. The tenant's request limits and the engine's queue, before any import.
+/// 2. In [`Generation::start`], after the template and the tokeniser, the limits on tokens and
+///    memory. Only then are the weights loaded, and the grammar compiled.
+///
+/// `word_error` puts the generation service's refusals into the dialect's words.
 pub(crate) async fn generate(
     requester: &Requester,
-    model: ModelRequest,
+    mut model: ModelRequest,
     request: GenerationRequest,
-    word_error: WordError<'_>,
+    word_error: impl Fn(GenerationError) -> ApiError,
 ) -> Result<Generation, ApiError> {
-    let choices = request.count_choices().map_err(word_error)?;
-    let (model, admission) = model.admit(requester, choices, word_error).await?;
-    let started = Generation::start(&requester.catalog, model, admission, request);
-    started.await.map_err(word_error)
+    let (catalog, record) = (&requester.catalog, &requester.context.record);
+    let refused = |error: ModelError| word_error(error.into());
+    let choices = request.count_choices().map_err(&word_error)?;
+    let missing = model.find_imports(requester).await?;
+    let (model, admission) = if missing.is_empty() {
+        let model = model.resolve(catalog).await?;
+        let admission = catalog.admit(record, &model, choices).map_err(refused)?;
+        (model, admission)
+    } else {
+        let admission = catalog
+            .admit_import(record, choices)
+            .await
+            .map_err(refused)?;
+        for adapter in missing {
+            adapter.import(requester).await?;
+        }
+        (model.resolve(catalog).await?, admission)
+    };
+    let started = Generation::start(catalog, model, admission, request).await;
+    started.map_err(word_error)
 }
 
 /// The constraint for the JSON schema in `field`, which comes as an object or as its text.

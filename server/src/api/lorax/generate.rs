@@ -163,7 +163,7 @@ async fn start(
     if !requester.catalog.is_deployment_url() {
         model.source.get_or_insert(AdapterSource::Hub);
     }
-    let generation = inference::generate(requester, model, valid.request, &word_error).await?;
+    let generation = inference::generate(requester, model, valid.request, word_error).await?;
 
     let model = &generation.model;
     let mut headers = adapter_header(model);

@@ -52,7 +52,7 @@ pub(super) async fn respond<F: ChoiceFormat>(
     let names = [("max_tokens", reply.max_tokens_field)];
     let word_error = |error| word_error(error).rename_fields(&names);
     let mut generation =
-        inference::generate(&requester, valid.model, valid.request, &word_error).await?;
+        inference::generate(&requester, valid.model, valid.request, word_error).await?;
 
     let headers = adapter_header(&generation.model);
     let writer = Writer {

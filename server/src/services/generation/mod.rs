@@ -45,7 +45,8 @@ pub(crate) struct Generation {
 }
 
 impl Generation {
-    /// Submits every choice, or none.
+    /// Runs the template and the tokeniser, checks the limits on tokens and memory, loads the weights,
+    /// compiles any grammar, and submits every choice or none.
     pub(crate) async fn start(
         catalog: &Catalog,
         model: ResolvedModel,

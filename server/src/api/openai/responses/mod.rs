@@ -51,7 +51,7 @@ pub(super) async fn create_response(
         error.rename_fields(FIELD_NAMES)
     };
     let mut generation =
-        inference::generate(&requester, valid.model, valid.request, &word_error).await?;
+        inference::generate(&requester, valid.model, valid.request, word_error).await?;
 
     let (headers, is_streamed) = (adapter_header(&generation.model), settings.is_streamed);
     let mut writer = Writer::new(settings, &generation);
