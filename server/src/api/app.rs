@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::services::adapters::{AdapterLoader, Sources};
+use crate::services::adapters::AdapterLoader;
 use crate::services::auth::Authenticator;
 use crate::services::bases::Bases;
 use crate::services::metering::Metering;
 use crate::services::models::ModelResolver;
 use crate::services::pins::Pins;
+use crate::services::publishing::Publisher;
 use crate::services::quota::Quota;
 use crate::stores::storage::{Blobs, DataDir};
 
@@ -27,7 +28,7 @@ pub(crate) struct AppState {
     pub(crate) metering: Arc<Metering>,
     pub(crate) models: Arc<ModelResolver>,
     pub(crate) pins: Pins,
-    pub(crate) sources: Sources,
+    pub(crate) publisher: Publisher,
     /// For work that has no caller: start-up and the probes. A request uses its own.
     pub(crate) server_quota: Quota,
 }

@@ -1,10 +1,13 @@
-//! Adds to the engine's errors the flags that would fix them. The engine itself knows no flags.
+//! Adds to the errors of the engine and the stores the flags that they concern. Neither knows any
+//! flags.
 
 use std::error::Error;
 
 use loraloom_engine::{ConfigError, LoadError};
 
 use crate::services::adapters::advice;
+use crate::stores::hub::ModelSourceError;
+use crate::stores::storage::DataDirError;
 
 /// For the error that a base model has no chat template.
 pub(super) const TEMPLATE_ADVICE: &str = "start the server with --chat-template";
@@ -17,6 +20,10 @@ pub(super) fn with_flags(error: &anyhow::Error) -> anyhow::Error {
 fn explain(error: &(dyn Error + 'static)) -> String {
     if let Some(LoadError::Config(ConfigError::Quantized)) = error.downcast_ref() {
         format!("{error}, with --quantize int8 if need be")
+    } else if error.is::<ModelSourceError>() {
+        format!("--model {error}")
+    } else if let Some(DataDirError::InUse) = error.downcast_ref() {
+        format!("{error}; stop that one, or pass another --data-dir")
     } else if let Some(error) = error.downcast_ref() {
         advice::explain(error)
     } else {

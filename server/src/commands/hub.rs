@@ -5,8 +5,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::engine_errors;
-use crate::stores::hub::{self, HubSettings, ModelSource, SourceError};
+use crate::stores::hub::{self, HubSettings, ModelSource};
 
 /// `flags` holds the flags that stand for variables, by the variable's name. They win.
 pub(super) fn settings(flags: &HashMap<&str, String>) -> HubSettings {
@@ -48,19 +47,8 @@ pub(super) fn settings(flags: &HashMap<&str, String>) -> HubSettings {
 
 /// The folder that `--model` stands for, in a command that has no flags for the hub.
 pub(super) async fn locate_model(model: &str) -> anyhow::Result<PathBuf> {
-    locate(&settings(&HashMap::new()), &ModelSource::parse(model)).await
-}
-
-/// The folder of `source`. An error about the value of `--model` names that flag.
-pub(super) async fn locate(
-    settings: &HubSettings,
-    source: &ModelSource,
-) -> anyhow::Result<PathBuf> {
-    let folder = hub::locate(settings, source).await;
-    folder.map_err(|error| match error.is::<SourceError>() {
-        true => anyhow::anyhow!("--model {}", engine_errors::with_flags(&error)),
-        false => error,
-    })
+    let (settings, source) = (settings(&HashMap::new()), ModelSource::parse(model));
+    hub::locate(&settings, &source).await
 }
 
 fn is_true(value: Option<String>) -> bool {

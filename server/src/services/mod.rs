@@ -12,4 +12,5 @@ pub(crate) mod memory;
 pub(crate) mod metering;
 pub(crate) mod models;
 pub(crate) mod pins;
+pub(crate) mod publishing;
 pub(crate) mod quota;

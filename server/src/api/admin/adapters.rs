@@ -14,8 +14,9 @@ use super::{Managed, ManagedTenant};
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::{Json, Path, Query};
-use crate::services::adapters::{self, ProcessorRecipe, patch_profile, profile_fields};
+use crate::services::adapters::ProcessorRecipe;
 use crate::services::json;
+use crate::services::publishing::profile_fields;
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, parse_version};
 use crate::stores::registry::{Page, PageRequest, Precondition, Version};
@@ -196,15 +197,9 @@ pub(super) async fn patch(
     Json(body): Json<Box<RawValue>>,
 ) -> Result<Tagged<VersionBody>, ApiError> {
     let fields = profile_fields("the body", body.get().as_bytes())?;
-    let (version, processor) = patch_profile(
-        &app,
-        &tenant.quota,
-        &tenant,
-        &path.name,
-        &fields,
-        &precondition,
-    )
-    .await?;
+    let (quota, name) = (&tenant.quota, &path.name);
+    let patching = (app.publisher).patch_profile(quota, &tenant, name, &fields, &precondition);
+    let (version, processor) = patching.await?;
     Ok(VersionBody::tagged(version, Ok(processor)))
 }
 
@@ -241,9 +236,9 @@ pub(super) async fn roll_back(
         b"" => Rollback::default(),
         text => json::parse_object("the body", text)?,
     };
-    let restored =
-        adapters::roll_back(&tenant.quota, &tenant, &path.name, version, &precondition).await?;
-    VersionBody::describe(&app, &tenant, restored).await
+    let (quota, name) = (&tenant.quota, &path.name);
+    let restored = (app.publisher).roll_back(quota, &tenant, name, version, &precondition);
+    VersionBody::describe(&app, &tenant, restored.await?).await
 }
 
 /// Delete an adapter, with all of its versions
@@ -261,13 +256,9 @@ pub(super) async fn delete(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
 ) -> Result<StatusCode, ApiError> {
-    adapters::delete(
-        &app,
-        &tenant.quota,
-        &tenant,
-        &path.reference()?,
-        &precondition,
-    )
+    let reference = path.reference()?;
+    (app.publisher
+        .delete(&tenant.quota, &tenant, &reference, &precondition))
     .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -295,6 +286,5 @@ pub(super) async fn find(
     tenant: &ManagedTenant,
     reference: &AdapterRef,
 ) -> Result<(Version, Manifest), ApiError> {
-    let found = tenant.registry().version(tenant, reference).await?;
-    Ok(found.ok_or_else(|| Version::not_found(&reference.to_string()))?)
+    Ok(tenant.registry().require_version(tenant, reference).await?)
 }

@@ -27,7 +27,7 @@ use guards::{
 
 use crate::api::app::{App, Routes};
 use crate::api::auth::admin_only;
-use crate::services::adapters::MAX_UPLOAD_BYTES;
+use crate::services::publishing::MAX_UPLOAD_BYTES;
 
 /// Only [`manage_tenant`] attaches one, so a handler that has it cannot have skipped the check.
 type Managed = axum::Extension<ManagedTenant>;

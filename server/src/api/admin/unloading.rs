@@ -8,7 +8,6 @@ use super::{Managed, ManagedTenant};
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::Path;
-use crate::services::adapters;
 use crate::stores::names::AdapterRef;
 use crate::stores::registry::{LoadAction, Precondition};
 
@@ -30,7 +29,7 @@ pub(super) async fn unload(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    switch(&app, &tenant, &path.name, LoadAction::Unload, &precondition).await
+    set_loaded(&app, &tenant, &path.name, LoadAction::Unload, &precondition).await
 }
 
 /// Put an unloaded adapter back in service
@@ -48,17 +47,19 @@ pub(super) async fn load(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    switch(&app, &tenant, &path.name, LoadAction::Load, &precondition).await
+    set_loaded(&app, &tenant, &path.name, LoadAction::Load, &precondition).await
 }
 
-async fn switch(
+async fn set_loaded(
     app: &App,
     tenant: &ManagedTenant,
     name: &str,
-    switch: LoadAction,
+    action: LoadAction,
     precondition: &Precondition,
 ) -> Result<Tagged<VersionBody>, ApiError> {
-    adapters::switch(app, &tenant.quota, tenant, name, switch, precondition).await?;
+    (app.publisher
+        .set_loaded(&tenant.quota, tenant, name, action, precondition))
+    .await?;
     let newest = find(tenant, &AdapterRef::newest(name)).await?;
     VersionBody::describe(app, tenant, newest).await
 }

@@ -1,7 +1,6 @@
 //! `POST /tenants/{tenant}/adapters/{name}/versions`: streams a multipart body to scratch space,
 //! or imports from the source that a JSON body names.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::Extension;
@@ -22,11 +21,10 @@ use super::tagged::Tagged;
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::{Json, MAX_JSON_BYTES, Path, Query, content_length};
-use crate::services::adapters::{
-    Candidate, Import, MAX_UPLOAD_BYTES, Slot, Source, Staged, Staging, Terms, check_adapter_name,
-    has_archive_name, profile_fields, publish, publish_from, unpack,
+use crate::services::publishing::{
+    Import, MAX_UPLOAD_BYTES, PublishOptions, Slot, Source, Staging, has_archive_name,
+    profile_fields,
 };
-use crate::services::quota::Work;
 use crate::stores::names::{AdapterRef, Quoted};
 use crate::stores::registry::Precondition;
 
@@ -50,15 +48,9 @@ pub(super) struct UploadQuery {
 struct Upload {
     /// The adapter's files under their own names, or one zip, tar or tar.gz.
     #[schema(value_type = Vec<String>, format = Binary)]
-    file: ReceivedFiles,
+    file: Staging,
     #[schema(value_type = Option<Profile>)]
     profile: Option<Map<String, Value>>,
-}
-
-struct ReceivedFiles {
-    staging: Staging,
-    /// The parts that may be archives, with the client's names for them.
-    archives: Vec<(String, PathBuf)>,
 }
 
 /// Upload or import a version
@@ -85,10 +77,11 @@ pub(super) async fn upload(
     Path(AdapterPath { name, .. }): Path<AdapterPath>,
     Query(query): Query<UploadQuery>,
     precondition: Precondition,
-    Extension(client): Extension<CancellationToken>,
+    Extension(cancellation): Extension<CancellationToken>,
     request: Request,
 ) -> Result<(StatusCode, Tagged<VersionBody>), ApiError> {
-    check_adapter_name(&app, &name)?;
+    let (publisher, quota) = (&app.publisher, &tenant.quota);
+    publisher.check_name(&name)?;
     let newest = tenant
         .registry()
         .version(&tenant, &AdapterRef::newest(&name))
@@ -98,31 +91,24 @@ pub(super) async fn upload(
         .as_ref()
         .filter(|_| query.keep_base_model == Some(true));
     let base_model = (query.base_model.as_deref()).or(kept.map(|old| old.base_model.as_str()));
-    let terms = Terms {
-        base_is_chosen: query.base_model.is_some(),
+    let options = PublishOptions {
+        base_is_explicit: query.base_model.is_some(),
         precondition,
-        client,
-        ..Terms::new(app.bases.requested(base_model)?.clone())
+        cancellation,
+        ..PublishOptions::new(app.bases.requested(base_model)?.clone())
     };
     // The commit checks this too. Checking now saves a useless transfer.
-    terms.check(&name, newest.as_ref())?;
+    options.check(&name, newest.as_ref())?;
     let kind = request.headers().get(header::CONTENT_TYPE);
     let kind = kind.map(|kind| kind.as_bytes().to_ascii_lowercase());
     let (version, processor) = if kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
-        let import = read_import(request, terms).await?;
-        publish_from(&app, &tenant.quota, &tenant, &name, import).await?
+        let import = read_import(request, options).await?;
+        publisher.import(quota, &tenant, &name, import).await?
     } else {
-        let _space = tenant.quota.upload_permit().await;
+        let _space = quota.upload_permit().await;
         let Upload { file, profile } = read_upload(&app, request).await?;
-        let _turn = app.sources.turn(&tenant.id).await?;
-        let staged = tenant.quota.spawn_blocking(Work::Admin, || file.finish());
-        let candidate = Candidate {
-            terms: Terms { profile, ..terms },
-            staged: staged.await??,
-            source: None,
-            import: None,
-        };
-        publish(&app, &tenant.quota, &tenant, &name, candidate).await?
+        let options = PublishOptions { profile, ..options };
+        (publisher.publish_upload(quota, &tenant, &name, file, options)).await?
     };
     Ok((
         StatusCode::CREATED,
@@ -142,20 +128,20 @@ struct ImportBody {
     profile: Option<Box<RawValue>>,
 }
 
-async fn read_import(mut request: Request, terms: Terms) -> Result<Import, ApiError> {
+async fn read_import(mut request: Request, options: PublishOptions) -> Result<Import, ApiError> {
     // This route's own limit is that of an upload.
     DefaultBodyLimit::max(MAX_JSON_BYTES).apply(&mut request);
     let Json(body) = Json::<ImportBody>::from_request(request, &()).await?;
     let profile = |json: Box<RawValue>| match json.get().as_bytes() {
         json if json.len() > MAX_PROFILE_BYTES => Err(profile_too_large()),
-        json => profile_fields("`profile`", json),
+        json => Ok(profile_fields("`profile`", json)?),
     };
     Ok(Import {
         source: Source::parse(&body.source)?,
         token: body.token,
-        terms: Terms {
+        options: PublishOptions {
             profile: body.profile.map(profile).transpose()?,
-            ..terms
+            ..options
         },
     })
 }
@@ -172,15 +158,12 @@ async fn read_upload(app: &App, request: Request) -> Result<Upload, ApiError> {
     })?;
 
     let mut upload = Upload {
-        file: ReceivedFiles {
-            staging: Staging::new(app.data_dir.scratch()?),
-            archives: Vec::new(),
-        },
+        file: app.publisher.staging()?,
         profile: None,
     };
     while let Some(part) = from_client(body.next_field()).await? {
         match part.name().unwrap_or_default() {
-            "file" => upload.file.add(part).await?,
+            "file" => upload.add_file(part).await?,
             "profile" => upload.add_profile(part).await?,
             other => {
                 let other = Quoted(other);
@@ -207,38 +190,18 @@ impl Upload {
         self.profile = Some(profile_fields("`profile`", &json)?);
         Ok(())
     }
-}
 
-impl ReceivedFiles {
-    async fn add(&mut self, mut part: Field<'_>) -> Result<(), ApiError> {
+    async fn add_file(&mut self, mut part: Field<'_>) -> Result<(), ApiError> {
         let path = part.file_name().unwrap_or_default().to_owned();
         // Clients that are handed bare bytes call them `file`, `upload` or `blob`.
         if has_archive_name(&path) || !path.contains(['.', '/', '\\']) {
-            let slot = self.staging.archive_slot()?;
-            receive(part, &slot).await?;
-            self.archives.push((path, slot.path));
-        } else if let Some(slot) = self.staging.slot(&path)? {
+            receive(part, &self.file.archive_slot(&path)?).await?;
+        } else if let Some(slot) = self.file.slot(&path)? {
             receive(part, &slot).await?;
         } else {
             while from_client(part.chunk()).await?.is_some() {}
         }
         Ok(())
-    }
-
-    /// Blocks. An archive beside an adapter's own files is one more file that is not used.
-    fn finish(mut self) -> Result<Staged, ApiError> {
-        if !self.staging.has_adapter() {
-            match &self.archives[..] {
-                [(_, archive)] if self.staging.is_empty() => unpack(archive, &mut self.staging)?,
-                parts if parts.iter().any(|(name, _)| has_archive_name(name)) => {
-                    return Err(ApiError::unprocessable(
-                        "send either the adapter's files or one archive that holds them all",
-                    ));
-                }
-                _ => {}
-            }
-        }
-        self.staging.finish()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod bases;
 mod generation;
+mod publishing;
 mod services;
 mod stores;
 

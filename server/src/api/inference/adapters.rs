@@ -1,7 +1,6 @@
 //! The model that a request asks for. With LoRAX's fields, which every route that generates takes,
 //! that may be an adapter to import first, or a merge of several.
 
-use axum::http::StatusCode;
 use serde::Deserialize;
 use tracing::Instrument;
 use utoipa::ToSchema;
@@ -9,9 +8,9 @@ use utoipa::ToSchema;
 use super::Requester;
 use super::merges::{Merge, MergeOptions, MergeStrategy};
 use crate::api::error::{ApiError, invalid};
-use crate::services::adapters::{Import, Source, Terms, publish_from};
 use crate::services::auth::{Access, Caller};
 use crate::services::models::{Catalog, ResolvedModel};
+use crate::services::publishing::{Import, PublishOptions, Source};
 use crate::stores::digest;
 use crate::stores::names::{AdapterRef, Quoted, is_name, without_slashes};
 use crate::stores::registry::Precondition;
@@ -174,9 +173,9 @@ impl MissingAdapter {
             token,
         } = self;
         let import = Import {
-            terms: Terms {
+            options: PublishOptions {
                 precondition: Precondition::absent(),
-                ..Terms::new(catalog.base().await?)
+                ..PublishOptions::new(catalog.base().await?)
             },
             token,
             source,
@@ -185,7 +184,7 @@ impl MissingAdapter {
         // It runs to its end even if the client leaves, so that a retry after a time-out finds it.
         let importing = async move {
             let (quota, editor) = (&context.quota, context.caller.editor());
-            let publishing = publish_from(&app, quota, &editor, &name, import);
+            let publishing = app.publisher.import(quota, &editor, &name, import);
             let published = quota.registry().unless_down(publishing).await;
             drop(context);
             published
@@ -193,8 +192,9 @@ impl MissingAdapter {
         match tokio::spawn(importing.in_current_span()).await? {
             Ok(_) => Ok(()),
             // Another request imported it first.
-            Err(error) if error.status() == StatusCode::PRECONDITION_FAILED => Ok(()),
+            Err(error) if error.is_precondition_failed() => Ok(()),
             Err(error) => {
+                let error = ApiError::from(error);
                 let message = error.to_string().replace("`token`", "`api_token`");
                 Err(ApiError::new(error.status(), message))
             }

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::middleware::{from_fn, map_request};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
@@ -15,10 +14,10 @@ use crate::api::admin::run_to_the_end;
 use crate::api::app::{App, Routes};
 use crate::api::error::{ApiError, invalid};
 use crate::api::http::Json;
-use crate::services::adapters::{self, Import, Source, Terms, check_adapter_name, publish_from};
 use crate::services::auth::{Access, Caller};
 use crate::services::context::RequestContext;
 use crate::services::models::Catalog;
+use crate::services::publishing::{Import, PublishOptions, Source};
 use crate::stores::names::{Quoted, without_slashes};
 use crate::stores::registry::{LoadAction, Precondition};
 
@@ -63,7 +62,7 @@ async fn load(
     State(app): State<App>,
     catalog: Catalog,
     RequestContext { caller, quota, .. }: RequestContext,
-    Extension(client): Extension<CancellationToken>,
+    Extension(cancellation): Extension<CancellationToken>,
     Json(load): Json<Load>,
 ) -> Result<String, ApiError> {
     let editor = caller.editor();
@@ -71,27 +70,27 @@ async fn load(
     let import = Import {
         source: source(&caller, &load.lora_path).await?,
         token: None,
-        terms: Terms {
+        options: PublishOptions {
             precondition: match load.load_inplace {
                 Some(true) => Precondition::default(),
                 _ => Precondition::absent(),
             },
             is_copy: true,
-            client,
-            ..Terms::new(catalog.base().await?)
+            cancellation,
+            ..PublishOptions::new(catalog.base().await?)
         },
     };
-    let publishing = publish_from(&app, &quota, &editor, &name, import);
+    let publishing = app.publisher.import(&quota, &editor, &name, import);
     match quota.registry().unless_down(publishing).await {
         Ok(_) => Ok(success(&load.lora_name, "added")),
-        Err(error) if error.status() == StatusCode::PRECONDITION_FAILED => {
+        Err(error) if error.is_precondition_failed() => {
             let message = format!(
                 "the adapter `{name}` has already been loaded; set `load_inplace` to true to give \
                  it a new version"
             );
             Err(invalid("lora_name", message))
         }
-        Err(error) => Err(error),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -122,8 +121,10 @@ async fn unload(
     let name = stored_name(&app, &caller, &lora_name)?;
     // Refuses a deployment that does not exist, or is outside the scope.
     catalog.base().await?;
-    let (switch, always) = (LoadAction::UnloadAndDeleteCopies, Precondition::default());
-    let unloading = adapters::switch(&app, &quota, &editor, &name, switch, &always);
+    let (action, always) = (LoadAction::UnloadAndDeleteCopies, Precondition::default());
+    let unloading = app
+        .publisher
+        .set_loaded(&quota, &editor, &name, action, &always);
     quota.registry().unless_down(unloading).await?;
     Ok(success(&lora_name, "removed"))
 }
@@ -138,7 +139,8 @@ fn stored_name(app: &App, caller: &Caller, given: &str) -> Result<String, ApiErr
         Some(_) => given.into(),
         None => without_slashes(given),
     };
-    check_adapter_name(app, &name).map_err(|refusal| refusal.param("lora_name"))?;
+    let checked = app.publisher.check_name(&name);
+    checked.map_err(|refusal| ApiError::from(refusal).param("lora_name"))?;
     caller.scope.check_adapter(&name)?;
     Ok(name)
 }
@@ -150,7 +152,7 @@ async fn source(caller: &Caller, path: &str) -> Result<Source, ApiError> {
         return Ok(Source::Folder(path.into()));
     }
     if path.contains("://") {
-        return Source::parse(path).map_err(|refusal| refusal.param("lora_path"));
+        return Source::parse(path).map_err(|refusal| ApiError::from(refusal).param("lora_path"));
     }
     Source::parse(&format!("hf://{path}")).map_err(|_| {
         let shown = Quoted(path);

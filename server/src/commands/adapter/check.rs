@@ -14,7 +14,7 @@ use crate::commands::device::DeviceArgs;
 use crate::commands::engine_errors::TEMPLATE_ADVICE;
 use crate::commands::hub::locate_model;
 use crate::commands::terminal;
-use crate::services::adapters::folder_warnings;
+use crate::services::publishing::folder_warnings;
 
 #[derive(Args)]
 pub(crate) struct CheckArgs {

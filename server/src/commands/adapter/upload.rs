@@ -15,8 +15,9 @@ use tokio::io::AsyncReadExt;
 use crate::commands::exit::Exit;
 use crate::commands::profile::Fields;
 use crate::commands::terminal;
-use crate::services::adapters::{
-    CONFIG_FILE, has_archive_name, noticed_files, used_files, warning_of_files_above,
+use crate::services::adapters::CONFIG_FILE;
+use crate::services::publishing::{
+    has_archive_name, name_only_files, used_files, warning_of_files_above,
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -27,7 +28,7 @@ pub(super) struct Upload {
     /// Each under the name that the server sees, with its size.
     files: Vec<(String, File, u64)>,
     /// The server warns of these, or refuses them, by name alone. So they are sent empty.
-    noticed: Vec<String>,
+    name_only: Vec<String>,
 }
 
 impl Upload {
@@ -49,7 +50,7 @@ impl Upload {
         } else if has_archive_name(&source.to_string_lossy()) {
             upload.add_file(ARCHIVE_PART.into(), source)?;
         }
-        if upload.files.is_empty() && upload.noticed.is_empty() {
+        if upload.files.is_empty() && upload.name_only.is_empty() {
             return Err(Exit::Usage.because(format!(
                 "{shown} is no adapter; pass the folder that holds {CONFIG_FILE}, or a zip or tar \
                  of it"
@@ -62,9 +63,9 @@ impl Upload {
         for name in used_files(folder) {
             self.add_file(format!("{prefix}{name}"), &folder.join(name))?;
         }
-        let noticed = noticed_files().filter(|name| folder.join(name).exists());
-        self.noticed
-            .extend(noticed.map(|name| format!("{prefix}{name}")));
+        let name_only = name_only_files().filter(|name| folder.join(name).exists());
+        self.name_only
+            .extend(name_only.map(|name| format!("{prefix}{name}")));
         Ok(())
     }
 
@@ -87,7 +88,7 @@ impl Upload {
         if let Some(profile) = profile {
             form = form.text("profile", Value::from(profile).to_string());
         }
-        for name in self.noticed {
+        for name in self.name_only {
             form = form.part("file", Part::bytes(Vec::new()).file_name(name));
         }
         for (name, file, bytes) in self.files {

@@ -1,6 +1,7 @@
 //! `loraloom serve`, and its flags.
 
 mod access;
+mod adapters;
 mod banner;
 mod http;
 mod models;
@@ -21,7 +22,7 @@ use super::terminal;
 use crate::api::http::Signals;
 use crate::commands::logging::LogFormat;
 use crate::commands::serve::startup::Server;
-use crate::services::adapters::AdapterFolder;
+use crate::services::publishing::AdapterFolder;
 use crate::stores::hub::HubSettings;
 use access::AccessArgs;
 use http::HttpArgs;
@@ -61,6 +62,7 @@ pub struct ServeArgs {
 
     /// Register these folders or hub ids in the same way
     #[arg(long, env = "LORALOOM_LORA_MODULES", value_name = "NAME=PATH", num_args = 1..)]
+    #[arg(value_parser = adapters::parse_module)]
     lora_modules: Vec<AdapterFolder>,
 
     /// End every reply at this text; repeat the flag for more

@@ -9,11 +9,10 @@ use loraloom_engine::Engine;
 
 use super::ServeArgs;
 use crate::commands::engine_errors::TEMPLATE_ADVICE;
-use crate::commands::hub::locate;
 use crate::services::bases::{
     BaseLoadError, BaseModel, BaseSettings, Bases, ModelSpec, deployment_name,
 };
-use crate::stores::hub::ModelSource;
+use crate::stores::hub::{ModelSource, locate};
 use crate::stores::registry::Registry;
 
 #[derive(clap::Args)]

@@ -8,16 +8,17 @@ use std::time::Duration;
 use anyhow::Context;
 use loraloom_engine::Engine;
 
-use super::{models, storage};
+use super::{adapters, models, storage};
 use crate::api::app::{App, AppState};
 use crate::api::http::{self, Port, Signals};
 use crate::api::router;
 use crate::commands::ServeArgs;
-use crate::services::adapters::{self, AdapterLoader, Sources};
+use crate::services::adapters::AdapterLoader;
 use crate::services::auth::{AdminKeySource, Authenticator};
 use crate::services::metering::Metering;
 use crate::services::models::ModelResolver;
 use crate::services::pins::Pins;
+use crate::services::publishing::{Publisher, Sources};
 use crate::services::quota::Quota;
 use crate::stores::registry::{Registry, Tenant};
 use crate::stores::storage::{Blobs, DataDir, SQLITE_FILE};
@@ -41,9 +42,12 @@ impl Server {
     pub async fn start(args: &ServeArgs) -> anyhow::Result<Self> {
         // What is quick to check comes before a download that may take minutes.
         let (specs, profile) = (args.models.specs()?, args.base_profile()?);
-        let folders = adapters::list_folders(args.adapters.as_deref(), &args.lora_modules)?;
+        let folders = adapters::list(args.adapters.as_deref(), &args.lora_modules)?;
         let auth_settings = args.access.settings()?;
-        let sources = Sources::new(args.storage.import_prefixes()?, args.hub.clone());
+        let sources = Sources {
+            hub: args.hub.clone(),
+            prefixes: args.storage.import_prefixes()?,
+        };
         let socket = http::bind(&args.host, args.port).await;
         let socket =
             socket.with_context(|| cannot_listen(format!("{}:{}", args.host, args.port)))?;
@@ -60,6 +64,14 @@ impl Server {
         let models = Arc::new(models);
         let app = Arc::new(AppState {
             pins: Pins::new(&registry, bases.clone(), loader.clone(), models.clone()),
+            publisher: Publisher::new(
+                bases.clone(),
+                blobs.clone(),
+                data_dir.clone(),
+                loader.clone(),
+                models.clone(),
+                sources,
+            ),
             server_quota: Quota::new(&registry),
             authenticator,
             bases,
@@ -68,11 +80,12 @@ impl Server {
             loader,
             metering,
             models,
-            sources,
         });
         let default_tenant = registry.default_tenant().await?;
         let first_adapter = folders.first().map(|folder| folder.name.clone());
-        adapters::import(&app, &app.server_quota, &default_tenant, folders).await?;
+        (app.publisher
+            .import_folders(&app.server_quota, &default_tenant, folders))
+        .await?;
 
         let self_signed_certificate = match &port_settings.tls {
             Some(tls) => tls.save_self_signed(app.data_dir.path())?,

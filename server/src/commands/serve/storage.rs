@@ -4,13 +4,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use etcetera::BaseStrategy;
 
 use crate::stores::registry::{Postgres, Registry};
-use crate::stores::storage::{
-    Backend, Blobs, DataDir, DataDirError, ImportPrefix, ImportPrefixes, S3Url,
-};
+use crate::stores::storage::{Backend, Blobs, DataDir, ImportPrefix, ImportPrefixes, S3Url};
 
 #[derive(clap::Args)]
 pub(crate) struct StorageArgs {
@@ -93,12 +91,8 @@ pub(crate) fn data_dir_path(flag: Option<&Path>) -> anyhow::Result<PathBuf> {
 pub(super) async fn open_data_dir(flag: Option<&Path>) -> anyhow::Result<DataDir> {
     let path = data_dir_path(flag)?;
     let context = format!("cannot use the data folder {}", path.display());
-    match tokio::task::spawn_blocking(move || DataDir::open(&path)).await? {
-        Err(cause @ DataDirError::InUse) => {
-            Err(anyhow!("{cause}; stop that one, or pass another --data-dir").context(context))
-        }
-        opened => opened.context(context),
-    }
+    let opened = tokio::task::spawn_blocking(move || DataDir::open(&path)).await?;
+    opened.context(context)
 }
 
 /// Errors leave the URL out, since it may hold a password.

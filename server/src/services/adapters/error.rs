@@ -49,7 +49,7 @@ impl LoadError {
     }
 
     /// `refusal` is the variant to use if the input is at fault.
-    pub(super) fn of_chat(error: ChatError, refusal: fn(ChatError) -> Self) -> Self {
+    pub(in crate::services) fn of_chat(error: ChatError, refusal: fn(ChatError) -> Self) -> Self {
         if !error.is_servers_fault() {
             return refusal(error);
         }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub(crate) use adapter::{HubCommit, HubError, HubUrl};
 pub(crate) use cache::cached_digest;
-pub(crate) use model::{ModelSource, SourceError, locate, weight_files};
+pub(crate) use model::{ModelSource, ModelSourceError, locate, weight_files};
 pub(crate) use transport::RetryBudget;
 
 use super::names::is_name;

@@ -40,14 +40,13 @@ impl ModelSource {
 
 /// Each message starts with the model as it was given, so that a command can put its flag in front.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum SourceError {
+pub(crate) enum ModelSourceError {
     #[error("{0} is a folder, which has no revisions")]
     FolderWithRevision(String),
     #[error("{0} is neither a folder nor a hub id such as `owner/name`")]
     NotAnId(String),
-    /// The context of the download's own error.
     #[error("{0} is not a folder, and cannot be downloaded")]
-    NotDownloaded(String),
+    NotDownloaded(String, #[source] anyhow::Error),
 }
 
 /// The model's folder, downloaded first if it is on the hub.
@@ -55,7 +54,7 @@ pub(crate) async fn locate(hub: &HubSettings, source: &ModelSource) -> anyhow::R
     let ModelSource { id, revision } = source;
     match (Path::new(id).is_dir(), revision) {
         (true, None) => Ok(id.into()),
-        (true, Some(_)) => bail!(SourceError::FolderWithRevision(id.clone())),
+        (true, Some(_)) => bail!(ModelSourceError::FolderWithRevision(id.clone())),
         (false, _) => fetch(hub, id, revision.as_deref().unwrap_or("main")).await,
     }
 }
@@ -64,7 +63,7 @@ pub(crate) async fn locate(hub: &HubSettings, source: &ModelSource) -> anyhow::R
 async fn fetch(hub: &HubSettings, id: &str, revision: &str) -> anyhow::Result<PathBuf> {
     ensure!(
         id.split('/').count() <= 2 && id.split('/').all(is_segment),
-        SourceError::NotAnId(id.into())
+        ModelSourceError::NotAnId(id.into())
     );
     ensure!(
         revision.split('/').all(is_segment),
@@ -107,7 +106,7 @@ async fn fetch(hub: &HubSettings, id: &str, revision: &str) -> anyhow::Result<Pa
     // An I/O error means that the hub has a file that the cache cannot take, so the cache is
     // incomplete.
     let Some(snapshot) = usable.filter(|_| !cause.is::<std::io::Error>()) else {
-        return Err(cause.context(SourceError::NotDownloaded(id.into())));
+        bail!(ModelSourceError::NotDownloaded(id.into(), cause));
     };
     let lacking = match cause.downcast_ref() {
         Some(ReplyError::Unconfirmed(file)) => file.clone(),

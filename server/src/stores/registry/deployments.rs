@@ -119,11 +119,7 @@ impl Registry {
         .bind(page.rows()? + implicit.len() as i64)
         .fetch_all(&mut *self.connection().await?)
         .await?;
-        rows.extend(
-            stored
-                .into_iter()
-                .filter(|one| position(&one.name).is_none()),
-        );
+        rows.extend(stored.into_iter().filter(|it| position(&it.name).is_none()));
         Ok(page.page(rows, |deployment| deployment.name.clone()))
     }
 
@@ -264,10 +260,8 @@ pub(super) async fn check_default_adapters(
             continue;
         };
         let versions = served_by(change, tenant, reference).await?;
-        let mismatch = (versions
-            .iter()
-            .find_map(|version| deployment.mismatch(version)))
-        .filter(|_| reference.selector == *moved);
+        let mismatch = versions.iter().find_map(|it| deployment.mismatch(it));
+        let mismatch = mismatch.filter(|_| reference.selector == *moved);
         if versions.is_empty() || mismatch.is_some() {
             return Err(RegistryError::Conflict(Conflict::DefaultAdapter {
                 adapter: reference.to_string(),

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use utoipa::IntoParams;
 
+use super::{Result, Version};
+
 /// The default always holds.
 #[derive(Default, IntoParams)]
 #[into_params(parameter_in = Header)]
@@ -25,8 +27,14 @@ impl Precondition {
         }
     }
 
+    /// An adapter's ETag is the number of its newest version.
+    pub(crate) fn check_adapter(&self, name: &str, newest: Option<&Version>) -> Result<()> {
+        let tag = newest.map(|newest| newest.version);
+        Ok(self.check(&format!("`{name}`"), tag)?)
+    }
+
     /// `current` is the tag of `what`, or `None` if there is no such thing yet.
-    pub(crate) fn check(
+    pub(super) fn check(
         &self,
         what: &str,
         current: Option<impl Display>,

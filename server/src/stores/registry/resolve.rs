@@ -21,6 +21,16 @@ impl Registry {
         Ok(most.map(|(_, version, files)| (version, files)))
     }
 
+    /// As [`Self::version`], for one that must exist.
+    pub(crate) async fn require_version(
+        &self,
+        tenant: &Tenant,
+        reference: &AdapterRef,
+    ) -> Result<(Version, Manifest)> {
+        let found = self.version(tenant, reference).await?;
+        found.ok_or_else(|| Version::not_found(&reference.to_string()))
+    }
+
     /// The versions that get traffic through `reference`. Empty if it names nothing.
     pub(crate) async fn weighted_versions(
         &self,

@@ -36,7 +36,7 @@ impl Registry {
     ) -> Result<()> {
         let mut change = self.begin(editor).await?;
         let newest = adapters::require(&mut change, editor, name, None).await?;
-        precondition.check(&format!("`{name}`"), Some(newest.version))?;
+        precondition.check_adapter(name, Some(&newest))?;
         match (action, newest.unloaded) {
             (LoadAction::Load, false) | (LoadAction::Unload, true) => return Ok(()),
             (LoadAction::UnloadAndDeleteCopies, true) => {

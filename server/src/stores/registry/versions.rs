@@ -111,7 +111,7 @@ impl Registry {
         let mut change = self.begin(editor).await?;
         adapters::require(&mut change, editor, name, number).await?;
         let newest = adapters::find(&mut change, editor, name, None).await?;
-        precondition.check(&format!("`{name}`"), newest.map(|newest| newest.version))?;
+        precondition.check_adapter(name, newest.as_ref())?;
         for alias in aliases::all(&mut change, editor, name).await? {
             let mut used = alias.split.iter().map(|portion| portion.version);
             if used.any(|used| number.is_none_or(|number| number == used)) {

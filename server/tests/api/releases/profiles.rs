@@ -183,3 +183,36 @@ async fn no_route_stores_a_template_that_cannot_render_or_a_stop_of_spaces() {
         admin.patch("~/adapters/a", profile).await.expect(200);
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_profile_file_is_not_blamed_when_no_sandbox_can_start() {
+    use std::fs::{Permissions, set_permissions};
+    use std::os::unix::fs::PermissionsExt;
+
+    let home = tempfile::tempdir().unwrap();
+    let binary = home.path().join("loraloom");
+    // A file that this process had open for writing could be busy in another test's child.
+    let mut copy = tokio::process::Command::new("cp");
+    let copied = copy
+        .arg(env!("CARGO_BIN_EXE_loraloom"))
+        .arg(&binary)
+        .status();
+    assert!(copied.await.unwrap().success());
+    let serve = crate::support::Serve::llama(home.path(), &Database::Sqlite, &[]);
+    let server = serve.run_by(&binary).start().await;
+    let admin = server.admin();
+    let file = |template: &str| json!({"chat_template": template}).to_string();
+    let first = file("{{ messages[0].content }}");
+    (upload(&admin, &[("loraloom.json", &first)], None).await).expect(201);
+
+    // A sandbox process is the server's own executable.
+    set_permissions(&binary, Permissions::from_mode(0o600)).unwrap();
+    server.kill_sandboxes().await;
+    let second = file("> {{ messages[0].content }}");
+    let files = [("loraloom.json", second.as_str())];
+    (upload(&admin, &files, None).await).refused(503, "cannot run a sandbox");
+
+    set_permissions(&binary, Permissions::from_mode(0o700)).unwrap();
+    upload(&admin, &files, None).await.expect(201);
+}

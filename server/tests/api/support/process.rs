@@ -45,6 +45,17 @@ impl Serve {
         self
     }
 
+    /// The same command line, for a copy of the binary.
+    pub(crate) fn run_by(self, binary: &Path) -> Self {
+        let (old, mut command) = (self.0.as_std(), Command::new(binary));
+        let variables = old
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?)));
+        command.args(old.get_args()).env_clear().envs(variables);
+        command.stdout(Stdio::piped()).kill_on_drop(true);
+        Self(command)
+    }
+
     pub(crate) fn spawn(&mut self) -> Process {
         let log = NamedTempFile::new().unwrap();
         Process {
@@ -112,6 +123,15 @@ impl Process {
     #[cfg(unix)]
     pub(crate) async fn signal(&self, name: &str) {
         let command = format!("kill -s {name} {}", self.child.id().unwrap());
+        let sent = Command::new("sh").args(["-c", &command]).status().await;
+        assert!(sent.unwrap().success());
+    }
+
+    /// Kills its children, which are its sandbox processes.
+    #[cfg(target_os = "linux")]
+    pub(crate) async fn kill_sandboxes(&self) {
+        let id = self.child.id().unwrap();
+        let command = format!("kill -s KILL $(cat /proc/{id}/task/*/children)");
         let sent = Command::new("sh").args(["-c", &command]).status().await;
         assert!(sent.unwrap().success());
     }

@@ -4,30 +4,41 @@
 
 use std::path::Path;
 
-use axum::http::StatusCode;
 use loraloom_engine::read_json;
 use serde_json::Value;
 
-use super::{CONFIG_FILE, Terms};
-use crate::api::error::ApiError;
+use super::PublishOptions;
+use crate::services::adapters::CONFIG_FILE;
 use crate::services::bases::{BaseModel, Bases};
 use crate::stores::hub::is_hub_id;
 use crate::stores::names::Quoted;
 
-/// Parts of a name's end that say how the weights are stored, and hold no size in bits.
+/// Suffixes of a model's name that say how its weights are quantised or packaged.
 #[rustfmt::skip]
 const FORMATS: &[&str] = &[
     "aqlm", "autoround", "awq", "bnb", "dwq", "dynamic", "eetq", "exl2", "exl3", "gguf", "gptq",
     "hqq", "mlx", "quantized", "unsloth",
 ];
-/// Those that do, with `#` for each number.
+/// Suffixes that give a precision, with `#` for each number.
 #[rustfmt::skip]
 const PRECISIONS: &[&str] = &[
     "#bit", "#bits", "bf#", "fp#", "int#", "mxfp#", "nf#", "nvfp#", "q#", "w#a#",
 ];
 
-/// A name in an adapter's config that is none of its base model's.
+/// The base model that an adapter's config names, if that is not the one that is to serve it.
 pub(super) struct OtherBase(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{CONFIG_FILE} says that the adapter was trained on {}, but it would be served on \
+     `{served_on}`, where its replies would be wrong; {advice}",
+    Quoted(.trained_on)
+)]
+pub(crate) struct WrongBase {
+    trained_on: String,
+    served_on: String,
+    advice: String,
+}
 
 impl OtherBase {
     /// Blocks. A config that cannot be read is refused later, with its cause.
@@ -35,17 +46,18 @@ impl OtherBase {
         let config: Value = read_json(folder, CONFIG_FILE).ok()??;
         // As peft names the field, and as MLX does.
         let named = (config["base_model_name_or_path"].as_str()).or(config["model"].as_str())?;
-        (!named.is_empty() && !goes_by(base, named)).then(|| Self(named.into()))
+        (!named.is_empty() && !is_named(base, named)).then(|| Self(named.into()))
     }
 
-    /// A path on the trainer's machine proves nothing, so only two hub ids can earn a refusal.
-    pub(super) fn check(&self, terms: &Terms, bases: &Bases) -> Result<(), ApiError> {
-        let ours = terms.base.hub_id.as_ref();
-        let Some(ours) = ours.filter(|_| !terms.base_is_chosen && is_hub_id(&self.0)) else {
+    /// Refuses only if both names are hub ids, since a path on the trainer's machine proves
+    /// nothing.
+    pub(super) fn check(&self, options: &PublishOptions, bases: &Bases) -> Result<(), WrongBase> {
+        let ours = options.base.hub_id.as_ref();
+        let Some(ours) = ours.filter(|_| !options.base_is_explicit && is_hub_id(&self.0)) else {
             return Ok(());
         };
-        let (named, served) = (Quoted(&self.0), &terms.base.name);
-        let advice = match bases.iter().find(|base| goes_by(base, &self.0)) {
+        let (named, served) = (Quoted(&self.0), &options.base.name);
+        let advice = match bases.iter().find(|base| is_named(base, &self.0)) {
             Some(base) => format!("upload it with `?base_model={}`", base.name),
             None => format!(
                 "if it suits this model all the same, upload it with `?base_model={served}` \
@@ -53,36 +65,27 @@ impl OtherBase {
                  --served-model-name"
             ),
         };
-        let message = format!(
-            "{CONFIG_FILE} says that the adapter was trained on {named}, but it would be served on \
-             `{ours}`, where its replies would be wrong; {advice}"
-        );
-        Err(ApiError::unprocessable(message).param("base_model"))
+        Err(WrongBase {
+            trained_on: self.0.clone(),
+            served_on: ours.clone(),
+            advice,
+        })
     }
 
     pub(super) fn warning(&self, base: &BaseModel) -> String {
         let (named, served) = (Quoted(&self.0), &base.name);
         format!("{CONFIG_FILE} names the base model {named}, but this server serves `{served}`")
     }
-
-    /// Adds both models' names to a refusal of weights that do not fit.
-    pub(super) fn explain(&self, refusal: ApiError, base: &BaseModel) -> ApiError {
-        let is_misfit = refusal.status() == StatusCode::UNPROCESSABLE_ENTITY
-            && refusal.to_string().contains("base model");
-        match is_misfit {
-            true => ApiError::unprocessable(format!("{refusal} ({})", self.warning(base))),
-            false => refusal,
-        }
-    }
 }
 
-fn goes_by(base: &BaseModel, name: &str) -> bool {
+fn is_named(base: &BaseModel, name: &str) -> bool {
     let name = model_name(name);
     let mut ours = base.names().chain([&*base.source]);
     ours.any(|ours| model_name(ours) == name)
 }
 
-/// What a model's copies have in common, whoever published or quantised them.
+/// A model's name without its publisher and its quantisation, so that copies of one model compare
+/// equal.
 fn model_name(id_or_path: &str) -> String {
     let last = id_or_path.rsplit(['/', '\\']).find(|part| !part.is_empty());
     let last = last.unwrap_or_default().to_lowercase();
@@ -106,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn copies_of_a_model_have_its_name_and_its_kin_do_not() {
+    fn copies_of_a_model_have_its_name_and_other_models_do_not() {
         let ours = model_name("meta-llama/Llama-3.1-8B-Instruct");
         for same in [
             "NousResearch/Meta-Llama-3.1-8B-Instruct",

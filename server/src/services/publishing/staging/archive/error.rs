@@ -1,16 +1,14 @@
-//! Why an archive is refused, in words that say what to do. The readers' own errors do not.
+//! Why an archive is refused, and what to do about it. The zip and tar crates' errors do not say.
 
 use std::io;
 
 use zip::result::ZipError;
 
 use super::{FREE_BYTES, MAX_RATIO, MAX_ZIP_DIRECTORY_BYTES};
-use crate::api::error::ApiError;
-use crate::services::adapters::MAX_UPLOAD_BYTES;
-use crate::services::adapters::staging::MAX_ENTRIES;
+use crate::services::publishing::staging::{MAX_ENTRIES, MAX_UPLOAD_BYTES};
 
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
-pub(super) enum Fault {
+pub(crate) enum ArchiveError {
     #[error("it is cut off, as by a copy or a download that did not finish; copy or pack it again")]
     CutOff,
     #[error(
@@ -48,17 +46,17 @@ pub(super) enum Fault {
     TooDense,
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for ArchiveError {
     fn from(error: io::Error) -> Self {
         match error.downcast() {
-            Ok(fault) => fault,
+            Ok(own) => own,
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Self::CutOff,
             Err(_) => Self::Damaged,
         }
     }
 }
 
-impl From<ZipError> for Fault {
+impl From<ZipError> for ArchiveError {
     fn from(error: ZipError) -> Self {
         match error {
             ZipError::Io(error) => error.into(),
@@ -67,15 +65,6 @@ impl From<ZipError> for Fault {
                 Self::Unsupported
             }
             _ => Self::Damaged,
-        }
-    }
-}
-
-impl From<Fault> for ApiError {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::TooLarge | Fault::TooDense => Self::too_large(fault.to_string()),
-            _ => Self::unprocessable(format!("the archive cannot be read: {fault}")),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a zip, a tar or a tar.gz into staging.
 
-mod faults;
+mod error;
 mod readers;
 
 use std::cell::Cell;
@@ -11,10 +11,9 @@ use std::path::Path;
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
-use self::faults::Fault;
-use self::readers::{Endless, Rationed, ZipCountGuard};
-use super::{MAX_UPLOAD_BYTES, Slot, Staging};
-use crate::api::error::ApiError;
+pub(super) use self::error::ArchiveError;
+use self::readers::{FailsAtEof, Limited, ZipCountGuard};
+use super::{MAX_UPLOAD_BYTES, Result, Slot, Staging, StagingError};
 
 /// What a tar may hold between two files' contents. The reader keeps long names in memory.
 const MAX_TAR_HEADER_BYTES: u64 = 1 << 20;
@@ -35,8 +34,8 @@ pub(crate) fn has_archive_name(name: &str) -> bool {
         .any(|end| name.ends_with(end))
 }
 
-/// Blocks. The format is told by the contents.
-pub(crate) fn unpack(archive: &Path, staging: &mut Staging) -> Result<(), ApiError> {
+/// Blocks. The format is detected from the contents, not the name.
+pub(super) fn unpack(archive: &Path, staging: &mut Staging) -> Result<()> {
     let length = archive.metadata()?.len();
     let mut file = BufReader::new(File::open(archive)?);
     let mut start = Vec::new();
@@ -55,10 +54,7 @@ pub(crate) fn unpack(archive: &Path, staging: &mut Staging) -> Result<(), ApiErr
     } else if has_tar_mark(&start) {
         unpacker.tar(file)
     } else {
-        Err(ApiError::unprocessable(format!(
-            "the file, of {length} bytes, is not a zip, tar or tar.gz; send one of those, or the \
-             adapter's files under their own names"
-        )))
+        Err(StagingError::NotAnArchive { bytes: length })
     }
 }
 
@@ -68,7 +64,7 @@ fn has_tar_mark(header: &[u8]) -> bool {
 
 struct Unpacker<'a> {
     staging: &'a mut Staging,
-    /// The archive's own, in bytes.
+    /// The size of the archive itself, in bytes.
     length: u64,
     /// The sizes of the files so far, as their headers give them.
     claimed: u64,
@@ -76,7 +72,7 @@ struct Unpacker<'a> {
 }
 
 impl Unpacker<'_> {
-    fn zip(&mut self, mut file: BufReader<File>) -> Result<(), ApiError> {
+    fn zip(&mut self, mut file: BufReader<File>) -> Result<()> {
         let mut end = Vec::new();
         file.seek(SeekFrom::Start(
             self.length.saturating_sub(MAX_ZIP_END_BYTES),
@@ -86,102 +82,105 @@ impl Unpacker<'_> {
             .windows(22)
             .any(|record| record.starts_with(b"PK\x05\x06"))
         {
-            return Err(Fault::CutOff.into());
+            return Err(ArchiveError::CutOff.into());
         }
-        let allowance = Cell::new(MAX_ZIP_DIRECTORY_BYTES);
-        let listed = zip::ZipArchive::new(Rationed {
+        let budget = Cell::new(MAX_ZIP_DIRECTORY_BYTES);
+        let listed = zip::ZipArchive::new(Limited {
             stream: ZipCountGuard(file),
-            allowance: &allowance,
-            refusal: Fault::LongDirectory,
+            budget: &budget,
+            refusal: ArchiveError::LongDirectory,
         });
-        let mut archive = listed.map_err(Fault::from)?;
-        allowance.set(u64::MAX);
-        // What it found is then a zip within the zip, such as a trainer's `training_args.bin`.
+        let mut archive = listed.map_err(ArchiveError::from)?;
+        budget.set(u64::MAX);
+        // The zip crate has then found a zip inside this one, such as a trainer's
+        // `training_args.bin`, because the outer one has lost its end.
         if archive.offset() > 0 {
-            return Err(Fault::CutOff.into());
+            return Err(ArchiveError::CutOff.into());
         }
         let (mut wanted, mut packed) = (Vec::new(), 0u64);
         for index in 0..archive.len() {
-            let entry = archive.by_index_raw(index).map_err(Fault::from)?;
+            let entry = archive.by_index_raw(index).map_err(ArchiveError::from)?;
             if entry.is_symlink() {
-                self.staging.link(entry.name())?;
+                self.staging.note_link(entry.name())?;
             } else if let Some(slot) = self.staging.slot(entry.name())? {
                 self.claim(entry.size())?;
                 packed = packed.saturating_add(entry.compressed_size());
                 wanted.push((index, entry.size(), slot));
             }
         }
-        // Files that share their bytes would each have them inflated again.
+        // Entries that overlap would have the same bytes inflated many times.
         if packed > self.length {
-            return Err(Fault::Damaged.into());
+            return Err(ArchiveError::Damaged.into());
         }
         for (index, size, slot) in wanted {
-            let entry = archive.by_index(index).map_err(Fault::from)?;
+            let entry = archive.by_index(index).map_err(ArchiveError::from)?;
             self.copy(entry, size, Some(slot))?;
         }
         Ok(())
     }
 
-    fn tar(&mut self, stream: impl Read) -> Result<(), ApiError> {
+    fn tar(&mut self, stream: impl Read) -> Result<()> {
         // Headers count here too, since each may hold a MiB.
-        let left = Cell::new(self.most_bytes());
-        let mut stream = Rationed {
+        let left = Cell::new(self.max_unpacked_bytes());
+        let mut stream = Limited {
             stream,
-            allowance: &left,
-            refusal: Fault::TooDense,
+            budget: &left,
+            refusal: ArchiveError::TooDense,
         };
         let mut first = [0; TAR_BLOCK_BYTES as usize];
-        let read = Endless(&mut stream).read_exact(&mut first);
-        read.map_err(Fault::from)?;
-        let allowance = Cell::new(MAX_TAR_HEADER_BYTES);
-        let mut stream = Rationed {
+        let read = FailsAtEof(&mut stream).read_exact(&mut first);
+        read.map_err(ArchiveError::from)?;
+        let budget = Cell::new(MAX_TAR_HEADER_BYTES);
+        let mut stream = Limited {
             stream: first.chain(stream),
-            allowance: &allowance,
-            refusal: Fault::LongHeader,
+            budget: &budget,
+            refusal: ArchiveError::LongHeader,
         };
-        let mut archive = tar::Archive::new(Endless(&mut stream));
-        for entry in archive.entries().map_err(Fault::from)? {
-            let entry = entry.map_err(|error| match Fault::from(error) {
-                Fault::Damaged if !has_tar_mark(&first) => Fault::NoTar,
-                fault => fault,
+        let mut archive = tar::Archive::new(FailsAtEof(&mut stream));
+        for entry in archive.entries().map_err(ArchiveError::from)? {
+            let entry = entry.map_err(|error| match ArchiveError::from(error) {
+                ArchiveError::Damaged if !has_tar_mark(&first) => ArchiveError::NoTar,
+                refusal => refusal,
             })?;
             let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             let slot = match entry.header().entry_type() {
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     self.staging.slot(&path)?
                 }
-                EntryType::Symlink | EntryType::Link => self.staging.link(&path).map(|()| None)?,
+                EntryType::Symlink | EntryType::Link => {
+                    self.staging.note_link(&path).map(|()| None)?
+                }
                 _ => self.staging.count_entry().map(|()| None)?,
             };
             let size = entry.size();
             self.claim(size)?;
-            allowance.set(size);
+            budget.set(size);
             self.copy(entry, size, slot)?;
-            allowance.set(MAX_TAR_HEADER_BYTES);
+            budget.set(MAX_TAR_HEADER_BYTES);
         }
         // gzip checks its sum only at the very end.
-        io::copy(&mut stream, &mut io::sink()).map_err(Fault::from)?;
+        io::copy(&mut stream, &mut io::sink()).map_err(ArchiveError::from)?;
         Ok(())
     }
 
-    fn most_bytes(&self) -> u64 {
+    fn max_unpacked_bytes(&self) -> u64 {
         FREE_BYTES + self.length * MAX_RATIO
     }
 
     /// Refuses a file from its header, before any of it is unpacked.
-    fn claim(&mut self, size: u64) -> Result<(), Fault> {
+    fn claim(&mut self, size: u64) -> Result<(), ArchiveError> {
         self.claimed = self.claimed.saturating_add(size);
         if self.claimed > MAX_UPLOAD_BYTES {
-            Err(Fault::TooLarge)
-        } else if self.claimed > self.most_bytes() {
-            Err(Fault::TooDense)
+            Err(ArchiveError::TooLarge)
+        } else if self.claimed > self.max_unpacked_bytes() {
+            Err(ArchiveError::TooDense)
         } else {
             Ok(())
         }
     }
 
     /// Reads an entry that claims `size` bytes to its end, into `slot` if it has one.
-    fn copy(&mut self, entry: impl Read, size: u64, slot: Option<Slot>) -> Result<(), ApiError> {
+    fn copy(&mut self, entry: impl Read, size: u64, slot: Option<Slot>) -> Result<()> {
         let mut file = match slot {
             Some(slot) => {
                 slot.check_size(size)?;
@@ -192,7 +191,7 @@ impl Unpacker<'_> {
         // One byte more than claimed is enough to show a false claim.
         let (mut entry, mut copied) = (entry.take(size + 1), 0);
         loop {
-            let read = entry.read(&mut self.buffer).map_err(Fault::from)?;
+            let read = entry.read(&mut self.buffer).map_err(ArchiveError::from)?;
             if read == 0 {
                 break;
             }
@@ -202,7 +201,7 @@ impl Unpacker<'_> {
             }
         }
         if copied != size {
-            return Err(Fault::Damaged.into());
+            return Err(ArchiveError::Damaged.into());
         }
         Ok(())
     }

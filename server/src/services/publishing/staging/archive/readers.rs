@@ -4,39 +4,41 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
-use super::faults::Fault;
-use crate::services::adapters::staging::MAX_ENTRIES;
+use super::error::ArchiveError;
+use crate::services::publishing::staging::MAX_ENTRIES;
 
-/// Fails at its end, where a tar's reader would stop quietly or blame a header.
-pub(super) struct Endless<R>(pub(super) R);
+/// Makes the end of the stream an error. The tar crate would take a cut-off archive for a whole
+/// one, or blame a header.
+pub(super) struct FailsAtEof<R>(pub(super) R);
 
-impl<R: Read> Read for Endless<R> {
+impl<R: Read> Read for FailsAtEof<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.read(buffer)? {
-            0 if !buffer.is_empty() => Err(io::Error::other(Fault::CutOff)),
+            0 if !buffer.is_empty() => Err(io::Error::other(ArchiveError::CutOff)),
             read => Ok(read),
         }
     }
 }
 
-/// Fails once it has given `allowance` bytes.
-pub(super) struct Rationed<'a, R> {
+/// Fails with `refusal` once `budget` is used up. The owner can change the budget while a parser
+/// holds this reader.
+pub(super) struct Limited<'a, R> {
     pub(super) stream: R,
-    pub(super) allowance: &'a Cell<u64>,
-    pub(super) refusal: Fault,
+    pub(super) budget: &'a Cell<u64>,
+    pub(super) refusal: ArchiveError,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.stream.read(buffer)?;
-        let left = self.allowance.get().checked_sub(read as u64);
-        self.allowance
+        let left = self.budget.get().checked_sub(read as u64);
+        self.budget
             .set(left.ok_or_else(|| io::Error::other(self.refusal))?);
         Ok(read)
     }
 }
 
-impl<R: Seek> Seek for Rationed<'_, R> {
+impl<R: Seek> Seek for Limited<'_, R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.stream.seek(to)
     }
@@ -68,7 +70,7 @@ impl Seek for ZipCountGuard {
                 .iter()
                 .any(|&n| u64::from_le_bytes(n) > MAX_ENTRIES as u64)
         {
-            return Err(io::Error::other(Fault::ManyFiles));
+            return Err(io::Error::other(ArchiveError::ManyFiles));
         }
         Ok(position)
     }

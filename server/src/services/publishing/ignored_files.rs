@@ -1,23 +1,17 @@
-//! Warnings of files that had an effect in training, and have none here.
+//! Warnings about files that had an effect in training, and are not read here.
 
 use std::path::Path;
 
 use loraloom_chat::CHAT_FILES;
 
-use crate::api::error::ApiError;
-
 const ADD_JSON: &str =
     "add a tokenizer.json: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)";
-const SLOW_TOKENIZER_FILES: [&str; 3] = ["vocab.json", "merges.txt", "tokenizer.model"];
+pub(super) const SLOW_TOKENIZER_FILES: [&str; 3] = ["vocab.json", "merges.txt", "tokenizer.model"];
 
-/// As paths from the adapter's folder.
-pub(super) fn unread_files() -> impl Iterator<Item = &'static str> {
-    SLOW_TOKENIZER_FILES.into_iter()
-}
-
-/// A file of a tokeniser that the adapter has only in a form that is not read.
-#[derive(Clone, Copy)]
-pub(super) struct SlowTokenizer(&'static str);
+/// The name of a file of what transformers calls a slow tokeniser, in an adapter that has no
+/// tokenizer.json.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SlowTokenizer(&'static str);
 
 impl SlowTokenizer {
     /// `holds` says whether the adapter came with a file.
@@ -38,17 +32,17 @@ impl SlowTokenizer {
         )
     }
 
-    /// For weights with rows that no token of the files that are read stands for.
-    pub(super) fn refusal(self) -> ApiError {
+    /// For weights that have rows for added tokens, which no file that is read defines.
+    pub(super) fn refusal(self) -> String {
         let name = self.0;
-        ApiError::unprocessable(format!(
+        format!(
             "the adapter adds tokens that only {name} can name, and that file is not read; \
              {ADD_JSON}"
-        ))
+        )
     }
 }
 
-/// For an operator's folder.
+/// For an adapter in a folder on this machine.
 pub(crate) fn folder_warnings(folder: &Path) -> Vec<String> {
     let slow = SlowTokenizer::in_folder(folder).map(SlowTokenizer::warning);
     slow.into_iter()
@@ -56,7 +50,8 @@ pub(crate) fn folder_warnings(folder: &Path) -> Vec<String> {
         .collect()
 }
 
-/// What lies above a folder was not named, so it is pointed out but not read.
+/// The user named only `folder`, so a tokeniser or a template in its parent is pointed out, and not
+/// read.
 pub(crate) fn warning_of_files_above(folder: &Path) -> Option<String> {
     let holds = |name: &str| folder.join(name).exists();
     let mut above = CHAT_FILES.to_vec();

@@ -7,49 +7,39 @@ use loraloom_chat::CHAT_FILES;
 use loraloom_engine::read_json;
 use serde_json::Value;
 
-use super::{Staged, Staging};
-use crate::api::error::ApiError;
-use crate::services::adapters::unread::SlowTokenizer;
-use crate::services::adapters::{
-    CONFIG_FILE, PROFILE_FILE, TEMPLATE_FILES, WEIGHTS_FILES, used_files,
-};
-use crate::stores::names::Quoted;
+use super::{Result, Staged, Staging, StagingError};
+use crate::services::adapters::{CONFIG_FILE, WEIGHTS_FILES};
+use crate::services::publishing::files::{PROFILE_FILE, TEMPLATE_FILES, used_files};
+use crate::services::publishing::ignored_files::SlowTokenizer;
 use crate::stores::storage::with_parent;
 
 impl Staging {
     /// Chooses the outermost folder with an adapter, so a trainer's checkpoints are passed over.
-    pub(crate) fn finish(self) -> Result<Staged, ApiError> {
+    pub(super) fn choose_adapter(self) -> Result<Staged> {
         // With no config anywhere, the engine's refusal says what the files are instead.
-        let any = !self.has_adapter();
+        let has_no_config = !self.has_adapter();
         let mut found: Vec<_> = self.folders.iter().collect();
-        found.retain(|(_, folder)| any || folder.files.contains(&CONFIG_FILE));
+        found.retain(|(_, folder)| has_no_config || folder.files.contains(&CONFIG_FILE));
         found.sort_by_key(|(parts, _)| parts.len());
         let (root, folder) = match found[..] {
-            [] => {
-                return Err(ApiError::unprocessable(format!(
-                    "the upload holds no adapter: it needs {CONFIG_FILE} and {}, under those file \
-                     names",
-                    WEIGHTS_FILES[0]
-                )));
-            }
-            [(first, _), (second, _), ..] if !any && first.len() == second.len() => {
-                return Err(ApiError::unprocessable(format!(
-                    "the upload holds several adapters, such as {} and {}; upload one",
-                    Quoted(&first.join("/")),
-                    Quoted(&second.join("/"))
-                )));
+            [] => return Err(StagingError::NoAdapter),
+            [(first, _), (second, _), ..] if !has_no_config && first.len() == second.len() => {
+                return Err(StagingError::SeveralAdapters(
+                    first.join("/"),
+                    second.join("/"),
+                ));
             }
             [outermost, ..] => outermost,
         };
         if let Some(name) = folder.link {
-            return Err(link_refusal(name));
+            return Err(StagingError::Link(name));
         }
         self.check_profile_is_in(root)?;
         self.take_chat_files_from_above(root, &folder.path)?;
         let slow_tokenizer = SlowTokenizer::find(|file| {
-            let mut unread = self.unread.iter();
+            let mut files = self.slow_tokenizer_files.iter();
             folder.path.join(file).exists()
-                || unread.any(|(parts, name)| *name == file && root.starts_with(parts))
+                || files.any(|(parts, name)| *name == file && root.starts_with(parts))
         });
         let used = used_files(&folder.path);
         for spare in WEIGHTS_FILES.iter().filter(|name| !used.contains(name)) {
@@ -66,7 +56,7 @@ impl Staging {
     }
 
     /// peft saves a named adapter to `out/NAME`, while its tokeniser goes to `out`.
-    fn take_chat_files_from_above(&self, root: &[String], target: &Path) -> Result<(), ApiError> {
+    fn take_chat_files_from_above(&self, root: &[String], target: &Path) -> Result<()> {
         let nearest_first = (0..root.len()).rev();
         for above in nearest_first.filter_map(|depth| self.folders.get(&root[..depth])) {
             // A template file from further away would override a nearer tokenizer_config.json.
@@ -79,7 +69,7 @@ impl Staging {
                     continue;
                 }
                 if !above.path.join(name).exists() {
-                    return Err(link_refusal(name));
+                    return Err(StagingError::Link(name));
                 }
                 fs::rename(above.path.join(name), with_parent(target, name)?)?;
             }
@@ -88,12 +78,11 @@ impl Staging {
     }
 
     /// A profile that lies above the adapter was meant for it, and its stops must not go unnoticed.
-    fn check_profile_is_in(&self, root: &[String]) -> Result<(), ApiError> {
+    fn check_profile_is_in(&self, root: &[String]) -> Result<()> {
         let above = |parts: &[String]| parts.len() < root.len() && root.starts_with(parts);
         let mut folders = self.folders.iter();
         if folders.any(|(parts, folder)| above(parts) && folder.files.contains(&PROFILE_FILE)) {
-            let message = format!("{PROFILE_FILE} must be in the same folder as {CONFIG_FILE}");
-            return Err(ApiError::unprocessable(message));
+            return Err(StagingError::MisplacedProfile);
         }
         Ok(())
     }
@@ -104,11 +93,4 @@ fn has_template(folder: &Path) -> bool {
     let config = read_json::<Value>(folder, "tokenizer_config.json");
     matches!(config, Ok(Some(config)) if !config["chat_template"].is_null())
         || TEMPLATE_FILES.iter().any(|name| folder.join(name).exists())
-}
-
-fn link_refusal(name: &str) -> ApiError {
-    ApiError::unprocessable(format!(
-        "{name} is a link in the archive; pack the file itself, as \
-         `tar --dereference --hard-dereference` does"
-    ))
 }

@@ -12,8 +12,10 @@ use proptest::sample::{Index, select};
 use tempfile::TempDir;
 use zip::write::SimpleFileOptions;
 
-use super::{CONFIG_FILE, MERGED_MODEL_FILES, Staging, WEIGHTS_FILES, known_files, unpack};
+use super::Staging;
 use crate::api::error::ApiError;
+use crate::services::adapters::{CONFIG_FILE, WEIGHTS_FILES};
+use crate::services::publishing::files::{MERGED_MODEL_FILES, readable_files};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
@@ -72,11 +74,10 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 /// The files that `archive` stages. Whatever happens, only the client is blamed and nothing stays.
 fn stage(archive: &[u8]) -> Result<Files, ApiError> {
     let home = TempDir::new().unwrap();
-    let file = home.path().join("archive");
-    fs::write(&file, archive).unwrap();
+
     let outcome = (|| {
         let mut staging = Staging::new(TempDir::new_in(&home)?);
-        unpack(&file, &mut staging)?;
+        fs::write(staging.archive_slot("upload")?.path, archive)?;
         let staged = staging.finish()?;
         let read = |path: PathBuf| {
             let name = path.file_name().unwrap().to_str().unwrap().to_owned();
@@ -88,7 +89,7 @@ fn stage(archive: &[u8]) -> Result<Files, ApiError> {
         let status = refusal.body()["error"]["code"].as_u64();
         assert!(matches!(status, Some(413 | 422)), "{refusal:?}");
     }
-    assert_eq!(files_under(home.path()), [file]);
+    assert!(files_under(home.path()).is_empty());
     outcome
 }
 
@@ -244,7 +245,7 @@ proptest! {
             fs::write(slot.path, "").unwrap();
         }
         for file in files_under(home.path()) {
-            let mut ours = known_files().chain(MERGED_MODEL_FILES);
+            let mut ours = readable_files().chain(MERGED_MODEL_FILES);
             prop_assert!(ours.any(|name| file == first_folder.join(name)), "{file:?}");
         }
     }

@@ -1,4 +1,4 @@
-//! A new version's profile, from the previous version's and from what the caller sets.
+//! A new version's profile, from the previous version's and from the fields that are set anew.
 
 use std::path::Path;
 
@@ -6,10 +6,10 @@ use loraloom_chat::{AdapterChatFiles, Profile};
 use loraloom_engine::read_json;
 use serde_json::{Map, Value};
 
-use super::{AdapterLoader, PROFILE_FILE, TEMPLATE_FILES};
-use crate::api::error::ApiError;
+use super::files::{PROFILE_FILE, TEMPLATE_FILES};
+use crate::services::adapters::{AdapterLoader, LoadError};
 use crate::services::bases::Base;
-use crate::services::json;
+use crate::services::json::{self, JsonError};
 use crate::services::quota::Quota;
 use crate::stores::digest::Manifest;
 use crate::stores::registry::Version;
@@ -17,32 +17,33 @@ use crate::stores::registry::Version;
 /// Some of a profile's fields. They are kept as JSON, to tell null, which clears one, from absent.
 pub(super) type Fields = Map<String, Value>;
 
-/// They are first parsed as a profile, since JSON alone would drop the first of two equal keys.
-pub(crate) fn profile_fields(what: &str, json: &[u8]) -> Result<Fields, ApiError> {
+/// Parses the fields that a client sends. Errors call them `what`.
+pub(crate) fn profile_fields(what: &str, json: &[u8]) -> Result<Fields, JsonError> {
+    // As a profile first, since a JSON map would silently drop the first of two equal keys.
     json::parse_object::<Profile>(what, json)?;
-    Ok(json::parse_object(what, json)?)
+    json::parse_object(what, json)
 }
 
-/// Blocks.
-pub(super) fn fields_in(folder: &Path) -> Result<Fields, ApiError> {
-    Profile::read(folder).map_err(ApiError::unprocessable)?;
-    let fields = read_json(folder, PROFILE_FILE).map_err(ApiError::unprocessable)?;
+/// Blocks. The fields of the folder's loraloom.json, whose template is compiled in the sandbox.
+pub(super) fn read_profile_file(folder: &Path) -> Result<Fields, LoadError> {
+    let fields = Profile::read(folder).and_then(|_| Ok(read_json(folder, PROFILE_FILE)?));
+    let fields = fields.map_err(|error| LoadError::of_chat(error, LoadError::ChatFiles))?;
     Ok(fields.unwrap_or_default())
 }
 
-pub(super) fn overlay(profile: &Profile, fields: &Fields) -> Result<Profile, ApiError> {
+/// `profile`, with each of `fields` replaced whole.
+pub(super) fn patched(profile: &Profile, fields: &Fields) -> Result<Profile, JsonError> {
     let mut json = to_fields(profile)?;
     json.extend(fields.clone());
-    Ok(json::from_value(json.into())?)
+    json::from_value(json.into())
 }
 
-fn to_fields(profile: &Profile) -> Result<Fields, ApiError> {
-    let fields = serde_json::to_value(profile).and_then(serde_json::from_value);
-    fields.map_err(ApiError::internal)
+fn to_fields(profile: &Profile) -> Result<Fields, JsonError> {
+    json::from_value(serde_json::json!(profile))
 }
 
 #[derive(Default)]
-pub(super) struct Inheritance {
+pub(super) struct NewProfile {
     pub(super) profile: Profile,
     /// The names of the old profile's fields that were kept because nothing was given for them.
     pub(super) inherited: Vec<String>,
@@ -50,11 +51,11 @@ pub(super) struct Inheritance {
     pub(super) replaced: Vec<String>,
 }
 
-impl Inheritance {
-    /// What is `given` wins, and the rest comes from `heritage`, which is all or part of `old`.
-    pub(super) fn new(old: &Profile, heritage: &Profile, given: &Fields) -> Result<Self, ApiError> {
-        let heritage = to_fields(heritage)?;
-        let mut new = heritage.clone();
+impl NewProfile {
+    /// `given` wins, and the rest comes from `kept`, which is all or part of `old`. A field that is
+    /// an object, such as `defaults`, is merged key by key.
+    pub(super) fn new(old: &Profile, kept: &Profile, given: &Fields) -> Result<Self, JsonError> {
+        let mut new = to_fields(kept)?;
         for (field, value) in given {
             match (new.get_mut(field), value) {
                 (Some(Value::Object(keys)), Value::Object(given)) => keys.extend(given.clone()),
@@ -90,16 +91,16 @@ impl Inheritance {
 }
 
 /// The fields of `old`'s profile that still make sense for new `files` on `base`.
-pub(super) async fn heritage(
+pub(super) async fn inheritable(
     loader: &AdapterLoader,
     quota: &Quota,
     base: &Base,
     (old, old_files): (&Version, &Manifest),
     (chat_files, files): (&AdapterChatFiles, &Manifest),
-) -> Result<Profile, ApiError> {
+) -> Result<Profile, LoadError> {
     let mut profile = old.profile.clone();
     if old.base_model != base.name {
-        // They would stand for other tokens.
+        // These ids would stand for other tokens.
         (profile.stop_token_ids, profile.eos_token_ids) = (None, None);
     }
     let names = || TEMPLATE_FILES.into_iter().chain(["tokenizer_config.json"]);
@@ -111,11 +112,12 @@ pub(super) async fn heritage(
         .await
     {
         Err(outage) if outage.is_unavailable() => {
-            return Err(outage.into());
+            return Err(outage);
         }
         // Files that are lost, or that suit only another base model, must not bar an upload.
         read => read.ok(),
     };
+    // The old profile's template would override the one that the new files bring.
     if base
         .chat_files
         .brings_new_template(chat_files, old_chat_files.as_ref())
