@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::stores::registry::Precondition;
 
-/// A JSON reply, behind its `ETag`.
+/// An `ETag`, and the JSON body that it is sent with.
 pub(super) struct Tagged<T>(pub(super) String, pub(super) T);
 
 impl<T: Serialize> IntoResponse for Tagged<T> {

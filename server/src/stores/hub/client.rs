@@ -17,7 +17,7 @@ pub(super) struct Client {
     transport: Transport,
     /// `OWNER/NAME`.
     id: String,
-    /// The file list that was fetched last, behind its revision.
+    /// The revision whose file list was fetched last, and that list.
     listing: Mutex<Option<(String, HashSet<String>)>>,
 }
 

@@ -16,7 +16,7 @@ use super::cache::{Snapshot, UNWRITABLE, digest_in};
 use super::client::{Client, FileMetadata, ReplyError};
 use crate::stores::digest;
 
-/// Attempts in a row that may bring no new byte.
+/// A download fails after this many attempts in a row that bring no new byte.
 const ATTEMPTS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const BAR: &str = "{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";

@@ -1,9 +1,9 @@
 //! Downloads from the Hugging Face hub: base models into the cache that other tools share, and
 //! tenants' adapters as streams.
 //!
-//! The crate `hf-hub` (1.0) is not used, because it neither resumes nor verifies a download, takes a
-//! proxy's 404 for a missing file, ignores `Retry-After`, and sends the operator's token for a
-//! tenant that gives none.
+//! The crate `hf-hub` (1.0) is not used, because it neither resumes nor verifies a plain HTTP
+//! download, takes a proxy's 404 for a missing file, does not wait out `Retry-After`, and sends the
+//! operator's token for a tenant that gives none.
 
 mod adapter;
 mod cache;

@@ -166,8 +166,8 @@ impl Registry {
         Ok(page.page(rows, |newest: &Version| newest.name.clone()))
     }
 
-    /// Of each loaded adapter that has versions for `base_model`: its name, and the number and the
-    /// time of the newest of those.
+    /// For each loaded adapter that has versions for `base_model`: its name, and the number and
+    /// creation time of the newest such version.
     pub(crate) async fn adapter_names(
         &self,
         tenant: &Tenant,

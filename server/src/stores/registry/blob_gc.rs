@@ -1,7 +1,7 @@
 //! The registry's side of collecting unused blobs.
 //!
-//! A blob is *freed* when a version or a lease lets go of it, *retired* once the collector has found
-//! that nothing else uses it, and *removed* once its file is deleted from the store.
+//! A blob is *freed* when a version or a lease lets go of it, *retired* once the collector has
+//! found that nothing else uses it, and *removed* once its file is deleted from the store.
 //!
 //! A writer locks a blob's row to take a lease, and the collector locks it to retire the blob. A
 //! retired file's name is never written again, so its delete needs no lock, however late it comes.

@@ -73,7 +73,8 @@ struct Changes {
     resets: u64,
     /// The id of the last audit entry about each tag.
     tags: HashMap<CacheTag, i64>,
-    /// By its id, each updated tenant, behind the id of the update's audit entry.
+    /// By the tenant's id: the id of its last update's audit entry, and the tenant after that
+    /// update.
     tenants: HashMap<String, (i64, Arc<Tenant>)>,
 }
 

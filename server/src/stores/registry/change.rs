@@ -121,6 +121,8 @@ impl Registry {
     /// write lock in SQLite, so what the change reads stays true until it commits.
     pub(super) async fn begin<'a>(&'a self, editor: &'a Editor) -> Result<Change<'a>> {
         let mut change = self.begin_unlocked(editor).await?;
+        // The sum of stored bytes stays valid only if the last change kept it up, which a change by
+        // 0.1.0 does not.
         let locked = sqlx::query(
             "UPDATE tenants SET revision = revision + 1, used_bytes_revision = revision + 1,
                  used_bytes = CASE WHEN used_bytes_revision = revision THEN used_bytes END

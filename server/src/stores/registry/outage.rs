@@ -83,7 +83,8 @@ impl Registry {
         Ok(())
     }
 
-    /// Drops `work` as soon as the database is found to be down. A query could wait for ever.
+    /// Gives up on `work` as soon as a poll finds the database down, since a query could wait for
+    /// ever.
     pub(crate) async fn unless_down<T, E: From<RegistryError>>(
         &self,
         work: impl Future<Output = Result<T, E>>,

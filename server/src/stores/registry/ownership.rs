@@ -205,7 +205,8 @@ async fn move_to_new_folder(connection: &mut AnyConnection, folder: &str) -> sql
     for statement in [
         "DELETE FROM blob_leases",
         "DELETE FROM retired_blobs",
-        // 0.1.0 would go on deleting from the folder that is named by the id.
+        // Keeps 0.1.0 from starting: it would go on deleting from the folder that is named by the
+        // id.
         "INSERT INTO settings (name, value) VALUES ('required_migration', '3')
          ON CONFLICT (name) DO NOTHING",
     ] {

@@ -12,9 +12,8 @@ use super::Registry;
 use super::connect::Database;
 use super::disk_reserve::DiskReserve;
 
-/// Changes take locks and then read what the last holder wrote, which a stricter level would
-/// answer with an error. A replica that freezes or is cut off would otherwise keep its locks for
-/// hours.
+/// Changes take locks and then read what the last holder wrote, which fails at a stricter isolation
+/// level. Without the timeout, a replica that freezes or is cut off would keep its locks for hours.
 const BEGIN_POSTGRES: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
      SET LOCAL idle_in_transaction_session_timeout = '10s'";
 const READ_POSTGRES: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;

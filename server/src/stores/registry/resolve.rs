@@ -6,7 +6,7 @@ use super::{Alias, Registry, Result, Tenant, Version, aliases};
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, Selector};
 
-/// Versions with their files, each behind its weight in the split of the traffic.
+/// Each version's weight in the split of the traffic, the version, and its files.
 type Split = Vec<(u32, Version, Manifest)>;
 
 impl Registry {

@@ -77,7 +77,7 @@ impl Registry {
             if let Some(tenant) = self.tenant(DEFAULT_TENANT).await? {
                 return Ok(tenant);
             }
-            // Another replica may get there first, which is as good.
+            // If another replica creates it first, the next round finds that one.
             self.create_tenant(
                 DEFAULT_TENANT,
                 Limits::default(),
@@ -121,7 +121,8 @@ impl Registry {
         if inserted.rows_affected() == 0 {
             return Ok(None);
         }
-        // After the insert, which has waited for any purge of this name to commit.
+        // This is read after the insert, because the insert waits for any purge of this name to
+        // commit.
         let purged = sqlx::query("SELECT name FROM purged_names WHERE name = $1").bind(name);
         let is_unused = purged.fetch_optional(&mut *change).await?.is_none();
         let tenant = Tenant {

@@ -133,7 +133,7 @@ impl Blobs {
     }
 }
 
-/// Unfinished files, each behind its digest. A store in a folder writes `NAME#1`, and then renames
+/// The digests and paths of unfinished files. A store in a folder writes `NAME#1`, and then renames
 /// it.
 fn partial_files(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     let (folder, mut files) = (folder.join(ALGORITHM), Vec::new());

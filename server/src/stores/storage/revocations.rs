@@ -104,7 +104,7 @@ impl Blobs {
         Ok(listed)
     }
 
-    /// The revocations under `prefix`, each behind the name of its folder.
+    /// The revocations under `prefix`, each with the name of its folder.
     async fn list(
         &self,
         prefix: &Location,

@@ -1,12 +1,12 @@
-//! A folder for files that are on their way in or out.
+//! A temporary folder, for an adapter's files while they are published or loaded.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
 use tempfile::TempDir;
 
-/// Removal is retried only so often, since NFS keeps a folder from being emptied while one of its
-/// files is open.
+/// A bound on the retries of a removal, since NFS keeps a folder from being emptied while one of
+/// its files is open.
 const ATTEMPTS: usize = 64;
 
 /// Removed when it is dropped.

@@ -88,7 +88,8 @@ impl Blobs {
         let (own, blobs) = (self.folder(), self.registry.used_blobs().await?);
         let all = blobs.len();
         let originals = blobs.iter().filter_map(|it| it.borrowed_from.clone());
-        // Its own folder comes last, since a file there is the one that is read.
+        // The registry's own folder is listed last and wins, since a file there is the one that is
+        // read.
         let originals = BTreeSet::from_iter(originals).into_iter();
         let mut sizes = HashMap::new();
         for folder in originals.chain((all > 0).then_some(own)) {

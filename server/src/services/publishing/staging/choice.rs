@@ -77,7 +77,8 @@ impl Staging {
         Ok(())
     }
 
-    /// A profile that lies above the adapter was meant for it, and its stops must not go unnoticed.
+    /// Refuses a profile in a folder above the adapter's, which would otherwise be silently
+    /// ignored.
     fn check_profile_is_in(&self, root: &[String]) -> Result<()> {
         let above = |parts: &[String]| parts.len() < root.len() && root.starts_with(parts);
         let mut folders = self.folders.iter();

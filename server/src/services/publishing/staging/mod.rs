@@ -33,9 +33,9 @@ pub(crate) struct Staging {
     scratch: Scratch,
     /// By the client's path, without the file name.
     folders: BTreeMap<Vec<String>, Folder>,
-    /// The files of slow tokenisers, each behind the client's path of its folder.
+    /// For each file of a slow tokeniser: the client's path of its folder, and its name.
     slow_tokenizer_files: Vec<(Vec<String>, &'static str)>,
-    /// The files that may be archives, each behind the client's name for it.
+    /// For each file that may be an archive: the client's name for it, and where it was written.
     archives: Vec<(String, PathBuf)>,
     /// Counts every file and folder that was offered, kept or not.
     entries: usize,

@@ -79,7 +79,8 @@ impl TlsSettings {
             "sslrootcert=system needs sslmode=verify-full, since anyone can get a certificate \
              from a public authority"
         );
-        // It has no effect on a key that is not encrypted, and any other key is refused.
+        // Ignoring it is safe: an encrypted key is refused anyway, and a plain one needs no
+        // password.
         given.take("sslpassword");
         let needs_tls_1_3 = match given.take("ssl_min_protocol_version").as_deref() {
             None | Some("TLSv1" | "TLSv1.1" | "TLSv1.2") => false,

@@ -1,8 +1,7 @@
 //! A proxy on a loopback port, through which sqlx connects to Postgres.
 //!
-//! sqlx cannot be handed a socket, and its own connections do not do: it trusts the web's
-//! authorities beside a given root certificate, and it sends a start-up parameter that PgBouncer
-//! refuses.
+//! sqlx cannot be handed a socket. On its own connections it trusts the web's authorities beside a
+//! given root certificate, and it sends a start-up parameter that PgBouncer refuses.
 
 use std::collections::HashMap;
 use std::io;
@@ -89,7 +88,7 @@ impl Shared {
         loop {
             match listener.accept().await {
                 Ok((client, _)) => drop(tokio::spawn(self.clone().forward(client))),
-                // The process has run out of files, for now.
+                // Such as when the process is out of file descriptors, which passes.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
@@ -132,7 +131,7 @@ impl Shared {
         let (mut words, mut route) = (str::from_utf8(&text)?.split_terminator('\0'), None);
         while let (Some(name), Some(mut value)) = (words.next(), words.next()) {
             match name {
-                // No column holds a float.
+                // PgBouncer refuses it, and no column holds a float.
                 "extra_float_digits" => continue,
                 "application_name" => {
                     route = self.routes.get(value).copied();
@@ -175,7 +174,8 @@ impl Shared {
     }
 }
 
-/// A message body behind its length, which in Postgres's protocol includes its own four bytes.
+/// Puts the length in front of a message's body. In Postgres's protocol it includes its own four
+/// bytes.
 fn with_length(body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32 + 4).to_be_bytes(), body].concat()
 }
