@@ -2,20 +2,22 @@
 
 use loraloom_chat::{Content, Message};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::api::error::{ApiError, invalid};
+use crate::api::inference::parse_value;
 use crate::api::openai::arguments::parse_arguments;
 use crate::api::openai::messages::{MessageContent, TextPart};
 
-#[derive(Deserialize, ToSchema)]
-#[serde(untagged, from = "Value")]
+#[derive(ToSchema)]
+#[serde(untagged)]
 pub(super) enum ResponseInput {
     Text(String),
-    Items(Vec<ResponseItem>),
-    #[serde(skip)]
-    Other,
+    // Parsed one at a time, since as one JSON value they would take ten times their size.
+    #[schema(value_type = Vec<ResponseItem>)]
+    Items(Vec<Box<RawValue>>),
 }
 
 /// A response's items can be sent back as they are.
@@ -51,42 +53,49 @@ fn string_or_none<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>,
     Ok(String::deserialize(Value::deserialize(input)?).ok())
 }
 
-impl From<Value> for ResponseInput {
-    fn from(input: Value) -> Self {
-        let read_item = |item| match item {
-            Value::Object(fields) => ResponseItem::deserialize(fields).unwrap_or_default(),
-            _ => ResponseItem::default(),
-        };
-        match input {
-            Value::String(text) => Self::Text(text),
-            Value::Array(items) => Self::Items(items.into_iter().map(read_item).collect()),
-            _ => Self::Other,
+impl ResponseInput {
+    fn parse(json: &RawValue) -> Result<Self, ApiError> {
+        match json.get().chars().next() {
+            Some('"') => parse_value("input", json).map(Self::Text),
+            Some('[') => parse_value("input", json).map(Self::Items),
+            _ => Err(invalid(
+                "input",
+                "`input` must be a string or a list of items",
+            )),
         }
+    }
+}
+
+impl ResponseItem {
+    /// Anything but an object has none of the fields.
+    fn parse(index: usize, json: &RawValue) -> Result<Self, ApiError> {
+        let item = parse_value(&format!("input[{index}]"), json);
+        Ok(match item.map_err(|error| error.param("input"))? {
+            Value::Object(fields) => Self::deserialize(fields).unwrap_or_default(),
+            _ => Self::default(),
+        })
     }
 }
 
 pub(super) fn read_input(
     instructions: Option<&str>,
-    input: Option<ResponseInput>,
+    input: Option<&RawValue>,
 ) -> Result<Vec<Message>, ApiError> {
     let mut conversation = Transcript::default();
     if let Some(text) = instructions {
         conversation.push("system".into(), text.into());
     }
-    match input {
+    match input.map(ResponseInput::parse).transpose()? {
         None if instructions.is_some() => {}
         None => return Err(invalid("input", "`input` is required")),
         Some(ResponseInput::Text(text)) => _ = conversation.push("user".into(), text),
         Some(ResponseInput::Items(items)) => {
             for (index, item) in items.into_iter().enumerate() {
+                let item = ResponseItem::parse(index, &item)?;
                 conversation.add(item).map_err(|BadField { path, rule }| {
                     invalid("input", format!("`input[{index}].{path}` {rule}"))
                 })?;
             }
-        }
-        Some(ResponseInput::Other) => {
-            let message = "`input` must be a string or a list of items";
-            return Err(invalid("input", message));
         }
     }
     Ok(conversation.messages)

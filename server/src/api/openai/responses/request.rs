@@ -2,6 +2,7 @@
 
 use loraloom_engine::MAX_LOGPROBS;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
@@ -55,7 +56,7 @@ pub(in crate::api::openai) struct ResponseRequest {
 #[derive(Deserialize, ToSchema)]
 struct ResponseOptions {
     #[schema(inline, value_type = ResponseInput)]
-    input: Option<ResponseInput>,
+    input: Option<Box<RawValue>>,
     /// A system message, which goes first.
     instructions: Option<String>,
     /// By default, the rest of the context.
@@ -143,7 +144,7 @@ impl RequestBody for ResponseRequest {
         let has_logprobs =
             top_logprobs > Some(0) || included.any(|name| name == "message.output_text.logprobs");
 
-        let messages = read_input(options.instructions.as_deref(), options.input)?;
+        let messages = read_input(options.instructions.as_deref(), options.input.as_deref())?;
         let mut chat = self.template.into_chat(messages);
         let tools = options.tools.unwrap_or_default();
         let nested = tools.iter().enumerate().map(nest_tool);
