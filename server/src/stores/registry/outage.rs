@@ -85,17 +85,20 @@ impl Registry {
 
     /// Gives up on `work` as soon as a poll finds the database down, since a query could wait for
     /// ever.
-    pub(crate) async fn unless_down<T, E: From<RegistryError>>(
+    pub(crate) fn unless_down<T, E: From<RegistryError>>(
         &self,
         work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        if self.is_down() {
-            return Err(RegistryError::Unreachable.into());
-        }
-        let mut state = self.health.state.subscribe();
-        tokio::select! {
-            done = work => done,
-            _ = state.wait_for(|state| state.is_down) => Err(RegistryError::Unreachable.into()),
+    ) -> impl Future<Output = Result<T, E>> {
+        // An `async fn` would hold `work` twice. Calls nest, and their futures would overflow the
+        // stack of an unoptimised build.
+        let work = Box::pin(work);
+        async move {
+            let mut state = self.health.state.subscribe();
+            tokio::select! {
+                biased;
+                _ = state.wait_for(|state| state.is_down) => Err(RegistryError::Unreachable.into()),
+                done = work => done,
+            }
         }
     }
 }
