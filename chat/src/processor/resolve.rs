@@ -19,18 +19,9 @@ use crate::tool_calls::ToolSupport;
 use crate::{AdapterChatFiles, BaseChatFiles, Profile, ReasoningFormat, ToolFormat};
 
 impl BaseChatFiles {
-    /// Checks each profile against the model, and probes the templates. Blocks.
+    /// Checks each profile against the model, and probes the templates. Blocks. A template that does
+    /// not compile refuses only the chats that need it: see [`ChatProcessor::if_compiled`].
     pub fn resolve(
-        &self,
-        deployment: &Profile,
-        adapter: Option<(&AdapterChatFiles, &Profile)>,
-    ) -> Result<ChatProcessor, ChatError> {
-        self.resolve_stored(deployment, adapter)?.if_compiled()
-    }
-
-    /// As [`Self::resolve`], but a template that does not compile refuses only the chats that need
-    /// it.
-    pub fn resolve_stored(
         &self,
         deployment: &Profile,
         adapter: Option<(&AdapterChatFiles, &Profile)>,

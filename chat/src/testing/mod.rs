@@ -62,7 +62,8 @@ pub(crate) fn with_adapter(
     own: Value,
 ) -> Result<ChatProcessor, ChatError> {
     let chat_files = base.read_adapter(folder(files).path(), base.vocab_size)?;
-    base.resolve(&profile(deployment), Some((&chat_files, &profile(own))))
+    base.resolve(&profile(deployment), Some((&chat_files, &profile(own))))?
+        .if_compiled()
 }
 
 /// The byte-level tokeniser with more added tokens, each marked special or not.

@@ -63,11 +63,12 @@ impl LogFormat {
     }
 }
 
-/// Below their warnings, libraries log what passes through them: the tokeniser traces prompts. sqlx
-/// quotes a URL's unknown parameters, and the lines of `.pgpass` that it cannot read.
+/// Below their warnings, libraries log what passes through them: the tokeniser traces prompts. And
+/// one warning of sqlx's quotes a line of `.pgpass` that it cannot read.
 fn is_safe(event: &Metadata<'_>) -> bool {
-    event.target().starts_with("loraloom")
-        || *event.level() <= Level::WARN && !event.target().starts_with("sqlx_postgres::options")
+    let (target, level) = (event.target(), *event.level());
+    let quotes_pgpass = target.starts_with("sqlx") && event.fields().field("line").is_some();
+    target.starts_with("loraloom") || (level <= Level::WARN && !quotes_pgpass)
 }
 
 /// The formatters hand it each event in one write.

@@ -7,7 +7,8 @@ fn render(template: &str) -> Result<String, ChatError> {
         "mistral",
         json!({"chat_template": template, "infer_stops": false}),
     )
-    .resolve(&Profile::default(), None)?;
+    .resolve(&Profile::default(), None)?
+    .if_compiled()?;
     Ok(processor
         .chat_prompt(Chat::new(vec![Message::new("user", "Hi")]), CONTEXT)?
         .text)

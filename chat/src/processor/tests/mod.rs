@@ -67,7 +67,15 @@ fn a_template_may_be_utf16_only_with_its_mark() {
         std::fs::write(folder.path().join("chat_template.jinja"), bytes).unwrap();
         let chat_files = base.read_adapter(folder.path(), base.vocab_size)?;
         let none = Profile::default();
-        Ok::<_, ChatError>(ask(&base.resolve(&none, Some((&chat_files, &none)))?, "Hi").text)
+        Ok::<_, ChatError>(
+            ask(
+                &base
+                    .resolve(&none, Some((&chat_files, &none)))?
+                    .if_compiled()?,
+                "Hi",
+            )
+            .text,
+        )
     };
     let marked = prompt("\u{feff}é {{ messages[0].content }}\r\n");
     assert_eq!(marked.unwrap(), "é Hi");
@@ -291,8 +299,8 @@ fn a_stored_template_that_does_not_compile_still_serves_raw_prompts() {
         base("llama", json!({})),
         profile(json!({"chat_template": "{{ 1 | nope }}"})),
     );
-    assert!(base.resolve(&own, None).is_err());
-    let processor = base.resolve_stored(&own, None).unwrap();
+    let processor = base.resolve(&own, None).unwrap();
+    assert!(processor.clone().if_compiled().is_err());
     assert_eq!(raw(&processor, "Hi").text, "Hi");
     let chat = Chat::new(vec![Message::new("user", "Hi")]);
     let error = processor.chat_prompt(chat, CONTEXT).unwrap_err();

@@ -1,10 +1,11 @@
 //! Reply headers that are written from the services' data.
 
+use std::iter::zip;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderValue};
 
-use crate::services::metering::{Allowance, RateLimits};
+use crate::services::metering::RateLimits;
 use crate::services::models::ServedModel;
 
 pub(super) const REQUEST_ID: &str = "x-request-id";
@@ -34,19 +35,14 @@ pub(crate) fn adapter_header(model: &ServedModel) -> HeaderMap {
 }
 
 pub(super) fn add_rate_limits(headers: &mut HeaderMap, limits: RateLimits) {
-    for (names, allowance) in RATE_LIMITS.iter().zip([limits.requests, limits.tokens]) {
-        let Some(Allowance {
-            per_minute,
-            remaining,
-            reset,
-        }) = allowance
-        else {
-            continue;
-        };
-        let reset = HeaderValue::try_from(reset_time(reset)).expect("it is digits and letters");
-        headers.insert(names[0], per_minute.into());
-        headers.insert(names[1], remaining.into());
-        headers.insert(names[2], reset);
+    for ([limit, remaining, reset], allowance) in zip(RATE_LIMITS, [limits.requests, limits.tokens])
+    {
+        if let Some(allowance) = allowance {
+            let time = HeaderValue::try_from(reset_time(allowance.reset));
+            headers.insert(limit, allowance.per_minute.into());
+            headers.insert(remaining, allowance.remaining.into());
+            headers.insert(reset, time.expect("it is digits and letters"));
+        }
     }
 }
 

@@ -1,18 +1,14 @@
 //! The outermost layer: a request's id, its span, its line in the log and its rate-limit headers.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{MatchedPath, Request};
 use axum::http::HeaderMap;
 use axum::middleware::Next;
 use axum::response::Response;
-use http_body::{Frame, SizeHint};
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use super::headers::{REQUEST_ID, add_rate_limits};
 use crate::api::error::CLIENT_LEFT;
@@ -41,7 +37,7 @@ pub(super) async fn observe(mut request: Request, next: Next) -> Response {
     let at_end = line.clone();
     let record = Arc::new(RequestRecord::new(id, move |summary| at_end.write(summary)));
     request.extensions_mut().insert(record.clone());
-    let mut response = next.run(request).instrument(span.clone()).await;
+    let mut response = next.run(request).instrument(span).await;
 
     line.status.store(response.status().as_u16(), Relaxed);
     let headers = response.headers_mut();
@@ -49,7 +45,7 @@ pub(super) async fn observe(mut request: Request, next: Next) -> Response {
     if let Ok(id) = line.id.parse() {
         headers.insert(REQUEST_ID, id);
     }
-    response.map(|body| Body::new(BodyInSpan { body, span }))
+    response
 }
 
 fn clients_id(headers: &HeaderMap) -> Option<String> {
@@ -97,32 +93,5 @@ impl LogLine {
         } else {
             log!(info);
         }
-    }
-}
-
-/// A streamed reply does its work when it is polled, which is after its handler has returned.
-struct BodyInSpan {
-    body: Body,
-    span: Span,
-}
-
-impl HttpBody for BodyInSpan {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let Self { body, span } = self.get_mut();
-        span.in_scope(|| Pin::new(body).poll_frame(context))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }

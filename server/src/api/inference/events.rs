@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
+use tracing::{Instrument, Span};
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
@@ -48,10 +49,12 @@ pub(crate) trait EventWriter: Send + 'static {
 pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Response {
     let batches = generation.deltas.ready_chunks(DELTAS_PER_WRITE);
     let memory = generation.memory;
+    // The body is polled after the handler has returned, and so outside the request's span.
+    let span = Span::current();
     // Boxed, because the state moves in and out of a future for each write.
-    let writes = stream::unfold(
-        Some(Box::new((writer, batches, memory))),
-        |state| async move {
+    let first = Some(Box::new((writer, batches, memory)));
+    let writes = stream::unfold(first, move |state| {
+        let write = async move {
             let mut state = state?;
             let (writer, batches, memory) = &mut *state;
             let mut bytes = Vec::with_capacity(512);
@@ -72,8 +75,9 @@ pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Respon
                 false => Bytes::from_owner(memory.clone().until_sent(bytes)),
             };
             Some((Ok::<_, Infallible>(bytes), is_open.then_some(state)))
-        },
-    );
+        };
+        write.instrument(span.clone())
+    });
     response(Body::from_stream(writes))
 }
 

@@ -61,7 +61,9 @@ fn check(args: &CheckArgs, model: &Path, profile: &Profile) -> anyhow::Result<Ch
         .with_context(cannot_load)?;
     let adapter = engine.load_new_adapter(&args.folder)?;
     let chat_files = base.read_adapter(&args.folder, adapter.vocab_size())?;
-    let processor = base.resolve(&Profile::default(), Some((&chat_files, profile)))?;
+    let processor = base
+        .resolve(&Profile::default(), Some((&chat_files, profile)))?
+        .if_compiled()?;
     let mut report = check_adapter(&engine, Share::default(), &adapter, &processor)?;
     report.warnings.extend(folder_warnings(&args.folder));
     Ok(report)

@@ -53,6 +53,7 @@ pub(crate) struct Weights {
     pub(crate) was_read: bool,
 }
 
+#[derive(Debug)]
 pub(crate) struct LoaderStats {
     pub(crate) load_seconds: Histogram,
     /// Of weights in host memory.

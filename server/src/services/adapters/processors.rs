@@ -135,7 +135,7 @@ pub(crate) async fn build_processor(
     let base = base.chat_files.clone();
     let build = move || {
         let adapter = adapter.as_ref().map(|(files, profile)| (files, profile));
-        base.resolve_stored(&deployment, adapter)
+        base.resolve(&deployment, adapter)
     };
     let built = quota.spawn_blocking(Work::Loading, build).await?;
     built.map_err(|error| LoadError::of_chat(error, LoadError::Profile))

@@ -96,7 +96,11 @@ fn load_chat_files(
     template_advice: &'static str,
 ) -> Result<BaseChatFiles, ChatError> {
     let chat_files = BaseChatFiles::load(folder, profile, template_advice)?;
-    for warning in chat_files.resolve(&Profile::default(), None)?.warnings() {
+    for warning in chat_files
+        .resolve(&Profile::default(), None)?
+        .if_compiled()?
+        .warnings()
+    {
         tracing::warn!("{warning}");
     }
     Ok(chat_files)

@@ -19,6 +19,7 @@ use crate::services::adapters::{AdapterLoader, LoaderStats};
 use crate::services::bases::Bases;
 use crate::services::quota::Quota;
 
+#[derive(Debug)]
 pub(crate) struct Snapshot {
     /// By the tenant's name and the model.
     series: BTreeMap<(String, ModelLabel), Arc<Series>>,
@@ -70,38 +71,12 @@ impl Metering {
     }
 }
 
-impl fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Snapshot")
-    }
-}
-
 impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        self.encode_adapters(&mut out)?;
+        self.encode_models(&mut out)?;
         self.encode_tenants(&mut out)?;
         self.encode_engines(&mut out)?;
-        let help = "Time to fetch and read an adapter's weights.";
-        let loads = [(Vec::new(), self.loader.load_seconds.clone())];
-        family(&mut out, "adapter_load_seconds", help, loads)?;
-        let gauge = |bytes: u64| [(Vec::new(), ConstGauge::new(bytes as i64))];
-        let help = "Adapters' weights in host memory.";
-        family(
-            &mut out,
-            "adapter_memory_bytes",
-            help,
-            gauge(self.loader.bytes),
-        )?;
-        let help = "The part of them that is pinned.";
-        family(
-            &mut out,
-            "adapter_pinned_bytes",
-            help,
-            gauge(self.loader.pinned_bytes),
-        )?;
-        let help = "Age of the oldest usage that is not in the database yet.";
-        let delay = [(Vec::new(), ConstGauge::new(self.usage_delay_seconds))];
-        family(&mut out, "usage_delay_seconds", help, delay)
+        self.encode_process(&mut out)
     }
 }
 
@@ -113,27 +88,19 @@ impl Snapshot {
         text::encode(&mut lines, &registry).map(|()| lines)
     }
 
-    fn encode_adapters(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+    fn encode_models(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let help = "Generation requests that were accepted.";
         family(out, "requests", help, self.each(|of| &of.requests))?;
+        let tokens = self.each(|of| &of.prompt_tokens);
         let help = "Tokens in prompts that were read.";
-        family(
-            out,
-            "prompt_tokens",
-            help,
-            self.each(|of| &of.prompt_tokens),
-        )?;
-        let (help, tokens) = ("Tokens generated.", self.each(|of| &of.completion_tokens));
-        family(out, "completion_tokens", help, tokens)?;
+        family(out, "prompt_tokens", help, tokens)?;
+        let tokens = self.each(|of| &of.completion_tokens);
+        family(out, "completion_tokens", "Tokens generated.", tokens)?;
         let finished = self.split("finish_reason", &FinishReason::NAMES, |of| &of.finished);
         family(out, "replies", "Choices that have ended.", finished)?;
+        let unfinished = self.each(|of| &of.unfinished);
         let help = "Choices that are running or queued.";
-        family(
-            out,
-            "replies_unfinished",
-            help,
-            self.each(|of| &of.unfinished),
-        )?;
+        family(out, "replies_unfinished", help, unfinished)?;
         let refused = self.split("limit", &Limit::NAMES, |of| &of.refused);
         family(out, "rate_limited", "Requests that got a 429.", refused)?;
         let help = "Loads of the adapter's weights that a request waited for.";
@@ -154,12 +121,10 @@ impl Snapshot {
             });
             family(out, name, help, values)
         };
-        gauge("tenant_requests_running", "Choices in the batch.", |of| {
-            of.running
-        })?;
-        gauge("tenant_requests_queued", "Choices that wait.", |of| {
-            of.waiting
-        })?;
+        let help = "Choices in the batch.";
+        gauge("tenant_requests_running", help, |of| of.running)?;
+        let help = "Choices that wait.";
+        gauge("tenant_requests_queued", help, |of| of.waiting)?;
         gauge("tenant_kv_pages_used", "KV pages held.", |of| of.kv_pages)
     }
 
@@ -169,24 +134,16 @@ impl Snapshot {
             engines.map(|(base, stats)| (vec![("base_model", &**base)], stats))
         };
         let mut gauge = |name, help, read: fn(&Stats) -> usize| {
-            let value = |stats| ConstGauge::new(read(stats) as i64);
-            family(
-                out,
-                name,
-                help,
-                engines().map(|(labels, of)| (labels, value(of))),
-            )
+            let values = engines().map(|(labels, of)| (labels, ConstGauge::new(read(of) as i64)));
+            family(out, name, help, values)
         };
         gauge("requests_running", "Choices in the batch.", |of| of.running)?;
-        gauge(
-            "requests_queued",
-            "Choices that wait or are paused.",
-            |of| of.requests.saturating_sub(of.running),
-        )?;
+        let queued = |of: &Stats| of.requests.saturating_sub(of.running);
+        let help = "Choices that wait or are paused.";
+        gauge("requests_queued", help, queued)?;
         gauge("kv_pages", "KV pages in the pool.", |of| of.kv_pages)?;
-        gauge("kv_pages_used", "KV pages held.", |of| {
-            of.kv_pages - of.free_kv_pages
-        })?;
+        let help = "KV pages held.";
+        gauge("kv_pages_used", help, |of| of.kv_pages - of.free_kv_pages)?;
         let help = "KV pages that only the prefix cache keeps.";
         gauge("kv_pages_cached", help, |of| of.cached_kv_pages)?;
         let help = "Choices that keep an adapter on the device.";
@@ -201,6 +158,21 @@ impl Snapshot {
         counter("accepted_tokens", help, |of| of.accepted_tokens)?;
         let help = "Times that a choice had to give up its KV pages.";
         counter("preemptions", help, |of| of.preemptions)
+    }
+
+    fn encode_process(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let loader = &self.loader;
+        let help = "Time to fetch and read an adapter's weights.";
+        let loads = [(Vec::new(), loader.load_seconds.clone())];
+        family(out, "adapter_load_seconds", help, loads)?;
+        let size = |bytes: u64| [(Vec::new(), ConstGauge::new(bytes as i64))];
+        let help = "Adapters' weights in host memory.";
+        family(out, "adapter_memory_bytes", help, size(loader.bytes))?;
+        let help = "The part of them that is pinned.";
+        family(out, "adapter_pinned_bytes", help, size(loader.pinned_bytes))?;
+        let help = "Age of the oldest usage that is not in the database yet.";
+        let delay = [(Vec::new(), ConstGauge::new(self.usage_delay_seconds))];
+        family(out, "usage_delay_seconds", help, delay)
     }
 
     fn labelled(&self) -> impl Iterator<Item = (Labels<'_>, &Series)> {

@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use charge::Demand;
 pub(super) use charge::{Charge, Meter};
-pub(crate) use limiter::{Allowance, LimitError, RateLimits};
+pub(crate) use limiter::{LimitError, RateLimits};
 pub(crate) use memory::Reservation;
 pub(crate) use record::{RequestRecord, RequestSummary};
 pub(crate) use replies::{MeteredReply, RequestMeter};

@@ -40,6 +40,7 @@ impl FinishReason {
 }
 
 /// The Prometheus series of one tenant and model.
+#[derive(Debug)]
 pub(super) struct Series {
     pub(super) requests: Counter,
     pub(super) prompt_tokens: Counter,
@@ -82,7 +83,7 @@ pub(super) struct TenantLabel {
     pub(super) id: String,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ModelLabel {
     pub(super) base: String,
     /// Empty for the base model itself.

@@ -122,9 +122,9 @@ async fn stuck_queries_of_a_tenant_and_of_unknown_keys_leave_connections_for_oth
     }
     let mut locker = PgConnection::connect(database.flags()[1]).await.unwrap();
     locker.execute("BEGIN; LOCK TABLE api_keys").await.unwrap();
-    let stranger = app.client(&format!("llk_{:048}", 0));
+    let unknown_key = app.client(&format!("llk_{:048}", 0));
     let mut flood = JoinSet::new();
-    for client in [&hog, &stranger].into_iter().cycle().take(40) {
+    for client in [&hog, &unknown_key].into_iter().cycle().take(40) {
         flood.spawn(Reply::read(client.request(Method::GET, "~/keys")));
     }
     let locker = tokio::sync::Mutex::new(locker);

@@ -1,7 +1,7 @@
 //! The limits are so low that a test's own duration refills next to nothing.
 
 use super::*;
-use crate::support::{Reply, adapter};
+use crate::support::{Reply, adapter, eventually};
 
 fn number(reply: &Reply, header: &str) -> u64 {
     reply.headers[header].to_str().unwrap().parse().unwrap()
@@ -182,6 +182,19 @@ async fn checking_an_adapter_is_limited_and_counted() {
     }
 }
 
+/// `name` is the server's only adapter. It stays in service.
+async fn take_out_of_memory(admin: &Client, name: &str) {
+    let call = async |verb| {
+        admin
+            .post(&format!("~/adapters/{name}/{verb}"), json!({}))
+            .await
+    };
+    call("unload").await.expect(200);
+    let is_empty = async || metric(admin, "adapter_memory_bytes", &[]).await == 0.0;
+    until("it is out of memory", is_empty).await;
+    call("load").await.expect(200);
+}
+
 #[tokio::test]
 async fn a_request_over_its_limit_loads_merges_and_imports_nothing() {
     let app = TestApp::start("llama", &[]).await;
@@ -189,12 +202,7 @@ async fn a_request_over_its_limit_loads_merges_and_imports_nothing() {
     admin.upload("a", &adapter("qv"), None).await.expect(201);
     let in_memory = async || metric(&admin, "adapter_memory_bytes", &[]).await;
     let loads = async || metric(&admin, "adapter_load_seconds_count", &[]).await;
-    admin
-        .post("~/adapters/a/unload", json!({}))
-        .await
-        .expect(200);
-    until("it is out of memory", async || in_memory().await == 0.0).await;
-    admin.post("~/adapters/a/load", json!({})).await.expect(200);
+    take_out_of_memory(&admin, "a").await;
 
     // Only tokenising shows that these are over the limit.
     let merge = json!({"ids": ["a", "a"], "weights": [0.5, 0.5]});
@@ -242,4 +250,34 @@ async fn a_request_over_its_limit_loads_merges_and_imports_nothing() {
     set_limits(&app, "default", Value::Null).await;
     admin.complete("a").await.expect(200);
     assert_eq!(loads().await, 1.0);
+}
+
+/// Whichever of the two ends first, the request is served, and counted once.
+#[tokio::test]
+async fn a_cold_version_that_is_deleted_while_its_prompt_renders_gives_way_to_the_one_before() {
+    let app = TestApp::start("llama", &[]).await;
+    let admin = app.admin();
+    let template = "{% if messages[0].content == 'slow' %}{% for a in range(400) %}\
+        {% for b in range(400) %}{% endfor %}{% endfor %}{% endif %}{{ messages[0].content }}";
+    for weights in ["qv", "all"] {
+        let profile = Some(json!({"chat_template": template}));
+        admin
+            .upload("a", &adapter(weights), profile)
+            .await
+            .expect(201);
+    }
+    take_out_of_memory(&admin, "a").await;
+    set_limits(&app, "default", json!({"requests_per_minute": 2})).await;
+
+    let messages = json!([{"role": "user", "content": "slow"}]);
+    let body = json!({"model": "a", "messages": messages, "max_tokens": 1});
+    let request = admin.request(Method::POST, "/v1/chat/completions");
+    let reply = tokio::spawn(Reply::read(request.json(&body)));
+    let is_admitted = || app.engine().stats().requests > 0 || reply.is_finished();
+    eventually("it is admitted", is_admitted).await;
+    admin.delete("~/adapters/a/versions/2").await.expect(204);
+    let reply = reply.await.unwrap();
+    assert!(matches!(reply.adapter(), Some("a/1" | "a/2")));
+    assert_eq!(number(&reply, "x-ratelimit-remaining-requests"), 1);
+    assert_eq!(metric(&admin, "requests_total", &[]).await, 1.0);
 }

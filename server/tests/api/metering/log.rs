@@ -125,8 +125,8 @@ async fn prompts_and_keys_stay_out_of_the_log_at_every_level() {
         .get(&format!("~/usage?{SECRET}={key}"))
         .await
         .error(400);
-    let stranger = Client::new(&server.url, Some(SECRET));
-    stranger.complete("").await.error(401);
+    let unknown_key = Client::new(&server.url, Some(SECRET));
+    unknown_key.complete("").await.error(401);
     let odd_method = client.request(SECRET.parse().unwrap(), COMPLETIONS);
     Reply::read(odd_method).await.error(405);
 

@@ -38,8 +38,8 @@ async fn listed_origins_get_preflights_with_no_key_and_can_read_errors() {
             Some("authorization,x-stainless-os")
         );
         assert_eq!(cors(&allowed, "allow-credentials"), None);
-        let stranger = preflight(&app.anonymous(), "https://example.com").await;
-        assert_eq!(cors(&stranger, "allow-origin"), None);
+        let other_origin = preflight(&app.anonymous(), "https://example.com").await;
+        assert_eq!(cors(&other_origin, "allow-origin"), None);
 
         let request = app.anonymous().request(Method::GET, "/v1/models");
         let refused = Reply::read(request.header("origin", PAGE)).await;

@@ -31,8 +31,8 @@ async fn post(url: &str, body: &serde_json::Value, held_back: usize) -> TcpStrea
 
 /// All that the server sends before it closes the connection.
 async fn rest(mut socket: TcpStream) -> String {
-    let (mut bytes, patience) = (Vec::new(), std::time::Duration::from_secs(60));
-    let closed = tokio::time::timeout(patience, socket.read_to_end(&mut bytes)).await;
+    let (mut bytes, limit) = (Vec::new(), std::time::Duration::from_secs(60));
+    let closed = tokio::time::timeout(limit, socket.read_to_end(&mut bytes)).await;
     assert!(closed.is_ok(), "the server keeps the connection open");
     String::from_utf8_lossy(&bytes).into()
 }
