@@ -1,5 +1,6 @@
 //! What the engine answers, in token ids.
 
+use loraloom_kernels::KernelError;
 use tokio::sync::mpsc;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -12,9 +13,31 @@ pub enum TokenEvent {
     Token(Token),
     /// The request or its adapter left no token to sample, so trying again will not help. Nothing
     /// follows.
-    Unsampleable(String),
+    Unsampleable(SampleError),
     /// The engine's own fault. Nothing follows.
-    Failed(String),
+    Failed(EngineFailure),
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum SampleError {
+    #[error(
+        "no token can be sampled: the model's logits overflowed, or the request bans every token; \
+         check the adapter's weights and scale, or lower `min_tokens`"
+    )]
+    NoToken,
+    /// With the [matcher](crate::GrammarMatcher)'s reason.
+    #[error("the grammar cannot be followed further: {0}")]
+    Grammar(String),
+    #[error("the grammar cannot be followed further: one token takes it too long; simplify it")]
+    GrammarTooSlow,
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum EngineFailure {
+    #[error(transparent)]
+    Device(KernelError),
+    #[error("an internal error, which the log has in full")]
+    Panic,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -42,7 +65,7 @@ pub struct Logprobs {
     pub top: Vec<(u32, f32)>,
 }
 
-/// A request's events. Dropping it cancels the request and frees its work.
+/// The events of one choice of a request. Dropping it cancels that choice and frees its work.
 ///
 /// It ends after a token with `finish` set or after a failure; with `max_tokens: 0`, it ends once
 /// the prompt has been read. A reader that falls far behind is paused, and never slows another.

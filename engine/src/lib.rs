@@ -5,9 +5,13 @@
 //! Invariants:
 //! - This crate knows nothing of text, HTTP, SQL or keys.
 //! - One thread owns the scheduler, the KV pages and the device. Loading never runs on it.
+//! - The scheduler and the worker hold no tensors. They reach the device only through a
+//!   `ModelRunner`.
+//! - Errors name no command-line flag.
 //! - The crate is internal to Loraloom: its items carry no promise of stability.
 
 mod adapter;
+mod cache;
 mod devices;
 pub mod diagnostics;
 mod engine;
@@ -17,24 +21,33 @@ mod grammar;
 mod model;
 mod options;
 mod request;
+mod runner;
 mod sampling;
 mod scheduler;
 mod sizing;
+mod start_error;
+mod startup;
+mod stats;
 mod token_rules;
+mod validation;
 mod worker;
 
 pub use adapter::{
     Adapter, AdapterError, Elementwise, MergeMember, MergeMethod, Pruning, SignElection,
 };
-pub use engine::{Engine, ModelInfo};
-pub use events::{Finish, Logprobs, Token, TokenEvent, TokenStream};
+pub use engine::Engine;
+pub use events::{EngineFailure, Finish, Logprobs, SampleError, Token, TokenEvent, TokenStream};
 pub use files::{FileError, excerpt, not_json, read_json, read_text, type_fault};
 pub use grammar::GrammarMatcher;
 pub use loraloom_kernels::CpuKernels;
 pub use model::{CheckpointError, ConfigError, LoadError};
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
-pub use request::{InvalidValue, MAX_LOGPROBS, Request, Share, SubmitError, check_ids};
+pub use request::{MAX_LOGPROBS, Request, Share, SubmitError};
 pub use sampling::Sampling;
 pub use sizing::host_memory;
+pub use start_error::{GpuShortfall, MAX_STEP_SIZE, StartError};
+pub use startup::ModelInfo;
+pub use stats::{Stats, TenantStats};
 pub use token_rules::TokenRules;
-pub use worker::{BACKLOG, QueueSlot, Stats, TenantStats};
+pub use validation::{InvalidValue, check_ids};
+pub use worker::{BACKLOG, QueueSlot};

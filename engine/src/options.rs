@@ -107,7 +107,7 @@ pub struct EngineOptions {
     pub kv_memory: Option<usize>,
     /// Whether requests that start with the same tokens share their KV pages.
     pub prefix_caching: bool,
-    /// Whether steps also run guesses at the next tokens, taken from each request's own text.
+    /// Whether steps also run draft tokens, found by n-gram lookup in each request's own text.
     pub speculate: bool,
     /// Requests that run at once.
     pub max_num_seqs: usize,

@@ -1,11 +1,12 @@
 //! What the engine is asked, in token ids.
 
+use crate::validation::{InvalidValue, check_ids, require};
 use crate::{Adapter, GrammarMatcher, Sampling};
 
 /// The most alternatives that one token's log-probabilities may list.
 pub const MAX_LOGPROBS: usize = 20;
 
-/// One sequence to generate.
+/// A prompt, and how to continue it.
 #[derive(Debug, Clone, Default)]
 pub struct Request {
     pub share: Share,
@@ -44,45 +45,6 @@ impl Default for Share {
             weight: 1,
         }
     }
-}
-
-/// A value that is out of range.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[error("`{field}` {rule}")]
-pub struct InvalidValue {
-    pub field: &'static str,
-    rule: String,
-}
-
-pub(crate) fn require(
-    holds: bool,
-    field: &'static str,
-    range: &str,
-    value: impl std::fmt::Display,
-) -> Result<(), InvalidValue> {
-    if holds {
-        return Ok(());
-    }
-    Err(InvalidValue {
-        field,
-        rule: format!("must be {range}, but is {value}"),
-    })
-}
-
-/// Refuses an id that is outside the vocabulary.
-pub fn check_ids<'a>(
-    field: &'static str,
-    ids: impl IntoIterator<Item = &'a u32>,
-    vocab_size: usize,
-) -> Result<(), InvalidValue> {
-    let Some(id) = ids.into_iter().find(|&&id| id as usize >= vocab_size) else {
-        return Ok(());
-    };
-    let last = vocab_size - 1;
-    Err(InvalidValue {
-        field,
-        rule: format!("holds token id {id}, but this model's ids end at {last}"),
-    })
 }
 
 impl Request {

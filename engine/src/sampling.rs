@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::request::require;
+use crate::validation::require;
 use crate::{InvalidValue, TokenRules};
 
 /// Applied in this order: `logit_bias`, penalties, temperature, `min_p`, `top_k`, `top_p`,

@@ -1,33 +1,29 @@
-//! Shares memory out between the weights, the KV pool and adapters.
+//! Divides memory between the weights, the KV pool and adapters, and sets the size of a step.
 
 use bytesize::ByteSize;
-use loraloom_kernels::{DeviceMemory, PAGE_TOKENS, StepLimits};
+use loraloom_kernels::{Capabilities, DeviceMemory, PAGE_TOKENS, StepLimits, WeightFormat};
 use sysinfo::System;
 
-use crate::model::ModelConfig;
-use crate::{EngineOptions, LoadError};
+use crate::model::{Layout, Shard};
+use crate::{EngineOptions, GpuShortfall, MAX_STEP_SIZE, StartError};
 
 /// The memory that this process may use, in bytes: the machine's, or its container's limit.
 pub fn host_memory() -> usize {
     let mut system = System::new();
     system.refresh_memory();
-    let limit = system
-        .cgroup_limits()
-        .map_or(u64::MAX, |limits| limits.total_memory);
+    let limit = (system.cgroup_limits()).map_or(u64::MAX, |limits| limits.total_memory);
     system.total_memory().min(limit) as usize
 }
 
-/// What of a GPU's memory is there for models.
-pub(crate) fn for_models(memory: DeviceMemory, options: &EngineOptions) -> DeviceMemory {
+/// The part of a device's own memory that models may use.
+pub(crate) fn usable(memory: DeviceMemory, options: &EngineOptions) -> DeviceMemory {
     if !memory.is_unified {
         return memory;
     }
     let mut system = System::new();
     system.refresh_memory();
     // The driver counts the page cache as used, though the kernel gives it up on demand.
-    let page_cache = system
-        .available_memory()
-        .saturating_sub(system.free_memory()) as usize;
+    let page_cache = (system.available_memory()).saturating_sub(system.free_memory()) as usize;
     let total = memory.total.min(host_memory());
     let beside_adapters = |bytes: usize| bytes.saturating_sub(options.host_adapter_memory);
     DeviceMemory {
@@ -37,183 +33,241 @@ pub(crate) fn for_models(memory: DeviceMemory, options: &EngineOptions) -> Devic
     }
 }
 
-pub(crate) fn size(bytes: usize) -> ByteSize {
+fn size(bytes: usize) -> ByteSize {
     ByteSize(bytes as u64)
 }
 
-fn smaller_weights(options: &EngineOptions) -> &'static str {
-    match options.quantize {
-        None => "--quantize int8 or a smaller model",
-        Some(_) => "a smaller model",
-    }
+/// A model, and the device that it is to fit.
+pub(crate) struct Sizing<'a> {
+    pub(crate) layout: &'a Layout,
+    /// The longest sequence that the model was made for.
+    pub(crate) model_context: usize,
+    pub(crate) device: Capabilities,
+    /// The device's [`usable`] memory before the model took any, or `None` if it works in the
+    /// host's.
+    pub(crate) memory: Option<DeviceMemory>,
+    pub(crate) options: &'a EngineOptions,
 }
 
-/// The KV pool's bytes for a model that lives in host memory.
-fn host_kv_bytes(weight_bytes: usize, options: &EngineOptions) -> Result<usize, LoadError> {
-    let (whole, sharing) = (host_memory(), options.sharing);
-    let memory = sharing.part(whole, weight_bytes);
-    let left = memory.checked_sub(weight_bytes).ok_or_else(|| {
-        LoadError::Mismatch(format!(
-            "the model's weights need {}, but this process may use only {}; use a larger machine, or {}",
-            size(weight_bytes),
-            size(memory),
-            smaller_weights(options)
-        ))
-    })?;
-    let default = (whole / 4 / sharing.models).min(left / 2);
-    Ok(options.kv_memory.unwrap_or(default))
+pub(crate) struct Budget {
+    pub(crate) limits: StepLimits,
+    pub(crate) pools: Pools,
+    pub(crate) kv_pages: usize,
+    /// The most of those that the prefix cache keeps once no sequence holds them.
+    pub(crate) prefix_cache_pages: usize,
 }
 
-/// How a device's memory is shared out.
-#[derive(Clone, Copy)]
 pub(crate) struct Pools {
     /// `None` where adapters run from host memory.
     pub(crate) adapter_bytes: Option<usize>,
     pub(crate) kv_bytes: usize,
-    /// The most of those that the prefix cache keeps once their requests have ended.
-    pub(crate) cache_bytes: usize,
+    prefix_cache_bytes: usize,
 }
 
-impl Pools {
-    /// For what grows with the traffic: recorded graphs, cuBLASLt's kernels for further shapes, and
-    /// the lists that sampling and adapters' embeddings send.
-    const WORKING_BYTES: usize = 384 << 20;
-
-    /// The host's pool costs memory only as it is touched, and a cache would in time touch it all.
-    /// So unless the pool's size was asked for, the cache keeps no more than the weights take.
-    pub(crate) fn on_host(weights: usize, options: &EngineOptions) -> Result<Self, LoadError> {
-        Ok(Self {
-            adapter_bytes: None,
-            kv_bytes: host_kv_bytes(weights, options)?,
-            cache_bytes: options.kv_memory.unwrap_or(weights),
+impl Sizing<'_> {
+    /// `measured` is what the loaded model was seen to take of the device's own memory, or 0.
+    pub(crate) fn budget(&self, measured: usize) -> Result<Budget, StartError> {
+        let mut limits = self.step_limits()?;
+        let pools = match self.memory {
+            Some(memory) => self.device_pools(memory, limits, measured)?,
+            None => self.host_pools()?,
+        };
+        limits.context = self.context(pools.kv_bytes, limits.rows)?;
+        let page_bytes = self.layout.cache.page.page_bytes();
+        // Enough for a full batch of the longest sequences. With a window, the prefix cache gets
+        // the pages that those would have released.
+        let sequence_pages = limits.cache_groups * (limits.context.div_ceil(PAGE_TOKENS) + 1);
+        Ok(Budget {
+            limits,
+            kv_pages: (pools.kv_bytes / page_bytes).min(limits.sequences * sequence_pages),
+            prefix_cache_pages: match self.options.prefix_caching {
+                true => pools.prefix_cache_bytes.div_ceil(page_bytes),
+                false => 0,
+            },
+            pools,
         })
     }
 
-    /// `memory` is as it was before the model took any, and `buffers` is all that the model takes
-    /// beside its weights.
-    pub(crate) fn on_gpu(
-        memory: DeviceMemory,
-        weights: usize,
-        buffers: usize,
-        options: &EngineOptions,
-    ) -> Result<Self, LoadError> {
-        let share = options.gpu_memory_utilization;
-        if !(share > 0.0 && share <= 1.0) {
-            return Err(LoadError::Mismatch(format!(
-                "--gpu-memory-utilization must be above 0 and at most 1, but is {share}"
-            )));
+    fn step_limits(&self) -> Result<StepLimits, StartError> {
+        let sequences = self.options.max_num_seqs;
+        if !(1..=MAX_STEP_SIZE).contains(&sequences) {
+            return Err(StartError::MaxNumSeqs(sequences));
         }
-        let for_all = (memory.total as f64 * share) as usize;
-        let allowed = options.sharing.part(for_all, weights).min(memory.free);
-        let working = buffers + Self::WORKING_BYTES;
-        let asked_for = options
-            .kv_memory
-            .unwrap_or(0)
+        let default_rows = MAX_STEP_SIZE.min(sequences + self.device.prompt_rows);
+        let rows = self.options.max_num_batched_tokens.unwrap_or(default_rows);
+        if !(1..=MAX_STEP_SIZE).contains(&rows) {
+            return Err(StartError::MaxNumBatchedTokens(rows));
+        }
+        Ok(StepLimits {
+            rows,
+            sequences: sequences.min(rows),
+            // Each is a whole vocabulary of logits, so a prompt is scored in pieces.
+            output_rows: sequences.max(128).min(rows),
+            context: self.model_context,
+            cache_groups: self.layout.cache.specs.len(),
+        })
+    }
+
+    fn host_pools(&self) -> Result<Pools, StartError> {
+        let (options, weights) = (self.options, self.layout.weight_bytes(Shard::WHOLE));
+        let (total, sharing) = (host_memory(), options.sharing);
+        let allowed = sharing.part(total, weights);
+        let left = allowed.checked_sub(weights).ok_or(StartError::HostMemory {
+            weights: size(weights),
+            allowed: size(allowed),
+            is_quantized: self.is_quantized(),
+        })?;
+        Ok(Pools {
+            adapter_bytes: None,
+            kv_bytes: (options.kv_memory).unwrap_or((total / 4 / sharing.models).min(left / 2)),
+            // Host pages cost memory only once they are touched, and the prefix cache would in time
+            // touch them all. So unless the pool's size was given, it keeps only the weights'
+            // worth.
+            prefix_cache_bytes: options.kv_memory.unwrap_or(weights),
+        })
+    }
+
+    fn device_pools(
+        &self,
+        memory: DeviceMemory,
+        limits: StepLimits,
+        measured: usize,
+    ) -> Result<Pools, StartError> {
+        let (options, weights) = (self.options, self.layout.weight_bytes(Shard::WHOLE));
+        let utilization = options.gpu_memory_utilization;
+        if !(utilization > 0.0 && utilization <= 1.0) {
+            return Err(StartError::GpuMemoryUtilization(utilization));
+        }
+        let for_all_models = (memory.total as f64 * utilization) as usize;
+        let allowed = options
+            .sharing
+            .part(for_all_models, weights)
+            .min(memory.free);
+        let scratch = usize::from(self.is_quantized()) * self.device.dequantize_bytes;
+        let buffers = self.layout.buffer_bytes(limits) + scratch;
+        let working = buffers.max(measured.saturating_sub(weights)) + self.device.headroom_bytes;
+        let fixed = (options.kv_memory.unwrap_or(0))
             .saturating_add(options.gpu_adapter_memory.unwrap_or(0));
-        let Some(spare) = allowed.checked_sub((weights + working).saturating_add(asked_for)) else {
-            let pools = if asked_for > 0 {
-                format!(
-                    ", beside the {} that --kv-memory and --gpu-adapter-memory ask for",
-                    size(asked_for)
-                )
-            } else {
-                String::new()
-            };
-            let unified = match memory.is_unified {
-                true => "lower --adapter-memory, which comes out of the same memory, ",
-                false => "",
-            };
-            return Err(LoadError::Mismatch(format!(
-                "the model does not fit the GPU's memory: it needs {} for weights and {} to work in{pools}, but may use \
- only {} ({} of {} are free, and --gpu-memory-utilization is {share}); \
- raise that share, {unified}free the GPU, or use {}",
-                size(weights),
-                size(working),
-                size(allowed),
-                size(memory.free),
-                size(memory.total),
-                smaller_weights(options)
-            )));
+        let Some(spare) = allowed.checked_sub((weights + working).saturating_add(fixed)) else {
+            return Err(StartError::GpuMemory(GpuShortfall {
+                weights: size(weights),
+                working: size(working),
+                fixed_pools: size(fixed),
+                allowed: size(allowed),
+                free: size(memory.free),
+                total: size(memory.total),
+                utilization,
+                is_unified: memory.is_unified,
+                is_quantized: self.is_quantized(),
+            }));
         };
         // A pool with no size given takes what is spare, and the two share it one to three.
         let (adapter_bytes, kv_bytes) = match (options.gpu_adapter_memory, options.kv_memory) {
             (None, None) => (spare / 4, spare - spare / 4),
             (adapters, kv) => (adapters.unwrap_or(spare), kv.unwrap_or(spare)),
         };
-        Ok(Self {
+        Ok(Pools {
             adapter_bytes: Some(adapter_bytes),
             kv_bytes,
-            cache_bytes: kv_bytes,
+            prefix_cache_bytes: kv_bytes,
         })
     }
+
+    /// The longest sequence to serve from a KV pool of `kv_bytes`.
+    fn context(&self, kv_bytes: usize, step_rows: usize) -> Result<usize, StartError> {
+        let (cache, limit) = (&self.layout.cache, self.model_context);
+        let page_bytes = cache.page.page_bytes();
+        let longest = cache.longest_sequence(kv_bytes / page_bytes, limit, step_rows);
+        let context = (self.options.max_model_len).unwrap_or(limit.min(longest.max(PAGE_TOKENS)));
+        if !(1..=limit).contains(&context) {
+            return Err(StartError::MaxModelLen {
+                asked: context,
+                limit,
+            });
+        }
+        if context > longest {
+            return Err(StartError::KvPoolTooSmall {
+                context,
+                needed: size(cache.peak_pages(context, step_rows) * page_bytes),
+                pool: size(kv_bytes),
+            });
+        }
+        Ok(context)
+    }
+
+    fn is_quantized(&self) -> bool {
+        (self.layout.formats().iter()).any(|&format| format != WeightFormat::Float)
+    }
 }
 
-/// The longest sequence to serve, given a KV pool of `kv_bytes`.
-pub(crate) fn context(
-    model: &ModelConfig,
-    kv_bytes: usize,
-    options: &EngineOptions,
-) -> Result<usize, LoadError> {
-    let page_bytes = model.kv_shape().page_bytes();
-    let kv_tokens = kv_bytes / page_bytes * PAGE_TOKENS;
-    let context = options
-        .max_model_len
-        .unwrap_or(model.context.min(kv_tokens.max(PAGE_TOKENS)));
-    if !(1..=model.context).contains(&context) {
-        return Err(LoadError::Mismatch(format!(
-            "--max-model-len is {context}, but must be from 1 to this model's context of {} tokens",
-            model.context
-        )));
-    }
-    if context > kv_tokens {
-        return Err(LoadError::Mismatch(format!(
-            "one sequence of {context} tokens needs {} of KV cache, but the pool has {}; \
-             raise --kv-memory (on a GPU, --gpu-memory-utilization) or lower --max-model-len",
-            size(context.div_ceil(PAGE_TOKENS) * page_bytes),
-            size(kv_bytes)
-        )));
-    }
-    Ok(context)
-}
+#[cfg(test)]
+mod tests {
+    use loraloom_kernels::{Cuda, Dtype};
+    use serde_json::{Value, json};
 
-pub(crate) fn warn_of_short_context(
-    model: &ModelConfig,
-    context: usize,
-    kv_bytes: usize,
-    options: &EngineOptions,
-) {
-    if context < model.context && options.max_model_len.is_none() {
-        tracing::warn!(
-            "the KV pool of {} holds {context} tokens, so that is the longest sequence served, not the model's {}",
-            size(kv_bytes),
-            model.context
+    use super::*;
+    use crate::Quantization;
+    use crate::model::ModelConfig;
+
+    /// For a model of Llama-3-8B's size with these `changes`.
+    fn on_t4(changes: Value, quantize: Option<Quantization>) -> Result<Budget, StartError> {
+        let config = json!({
+            "model_type": "llama", "vocab_size": 128_256, "hidden_size": 4096,
+            "intermediate_size": 14_336, "num_hidden_layers": 32, "num_attention_heads": 32,
+            "num_key_value_heads": 8, "max_position_embeddings": 131_072,
+        });
+        let fields = [config, changes].map(|fields| fields.as_object().unwrap().clone());
+        let model = ModelConfig::parse(fields.into_iter().flatten().collect()).unwrap();
+        let sizing = Sizing {
+            layout: &Layout::new(&model, quantize),
+            model_context: model.context,
+            device: Cuda::capabilities_with(Dtype::F16),
+            // Error correction and the driver take the rest of its 16 GB.
+            memory: Some(DeviceMemory {
+                free: 14_700 << 20,
+                total: 14_900 << 20,
+                is_unified: false,
+            }),
+            options: &EngineOptions::default(),
+        };
+        sizing.budget(0)
+    }
+
+    #[test]
+    fn llama_3_8b_fits_a_t4_only_in_int8() {
+        let refusal = on_t4(json!({}), None).err().unwrap();
+        assert!(
+            refusal.to_string().contains("15.0 GiB for weights"),
+            "{refusal}"
         );
-    }
-}
+        assert!(matches!(
+            refusal,
+            StartError::GpuMemory(GpuShortfall {
+                is_quantized: false,
+                ..
+            })
+        ));
 
-/// `prompt_rows` is how many prompt tokens join a full batch of decodes by default.
-pub(crate) fn step_limits(
-    options: &EngineOptions,
-    prompt_rows: usize,
-    context: usize,
-) -> Result<StepLimits, LoadError> {
-    const MOST: usize = 1 << 16;
-    let checked = |flag: &str, value: usize| match value {
-        1..=MOST => Ok(value),
-        _ => Err(LoadError::Mismatch(format!(
-            "{flag} must be from 1 to {MOST}, but is {value}"
-        ))),
-    };
-    let sequences = checked("--max-num-seqs", options.max_num_seqs)?;
-    let rows = options
-        .max_num_batched_tokens
-        .unwrap_or(MOST.min(sequences + prompt_rows));
-    let rows = checked("--max-num-batched-tokens", rows)?;
-    // Each output row is a whole vocabulary of logits, so scoring a prompt takes it in pieces.
-    Ok(StepLimits {
-        rows,
-        sequences: sequences.min(rows),
-        output_rows: sequences.max(128).min(rows),
-        context,
-    })
+        let budget = on_t4(json!({}), Some(Quantization::Int8)).unwrap();
+        assert_eq!(budget.limits.context / 1000, 30);
+        // A rank-16 adapter on every projection takes 80 MiB.
+        assert_eq!(budget.pools.adapter_bytes.unwrap() / (80 << 20), 15);
+    }
+
+    #[test]
+    fn layers_with_a_window_leave_their_pages_to_a_longer_context() {
+        let context = |full_layers| {
+            let changes = json!({
+                "model_type": "qwen2", "use_sliding_window": true, "sliding_window": 4096,
+                "max_window_layers": full_layers,
+            });
+            on_t4(changes, Some(Quantization::Int8))
+                .unwrap()
+                .limits
+                .context
+                / 1000
+        };
+        // A windowed layer takes 4,096 tokens and a step of 2,304.
+        assert_eq!([32, 16, 0].map(context), [30, 53, 131]);
+    }
 }

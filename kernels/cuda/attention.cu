@@ -11,6 +11,7 @@ constexpr int PAGE_ELEMENTS = PAGE_TOKENS * HEAD_SIZE;
 constexpr int PARTIAL_STRIDE = HEAD_SIZE + 2;
 constexpr int STORE_THREADS = 512;
 constexpr int MERGE_THREADS = 128;
+constexpr int COPY_THREADS = 512;
 constexpr int PREFILL_WARPS = 4;
 // A tile of 64 keys leaves room for too few blocks on a T4, and for too few registers at 256.
 constexpr int PREFILL_KEYS = __CUDA_ARCH__ >= 800 && HEAD_SIZE <= 128 ? 64 : 32;
@@ -23,7 +24,7 @@ constexpr float LOG2_E = 1.4426950409f;
 // Items with no rows pad the list to the size that a graph was recorded with.
 struct alignas(16) Item {
   int first_row, rows, first_position;
-  int page_table;  // Where the sequence's entries start in `pages`.
+  int sequence;  // Its page `i` is pages[table_starts[sequence] + i].
   int split, splits, unused[2];
 };
 
@@ -110,6 +111,16 @@ rotate_and_store(const int* __restrict__ slots, const float* __restrict__ angles
   }
 }
 
+// Copies one page over another, in a pool of `pages` for each layer. blockIdx.x is the layer.
+extern "C" __global__ void __launch_bounds__(COPY_THREADS, 1)
+copy_page(uint4* pool, int pages, int kv_heads, int from, int to) {
+  const size_t pieces = kv_heads * 2 * PAGE_ELEMENTS / 8;
+  pool += (size_t)blockIdx.x * pages * pieces;
+  for (size_t i = threadIdx.x; i < pieces; i += COPY_THREADS) {
+    pool[to * pieces + i] = pool[from * pieces + i];
+  }
+}
+
 // One spare piece a row puts the 8 rows of an ldmatrix in different banks.
 template <int KEYS>
 struct Tile {
@@ -119,14 +130,16 @@ struct Tile {
 // Starts copying the keys or values from `first` on into `tile`.
 //
 // Positions outside [begin, end) become zeros and are never read. Masking their scores would not
-// do: a reused page may hold NaN there, and a weight of 0 times NaN is NaN.
+// do: a reused page may hold NaN there, and a weight of 0 times NaN is NaN. The table has no
+// entry for a page that lies wholly outside.
 template <int WARPS, int KEYS>
 __device__ __forceinline__ void fetch(Tile<KEYS>& tile, const half_t* plane, size_t page_stride,
                                       const int* page_table, int first, int begin, int end) {
   constexpr int ROWS = KEYS / WARPS, ROW_PIECES = HEAD_SIZE / 8;
   static_assert(PAGE_TOKENS % ROWS == 0, "a warp's rows lie in one page");
   const int first_row = threadIdx.x / 32 * ROWS, position = first + first_row;
-  const int page = position < end ? page_table[position / PAGE_TOKENS] : 0;
+  const bool is_listed = position + ROWS > begin && position < end;
+  const int page = is_listed ? page_table[position / PAGE_TOKENS] : 0;
   const uint4* from = (const uint4*)(plane + page * page_stride + position % PAGE_TOKENS * HEAD_SIZE);
 #pragma unroll
   for (int pass = 0; pass < (ROWS * ROW_PIECES + 31) / 32; ++pass) {
@@ -164,9 +177,10 @@ __device__ __forceinline__ void await_older_fetch() {
 // the run of 16 · WARPS queries. While one of the key and value tiles is in use, the other loads.
 // A `softcap` of 0 is none.
 template <int WARPS, int KEYS>
-__device__ __forceinline__ void attend(const Item* items, const int* pages, const half_t* q_rows,
-                                       const half_t* cache, half_t* out, float* partials, int heads,
-                                       int kv_heads, int window, float scale, float softcap) {
+__device__ __forceinline__ void attend(const Item* items, const int* table_starts, const int* pages,
+                                       const half_t* q_rows, const half_t* cache, half_t* out,
+                                       float* partials, int heads, int kv_heads, int window,
+                                       float scale, float softcap) {
   __shared__ Tile<KEYS> keys;
   __shared__ Tile<KEYS> values;
   const Item item = items[blockIdx.x];
@@ -181,7 +195,7 @@ __device__ __forceinline__ void attend(const Item* items, const int* pages, cons
   const int start = (begin / KEYS + tiles * item.split / item.splits) * KEYS;
   const int stop = (begin / KEYS + tiles * (item.split + 1) / item.splits) * KEYS;
 
-  const int* page_table = pages + item.page_table;
+  const int* page_table = pages + table_starts[item.sequence];
   const size_t page_stride = (size_t)kv_heads * 2 * PAGE_ELEMENTS;
   const half_t* key_plane = cache + kv_head * 2 * PAGE_ELEMENTS;
   auto prefetch = [&](Tile<KEYS>& tile, int offset, int first) {
@@ -322,22 +336,24 @@ __device__ __forceinline__ void attend(const Item* items, const int* pages, cons
 
 // Items of several rows, never split. The grid is [items, heads].
 extern "C" __global__ void __launch_bounds__(32 * PREFILL_WARPS)
-attend_prefill(const Item* __restrict__ items, const int* __restrict__ pages,
-               const half_t* q_rows, const half_t* __restrict__ cache, half_t* out, int heads,
-               int kv_heads, int window, float scale, float softcap) {
-  attend<PREFILL_WARPS, PREFILL_KEYS>(items, pages, q_rows, cache, out, nullptr, heads, kv_heads,
-                                      window, scale, softcap);
+attend_prefill(const Item* __restrict__ items, const int* __restrict__ table_starts,
+               const int* __restrict__ pages, const half_t* q_rows,
+               const half_t* __restrict__ cache, half_t* out, int heads, int kv_heads, int window,
+               float scale, float softcap) {
+  attend<PREFILL_WARPS, PREFILL_KEYS>(items, table_starts, pages, q_rows, cache, out, nullptr,
+                                      heads, kv_heads, window, scale, softcap);
 }
 
 // Items of one row. A block is one warp that streams pages at its own pace, and the host splits
 // long sequences until there are enough of them. The grid is [items, kv_heads · ⌈group / 16⌉].
 // A split item writes partials[item][head] in place of `out`.
 extern "C" __global__ void __launch_bounds__(32)
-attend_decode(const Item* __restrict__ items, const int* __restrict__ pages,
-              const half_t* q_rows, const half_t* __restrict__ cache, half_t* out, float* partials,
-              int heads, int kv_heads, int window, float scale, float softcap) {
-  attend<1, PAGE_TOKENS>(items, pages, q_rows, cache, out, partials, heads, kv_heads, window, scale,
-                         softcap);
+attend_decode(const Item* __restrict__ items, const int* __restrict__ table_starts,
+              const int* __restrict__ pages, const half_t* q_rows, const half_t* __restrict__ cache,
+              half_t* out, float* partials, int heads, int kv_heads, int window, float scale,
+              float softcap) {
+  attend<1, PAGE_TOKENS>(items, table_starts, pages, q_rows, cache, out, partials, heads, kv_heads,
+                         window, scale, softcap);
 }
 
 // Joins the splits of one row and head, in order. The grid is [merges, heads].

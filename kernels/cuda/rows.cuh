@@ -30,12 +30,12 @@ embed(const int* __restrict__ tokens, const float* const* __restrict__ patches,
 }
 
 // angles[row] = magnitude · [cos θ₀ … , sin θ₀ …], where θᵢ = positions[row] · frequencies[i]
-// and is_long[row] picks the frequencies.
+// and long_rope[row] picks the frequencies.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-rotary_angles(const int* __restrict__ positions, const int* __restrict__ is_long,
+rotary_angles(const int* __restrict__ positions, const int* __restrict__ long_rope,
               const float* short_frequencies, const float* long_frequencies, float magnitude,
               float* __restrict__ angles, int pairs) {
-  const float* frequencies = is_long[blockIdx.x] ? long_frequencies : short_frequencies;
+  const float* frequencies = long_rope[blockIdx.x] ? long_frequencies : short_frequencies;
   float* row = angles + (size_t)blockIdx.x * padded(2 * pairs);
   for (int i = threadIdx.x; i < pairs; i += ROW_THREADS) {
     // θ reaches the context length, far outside the range where the fast intrinsics are accurate.

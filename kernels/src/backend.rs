@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::{AdapterWeights, Batch, HostWeight, KernelError, SampleRow, Sampled};
-
-/// Positions in one KV page.
-pub const PAGE_TOKENS: usize = 16;
+use crate::{
+    AdapterWeights, Batch, Dtype, HostWeight, KernelError, PAGE_TOKENS, Rows, SampleRow, Sampled,
+};
 
 /// A device that runs a decoder.
 ///
@@ -33,6 +32,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// The device and the kernels in use, for the start-up line.
     fn describe(&self) -> String;
 
+    fn capabilities(&self) -> Capabilities;
+
     /// The device's own memory, or `None` where it works in the host's.
     fn memory(&self) -> Result<Option<DeviceMemory>> {
         Ok(None)
@@ -56,6 +57,11 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// The host memory that `adapter` takes.
     fn adapter_bytes(&self, adapter: &Self::Adapter) -> usize;
 
+    /// Sets `bytes` of the device's own memory aside for adapters, if it has any.
+    fn reserve_adapter_memory(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts bringing `adapter` onto the device, and never waits for the copy. `None` means that
     /// there is no room until other leases end.
     fn lease(&self, adapter: &Arc<Self::Adapter>) -> Result<Option<Self::Lease>>;
@@ -74,6 +80,9 @@ pub trait Backend: Send + Sync + Sized + 'static {
     fn read_buffer(&self, buffer: &Self::Buffer, rows: usize) -> Result<Vec<f32>>;
 
     fn new_kv_pool(&self, shape: KvShape, pages: usize) -> Result<Self::KvPool>;
+
+    /// Copies all of page `from` over page `to`, after the steps so far and before the next.
+    fn copy_page(&self, pool: &mut Self::KvPool, from: u32, to: u32) -> Result<()>;
 
     fn new_step(&self, limits: StepLimits) -> Result<Self::Step>;
 
@@ -100,8 +109,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     /// `angles[row] = magnitude · [cos θ₀ … cos θₙ, sin θ₀ … sin θₙ]`, where
     /// `θᵢ = position · frequencies[i]` is rounded to f32 first, as transformers does. Of the two
-    /// equally long sets of frequencies, [`Sequence::is_long`](crate::Sequence::is_long) picks one.
-    /// `angles` has [`Precision::Full`].
+    /// equally long sets of frequencies, [`Sequence::long_rope`](crate::Sequence::long_rope) picks
+    /// one. `angles` has [`Precision::Full`].
     fn rotary_angles(
         &self,
         step: &mut Self::Step,
@@ -173,6 +182,22 @@ pub trait Backend: Send + Sync + Sized + 'static {
     ) -> Result<Vec<Sampled>>;
 }
 
+/// What the engine needs to know of a device to size its steps and its memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Capabilities {
+    /// The narrowest format that activations are rounded to.
+    pub dtype: Dtype,
+    /// The prompt tokens that join a step of decodes by default. More gain little throughput, and
+    /// stall every stream for longer.
+    pub prompt_rows: usize,
+    /// Up to about this many rows, a step's time is that of reading the weights.
+    pub memory_bound_rows: usize,
+    /// Device memory to leave free for what the back end allocates as traffic comes.
+    pub headroom_bytes: usize,
+    /// Device memory that a step takes, beside its buffers, if any matrix is quantised.
+    pub dequantize_bytes: usize,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct DeviceMemory {
     pub free: usize,
@@ -198,14 +223,6 @@ pub enum Precision {
     Full,
 }
 
-/// Which of the batch's rows an operation covers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Rows {
-    All,
-    /// [`Batch::output_rows`], packed from row 0. There may be none.
-    Outputs,
-}
-
 /// The largest batch that a step must hold.
 #[derive(Debug, Clone, Copy)]
 pub struct StepLimits {
@@ -215,17 +232,21 @@ pub struct StepLimits {
     pub output_rows: usize,
     /// Positions in one sequence.
     pub context: usize,
+    /// Page tables for each sequence.
+    pub cache_groups: usize,
 }
 
+/// What one KV page holds for each of its positions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct KvShape {
+    /// The layers of one cache group.
     pub layers: usize,
     pub kv_heads: usize,
     pub head_size: usize,
 }
 
 impl KvShape {
-    /// One page of 16-bit keys and values, across all layers.
+    /// One page of 16-bit keys and values.
     pub fn page_bytes(self) -> usize {
         self.layers * self.kv_heads * self.head_size * PAGE_TOKENS * 2 * 2
     }
@@ -257,6 +278,9 @@ pub struct Linear<'a, B: Backend> {
 }
 
 pub struct Attention<'a, B: Backend> {
+    /// Selects each sequence's page table.
+    pub cache_group: usize,
+    /// Which of a page's [`KvShape::layers`] this is.
     pub layer: usize,
     /// Query heads: a multiple of the pool's KV heads, each of which serves a run of them.
     pub heads: usize,

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::Rows;
+/// Positions in one KV page.
+pub const PAGE_TOKENS: usize = 16;
 
 /// Embeds as zeros, for a row whose patch is its whole embedding.
 pub const NO_TOKEN: u32 = u32::MAX;
@@ -16,7 +17,9 @@ pub struct Batch<L> {
     pub patches: Vec<f32>,
     /// They cover the rows in order, with no gap.
     pub sequences: Vec<Sequence>,
-    /// The page tables of all sequences, end to end.
+    /// For each sequence in turn, a table for each cache group.
+    pub page_tables: Vec<PageTable>,
+    /// The entries of all those tables, end to end.
     pub pages: Vec<u32>,
     /// The rows whose logits are wanted, ascending.
     pub output_rows: Vec<u32>,
@@ -28,13 +31,31 @@ pub struct Batch<L> {
 #[derive(Debug, Clone)]
 pub struct Sequence {
     pub rows: Range<usize>,
-    /// The position of the first row. The KV cache already holds every earlier position.
+    /// The position of the first row. The KV cache holds every earlier one that a row attends to.
     pub first_position: usize,
-    /// Its range of [`Batch::pages`]. Entry `i` holds positions from `i * PAGE_TOKENS`, and the
-    /// table reaches at least the last row's position.
-    pub pages: Range<usize>,
-    /// Whether its rows take the second set of [rotary frequencies](crate::Backend::rotary_angles).
-    pub is_long: bool,
+    /// Its range of [`Batch::page_tables`].
+    pub page_tables: Range<usize>,
+    /// Whether its rows take longrope's long [rotary frequencies](crate::Backend::rotary_angles).
+    pub long_rope: bool,
+}
+
+/// The pages that hold one sequence's keys and values for one group of layers. They cover every
+/// position that the sequence's rows attend to.
+#[derive(Debug, Clone)]
+pub struct PageTable {
+    /// How many pages lie behind a sliding window and are not listed. So entry `i` holds the
+    /// positions from `(skipped + i) * PAGE_TOKENS`.
+    pub skipped: usize,
+    /// Its range of [`Batch::pages`].
+    pub entries: Range<usize>,
+}
+
+/// Which of the batch's rows an operation covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rows {
+    All,
+    /// [`Batch::output_rows`], packed from row 0. There may be none.
+    Outputs,
 }
 
 /// A run of rows that share an adapter.
@@ -53,6 +74,7 @@ impl<L> Default for Batch<L> {
             patched_rows: Vec::new(),
             patches: Vec::new(),
             sequences: Vec::new(),
+            page_tables: Vec::new(),
             pages: Vec::new(),
             output_rows: Vec::new(),
             segments: Vec::new(),
@@ -67,23 +89,55 @@ impl<L> Batch<L> {
         self.patched_rows.clear();
         self.patches.clear();
         self.sequences.clear();
+        self.page_tables.clear();
         self.pages.clear();
         self.output_rows.clear();
         self.segments.clear();
     }
 
-    /// Like `clone_from`, but allocates nothing once it has held a batch as large.
-    pub(crate) fn copy_from(&mut self, other: &Self)
-    where
-        L: Clone,
-    {
+    /// Appends a sequence, and returns its rows. `tables` gives each cache group's
+    /// [`PageTable::skipped`] and pages.
+    pub fn push_sequence(
+        &mut self,
+        tokens: impl IntoIterator<Item = u32>,
+        first_position: usize,
+        long_rope: bool,
+        tables: impl IntoIterator<Item = (usize, impl IntoIterator<Item = u32>)>,
+    ) -> Range<usize> {
+        let (first_row, first_table) = (self.tokens.len(), self.page_tables.len());
+        self.tokens.extend(tokens);
+        for (skipped, pages) in tables {
+            let start = self.pages.len();
+            self.pages.extend(pages);
+            let entries = start..self.pages.len();
+            self.page_tables.push(PageTable { skipped, entries });
+        }
+        self.sequences.push(Sequence {
+            rows: first_row..self.tokens.len(),
+            first_position,
+            page_tables: first_table..self.page_tables.len(),
+            long_rope,
+        });
+        first_row..self.tokens.len()
+    }
+
+    /// Becomes a copy of `other`, with `adapter` applied to each segment's adapter. It allocates
+    /// nothing once it has held a batch as large.
+    pub fn copy_from<M>(&mut self, other: &Batch<M>, mut adapter: impl FnMut(&M) -> L) {
         self.tokens.clone_from(&other.tokens);
         self.patched_rows.clone_from(&other.patched_rows);
         self.patches.clone_from(&other.patches);
         self.sequences.clone_from(&other.sequences);
+        self.page_tables.clone_from(&other.page_tables);
         self.pages.clone_from(&other.pages);
         self.output_rows.clone_from(&other.output_rows);
-        self.segments.clone_from(&other.segments);
+        self.segments.clear();
+        self.segments
+            .extend(other.segments.iter().map(|segment| Segment {
+                rows: segment.rows.clone(),
+                outputs: segment.outputs.clone(),
+                adapter: adapter(&segment.adapter),
+            }));
     }
 
     /// The batch row that row `index` of `rows` stands for.
@@ -116,8 +170,19 @@ impl<L> Batch<L> {
         }
     }
 
-    pub fn page_table(&self, sequence: &Sequence) -> &[u32] {
-        &self.pages[sequence.pages.clone()]
+    pub(crate) fn cache_groups(&self) -> usize {
+        (self.sequences.first()).map_or(0, |sequence| sequence.page_tables.len())
+    }
+
+    pub(crate) fn page_table(&self, sequence: &Sequence, cache_group: usize) -> &PageTable {
+        &self.page_tables[sequence.page_tables.clone()][cache_group]
+    }
+
+    /// A sequence's pages in one cache group, starting with the one that holds `position`.
+    pub fn pages_from(&self, sequence: &Sequence, cache_group: usize, position: usize) -> &[u32] {
+        let table = self.page_table(sequence, cache_group);
+        let index = (position / PAGE_TOKENS).checked_sub(table.skipped);
+        &self.pages[table.entries.clone()][index.expect("the page has not been freed")..]
     }
 
     /// Each row in order, with its position and its sequence.

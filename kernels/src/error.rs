@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// Why a back end could not do what was asked.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum KernelError {
     #[error("{device} has no room for {what} ({bytes} bytes)")]
     OutOfMemory {

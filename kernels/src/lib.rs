@@ -24,10 +24,10 @@ mod weight;
 
 pub use adapter::{AdapterWeights, Affine, LinearUpdate, LoraPair, NormWeights, ReplacedOutputs};
 pub use backend::{
-    Activation, Attention, Backend, DeviceMemory, KvShape, Linear, Norm, NormKind, PAGE_TOKENS,
-    Peak, Precision, Rows, StepLimits,
+    Activation, Attention, Backend, Capabilities, DeviceMemory, KvShape, Linear, Norm, NormKind,
+    Peak, Precision, StepLimits,
 };
-pub use batch::{Batch, NO_TOKEN, Segment, Sequence};
+pub use batch::{Batch, NO_TOKEN, PAGE_TOKENS, PageTable, Rows, Segment, Sequence};
 pub use cpu::{Cpu, CpuKernels};
 pub use cuda::{Cuda, CudaOptions};
 pub use error::{KernelError, with_retries};

@@ -92,8 +92,8 @@ impl Reply {
                 return ReplyEvent::PromptLogprobs(logprobs);
             }
             Some(TokenEvent::Token(token)) => ReplyEvent::Step(self.reader.step(token)),
-            Some(TokenEvent::Unsampleable(cause)) => ReplyEvent::Unsampleable(cause),
-            Some(TokenEvent::Failed(cause)) => ReplyEvent::Failed(cause),
+            Some(TokenEvent::Unsampleable(cause)) => ReplyEvent::Unsampleable(cause.to_string()),
+            Some(TokenEvent::Failed(cause)) => ReplyEvent::Failed(cause.to_string()),
             None if self.expects_tokens => {
                 ReplyEvent::Failed("the engine stopped in mid-reply".into())
             }

@@ -62,6 +62,8 @@ pub enum AdapterError {
     Merge(String),
     #[error("together the adapters take more than {limit}; merge fewer")]
     MergeOverMemory { limit: ByteSize },
+    #[error("the adapter takes {needed} on the GPU, which has only {limit} for adapters")]
+    OverDeviceMemory { needed: ByteSize, limit: ByteSize },
     #[error(transparent)]
     Device(#[from] KernelError),
     #[error("the base model's weights cannot be read: {0}")]

@@ -9,8 +9,7 @@ use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::json;
 
-use super::random_model;
-use crate::LoadError;
+use super::{DiagnosticError, random_model};
 use crate::model::{Layout, ModelConfig};
 
 pub struct RandomAdapters {
@@ -25,7 +24,7 @@ fn short_name(module: &str) -> &str {
 
 impl RandomAdapters {
     /// For the model in `folder`. With no `targets`, every linear layer but the head is one.
-    pub fn new(folder: &Path, rank: usize, targets: &[String]) -> Result<Self, LoadError> {
+    pub fn new(folder: &Path, rank: usize, targets: &[String]) -> Result<Self, DiagnosticError> {
         let layout = Layout::new(&ModelConfig::read(folder)?, None);
         let modules = layout.layer_linears().iter().flat_map(|projection| {
             projection
@@ -42,9 +41,10 @@ impl RandomAdapters {
             .iter()
             .find(|target| !known.contains(target.as_str()))
         {
-            return Err(LoadError::Mismatch(format!(
-                "the model has no module `{unknown}`; it has {known:?}"
-            )));
+            return Err(DiagnosticError::UnknownModule {
+                name: unknown.clone(),
+                known: known.into_iter().map(String::from).collect(),
+            });
         }
         adapters.modules.retain(|(name, ..)| {
             targets.is_empty() || targets.iter().any(|target| target == short_name(name))

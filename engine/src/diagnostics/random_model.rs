@@ -9,7 +9,7 @@ use serde_json::{Map, json};
 
 use crate::adapter::{AdapterInfo, BaseModel};
 use crate::model::{ModelConfig, TensorSource};
-use crate::{Adapter, Engine, LoadError, Quantization};
+use crate::{Adapter, AdapterError, Engine, LoadError, Quantization};
 
 /// The dimensions of a Llama-style model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -127,10 +127,10 @@ pub(super) fn adapter_weights(base: &BaseModel, rank: usize) -> AdapterWeights {
 }
 
 /// Each call makes a separate adapter, with a copy of `weights` of its own.
-pub(super) fn adapter(engine: &Engine, weights: &AdapterWeights) -> Result<Adapter, LoadError> {
+pub(super) fn adapter(engine: &Engine, weights: &AdapterWeights) -> Result<Adapter, AdapterError> {
     let facts = AdapterInfo {
         vocab_size: engine.info().vocab_size,
         ..AdapterInfo::default()
     };
-    Ok(engine.adapters.pack(weights, facts)?)
+    engine.adapters.register(weights, facts)
 }

@@ -4,8 +4,9 @@ use loraloom_kernels::conformance::{Check, TOLERANCE};
 use loraloom_kernels::{Backend, Reference};
 
 use super::random_model::{self, Shape};
-use crate::devices::{self, on_device};
-use crate::{Engine, EngineOptions, LoadError, Request, Sampling, TokenEvent};
+use super::{DiagnosticError, read_to_end};
+use crate::devices::with_backend;
+use crate::{Engine, EngineOptions, Request, Sampling, startup};
 
 /// Of log-probabilities. Rounding to bf16 moves this model's by up to a quarter of it, and a wrong
 /// kernel by 1 or more.
@@ -30,8 +31,8 @@ impl Finding {
 pub fn selftest(
     options: &EngineOptions,
     mut report: impl FnMut(Finding),
-) -> Result<String, LoadError> {
-    let device = on_device!(devices::open(options)?, |backend| {
+) -> Result<String, DiagnosticError> {
+    let device = with_backend!(options, |backend| {
         for check in Check::ALL {
             let worst = check.run(&backend)?;
             report(Finding {
@@ -50,11 +51,15 @@ pub fn selftest(
         ..options.clone()
     };
     let model = || random_model::model(Shape::Tiny, None, options.quantize);
-    let engine = devices::start(model()?, &options)?;
+    let engine = Engine::start(model()?, &options)?;
     let found = score(&engine);
     engine.shut_down();
     let found = found?;
-    let expected = score(&devices::start_on_host(Reference, model()?, &options)?)?;
+    let expected = score(&Engine::spawn(startup::load(
+        Reference,
+        model()?,
+        &options,
+    )?)?)?;
     let errors = found
         .iter()
         .zip(&expected)
@@ -73,8 +78,7 @@ pub fn selftest(
 }
 
 /// The log-probabilities of prompts and of forced continuations, in one mixed batch.
-fn score(engine: &Engine) -> Result<Vec<f32>, LoadError> {
-    let failed = |cause: String| LoadError::Mismatch(format!("a request failed: {cause}"));
+fn score(engine: &Engine) -> Result<Vec<f32>, DiagnosticError> {
     let mut streams = Vec::new();
     for (rank, length) in [(None, 9), (Some(16), 37), (Some(3), 1), (Some(40), 20)] {
         let weights = rank.map(|rank| random_model::adapter_weights(&engine.adapters.base, rank));
@@ -93,24 +97,11 @@ fn score(engine: &Engine) -> Result<Vec<f32>, LoadError> {
             prompt_logprobs: Some(0),
             ..Request::default()
         };
-        streams.push(
-            engine
-                .submit(request)
-                .map_err(|cause| failed(cause.to_string()))?,
-        );
+        streams.push(engine.submit(request).map_err(DiagnosticError::Refused)?);
     }
     let mut scores = Vec::new();
-    for mut stream in streams {
-        while let Some(event) = stream.blocking_next() {
-            match event {
-                TokenEvent::Cached(_) => {}
-                TokenEvent::PromptLogprobs(prompt) => scores.extend(prompt),
-                TokenEvent::Token(token) => scores.extend(token.logprobs),
-                TokenEvent::Failed(cause) | TokenEvent::Unsampleable(cause) => {
-                    return Err(failed(cause));
-                }
-            }
-        }
+    for stream in streams {
+        scores.extend(read_to_end(stream)?);
     }
     Ok(scores.into_iter().map(|score| score.logprob).collect())
 }

@@ -8,9 +8,9 @@ use loraloom_kernels::Peak;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::random_model;
+use super::{DiagnosticError, random_model, read_to_end};
 use crate::adapter::BaseModel;
-use crate::{Engine, LoadError, Request, Sampling, TokenEvent};
+use crate::{Engine, Request, Sampling};
 
 pub const PROMPT_TOKENS: usize = 128;
 pub const OUTPUT_TOKENS: usize = 64;
@@ -101,16 +101,16 @@ pub(super) fn run(
     engine: &Engine,
     workloads: &[Workload],
     peak: Peak,
-    on_gpu: bool,
+    has_own_memory: bool,
     mut report: impl FnMut(Throughput),
-) -> Result<(), LoadError> {
+) -> Result<(), DiagnosticError> {
     let base = &engine.adapters.base;
     let weights = random_model::adapter_weights(base, RANK);
     let adapters = (0..ADAPTERS)
         .map(|_| random_model::adapter(engine, &weights))
         .collect::<Result<Vec<_>, _>>()?;
     let generate = |adapter: Option<usize>, prompt: usize, max_tokens: usize| {
-        let mut stream = engine
+        let stream = engine
             .submit(Request {
                 adapter: adapter.map(|adapter| adapters[adapter].clone()),
                 prompt: (0..prompt)
@@ -123,28 +123,23 @@ pub(super) fn run(
                 },
                 ..Request::default()
             })
-            .map_err(|cause| cause.to_string())?;
-        while let Some(event) = stream.blocking_next() {
-            if let TokenEvent::Failed(cause) | TokenEvent::Unsampleable(cause) = event {
-                return Err(cause);
-            }
-        }
-        Ok(())
+            .map_err(DiagnosticError::Refused)?;
+        read_to_end(stream).map(drop)
     };
     // Warming up brings every adapter onto the device.
-    share_out(ADAPTERS, ADAPTERS, |adapter| generate(Some(adapter), 2, 4))?;
+    run_clients(ADAPTERS, ADAPTERS, |adapter| generate(Some(adapter), 2, 4))?;
     for &workload in workloads {
         let requests = workload.requests();
         let pass = |_| {
             let start = Instant::now();
-            share_out(workload.clients(), requests.len(), |request| {
+            run_clients(workload.clients(), requests.len(), |request| {
                 generate(requests[request], PROMPT_TOKENS, OUTPUT_TOKENS)
             })?;
             Ok((requests.len() * OUTPUT_TOKENS) as f64 / start.elapsed().as_secs_f64())
         };
-        let (warm_ups, timed) = if on_gpu { GPU_PASSES } else { (0, 1) };
+        let (warm_ups, timed) = if has_own_memory { GPU_PASSES } else { (0, 1) };
         let passes = (0..warm_ups + timed).map(pass);
-        let mut rates = passes.collect::<Result<Vec<_>, LoadError>>()?;
+        let mut rates = passes.collect::<Result<Vec<_>, DiagnosticError>>()?;
         rates[warm_ups..].sort_by(f64::total_cmp);
         let measured = rates[warm_ups + timed / 2];
         report(Throughput {
@@ -157,11 +152,11 @@ pub(super) fn run(
 }
 
 /// Each client takes the next request as soon as its last one has ended.
-fn share_out(
+fn run_clients(
     clients: usize,
     requests: usize,
-    send: impl Fn(usize) -> Result<(), String> + Sync,
-) -> Result<(), LoadError> {
+    send: impl Fn(usize) -> Result<(), DiagnosticError> + Sync,
+) -> Result<(), DiagnosticError> {
     let next = AtomicUsize::new(0);
     let client = || {
         std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
@@ -176,7 +171,6 @@ fn share_out(
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     })
-    .map_err(|cause| LoadError::Mismatch(format!("a request failed: {cause}")))
 }
 
 pub(super) fn adapter_parameters(base: &BaseModel) -> usize {
@@ -197,9 +191,8 @@ fn limit(base: &BaseModel, workload: Workload, peak: Peak) -> Option<f64> {
     let weights = body + (head.inputs * head.outputs()) as f64;
     let (prompt, output, flops) = (PROMPT_TOKENS as f64, OUTPUT_TOKENS as f64, peak.flops?);
     let decoding = if workload == Workload::Single {
-        let kv_pages = (prompt + output / 2.0) / loraloom_kernels::PAGE_TOKENS as f64;
-        (output - 1.0) * (2.0 * weights + kv_pages * base.config.kv_shape().page_bytes() as f64)
-            / peak.bytes_per_second
+        let kv_bytes = (prompt + output / 2.0) * base.layout.cache.token_bytes() as f64;
+        (output - 1.0) * (2.0 * weights + kv_bytes) / peak.bytes_per_second
     } else {
         output * 2.0 * weights / flops
     };

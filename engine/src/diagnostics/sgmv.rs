@@ -13,9 +13,9 @@ use super::random_model;
 const HIDDEN: usize = 4096;
 const RANK: usize = 16;
 const BATCHES: [usize; 4] = [1, 8, 32, 64];
-const MOST_ROWS: usize = 64;
+const MAX_ROWS: usize = 64;
 /// Every layer has weights of its own, and this many overflow any device's cache.
-const MOST_LAYERS: usize = 12;
+const MAX_LAYERS: usize = 12;
 const MEASURE_FOR: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone)]
@@ -34,7 +34,7 @@ pub(super) fn time_all<B: Backend>(
     peak: Peak,
     mut report: impl FnMut(SgmvTiming),
 ) -> Result<(), KernelError> {
-    let (inputs, layers) = (&mut Inputs::seeded(0), layers.min(MOST_LAYERS));
+    let (inputs, layers) = (&mut Inputs::seeded(0), layers.min(MAX_LAYERS));
     let update = LinearUpdate {
         pairs: vec![random_model::pair(inputs, RANK, HIDDEN, HIDDEN, 0)],
         ..LinearUpdate::default()
@@ -43,18 +43,19 @@ pub(super) fn time_all<B: Backend>(
         linears: vec![update; layers],
         norms: Vec::new(),
     };
-    let adapters = (0..MOST_ROWS)
+    let adapters = (0..MAX_ROWS)
         .map(|_| lease_now(backend, &weights))
         .collect::<Result<Vec<_>, _>>()?;
     let matrix = backend.load_matrix(&inputs.matrix(Dtype::Bf16, 16, HIDDEN).into(), None)?;
-    let mut x = backend.new_buffer(MOST_ROWS, HIDDEN, Precision::Model)?;
-    backend.write_buffer(&mut x, &inputs.values(MOST_ROWS * HIDDEN, 1.0))?;
-    let mut y = backend.new_buffer(MOST_ROWS, HIDDEN, Precision::Model)?;
+    let mut x = backend.new_buffer(MAX_ROWS, HIDDEN, Precision::Model)?;
+    backend.write_buffer(&mut x, &inputs.values(MAX_ROWS * HIDDEN, 1.0))?;
+    let mut y = backend.new_buffer(MAX_ROWS, HIDDEN, Precision::Model)?;
     let limits = StepLimits {
-        rows: MOST_ROWS,
-        sequences: MOST_ROWS,
-        output_rows: MOST_ROWS,
+        rows: MAX_ROWS,
+        sequences: MAX_ROWS,
+        output_rows: MAX_ROWS,
         context: 16,
+        cache_groups: 1,
     };
     let mut step = backend.new_step(limits)?;
 
@@ -69,7 +70,7 @@ pub(super) fn time_all<B: Backend>(
                 .expect("there is an adapter for each row")
                 .clone())
         })?;
-        let mut seconds_a_layer = |batch: &Batch<B::Lease>| {
+        let mut seconds_per_layer = |batch: &Batch<B::Lease>| {
             let mut time = |steps: u32| {
                 let start = Instant::now();
                 for _ in 0..steps {
@@ -97,10 +98,10 @@ pub(super) fn time_all<B: Backend>(
             let steps = MEASURE_FOR.div_duration_f64(time(1)?).clamp(1.0, 2000.0);
             Ok::<_, KernelError>(time(steps as u32)?.as_secs_f64() / layers as f64)
         };
-        let with_adapters = seconds_a_layer(&batch)?;
+        let with_adapters = seconds_per_layer(&batch)?;
         let bytes = batch.segments.len() * 2 * RANK * HIDDEN * 2;
         batch.segments.clear();
-        let seconds = (with_adapters - seconds_a_layer(&batch)?).max(f64::MIN_POSITIVE);
+        let seconds = (with_adapters - seconds_per_layer(&batch)?).max(f64::MIN_POSITIVE);
         report(SgmvTiming {
             mix: format!("{mix:?}").to_lowercase(),
             batch: rows,

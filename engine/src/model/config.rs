@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use loraloom_kernels::{KvShape, NormKind};
+use loraloom_kernels::NormKind;
 use serde_json::{Map, Value};
 
 use super::families::Architecture;
 use super::fields::Fields;
-use super::layers::LayerConfig;
+use super::layers::{LayerConfig, MixerConfig};
 use super::unsupported::refuse_unsupported;
 use super::{Layout, LoadError};
+use crate::cache::CacheGroups;
 use crate::read_json;
 
 #[derive(Debug, Clone)]
@@ -64,13 +65,11 @@ impl ModelConfig {
         format!("{}.weight", if tied { Layout::EMBEDDING } else { module })
     }
 
-    pub(crate) fn kv_shape(&self) -> KvShape {
-        let cache = self.layers[0].cache();
-        KvShape {
-            layers: self.layers.len(),
-            kv_heads: cache.kv_heads,
-            head_size: cache.head_size,
-        }
+    /// All layers have the first one's KV heads, so their pages are of one size.
+    pub(super) fn cache_groups(&self) -> CacheGroups {
+        let MixerConfig::Attention(first) = &self.layers[0].mixer;
+        let specs = Vec::from_iter(self.layers.iter().map(LayerConfig::cache));
+        CacheGroups::new(&specs, first.kv_heads, first.head_size)
     }
 
     /// Set for longrope: a sequence longer than this rotates all of its positions by the long

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use loraloom_kernels::{
-    Backend, Batch, Linear, PAGE_TOKENS, Precision, Rows, SampleRow, Sampled, Sequence, StepLimits,
-    with_retries,
-};
+use loraloom_kernels::{Backend, Batch, Linear, Precision, Rows, SampleRow, Sampled, StepLimits};
 
 use super::buffers::{BufferId, Buffers};
 use super::layers::Layer;
@@ -18,7 +15,6 @@ pub(crate) struct Decoder<B: Backend> {
     backend: Arc<B>,
     weights: Weights<B>,
     layers: Vec<Layer>,
-    vocab_size: usize,
     embedding_scale: f32,
     logit_softcap: Option<f32>,
     step: B::Step,
@@ -38,7 +34,6 @@ impl<B: Backend> Decoder<B> {
         Ok(Self {
             weights: Weights::load(&*backend, config, layout, tensors, Shard::WHOLE, threads)?,
             layers: layout.layers.clone(),
-            vocab_size: config.vocab_size,
             embedding_scale: config.embedding_scale,
             logit_softcap: config.logit_softcap,
             buffers: layout.buffers.allocate(&*backend, limits.rows)?,
@@ -61,51 +56,22 @@ impl<B: Backend> Decoder<B> {
         rows: &[SampleRow],
     ) -> Result<Vec<Sampled>> {
         let backend = &*self.backend;
-        with_retries(|| {
-            backend.run(&mut self.step, batch, |step| {
-                let mut pass = Pass {
-                    backend,
-                    weights: &self.weights,
-                    step,
-                    buffers: &mut self.buffers,
-                    pool,
-                };
-                embed(&mut pass, self.embedding_scale)?;
-                let mut pending = Pending::Neither;
-                for layer in &self.layers {
-                    pending = layer.forward(&mut pass, pending)?;
-                }
-                head(&mut pass, pending, &mut self.logits)
-            })?;
-            backend.sample(&mut self.step, &mut self.logits, self.logit_softcap, rows)
-        })
-    }
-
-    /// Reads a made-up prompt of `rows` tokens into the pages from `first_page` on.
-    pub(crate) fn try_out(
-        &mut self,
-        pool: &mut B::KvPool,
-        first_page: u32,
-        rows: usize,
-    ) -> Result<()> {
-        let pages = rows.div_ceil(PAGE_TOKENS);
-        let batch = Batch {
-            tokens: vec![0; rows],
-            sequences: vec![Sequence {
-                rows: 0..rows,
-                first_position: 0,
-                pages: 0..pages,
-                is_long: false,
-            }],
-            pages: (first_page..).take(pages).collect(),
-            output_rows: vec![rows as u32 - 1],
-            ..Batch::default()
-        };
-        let row = SampleRow {
-            vocabulary: self.vocab_size,
-            ..SampleRow::default()
-        };
-        self.run(&batch, pool, &[row]).map(drop)
+        backend.run(&mut self.step, batch, |step| {
+            let mut pass = Pass {
+                backend,
+                weights: &self.weights,
+                step,
+                buffers: &mut self.buffers,
+                pool,
+            };
+            embed(&mut pass, self.embedding_scale)?;
+            let mut pending = Pending::Neither;
+            for layer in &self.layers {
+                pending = layer.forward(&mut pass, pending)?;
+            }
+            head(&mut pass, pending, &mut self.logits)
+        })?;
+        backend.sample(&mut self.step, &mut self.logits, self.logit_softcap, rows)
     }
 }
 

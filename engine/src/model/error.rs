@@ -20,9 +20,6 @@ pub enum LoadError {
     Device(#[from] KernelError),
     #[error("cannot start the threads that load the weights: {0}")]
     Threads(rayon::ThreadPoolBuildError),
-    /// The options do not fit the model. The text names the cause and the fix.
-    #[error("{0}")]
-    Mismatch(String),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -15,6 +15,7 @@ use super::linear::{LinearLayer, LinearSpec};
 use super::rope::Rope;
 use super::shard::{Shard, ShardAxis};
 use crate::Quantization;
+use crate::cache::CacheGroups;
 
 /// How many tokens an adapter may add to the base model's vocabulary.
 pub(crate) const MAX_ADDED_TOKENS: usize = 1 << 16;
@@ -27,6 +28,7 @@ pub(crate) struct Layout {
     /// `None` where the head's weight is the embedding table too.
     pub(super) embedding: Option<LinearLayer>,
     pub(super) layers: Vec<Layer>,
+    pub(crate) cache: CacheGroups,
     pub(super) buffers: BufferList,
     /// Each distinct rope, and the buffer for its angles, which a step computes once for all layers.
     pub(super) ropes: Vec<(Arc<Rope>, BufferId)>,
@@ -66,6 +68,7 @@ impl Layout {
                 norms: Vec::new(),
                 embedding: (!config.tied_head).then(|| table(Self::EMBEDDING, false)),
                 layers: Vec::new(),
+                cache: config.cache_groups(),
                 buffers: BufferList::new(config.hidden_size),
                 ropes: Vec::new(),
             },
@@ -75,7 +78,7 @@ impl Layout {
         };
         for (index, layer) in config.layers.iter().enumerate() {
             builder.prefix = format!("{}{index}.", Self::LAYERS);
-            let layer = Layer::declare(layer, index, &mut builder);
+            let layer = Layer::declare(layer, builder.layout.cache.slots[index], &mut builder);
             builder.layout.layers.push(layer);
         }
         builder.prefix.clear();

@@ -75,7 +75,7 @@ mod tests {
     }
 
     fn check_tiling(config: &ModelConfig, count: usize) {
-        let (layout, shape) = (Layout::new(config, None), config.kv_shape());
+        let (layout, shape) = (Layout::new(config, None), config.cache_groups().page);
         for linear in layout.matrices() {
             // How many shards hold each weight, and each bias.
             let mut weights = vec![vec![0; linear.inputs]; linear.outputs()];

@@ -1,71 +1,75 @@
-//! Decides how many guessed tokens each sequence of a step also runs.
+//! Decides how many draft tokens each sequence of a step runs, for speculative decoding.
 //!
-//! A step of `r` rows is taken to last `√(free_rows² + r²)`: a few rows hide behind reading the
-//! weights, and beyond those each costs its arithmetic. Guesses join, the likeliest first, for as
-//! long as they raise the tokens expected in that time. So drafts shrink as the batch grows, and
-//! vanish from a step that is busy with prompts.
+//! A step of `r` rows is taken to last `√(memory_bound_rows² + r²)`: a few rows hide behind reading
+//! the weights, and beyond those each costs its arithmetic. Draft tokens join, the likeliest first,
+//! for as long as they raise the expected tokens per unit of time. So drafts shrink as the batch
+//! grows, and vanish from a step that is busy with prompts.
 
 use std::collections::BinaryHeap;
-
-use loraloom_kernels::PAGE_TOKENS;
 
 use super::{Chunk, Scheduler, SequenceId};
 
 /// With the sequence's own last token, these fill one of a GPU's 16-row tiles.
-const MOST_DRAFTED: usize = 15;
-/// Even a free row has to be sampled, and one lucky guess must not restart the drafts.
-const LEAST_CHANCE: f32 = 0.15;
+const MAX_DRAFT_TOKENS: usize = 15;
+/// A less likely token is not worth sampling a row for, even where the row costs no other time.
+const MIN_CHANCE: f32 = 0.15;
 
 impl Scheduler {
     /// Lengthens the chunks of `plan` that end their sequences, within the room that it has left.
     ///
-    /// `chance(id, index)` is how likely that guess of the sequence's is right, if those before it
-    /// are. It is 0 where there is no guess.
-    pub(crate) fn draft(
+    /// `chance(id, index)` is how likely that draft token is to be accepted, if those before it
+    /// are. It is 0 where there is none.
+    pub(crate) fn add_drafts(
         &mut self,
         plan: &mut [Chunk],
-        free_rows: usize,
+        memory_bound_rows: usize,
         chance: impl Fn(SequenceId, usize) -> f32,
     ) {
+        let limits = self.config.limits;
         let mut rows: usize = plan.iter().map(|chunk| chunk.positions.len()).sum();
         let outputs: usize = plan.iter().map(|chunk| chunk.outputs.len()).sum();
-        let most_rows = (self.limits.rows).min(rows + self.limits.output_rows - outputs);
-        let time = |rows: usize| (rows as f32).hypot(free_rows as f32);
+        let max_rows = limits.rows.min(rows + limits.output_rows - outputs);
+        let time = |rows: usize| (rows as f32).hypot(memory_bound_rows as f32);
         let mut expected = rows as f32;
         // The bits of floats that are not negative sort as the floats do.
-        let mut guesses: BinaryHeap<(u32, usize)> = (plan.iter().enumerate())
+        let mut candidates: BinaryHeap<(u32, usize)> = (plan.iter().enumerate())
             .filter(|(_, chunk)| chunk.positions.end == self.sequences[&chunk.id].tokens)
             .map(|(index, chunk)| (chance(chunk.id, 0).to_bits(), index))
             .collect();
-        while rows < most_rows
-            && let Some((bits, index)) = guesses.pop()
+        while rows < max_rows
+            && let Some((bits, index)) = candidates.pop()
         {
             let (gain, chunk) = (f32::from_bits(bits), &mut plan[index]);
-            if gain < LEAST_CHANCE || (expected + gain) / time(rows + 1) <= expected / time(rows) {
+            if gain < MIN_CHANCE || (expected + gain) / time(rows + 1) <= expected / time(rows) {
                 break;
             }
             // A row past the original context needs the long factors, as do all before it.
-            let would_switch = !chunk.is_long && chunk.positions.end >= self.longest_short;
-            if would_switch || !self.find_slot(chunk.id, chunk.positions.end) {
+            let switches_rope =
+                !chunk.long_rope && chunk.positions.end >= self.config.long_rope_after;
+            if switches_rope || !self.grow_for_draft(chunk.id, chunk.positions.end + 1) {
                 continue;
             }
             chunk.positions.end += 1;
             chunk.outputs.end += 1;
             chunk.drafted += 1;
             (rows, expected) = (rows + 1, expected + gain);
-            if chunk.drafted < MOST_DRAFTED {
-                guesses.push(((gain * chance(chunk.id, chunk.drafted)).to_bits(), index));
+            if chunk.drafted < MAX_DRAFT_TOKENS {
+                candidates.push(((gain * chance(chunk.id, chunk.drafted)).to_bits(), index));
             }
         }
     }
 
-    /// Whether the sequence has a page for `position`, or could be given one. A guess is worth no
-    /// preemption, so it leaves every running sequence its spare page.
-    fn find_slot(&mut self, id: SequenceId, position: usize) -> bool {
-        let needed = position / PAGE_TOKENS + 1;
-        if needed > self.pages(id).len() && self.pool.free() > self.running() {
-            self.resize(id, needed);
+    /// Whether the sequence has pages for `tokens` tokens, or could be given them. A draft is worth
+    /// no preemption, so it takes none of the spare pages.
+    fn grow_for_draft(&mut self, id: SequenceId, tokens: usize) -> bool {
+        let growth = self.cache.growth(self.pages(id), tokens);
+        let fits =
+            growth == 0 || growth + self.spare_pages(self.running()) <= self.cache.free_pages();
+        if fits {
+            self.update(id, |cache, _, sequence| {
+                cache.grow(&mut sequence.pages, tokens)
+            });
         }
-        needed <= self.pages(id).len()
+        fits
     }
 }

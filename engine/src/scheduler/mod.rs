@@ -1,146 +1,138 @@
-//! Decides which tokens run in each step, and which KV pages hold them. It holds no tensors.
+//! Decides which tokens run in each step. It works on ids and counts, and holds no tensors.
 //!
-//! Every running stream decodes in every step. The rest of the step goes to prompts: tenant by
-//! tenant, the least served first, and in arrival order within a tenant. When pages or places run
-//! out, the tenant that holds the most for its weight gives up its youngest sequence, which later
-//! reads again whatever of its tokens the prefix cache has not kept.
+//! Every running sequence that has read its prompt decodes in every step. The rest of the step goes
+//! to prompts: tenant by tenant, the least served first, and in arrival order within a tenant. When
+//! pages or batch slots run out, the tenant that holds the most for its weight has its newest
+//! sequence preempted, which later recomputes what the prefix cache has not kept.
 //!
-//! Under longrope, a sequence that outgrows the original context is read again in the same way,
+//! Under longrope, a sequence that outgrows the original context is recomputed in the same way,
 //! because all of its keys then rotate by other frequencies.
+//!
+//! A request has a sequence for each of its choices. The first to run reads the prompt, and the
+//! others fork from its pages. Each starts at the prompt's last token, whose row gives its first
+//! token, as every later token takes one row.
 
 mod admission;
 mod drafts;
-mod pages;
 mod plan;
 mod tenants;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use loraloom_kernels::{PAGE_TOKENS, StepLimits};
+use loraloom_kernels::StepLimits;
 
+use crate::adapter::AdapterId;
+use crate::cache::{KvCache, PageHashes, SequencePages};
 use crate::{Share, TenantStats};
-use pages::Pages;
-pub(crate) use pages::Prefix;
-pub(crate) use plan::{Chunk, Readiness};
-use tenants::Tenants;
+pub(crate) use plan::Chunk;
+use tenants::{PromptKey, Tenant, Tenants};
 
 /// Ids rise in arrival order.
 pub(crate) type SequenceId = u64;
 
+#[derive(Clone, Copy)]
+pub(crate) struct SchedulerConfig {
+    pub(crate) limits: StepLimits,
+    /// The most rows that prompts get in a step that also decodes.
+    pub(crate) prompt_rows: usize,
+    /// A sequence of more tokens takes longrope's long factors.
+    pub(crate) long_rope_after: usize,
+}
+
+pub(crate) struct NewRequest<'a> {
+    pub(crate) share: Share,
+    pub(crate) adapter: Option<AdapterId>,
+    pub(crate) prompt: &'a [u32],
+    /// Says whose cached pages it may reuse, and is never wider than its tenant.
+    pub(crate) cache_scope: PageHashes,
+    /// Whether the logits of every position are wanted, and not only those of the last.
+    pub(crate) scores_prompt: bool,
+}
+
+#[derive(Clone)]
 struct Sequence {
     share: Share,
-    /// Equal for sequences that share an adapter.
-    adapter: Option<usize>,
+    adapter: Option<AdapterId>,
+    /// The sequences of its request, itself included.
+    choices: Range<SequenceId>,
+    prompt_len: usize,
     /// The prompt and what has been sampled since.
     tokens: usize,
-    /// The positions whose keys and values are in `pages`.
-    cached: usize,
     /// The first position whose logits are still wanted.
     next_output: usize,
-    pages: Vec<u32>,
-    /// What each page holds once it is full. Empty where the prefix cache is off.
-    prefixes: Vec<Prefix>,
+    /// Allocated only while it runs.
+    pages: SequencePages,
+    hashes: PageHashes,
+    long_rope: bool,
     is_held: bool,
-    /// Whether `tokens` is above [`Scheduler::longest_short`].
-    is_long: bool,
 }
 
 impl Sequence {
-    fn pages_needed(&self) -> usize {
-        self.tokens.div_ceil(PAGE_TOKENS)
-    }
-
-    /// The pages that may come from the cache, which has no logits.
-    fn reusable(&self) -> &[Prefix] {
-        &self.prefixes[..self.prefixes.len().min(self.next_output / PAGE_TOKENS)]
-    }
-
     fn is_decoding(&self) -> bool {
-        self.tokens - self.cached == 1
+        self.tokens - self.pages.computed == 1
+    }
+
+    fn prompt_key(&self) -> PromptKey {
+        PromptKey {
+            first_choice: self.choices.start,
+            long_rope: self.long_rope,
+        }
     }
 }
 
 pub(crate) struct Scheduler {
-    limits: StepLimits,
-    /// The most rows that prompts get in a step that streams are waiting for.
-    prompt_rows: usize,
-    /// The most tokens that a sequence has before it takes longrope's long factors.
-    longest_short: usize,
-    pool: Pages,
-    /// One that its tenant has neither running nor waiting is paused.
+    config: SchedulerConfig,
+    cache: KvCache,
+    /// A sequence that is in neither of its tenant's queues is paused.
     sequences: BTreeMap<SequenceId, Sequence>,
     tenants: Tenants,
+    next_id: SequenceId,
     preemptions: u64,
 }
 
 impl Scheduler {
-    /// `pages` must hold one sequence of `limits.context` tokens. Up to `cache_pages` of them are
-    /// kept after their sequences end, and 0 turns the prefix cache off.
-    pub(crate) fn new(limits: StepLimits, pages: usize, cache_pages: usize) -> Self {
-        assert!(limits.context <= pages * PAGE_TOKENS);
+    /// `cache` must be large enough for one sequence of the longest context.
+    pub(crate) fn new(config: SchedulerConfig, cache: KvCache) -> Self {
         Self {
-            limits,
-            prompt_rows: limits.rows,
-            longest_short: usize::MAX,
-            pool: Pages::new(pages, cache_pages),
+            config,
+            cache,
             sequences: BTreeMap::new(),
             tenants: Tenants::default(),
+            next_id: 0,
             preemptions: 0,
         }
     }
 
-    /// Keeps steps short while streams decode, however few they are.
-    pub(crate) fn limit_prompt_rows(&mut self, rows: usize) {
-        self.prompt_rows = rows;
-    }
-
-    /// Call it before any sequence is added.
-    pub(crate) fn switch_rope_after(&mut self, tokens: usize) {
-        self.longest_short = tokens;
-    }
-
-    /// With `score_prompt`, every position's logits are wanted, and not only the last one's.
-    pub(crate) fn add(
-        &mut self,
-        id: SequenceId,
-        share: Share,
-        adapter: Option<usize>,
-        prompt: usize,
-        score_prompt: bool,
-    ) {
-        let next_output = if score_prompt { 0 } else { prompt - 1 };
-        self.sequences.insert(
-            id,
-            Sequence {
-                share,
-                adapter,
-                tokens: prompt,
-                cached: 0,
-                next_output,
-                pages: Vec::new(),
-                prefixes: Vec::new(),
-                is_held: false,
-                is_long: prompt > self.longest_short,
-            },
+    /// Queues a sequence for each of the request's choices.
+    pub(crate) fn add(&mut self, request: NewRequest, choices: usize) -> Range<SequenceId> {
+        let (ids, prompt_len) = (
+            self.next_id..self.next_id + choices as u64,
+            request.prompt.len(),
         );
-        self.resume(id);
-    }
-
-    /// Lets the sequence share pages within `scope`, which is never wider than its tenant. Call it
-    /// again whenever `tokens` has grown.
-    pub(crate) fn name_pages(&mut self, id: SequenceId, scope: Prefix, tokens: &[u32]) {
-        let sequence = self.sequences.get_mut(&id).filter(|_| self.pool.caches());
-        let Some(Sequence {
-            prefixes, is_long, ..
-        }) = sequence
-        else {
-            return;
+        self.next_id = ids.end;
+        let mut sequence = Sequence {
+            share: request.share,
+            adapter: request.adapter,
+            choices: ids.clone(),
+            prompt_len,
+            tokens: prompt_len,
+            next_output: if request.scores_prompt {
+                0
+            } else {
+                prompt_len - 1
+            },
+            pages: SequencePages::default(),
+            hashes: request.cache_scope,
+            long_rope: prompt_len > self.config.long_rope_after,
+            is_held: false,
         };
-        for page in tokens.chunks_exact(PAGE_TOKENS).skip(prefixes.len()) {
-            prefixes.push(prefixes.last().unwrap_or(&scope).then(page, *is_long));
-        }
+        self.cache.hash(&mut sequence.hashes, request.prompt);
+        (self.sequences).extend(ids.clone().zip(std::iter::repeat_n(sequence, choices)));
+        self.tenants.join(request.share).waiting.extend(ids.clone());
+        ids
     }
 
     pub(crate) fn remove(&mut self, id: SequenceId) {
@@ -148,85 +140,96 @@ impl Scheduler {
         self.sequences.remove(&id);
     }
 
-    /// Takes the sequence's pages out of the cache, because its numbers have overflowed. A NaN also
-    /// spreads to earlier positions of its chunk, which other sequences would find sound. It comes before
-    /// the chunk's commit, which may give the pages up.
-    pub(crate) fn distrust(&mut self, id: SequenceId) {
-        let sequence = self.sequences.get_mut(&id).expect("it is known");
-        sequence.prefixes.clear();
-        for &page in &sequence.pages {
-            self.pool.unlist(page);
-        }
-    }
-
-    /// Takes the sequence's pages back, and leaves it out of every plan until it is resumed.
+    /// Frees the sequence's pages, and leaves it out of every plan until it is resumed.
     pub(crate) fn pause(&mut self, id: SequenceId) {
-        let Some(sequence) = self.sequences.get_mut(&id) else {
-            return;
-        };
-        sequence.cached = 0;
-        if let Some(tenant) = self.tenants.get_mut(sequence.share.tenant) {
+        self.update(id, |cache, tenant, sequence| {
             tenant.running.remove(&id);
             tenant.waiting.remove(&id);
-        }
-        self.resize(id, 0);
+            cache.release(std::mem::take(&mut sequence.pages));
+            if !tenant.has_any(sequence.choices.clone()) {
+                tenant.release_prompt(cache, sequence.choices.start);
+            }
+        });
     }
 
-    /// A held sequence sits steps out, but keeps its pages and its place.
-    pub(crate) fn hold(&mut self, id: SequenceId, is_held: bool) {
-        if let Some(sequence) = self.sequences.get_mut(&id) {
-            sequence.is_held = is_held;
-        }
-    }
-
-    /// Queues a paused sequence again, in its old place.
+    /// Queues a paused sequence again, ahead of those that arrived after it.
     pub(crate) fn resume(&mut self, id: SequenceId) {
-        self.tenants
-            .join(self.sequences[&id].share)
-            .waiting
-            .insert(id);
+        let tenant = self.tenants.join(self.sequences[&id].share);
+        tenant.waiting.insert(id);
     }
 
-    /// Records that `chunk` has run. If it reached the sequence's end, the sequence gains the
-    /// `accepted` first tokens of its draft, and one that was sampled after those.
-    pub(crate) fn commit(&mut self, chunk: &Chunk, accepted: usize) {
-        let sequence = self
-            .sequences
-            .get_mut(&chunk.id)
-            .expect("planned sequences exist");
-        // A rejected guess's keys stay behind, past `cached`, until they are overwritten.
-        sequence.cached = chunk.positions.end - (chunk.drafted - accepted);
-        let named = sequence.pages.iter().zip(&sequence.prefixes);
-        let full = named.take(sequence.cached / PAGE_TOKENS);
-        for (&page, &prefix) in full.skip(chunk.positions.start / PAGE_TOKENS) {
-            self.pool.publish(page, prefix);
+    /// A held sequence is left out of plans, but keeps its pages and its batch slot.
+    pub(crate) fn hold(&mut self, id: SequenceId, is_held: bool) {
+        self.sequences.get_mut(&id).expect("it was added").is_held = is_held;
+    }
+
+    /// Records that `chunk` has run. `tokens` is its whole sequence afterwards, with the accepted
+    /// part of its draft and the token that was sampled after that.
+    pub(crate) fn commit(&mut self, chunk: &Chunk, tokens: &[u32]) {
+        let sequence = &self.sequences[&chunk.id];
+        let accepted = (tokens.len() - sequence.tokens).saturating_sub(1);
+        // The keys of rejected drafts stay behind, past `computed`, until they are overwritten.
+        let computed = chunk.positions.end - (chunk.drafted - accepted);
+        let (choices, fork_at) = (sequence.choices.clone(), sequence.prompt_len - 1);
+        let shares_prompt = choices.end - choices.start > 1 && chunk.positions.contains(&fork_at);
+        let switches_rope = !sequence.long_rope && tokens.len() > self.config.long_rope_after;
+        self.update(chunk.id, |cache, tenant, sequence| {
+            tenant.charge(computed - chunk.positions.start);
+            sequence.tokens = tokens.len();
+            sequence.next_output = sequence.next_output.max(computed);
+            cache.hash(&mut sequence.hashes, tokens);
+            cache.commit(
+                &mut sequence.pages,
+                computed,
+                &sequence.hashes,
+                sequence.long_rope,
+            );
+            if shares_prompt {
+                (tenant.prompts.entry(sequence.prompt_key()))
+                    .or_insert_with(|| cache.share(&sequence.pages, fork_at));
+            }
+            cache.trim(&mut sequence.pages, sequence.tokens);
+            sequence.long_rope |= switches_rope;
+        });
+        if shares_prompt {
+            // One choice scores the prompt for all.
+            for (_, choice) in self.sequences.range_mut(choices) {
+                choice.next_output = choice.next_output.max(fork_at);
+            }
         }
-        sequence.next_output = sequence.next_output.max(sequence.cached);
-        sequence.tokens = sequence.tokens.max(sequence.cached + 1);
-        self.tenants
-            .get_mut(sequence.share.tenant)
-            .expect("it is running")
-            .charge(sequence.cached - chunk.positions.start);
-        if !sequence.is_long && sequence.tokens > self.longest_short {
-            sequence.is_long = true;
-            (sequence.prefixes.iter_mut()).for_each(|prefix| prefix.is_long = true);
-            self.pause(chunk.id);
-            self.resume(chunk.id);
-        } else if sequence.pages.len() > sequence.pages_needed() {
-            self.fit(chunk.id);
+        if switches_rope {
+            self.requeue(chunk.id);
         }
     }
 
-    /// Empty unless the sequence is running.
-    pub(crate) fn pages(&self, id: SequenceId) -> &[u32] {
+    /// In place of [`Self::commit`], for a chunk whose logits were not finite: no other sequence
+    /// gets to reuse its pages. A NaN spreads to the earlier positions of a chunk, which another
+    /// sequence could have computed soundly.
+    pub(crate) fn discard(&mut self, chunk: &Chunk) {
+        self.update(chunk.id, |cache, tenant, sequence| {
+            tenant.charge(chunk.positions.len());
+            cache.evict(&sequence.hashes, sequence.long_rope);
+            tenant.release_prompt(cache, sequence.choices.start);
+        });
+    }
+
+    /// Unallocated unless the sequence is running.
+    pub(crate) fn pages(&self, id: SequenceId) -> &SequencePages {
         &self.sequences[&id].pages
     }
 
+    /// The sequences of `id`'s request, including those that have ended.
+    pub(crate) fn choices(&self, id: SequenceId) -> Range<SequenceId> {
+        self.sequences[&id].choices.clone()
+    }
+
+    pub(crate) fn cache(&self) -> &KvCache {
+        &self.cache
+    }
+
     /// A page that may be overwritten until the next plan.
-    pub(crate) fn blank_page(&mut self) -> Option<u32> {
-        let page = (self.pool.free() > 0).then(|| self.pool.take())?;
-        self.pool.release(page);
-        Some(page)
+    pub(crate) fn scratch_page(&mut self) -> Option<u32> {
+        self.cache.scratch_page()
     }
 
     pub(crate) fn running(&self) -> usize {
@@ -234,35 +237,34 @@ impl Scheduler {
     }
 
     pub(crate) fn tenant_stats(&self) -> impl Iterator<Item = (u64, TenantStats)> {
-        self.tenants.stats()
-    }
-
-    pub(crate) fn free_pages(&self) -> usize {
-        self.pool.free()
-    }
-
-    pub(crate) fn cached_pages(&self) -> usize {
-        self.pool.cached()
+        self.tenants.all().map(|tenant| (tenant.id, tenant.stats()))
     }
 
     pub(crate) fn preemptions(&self) -> u64 {
         self.preemptions
     }
 
-    fn fit(&mut self, id: SequenceId) {
-        self.resize(id, self.sequences[&id].pages_needed());
+    /// Frees a running sequence's pages, and has it wait to be recomputed.
+    fn requeue(&mut self, id: SequenceId) {
+        self.update(id, |cache, tenant, sequence| {
+            tenant.running.remove(&id);
+            tenant.waiting.insert(id);
+            cache.release(std::mem::take(&mut sequence.pages));
+        });
     }
 
-    /// Gives the sequence `count` pages in all, by taking free ones or releasing its last.
-    fn resize(&mut self, id: SequenceId, count: usize) {
-        let Sequence { pages, share, .. } = self.sequences.get_mut(&id).expect("it is known");
-        let free = self.pool.free();
-        for page in pages.drain(count.min(pages.len())..).rev() {
-            self.pool.release(page);
-        }
-        pages.resize_with(count, || self.pool.take());
-        if let Some(tenant) = self.tenants.get_mut(share.tenant) {
-            tenant.pages = tenant.pages + free - self.pool.free();
+    /// Changes a sequence, and counts the pages that this takes or frees against its tenant. It
+    /// does nothing for a paused sequence whose tenant is idle, which holds no pages.
+    fn update(
+        &mut self,
+        id: SequenceId,
+        change: impl FnOnce(&mut KvCache, &mut Tenant, &mut Sequence),
+    ) {
+        let sequence = self.sequences.get_mut(&id).expect("it was added");
+        if let Some(tenant) = self.tenants.get_mut(sequence.share.tenant) {
+            tenant.count_pages(&mut self.cache, |cache, tenant| {
+                change(cache, tenant, sequence)
+            });
         }
     }
 }

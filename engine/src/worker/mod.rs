@@ -1,11 +1,14 @@
-//! The engine thread: it takes jobs in, follows their readers and grammars, and runs steps.
+//! The engine thread: it accepts requests, watches their readers and grammars, and runs steps.
 
 mod job;
-mod lookup;
 mod masks;
+mod ngram;
+mod queue;
 mod sampler;
 mod status;
 mod step;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,173 +16,169 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use loraloom_kernels::{Backend, Batch, KernelError};
+use loraloom_kernels::KernelError;
 use tokio::sync::mpsc::Sender;
 
 pub use job::BACKLOG;
-pub(crate) use job::Job;
+use job::Job;
 use masks::{Advanced, Masks};
-pub(crate) use status::Status;
-pub use status::{QueueSlot, Stats, TenantStats};
+pub(crate) use queue::{Queue, channel};
+pub use status::QueueSlot;
+use status::Status;
 
-use crate::model::Decoder;
+use crate::adapter::AdapterId;
+use crate::runner::{ModelRunner, Step};
 use crate::scheduler::{Scheduler, SequenceId};
-use crate::{Adapter, TokenEvent};
+use crate::{EngineFailure, TokenEvent};
 
 /// How often to look again when every job waits for its reader, its mask or its adapter's copy.
 const POLL: Duration = Duration::from_millis(1);
 
-struct Entry<B: Backend> {
-    job: Job,
-    /// Set while its reader is behind.
-    is_paused: bool,
-    /// Held while it runs, and while it is next in line.
-    lease: Option<B::Lease>,
-    /// What its last mask took.
-    mask_cost: Duration,
+/// The engine thread's end of a [`Queue`].
+pub(crate) struct Inbox {
+    /// Each message is one request, with a job for each of its choices.
+    requests: Receiver<Vec<Job>>,
+    status: Arc<Status>,
 }
 
-pub(crate) struct Worker<B: Backend> {
-    backend: Arc<B>,
-    decoder: Decoder<B>,
-    pool: B::KvPool,
+#[derive(Clone, Copy)]
+pub(crate) struct Speculation {
+    /// Up to this many rows, a step is bound by reading the weights, so draft tokens cost no time.
+    pub(crate) memory_bound_rows: usize,
+}
+
+pub(crate) struct Worker {
+    inbox: Inbox,
     scheduler: Scheduler,
-    /// Set where jobs get drafts; see [`Scheduler::draft`].
-    free_rows: Option<usize>,
-    status: Arc<Status>,
-    entries: BTreeMap<SequenceId, Entry<B>>,
-    next_id: SequenceId,
-    batch: Batch<B::Lease>,
+    runner: Box<dyn ModelRunner>,
+    /// `None` unless speculative decoding is on.
+    speculation: Option<Speculation>,
+    jobs: BTreeMap<SequenceId, Job>,
     masks: Masks,
+    /// The jobs whose adapters the last plan had the runner prepare. They may not have started yet.
+    prepared: Vec<SequenceId>,
     /// Sent together once a step is over, so that a reader who sees its last token also sees its
     /// pages free, and HTTP threads wake once a step.
     outbox: Vec<(Sender<TokenEvent>, TokenEvent)>,
+    /// These two are refilled for each step, and kept for their allocations.
+    step: Step,
+    adapters_in_use: Vec<AdapterId>,
 }
 
-impl<B: Backend> Worker<B> {
+impl Worker {
     pub(crate) fn new(
-        backend: Arc<B>,
-        decoder: Decoder<B>,
-        pool: B::KvPool,
+        inbox: Inbox,
         scheduler: Scheduler,
-        free_rows: Option<usize>,
-        status: Arc<Status>,
+        runner: Box<dyn ModelRunner>,
+        speculation: Option<Speculation>,
     ) -> Self {
-        status.stats_mut().kv_pages = scheduler.free_pages();
         let mut worker = Self {
-            backend,
-            decoder,
-            pool,
+            inbox,
             scheduler,
-            free_rows,
-            status,
-            entries: BTreeMap::new(),
-            next_id: 0,
-            batch: Batch::default(),
+            runner,
+            speculation,
+            jobs: BTreeMap::new(),
             masks: Masks::new(),
+            prepared: Vec::new(),
             outbox: Vec::new(),
+            step: Step::default(),
+            adapters_in_use: Vec::new(),
         };
-        worker.publish();
+        worker.publish_stats();
         worker
     }
 
-    /// Runs until every sender of `jobs` is gone and every job has ended.
-    pub(crate) fn run(mut self, jobs: &Receiver<Job>) {
-        let cause = match catch_unwind(AssertUnwindSafe(|| self.serve(jobs))) {
+    /// Runs until every clone of its [`Queue`] is gone and every job has ended.
+    pub(crate) fn run(mut self) {
+        let failure = match catch_unwind(AssertUnwindSafe(|| self.serve())) {
             Ok(Ok(())) => return,
-            Ok(Err(cause)) => cause.to_string(),
-            Err(_) => "an internal error, which the log has in full".into(),
+            Ok(Err(cause)) => EngineFailure::Device(cause),
+            Err(_) => EngineFailure::Panic,
         };
-        tracing::error!("the engine has stopped: {cause}");
-        self.status.stop(&cause);
+        tracing::error!("the engine has stopped: {failure}");
+        self.inbox.status.stop(failure.clone());
         // A panic may have left the scheduler in any state, so it is not touched again.
         self.send_events();
-        let running = std::mem::take(&mut self.entries).into_values();
-        // The others were accepted just before the engine stopped.
-        for job in running.map(|entry| entry.job).chain(jobs) {
-            let _ = job.events.try_send(TokenEvent::Failed(cause.clone()));
+        let submitted_meanwhile = self.inbox.requests.iter().flatten();
+        for job in self.jobs.into_values().chain(submitted_meanwhile) {
+            let _ = job.events.try_send(TokenEvent::Failed(failure.clone()));
         }
     }
 
     /// Returns an error only when the device can no longer be trusted.
-    fn serve(&mut self, jobs: &Receiver<Job>) -> Result<(), KernelError> {
+    fn serve(&mut self) -> Result<(), KernelError> {
         loop {
-            if self.entries.is_empty() {
-                let Ok(job) = jobs.recv() else { return Ok(()) };
-                self.accept(job);
+            if self.jobs.is_empty() {
+                let Ok(choices) = self.inbox.requests.recv() else {
+                    return Ok(());
+                };
+                self.accept(choices);
             }
-            jobs.try_iter().for_each(|job| self.accept(job));
-            self.follow_readers();
-            self.follow_grammars();
-            let has_run = self.step()?;
-            self.publish();
-            if !has_run && !self.entries.is_empty() {
-                self.masks.wait(POLL);
-            }
+            self.iterate()?;
         }
     }
 
-    fn accept(&mut self, mut job: Job) {
-        if self.free_rows.is_some() {
-            job.speculate();
+    /// Takes in what has happened since the last step, and runs the next.
+    fn iterate(&mut self) -> Result<(), KernelError> {
+        while let Ok(choices) = self.inbox.requests.try_recv() {
+            self.accept(choices);
         }
-        let (id, adapter) = (self.next_id, job.adapter.as_ref().map(Adapter::identity));
-        self.scheduler.add(
-            id,
-            job.share,
-            adapter,
-            job.tokens.len(),
-            job.prompt_logprobs.is_some(),
-        );
-        self.scheduler.name_pages(id, job.cache_scope, &job.tokens);
-        self.entries.insert(
-            id,
-            Entry {
-                job,
-                is_paused: false,
-                lease: None,
-                mask_cost: Duration::ZERO,
-            },
-        );
-        self.next_id += 1;
+        self.check_readers();
+        self.collect_masks();
+        let has_run = self.step()?;
+        self.release_unused_adapters();
+        self.publish_stats();
+        self.send_events();
+        if !has_run && !self.jobs.is_empty() {
+            self.masks.wait(POLL);
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, choices: Vec<Job>) {
+        let Some(first) = choices.first() else { return };
+        let ids = self.scheduler.add(first.for_scheduler(), choices.len());
+        for (id, mut job) in ids.zip(choices) {
+            if self.speculation.is_some() {
+                job.speculate();
+            }
+            self.jobs.insert(id, job);
+        }
     }
 
     /// Drops the jobs that nobody reads any more, and pauses those that are read too slowly.
-    fn follow_readers(&mut self) {
-        self.entries.retain(|&id, Entry { job, is_paused, .. }| {
+    fn check_readers(&mut self) {
+        self.jobs.retain(|&id, job| {
             if job.events.is_closed() {
                 self.scheduler.remove(id);
                 return false;
             }
-            if !*is_paused && job.is_reader_behind() {
+            if !job.is_paused && job.is_reader_behind() {
                 self.scheduler.pause(id);
-                *is_paused = true;
-            } else if *is_paused && job.has_reader_caught_up() {
+                job.is_paused = true;
+            } else if job.is_paused && job.has_reader_caught_up() {
                 self.scheduler.resume(id);
-                *is_paused = false;
+                job.is_paused = false;
             }
             true
         });
     }
 
-    /// Releases the jobs whose masks have come.
-    fn follow_grammars(&mut self) {
+    /// Lets the jobs whose grammar masks have come run again.
+    fn collect_masks(&mut self) {
         for Advanced { id, grammar, cost } in self.masks.collect() {
-            match (self.entries.get_mut(&id), grammar) {
-                (Some(entry), Ok(grammar)) => {
-                    (entry.job.grammar, entry.mask_cost) = (Some(grammar), cost);
+            match (self.jobs.get_mut(&id), grammar) {
+                (Some(job), Ok(grammar)) => {
+                    (job.grammar, job.mask_cost) = (Some(grammar), cost);
                     self.scheduler.hold(id, false);
                 }
-                (Some(_), Err(cause)) => {
-                    let cause = format!("the grammar cannot be followed further: {cause}");
-                    self.end(id, TokenEvent::Unsampleable(cause));
-                }
+                (Some(_), Err(cause)) => self.end(id, TokenEvent::Unsampleable(cause)),
                 (None, _) => {}
             }
         }
     }
 
-    /// Fails the jobs that `cause` hit, unless it is the end of the device and so of all jobs.
+    /// Fails the jobs that `cause` hit. A fatal error is returned instead, to fail all jobs.
     fn abort(
         &mut self,
         ids: impl IntoIterator<Item = SequenceId>,
@@ -189,36 +188,40 @@ impl<B: Backend> Worker<B> {
             return Err(cause);
         }
         tracing::error!("the device failed some requests: {cause}");
-        ids.into_iter()
-            .for_each(|id| self.fail(id, &cause.to_string()));
+        for id in ids {
+            self.end(id, TokenEvent::Failed(EngineFailure::Device(cause.clone())));
+        }
         Ok(())
     }
 
-    fn fail(&mut self, id: SequenceId, cause: &str) {
-        self.end(id, TokenEvent::Failed(cause.into()));
-    }
-
     fn end(&mut self, id: SequenceId, last: TokenEvent) {
-        self.scheduler.remove(id);
-        if let Some(entry) = self.entries.remove(&id) {
-            self.outbox.push((entry.job.events, last));
+        if let Some(job) = self.jobs.remove(&id) {
+            self.scheduler.remove(id);
+            self.outbox.push((job.events, last));
         }
     }
 
-    fn publish(&mut self) {
-        self.status.set_tenant_stats(self.scheduler.tenant_stats());
-        let mut stats = self.status.stats_mut();
+    /// An adapter is in use while a job on it runs, or is next in line.
+    fn release_unused_adapters(&mut self) {
+        let users = (self.jobs.iter()).filter(|&(id, _)| {
+            self.scheduler.pages(*id).is_allocated() || self.prepared.contains(id)
+        });
+        self.adapters_in_use.clear();
+        (self.adapters_in_use).extend(users.filter_map(|(_, job)| job.adapter_id()));
+        self.adapters_in_use.sort_unstable();
+        self.runner.retain_adapters(&self.adapters_in_use);
+    }
+
+    fn publish_stats(&mut self) {
+        let (status, cache) = (&self.inbox.status, self.scheduler.cache());
+        status.set_tenant_stats(self.scheduler.tenant_stats());
+        let mut stats = status.stats_mut();
         stats.running = self.scheduler.running();
-        stats.free_kv_pages = self.scheduler.free_pages();
-        stats.cached_kv_pages = self.scheduler.cached_pages();
-        stats.adapter_leases = self
-            .entries
-            .values()
-            .filter(|entry| entry.lease.is_some())
-            .count();
+        stats.kv_pages = cache.total_pages();
+        stats.free_kv_pages = cache.free_pages();
+        stats.cached_kv_pages = cache.cached_pages();
+        stats.adapter_leases = self.adapters_in_use.len();
         stats.preemptions = self.scheduler.preemptions();
-        drop(stats);
-        self.send_events();
     }
 
     fn send_events(&mut self) {

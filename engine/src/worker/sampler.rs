@@ -14,9 +14,9 @@ pub(super) struct Sampler {
     /// One number is drawn for each token, so a seed's stream is the same in any batch. This
     /// generator's output is fixed across versions of `rand`.
     random: Xoshiro256PlusPlus,
-    /// The numbers for the next tokens. One that a rejected draft used is used again, so a reply
-    /// does not depend on what was drafted.
-    drawn: VecDeque<f32>,
+    /// The random numbers for the next tokens. One that a rejected draft used is used again, so a
+    /// reply does not depend on what was drafted.
+    uniforms: VecDeque<f32>,
     /// Only tokens whose logit is to change.
     adjustments: BTreeMap<u32, Adjustment>,
 }
@@ -54,21 +54,21 @@ impl Sampler {
         Self {
             settings,
             random,
-            drawn: VecDeque::new(),
+            uniforms: VecDeque::new(),
             adjustments,
         }
     }
 
     /// Whether a token's adjustments depend on how often others came before it. The repetition
     /// penalty does not count: a draft holds only tokens that it covers already.
-    pub(super) fn counts_output(&self) -> bool {
+    pub(super) fn depends_on_output(&self) -> bool {
         self.settings.presence_penalty != 0.0
             || self.settings.frequency_penalty != 0.0
             || self.settings.rules.is_some()
     }
 
-    /// For the token that comes `ahead` places after the next.
-    pub(super) fn choice(&mut self, ahead: usize) -> Choice {
+    /// For the token that follows `drafts_before` draft tokens.
+    pub(super) fn choice(&mut self, drafts_before: usize) -> Choice {
         let Sampling {
             temperature,
             min_p,
@@ -81,8 +81,8 @@ impl Sampler {
         if temperature < f32::MIN_POSITIVE {
             return Choice::Greedy;
         }
-        while self.drawn.len() <= ahead {
-            self.drawn.push_back(self.random.random());
+        while self.uniforms.len() <= drafts_before {
+            self.uniforms.push_back(self.random.random());
         }
         Choice::Draw(Draw {
             temperature,
@@ -90,7 +90,7 @@ impl Sampler {
             top_k,
             top_p,
             typical_p,
-            uniform: self.drawn[ahead],
+            uniform: self.uniforms[drafts_before],
         })
     }
 
@@ -126,7 +126,7 @@ impl Sampler {
 
     /// Moves past `token`, which has just been generated, and counts it in the penalties.
     pub(super) fn record(&mut self, token: u32, earlier_output: &[u32]) {
-        self.drawn.pop_front();
+        self.uniforms.pop_front();
         let Sampling {
             repetition_penalty,
             presence_penalty,

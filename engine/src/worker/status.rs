@@ -5,40 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::SetOnce;
 
-/// A snapshot of the engine's load.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stats {
-    /// Accepted and unfinished.
-    pub requests: usize,
-    pub running: usize,
-    pub kv_pages: usize,
-    pub free_kv_pages: usize,
-    /// The part of the free ones that the prefix cache keeps.
-    pub cached_kv_pages: usize,
-    /// Requests that keep an adapter on the device.
-    pub adapter_leases: usize,
-    pub preemptions: u64,
-    /// Tokens that were run as guesses, and those of them that were right.
-    pub drafted_tokens: u64,
-    pub accepted_tokens: u64,
-    /// The most different adapters that have shared one step.
-    pub largest_adapter_mix: usize,
-}
-
-/// One tenant's part of that load. A paused request is neither running nor waiting.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct TenantStats {
-    pub running: usize,
-    pub waiting: usize,
-    pub kv_pages: usize,
-}
+use crate::{EngineFailure, Stats, TenantStats};
 
 #[derive(Default)]
 pub(crate) struct Status {
-    /// How many places each tenant holds; never 0.
-    places: Mutex<HashMap<u64, usize>>,
+    /// How many of the queue's slots each tenant holds. No count is 0.
+    slots: Mutex<HashMap<u64, usize>>,
     /// Why the engine has stopped.
-    stopped: SetOnce<String>,
+    stopped: SetOnce<EngineFailure>,
     stats: Mutex<Stats>,
     tenants: Mutex<Vec<(u64, TenantStats)>>,
 }
@@ -47,7 +21,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A request's place in the bounded queue, given back on drop.
+/// A job's slot in the bounded queue, given back on drop.
 pub struct QueueSlot {
     status: Arc<Status>,
     tenant: u64,
@@ -55,9 +29,9 @@ pub struct QueueSlot {
 
 impl Drop for QueueSlot {
     fn drop(&mut self) {
-        let mut places = lock(&self.status.places);
-        if let Some(held @ 2..) = places.remove(&self.tenant) {
-            places.insert(self.tenant, held - 1);
+        let mut slots = lock(&self.status.slots);
+        if let Some(held @ 2..) = slots.remove(&self.tenant) {
+            slots.insert(self.tenant, held - 1);
         }
     }
 }
@@ -65,17 +39,17 @@ impl Drop for QueueSlot {
 impl Status {
     /// A full queue still takes a tenant that holds less than an equal share of it, up to twice
     /// the limit in all. Otherwise one tenant's flood would get every other refused.
-    pub(crate) fn take_place(self: &Arc<Self>, tenant: u64, limit: usize) -> Option<QueueSlot> {
-        let mut places = lock(&self.places);
+    pub(super) fn take_slot(self: &Arc<Self>, tenant: u64, limit: usize) -> Option<QueueSlot> {
+        let mut slots = lock(&self.slots);
         let (total, held) = (
-            places.values().sum::<usize>(),
-            places.get(&tenant).copied().unwrap_or(0),
+            slots.values().sum::<usize>(),
+            slots.get(&tenant).copied().unwrap_or(0),
         );
-        let tenants = places.len() + usize::from(held == 0);
+        let tenants = slots.len() + usize::from(held == 0);
         if total >= limit && (held * tenants >= limit || total / 2 >= limit) {
             return None;
         }
-        places.insert(tenant, held + 1);
+        slots.insert(tenant, held + 1);
         Some(QueueSlot {
             status: Arc::clone(self),
             tenant,
@@ -83,7 +57,7 @@ impl Status {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let requests = lock(&self.places).values().sum();
+        let requests = lock(&self.slots).values().sum();
         Stats {
             requests,
             ..*self.stats_mut()
@@ -108,12 +82,12 @@ impl Status {
         self.stopped.initialized()
     }
 
-    pub(crate) async fn stopped(&self) -> &str {
+    pub(crate) async fn stopped(&self) -> &EngineFailure {
         self.stopped.wait().await
     }
 
-    pub(super) fn stop(&self, cause: &str) {
+    pub(super) fn stop(&self, failure: EngineFailure) {
         // An engine stops only once.
-        let _ = self.stopped.set(cause.into());
+        let _ = self.stopped.set(failure);
     }
 }

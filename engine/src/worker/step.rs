@@ -2,14 +2,15 @@
 
 use std::time::Instant;
 
-use loraloom_kernels::{Backend, KernelError, SampleRow, Sampled, Segment, Sequence};
+use loraloom_kernels::{KernelError, Sampled, Segment, with_retries};
 
 use super::job::Progress;
-use super::{Entry, Worker};
-use crate::TokenEvent;
-use crate::scheduler::{Chunk, Readiness};
+use super::{Speculation, Worker};
+use crate::runner::{Readiness, Step};
+use crate::scheduler::Chunk;
+use crate::{SampleError, TokenEvent};
 
-impl<B: Backend> Worker<B> {
+impl Worker {
     /// Says whether anything could run.
     pub(super) fn step(&mut self) -> Result<bool, KernelError> {
         let plan = self.plan()?;
@@ -17,157 +18,161 @@ impl<B: Backend> Worker<B> {
             return Ok(false);
         }
         let start = Instant::now();
-        let results = self.execute(&plan);
+        self.fill_step(&plan);
+        let sampled = with_retries(|| self.runner.execute(&self.step));
         self.masks.note_step(start.elapsed());
-        match results {
-            Ok(results) => self.commit(&plan, results),
+        match sampled {
+            Ok(sampled) => self.commit(&plan, sampled),
             Err(cause) => {
                 self.abort(plan.iter().map(|chunk| chunk.id), cause)?;
-                self.probe()?;
+                self.check_device()?;
             }
         }
         Ok(true)
     }
 
-    /// Tells a batch that the device would not take from a device that takes none.
-    fn probe(&mut self) -> Result<(), KernelError> {
-        match self.scheduler.blank_page() {
-            Some(page) => self.decoder.try_out(&mut self.pool, page, 1),
-            None => Ok(()),
-        }
-    }
-
-    /// Plans a step, and brings onto the device the adapters of the jobs that are next in line.
+    /// Plans a step, and has the runner prepare the adapters of the jobs that are next in line.
     fn plan(&mut self) -> Result<Vec<Chunk>, KernelError> {
-        let (mut next_in_line, mut failures) = (Vec::new(), Vec::new());
-        let mut plan = self.scheduler.plan(|id| {
-            next_in_line.push(id);
-            let entry = self.entries.get_mut(&id).expect("queued jobs exist");
-            entry.bring_adapter(&self.backend).unwrap_or_else(|cause| {
-                failures.push((id, cause));
-                Readiness::Soon
-            })
+        let mut failures = Vec::new();
+        self.prepared.clear();
+        let mut plan = self.scheduler.plan(|id, adapter| {
+            let readiness = self
+                .runner
+                .prepare_adapter(adapter)
+                .unwrap_or_else(|cause| {
+                    failures.push((id, cause));
+                    // This keeps the job out of the plan, after which it is failed.
+                    Readiness::Loading
+                });
+            self.prepared
+                .extend((readiness != Readiness::NoRoom).then_some(id));
+            readiness
         });
-        for (&id, entry) in &mut self.entries {
-            entry
-                .lease
-                .take_if(|_| self.scheduler.pages(id).is_empty() && !next_in_line.contains(&id));
+        for (id, cause) in failures {
+            self.abort([id], cause)?;
         }
-        failures
-            .into_iter()
-            .try_for_each(|(id, cause)| self.abort([id], cause))?;
-        if let Some(free_rows) = self.free_rows {
-            self.scheduler.draft(&mut plan, free_rows, |id, index| {
-                let guess = self.entries[&id].job.guess(index);
-                guess.map_or(0.0, |(_, chance)| chance)
-            });
+        if let Some(Speculation { memory_bound_rows }) = self.speculation {
+            self.scheduler
+                .add_drafts(&mut plan, memory_bound_rows, |id, index| {
+                    let draft = self.jobs[&id].draft_token(index);
+                    draft.map_or(0.0, |(_, chance)| chance)
+                });
         }
         Ok(plan)
     }
 
-    fn execute(&mut self, plan: &[Chunk]) -> Result<Vec<Sampled>, KernelError> {
-        let (batch, mut samples) = (&mut self.batch, Vec::<SampleRow>::new());
-        let mut previous_adapter = None;
+    /// Turns the plan's positions into tokens, page tables and sampling settings.
+    fn fill_step(&mut self, plan: &[Chunk]) {
+        self.step.clear();
+        let Step {
+            page_copies,
+            batch,
+            samples,
+        } = &mut self.step;
         for chunk in plan {
-            let Entry { job, lease, .. } =
-                self.entries.get_mut(&chunk.id).expect("planned jobs exist");
-            let (first_row, first_output, first_page) =
-                (batch.tokens.len(), samples.len(), batch.pages.len());
-            batch.tokens.extend(job.inputs(chunk));
-            batch.pages.extend(self.scheduler.pages(chunk.id));
-            let rows = first_row..batch.tokens.len();
-            if let Some(adapter) = &job.adapter {
-                adapter.patch_embeddings(batch, rows.clone());
-            }
-            batch
-                .output_rows
-                .extend((rows.end - chunk.outputs.len()..rows.end).map(|row| row as u32));
+            let job = self.jobs.get_mut(&chunk.id).expect("planned jobs exist");
+            let pages = self.scheduler.pages(chunk.id);
+            page_copies.extend(&pages.copies);
+            let (inputs, start) = (job.inputs(chunk), chunk.positions.start);
+            let rows = batch.push_sequence(inputs, start, chunk.long_rope, pages.tables());
+            let outputs = samples.len()..samples.len() + chunk.outputs.len();
+            (batch.output_rows).extend((rows.end - outputs.len()..rows.end).map(|row| row as u32));
             samples.extend(
                 chunk
                     .outputs
                     .clone()
                     .map(|position| job.sample_row(position)),
             );
-            batch.sequences.push(Sequence {
-                rows: rows.clone(),
-                first_position: chunk.positions.start,
-                pages: first_page..batch.pages.len(),
-                is_long: chunk.is_long,
-            });
-            match (batch.segments.last_mut(), lease) {
-                (Some(segment), _) if chunk.adapter == previous_adapter => {
-                    (segment.rows.end, segment.outputs.end) = (rows.end, samples.len());
+            let Some(adapter) = &job.adapter else {
+                continue;
+            };
+            adapter.patch_embeddings(batch, rows.clone());
+            match batch.segments.last_mut() {
+                // The plan keeps the chunks of one adapter together.
+                Some(last) if last.adapter == adapter.id() => {
+                    (last.rows.end, last.outputs.end) = (rows.end, outputs.end);
                 }
-                (_, Some(lease)) => batch.segments.push(Segment {
+                _ => batch.segments.push(Segment {
                     rows,
-                    outputs: first_output..samples.len(),
-                    adapter: lease.clone(),
+                    outputs,
+                    adapter: adapter.id(),
                 }),
-                (_, None) => {}
             }
-            previous_adapter = chunk.adapter;
         }
-        let mut stats = self.status.stats_mut();
-        stats.largest_adapter_mix = stats.largest_adapter_mix.max(batch.segments.len());
-        drop(stats);
-        let results = self.decoder.run(batch, &mut self.pool, &samples);
-        batch.clear();
-        results
     }
 
-    fn commit(&mut self, plan: &[Chunk], results: Vec<Sampled>) {
-        let mut results = results.into_iter();
+    /// After a failed step, tells a batch that the device would not run from a device that runs
+    /// none.
+    fn check_device(&mut self) -> Result<(), KernelError> {
+        let Some(page) = self.scheduler.scratch_page() else {
+            return Ok(());
+        };
+        let step = Step::dummy(1, page, self.scheduler.cache().groups());
+        with_retries(|| self.runner.execute(&step)).map(drop)
+    }
+
+    fn commit(&mut self, plan: &[Chunk], mut sampled: Vec<Sampled>) {
+        let mut rest = &mut sampled[..];
         for chunk in plan {
-            let results = results.by_ref().take(chunk.outputs.len());
-            self.commit_chunk(chunk, results.collect());
+            let sampled = rest.split_off_mut(..chunk.outputs.len());
+            if let Err(cause) = self.commit_chunk(chunk, sampled.expect("each output has a result"))
+            {
+                self.scheduler.discard(chunk);
+                self.end(chunk.id, TokenEvent::Unsampleable(cause));
+            }
         }
     }
 
-    fn commit_chunk(&mut self, chunk: &Chunk, results: Vec<Sampled>) {
-        let Entry { job, mask_cost, .. } =
-            self.entries.get_mut(&chunk.id).expect("planned jobs exist");
+    fn commit_chunk(&mut self, chunk: &Chunk, sampled: &mut [Sampled]) -> Result<(), SampleError> {
+        let generated = self.report_prompt(chunk, sampled)?;
+        let job = self.jobs.get_mut(&chunk.id).expect("planned jobs exist");
         let (length, events) = (job.tokens.len(), job.events.clone());
-        let mut send = |event| self.outbox.push((events.clone(), event));
-        if !std::mem::replace(&mut job.has_started, true) && chunk.positions.start > 0 {
-            send(TokenEvent::Cached(chunk.positions.start));
-        }
-        let progress = job.record(chunk, results, send);
-        let accepted = (job.tokens.len() - length).saturating_sub(1);
-        self.scheduler
-            .name_pages(chunk.id, job.cache_scope, &job.tokens);
-        if progress == Progress::Stuck {
-            self.scheduler.distrust(chunk.id);
-        }
-        self.scheduler.commit(chunk, accepted);
+        let progress = job.record_tokens(generated, |token| {
+            self.outbox.push((events.clone(), TokenEvent::Token(token)));
+        })?;
+        self.scheduler.commit(chunk, &job.tokens);
         if chunk.drafted > 0 {
-            let mut stats = self.status.stats_mut();
+            let mut stats = self.inbox.status.stats_mut();
             stats.drafted_tokens += chunk.drafted as u64;
-            stats.accepted_tokens += accepted as u64;
+            stats.accepted_tokens += (job.tokens.len() - length - 1) as u64;
         }
-        if progress != Progress::Unfinished {
+        if progress == Progress::Finished {
             self.scheduler.remove(chunk.id);
-            self.entries.remove(&chunk.id);
+            self.jobs.remove(&chunk.id);
         } else if let Some(&token) = job.tokens.get(length)
             && let Some(grammar) = job.grammar.take()
         {
             self.scheduler.hold(chunk.id, true);
-            self.masks.ask(chunk.id, job, grammar, token, *mask_cost);
+            self.masks.advance(chunk.id, job, grammar, token);
         }
+        Ok(())
     }
-}
 
-impl<B: Backend> Entry<B> {
-    fn bring_adapter(&mut self, backend: &B) -> Result<Readiness, KernelError> {
-        let Some(adapter) = &self.job.adapter else {
-            return Ok(Readiness::Ready);
-        };
-        if self.lease.is_none() {
-            self.lease = backend.lease(&adapter.weights::<B>())?;
+    /// Sends what `chunk` has shown of the prompt to every choice of its request, since one reads
+    /// it for all. Returns the part of `sampled` that lies beyond the prompt.
+    fn report_prompt<'a>(
+        &mut self,
+        chunk: &Chunk,
+        sampled: &'a mut [Sampled],
+    ) -> Result<&'a mut [Sampled], SampleError> {
+        let job = self.jobs.get_mut(&chunk.id).expect("planned jobs exist");
+        let is_first_chunk = !job.has_started;
+        let generated = job.record_prompt_logprobs(chunk, sampled)?;
+        let logprobs = job.finished_prompt_logprobs(chunk);
+        if !is_first_chunk && logprobs.is_none() {
+            return Ok(generated);
         }
-        Ok(match &self.lease {
-            Some(lease) if backend.is_ready(lease)? => Readiness::Ready,
-            Some(_) => Readiness::Soon,
-            None => Readiness::NoRoom,
-        })
+        for (_, job) in self.jobs.range_mut(self.scheduler.choices(chunk.id)) {
+            job.has_started = true;
+            let mut send = |event| self.outbox.push((job.events.clone(), event));
+            if is_first_chunk && chunk.positions.start > 0 {
+                send(TokenEvent::Cached(chunk.positions.start));
+            }
+            if let Some(logprobs) = &logprobs {
+                send(TokenEvent::PromptLogprobs(logprobs.clone()));
+                job.prompt_logprobs = None;
+            }
+        }
+        Ok(generated)
     }
 }

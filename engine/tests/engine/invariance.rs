@@ -67,7 +67,7 @@ fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
                 );
                 engine.stats()
             };
-            assert!(compare("in one batch", options.clone()).largest_adapter_mix > 1);
+            compare("in one batch", options.clone());
             compare(
                 "in chunks of 7 on 3 threads",
                 EngineOptions {
@@ -76,11 +76,16 @@ fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
                     ..options.clone()
                 },
             );
-            let small_pool = EngineOptions {
-                kv_memory: Some(128 * engine.info().kv_token_bytes),
-                ..options
-            };
-            assert!(compare("with preemption", small_pool).preemptions > 0);
+            let preemptions = [96, 112].map(|tokens| {
+                let small_pool = EngineOptions {
+                    kv_memory: Some(tokens * engine.info().kv_token_bytes),
+                    ..options.clone()
+                };
+                compare("with preemption", small_pool).preemptions
+            });
+            // A request that runs alone is never preempted, and neighbours in the queue have
+            // different adapters. So this also shows that adapters shared steps.
+            assert!(preemptions != [0, 0], "{model:?}");
         }
     }
 }

@@ -47,7 +47,7 @@ fn a_full_queue_refuses_and_a_dropped_stream_frees_its_work() {
 }
 
 #[test]
-fn a_slow_reader_gives_up_its_place_and_loses_nothing() {
+fn a_slow_reader_gives_up_its_batch_slot_and_loses_nothing() {
     let engine = load(
         "llama",
         &EngineOptions {

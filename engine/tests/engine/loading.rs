@@ -164,7 +164,7 @@ fn a_small_pool_shortens_the_context_unless_a_length_was_asked_for() {
             max_model_len: Some(200),
             ..on_cpu()
         },
-        "--kv-memory",
+        "one sequence of 200 tokens needs",
     );
     assert_refused(
         &model,
@@ -172,7 +172,7 @@ fn a_small_pool_shortens_the_context_unless_a_length_was_asked_for() {
             max_model_len: Some(1 << 20),
             ..on_cpu()
         },
-        "--max-model-len",
+        "`max_model_len`",
     );
     assert_refused(
         &model,
@@ -180,7 +180,7 @@ fn a_small_pool_shortens_the_context_unless_a_length_was_asked_for() {
             max_num_seqs: 0,
             ..on_cpu()
         },
-        "--max-num-seqs",
+        "`max_num_seqs`",
     );
 }
 

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod invariance;
+mod kv_cache;
 mod lifecycle;
 mod loading;
 mod prefix_cache;

@@ -15,8 +15,8 @@ fn speculating(options: &EngineOptions) -> EngineOptions {
     }
 }
 
-/// Random weights copy nothing, so these replies are held to three tokens: many guesses are right,
-/// and many wrong.
+/// Random weights copy nothing, so these replies are held to three tokens: many drafts are
+/// accepted, and many rejected.
 fn repetitive(seed: u32, max_tokens: usize) -> Request {
     Request {
         sampling: Sampling {
@@ -42,7 +42,7 @@ fn requests(engine: &Engine, model: &str) -> Vec<Request> {
         |request| request.prompt_logprobs = Some(1),
         |request| request.max_tokens = 2 * CONTEXT,
         |request| {
-            // The prompt makes the end token a guess, too.
+            // The prompt makes the end token a draft, too.
             request.prompt.extend([10, 10, 10, 11, 10, 10, 10, 11]);
             (request.end_tokens, request.min_tokens) = (vec![11], 21);
         },
@@ -94,12 +94,12 @@ fn replies_are_identical_alone_batched_chunked_and_preempted() {
         };
         compare(1, None, 1024);
         compare(3, Some(7), 1024);
-        assert!(compare(4, None, 144).preemptions > 0);
+        assert!(compare(4, None, CONTEXT).preemptions > 0);
     }
 }
 
 #[test]
-fn the_prefix_cache_holds_no_rejected_guess() {
+fn the_prefix_cache_holds_no_rejected_draft() {
     let [plain, drafted] = [on_cpu(), speculating(&on_cpu())].map(|options| {
         let engine = load("llama", &options);
         Vec::from_iter((0..6).map(|seed| {
@@ -131,7 +131,7 @@ fn a_slow_reader_loses_no_drafted_token() {
 }
 
 #[test]
-fn a_reply_that_cannot_be_guessed_is_soon_left_alone() {
+fn a_reply_that_cannot_be_predicted_soon_gets_no_drafts() {
     let engine = load("llama", &speculating(&on_cpu()));
     let mut request = repetitive(0, 900);
     // Every pair of these 24 tokens soon recurs, and says little about the next.

@@ -88,7 +88,8 @@ impl Reply {
                 TokenEvent::Cached(tokens) => reply.cached = tokens,
                 TokenEvent::PromptLogprobs(scores) => reply.prompt = scores,
                 TokenEvent::Token(token) => reply.tokens.push(token),
-                TokenEvent::Failed(cause) | TokenEvent::Unsampleable(cause) => panic!("{cause}"),
+                TokenEvent::Failed(cause) => panic!("{cause}"),
+                TokenEvent::Unsampleable(cause) => panic!("{cause}"),
             }
         }
         reply

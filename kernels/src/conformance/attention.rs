@@ -1,9 +1,9 @@
 //! Cases for rotary embedding and paged attention.
 
-use super::inputs::{Inputs, LIMITS, batch_of, buffer};
+use super::inputs::{Inputs, LIMITS, buffer, grouped_batch};
 use super::{Outcome, Results, label_rows};
 use crate::error::Result;
-use crate::{Attention, Backend, KvShape, Norm, NormKind, Precision, Segment};
+use crate::{Attention, Backend, Batch, KvShape, Norm, NormKind, Precision, Segment};
 
 #[derive(Debug, Clone, Copy)]
 struct Heads {
@@ -28,7 +28,7 @@ const GROUPED: Heads = Heads {
 const SEQUENCES: usize = 3;
 
 /// A KV pool, and the buffers to run steps on it.
-struct Rig<'a, B: Backend> {
+struct Harness<'a, B: Backend> {
     backend: &'a B,
     heads: Heads,
     step: B::Step,
@@ -43,12 +43,17 @@ struct Rig<'a, B: Backend> {
 }
 
 impl Heads {
+    /// These heads use the second of its two cache groups.
+    fn batch<L>(self, chunks: &[(usize, usize)]) -> Batch<L> {
+        grouped_batch(chunks, SEQUENCES, &[None, self.window])
+    }
+
     fn qkv_width(self) -> usize {
         (self.queries + 2 * self.kv) * self.size
     }
 }
 
-impl<'a, B: Backend> Rig<'a, B> {
+impl<'a, B: Backend> Harness<'a, B> {
     fn new(backend: &'a B, inputs: &mut Inputs, heads: Heads) -> Result<Self> {
         let frequencies: Vec<f32> = (0..heads.rotary / 2)
             .map(|i| 0.8f32.powi(i as i32))
@@ -62,7 +67,7 @@ impl<'a, B: Backend> Rig<'a, B> {
             backend,
             heads,
             step: backend.new_step(LIMITS)?,
-            pool: backend.new_kv_pool(shape, 40 * SEQUENCES)?,
+            pool: backend.new_kv_pool(shape, 2 * 40 * SEQUENCES)?,
             frequencies: backend.load_vector(&frequencies)?,
             norms: [
                 inputs.norm(backend, NormKind::Rms, heads.size, 0)?,
@@ -82,7 +87,7 @@ impl<'a, B: Backend> Rig<'a, B> {
         values: impl FnOnce(usize) -> Vec<f32>,
     ) -> Outcome {
         let (backend, heads) = (self.backend, self.heads);
-        let mut batch = batch_of(chunks, SEQUENCES);
+        let mut batch = heads.batch(chunks);
         batch.segments.push(Segment {
             rows: 0..chunks[0].1,
             outputs: 0..1,
@@ -94,6 +99,7 @@ impl<'a, B: Backend> Rig<'a, B> {
         )?;
         let scale = 3.0 / (heads.size as f32).sqrt();
         let attention = Attention {
+            cache_group: 1,
             layer: 1,
             heads: heads.queries,
             scale,
@@ -206,25 +212,31 @@ pub(super) fn attention<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome
             long,
         ),
     ] {
-        let mut rig = Rig::new(backend, inputs, heads)?;
+        let mut harness = Harness::new(backend, inputs, heads)?;
         for chunks in steps {
-            results.extend(rig.run(chunks, |count| inputs.values(count, 1.0))?);
+            results.extend(harness.run(chunks, |count| inputs.values(count, 1.0))?);
         }
     }
     Ok(results)
 }
 
-/// One tenant's adapter may overflow. What it leaves in the cache must not reach the next.
+/// One tenant's adapter may overflow. What it leaves in the cache must not reach the next, whether
+/// that one writes a page afresh or goes on from a copy of another.
 pub(super) fn reused_pages<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
-    let mut rig = Rig::new(backend, inputs, GROUPED)?;
-    rig.run(&[(0, 48), (0, 48), (0, 48)], |count| vec![f32::NAN; count])?;
+    let mut harness = Harness::new(backend, inputs, GROUPED)?;
+    harness.run(&[(0, 48), (0, 48), (0, 48)], |count| vec![f32::NAN; count])?;
     let mut results = Results::new();
     for chunks in [
         [(0, 1), (0, 5), (0, 16)],
         [(1, 1), (5, 14), (16, 1)],
         [(2, 1), (19, 1), (17, 1)],
     ] {
-        results.extend(rig.run(&chunks, |count| inputs.values(count, 1.0))?);
+        results.extend(harness.run(&chunks, |count| inputs.values(count, 1.0))?);
     }
+    let forked = [(3, 1), (3, 2)];
+    let batch = GROUPED.batch::<()>(&forked);
+    let [from, to] = [0, 1].map(|index| batch.pages_from(&batch.sequences[index], 1, 0)[0]);
+    backend.copy_page(&mut harness.pool, from, to)?;
+    results.extend(harness.run(&forked, |count| inputs.values(count, 1.0))?);
     Ok(results)
 }

@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use crate::error::Result;
 use crate::{
     AdapterWeights, Backend, Batch, Dtype, HostMatrix, Int8Matrix, LoraPair, Norm, NormKind,
-    NormWeights, PAGE_TOKENS, Precision, Segment, Sequence, StepLimits,
+    NormWeights, PAGE_TOKENS, Precision, Segment, StepLimits,
 };
 
 pub struct Inputs(SmallRng);
@@ -157,26 +157,33 @@ pub(super) const LIMITS: StepLimits = StepLimits {
     sequences: 256,
     output_rows: 256,
     context: 1 << 17,
+    cache_groups: 2,
 };
 
-/// A batch of `(first position, rows)` chunks that each output their last row. Chunk `i` owns the
-/// pages `i`, `i + spacing`, and so on counted from the last chunk, so that no sequence's pages are neighbours.
-pub(super) fn batch_of<L>(chunks: &[(usize, usize)], spacing: usize) -> Batch<L> {
+/// A batch of `(first position, rows)` chunks that each output their last row, in one cache group.
+pub(super) fn batch_of<L>(chunks: &[(usize, usize)], sequences: usize) -> Batch<L> {
+    grouped_batch(chunks, sequences, &[None])
+}
+
+/// As [`batch_of`], with a cache group for each of `windows`, which lists no page behind its
+/// window.
+pub(super) fn grouped_batch<L>(
+    chunks: &[(usize, usize)],
+    sequences: usize,
+    windows: &[Option<usize>],
+) -> Batch<L> {
     let mut batch = Batch::default();
     for (index, &(first_position, count)) in chunks.iter().enumerate() {
-        let (row, table) = (batch.tokens.len(), batch.pages.len());
-        let pages = 0..(first_position + count).div_ceil(PAGE_TOKENS);
-        batch
-            .pages
-            .extend(pages.map(|page| (page * spacing + spacing - 1 - index) as u32));
-        batch.tokens.resize(row + count, 0);
-        batch.output_rows.push((row + count - 1) as u32);
-        batch.sequences.push(Sequence {
-            rows: row..row + count,
-            first_position,
-            pages: table..batch.pages.len(),
-            is_long: false,
+        let tables = windows.iter().enumerate().map(|(group, window)| {
+            let first_visible =
+                window.map_or(0, |window| (first_position + 1).saturating_sub(window));
+            let pages = first_visible / PAGE_TOKENS..(first_position + count).div_ceil(PAGE_TOKENS);
+            // Interleaved, so that no table's pages are neighbours.
+            let number = move |page| ((page + 1) * sequences - 1 - index) * windows.len() + group;
+            (pages.start, pages.map(move |page| number(page) as u32))
         });
+        let rows = batch.push_sequence(vec![0; count], first_position, false, tables);
+        batch.output_rows.push(rows.end as u32 - 1);
     }
     batch
 }

@@ -56,7 +56,7 @@ pub(super) fn rotary_angles<B: Backend>(backend: &B) -> Outcome {
     let long = backend.load_vector(&frequencies(0.5))?;
     // Fast sine instructions lose their accuracy long before the last of these positions.
     let mut batch = batch_of(&[(0, 5), (1000, 1), (131_000, 3)], 3);
-    batch.sequences[1].is_long = true;
+    batch.sequences[1].long_rope = true;
     let mut angles = buffer(backend, &[], 40, Precision::Full)?;
     run_once(backend, &batch, |step| {
         backend.rotary_angles(step, [&short, &long], 1.25, &mut angles)

@@ -8,13 +8,13 @@
 use std::ops::Range;
 
 use super::Cpu;
-use super::ahead::Ahead;
 use super::grid::{Buffer, Grid, GridMut, split, stride_for};
 use super::isa::{Isa, Operand, to_operands};
 use super::kv_pool::KvPool;
 use super::math::{LANES, exp, max, soft_cap, sum_of};
 use super::multiply::{Bf16Weights, Panels, multiply};
 use super::packed::GROUP_PANELS;
+use super::prefetch::Prefetcher;
 use super::step::{Step, ThreadScratch};
 use crate::{Attention, PAGE_TOKENS};
 
@@ -71,12 +71,14 @@ pub(super) fn attend<I: Isa>(
         let position = sequence.first_position + rows.start - sequence.rows.start;
         let first_page = attention.first_visible(position) / PAGE_TOKENS;
         let last_page = (position + rows.len() - 1) / PAGE_TOKENS;
+        let first_position = first_page * PAGE_TOKENS;
         let head = Head {
             kv,
             attention,
             start: kv.layout.head_start(attention.layer, kv_head),
-            pages: &batch.page_table(sequence)[first_page..=last_page],
-            first_position: first_page * PAGE_TOKENS,
+            pages: &batch.pages_from(sequence, attention.cache_group, first_position)
+                [..=last_page - first_page],
+            first_position,
             // A decode or a draft reads each line once, and its thread goes on to the next head of
             // the same pages. A prompt's next task reads this head again.
             lookahead: if sequence.rows.len() <= PAGE_TOKENS {
@@ -146,12 +148,12 @@ impl Head<'_> {
                 &mut scores[row * stride..][..span],
                 &mut weights[row * stride..][..span],
             );
-            *total = self.weigh::<I>(position + row / group, scores, weights);
+            *total = self.softmax::<I>(position + row / group, scores, weights);
         }
 
         let width = self.kv.layout.value_panels * LANES;
         let mixed = scratch.floats.take::<f32>(rows * width);
-        self.mix(
+        self.sum_values(
             isa,
             Grid {
                 values: weights,
@@ -195,14 +197,14 @@ impl Head<'_> {
                 &keys,
                 scores.columns_mut(column..column + pages.len() * LANES),
                 false,
-                &mut Ahead::default(),
+                &mut Prefetcher::default(),
             );
         }
     }
 
     /// Turns the scores of the query at `position` into softmax weights, and returns their sum.
     #[inline(always)]
-    fn weigh<I: Isa>(
+    fn softmax<I: Isa>(
         &self,
         position: usize,
         scores: &mut [f32],
@@ -231,7 +233,12 @@ impl Head<'_> {
     }
 
     /// `mixed = weights · V`
-    fn mix<I: Isa>(&self, isa: I, weights: Grid<'_, I::Operand>, mut mixed: GridMut<'_, f32>) {
+    fn sum_values<I: Isa>(
+        &self,
+        isa: I,
+        weights: Grid<'_, I::Operand>,
+        mut mixed: GridMut<'_, f32>,
+    ) {
         let layout = self.kv.layout;
         for (index, pages) in self.pages.chunks(BLOCK_PAGES).enumerate() {
             let weights = weights.from(0, index * BLOCK_PAGES * PAGE_TOKENS);
@@ -251,7 +258,7 @@ impl Head<'_> {
                     &values,
                     mixed.columns_mut(panels.start * LANES..panels.end * LANES),
                     index > 0,
-                    &mut Ahead::default(),
+                    &mut Prefetcher::default(),
                 );
             }
         }

@@ -19,7 +19,7 @@ pub(super) trait Level: Pod + Into<i32> {
     const TOP: i32;
     /// Inputs that share a scale. `BLOCK · TOP · 127` must fit an i32.
     const BLOCK: usize;
-    /// Which of a step's four inputs lies at each place in memory.
+    /// The order in memory of a step's four inputs.
     const ORDER: [usize; 4];
 
     fn wrapping_from(level: i32) -> Self;
@@ -37,11 +37,11 @@ impl Level for i8 {
     }
 }
 
-/// Without VNNI, bytes multiply no faster than these do.
+/// For sets without VNNI, on which 8-bit products are no faster than 16-bit ones.
 impl Level for i16 {
     const TOP: i32 = i16::MAX as i32;
     const BLOCK: usize = 512;
-    /// A mask and a shift part a line's bytes into the even and the odd ones.
+    /// A mask and a shift split a line's bytes into the even and the odd ones.
     const ORDER: [usize; 4] = [0, 2, 1, 3];
 
     #[inline(always)]
@@ -61,7 +61,7 @@ struct Header {
 
 const HEADER_WORDS: usize = size_of::<Header>() / size_of::<u32>();
 
-/// Gives sums that still lack the weights' own scales.
+/// Its sums have yet to be multiplied by the weights' scales.
 pub(super) struct Int8Weights;
 
 impl<I: Isa> Format<I> for Int8Weights {

@@ -1,8 +1,9 @@
 //! The paged KV cache, laid out as weights for the micro-kernel.
 //!
-//! A page holds each layer in turn, and a layer each head's keys and then its values, so memory is
-//! touched only for pages in use. A head's keys are one panel whose outputs are the 16 positions.
-//! Its values are panels whose inputs are the positions, and whose outputs are the head's elements.
+//! A page holds its group's layers in turn, and a layer each head's keys and then its values, so
+//! memory is touched only for pages in use. A head's keys are one panel whose outputs are the 16
+//! positions. Its values are panels whose inputs are the positions, and whose outputs are the
+//! head's elements.
 
 use super::grid::{Buffer, GridMut};
 use super::isa::{Isa, Line};
@@ -83,6 +84,12 @@ impl KvPool {
     pub(super) fn lines(&self) -> &[Line] {
         self.memory.as_slice()
     }
+
+    pub(super) fn copy_page(&mut self, from: usize, to: usize) {
+        let lines = self.layout.page_lines();
+        (self.memory.as_mut_slice::<Line>())
+            .copy_within(from * lines..(from + 1) * lines, to * lines);
+    }
 }
 
 /// Normalises and rotates the batch's queries and keys in place, and stores its keys and values.
@@ -106,9 +113,11 @@ pub(super) fn rotate_and_store<I: Isa>(
         layout.page_lines(),
     );
     let qkv = qkv.grid();
-    step.pool.for_each(step.page_writes.len(), |task| {
-        let write = &step.page_writes[task];
-        // SAFETY: each write runs once, and `Step::begin` checked that no two share a page.
+    let writes = &step.page_writes[attention.cache_group];
+    step.pool.for_each(writes.len(), |task| {
+        let write = &writes[task];
+        // SAFETY: each write runs once, and `Step::begin` checked that no two of a group share a
+        // page.
         let mut page = unsafe { pages.claim(write.page..write.page + 1, 0..pages.columns()) };
         // SAFETY: nor do two share a row.
         let mut qkv = unsafe { qkv.claim(write.rows.clone(), 0..qkv.columns()) };

@@ -1,7 +1,6 @@
 //! A base model's matrix, packed for the CPU in bf16 or int8.
 
 use super::activations::Activations;
-use super::ahead::Ahead;
 use super::grid::GridMut;
 use super::int8::{Int8Weights, WEIGHT_OFFSET};
 use super::isa::Isa;
@@ -9,6 +8,7 @@ use super::math::{Bf16, LANES, from_bf16};
 use super::memory::{Arena, Slab};
 use super::multiply::Bf16Weights;
 use super::packed::Packed;
+use super::prefetch::Prefetcher;
 use super::rowwise::add;
 use crate::error::Result;
 use crate::{HostMatrix, Int8Matrix};
@@ -92,18 +92,18 @@ impl Matrix {
         first_row: usize,
         first_panel: usize,
         mut y: GridMut<'_, f32>,
-        ahead: &mut Ahead<'_>,
+        prefetcher: &mut Prefetcher<'_>,
     ) {
         let weights = self.packed.within(self.memory.lines(), first_panel);
         let sums = y.columns_mut(0..y.columns());
         match self.format {
             Format::Bf16 => {
                 let x = x.operands.from(first_row, 0);
-                weights.multiply::<I, Bf16Weights>(isa, x, sums, false, ahead);
+                weights.multiply::<I, Bf16Weights>(isa, x, sums, false, prefetcher);
             }
             Format::Int8 { .. } => {
                 let x = x.levels.from(first_row, 0);
-                weights.multiply::<I, Int8Weights>(isa, x, sums, false, ahead);
+                weights.multiply::<I, Int8Weights>(isa, x, sums, false, prefetcher);
             }
         }
         let first = first_panel * LANES;

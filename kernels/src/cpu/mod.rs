@@ -1,8 +1,13 @@
 //! The tuned CPU back end. Weights are bf16 or int8, the KV cache is bf16, and sums are f32.
+//!
+//! Its terms:
+//! - A *line* is 64 bytes, one cache line: two bf16 weights, or four int8 ones, for each of 16
+//!   outputs.
+//! - A *panel* is all the lines of those 16 outputs, as in BLIS.
+//! - A *tile* is the rows and panels whose sums stay in registers together.
 
 mod activations;
 mod adapter;
-mod ahead;
 mod attention;
 mod grid;
 mod int8;
@@ -17,6 +22,7 @@ mod multiply;
 mod packed;
 mod peak;
 mod pool;
+mod prefetch;
 mod rowwise;
 mod sampling;
 mod step;
@@ -27,8 +33,8 @@ pub use kernel_set::CpuKernels;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, HostWeight, KernelError, KvShape,
-    Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, HostWeight,
+    KernelError, KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
 use adapter::Adapter;
 use grid::Buffer;
@@ -79,6 +85,16 @@ impl Backend for Cpu {
         )
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            dtype: Dtype::Bf16,
+            prompt_rows: 128,
+            memory_bound_rows: 6,
+            headroom_bytes: 0,
+            dequantize_bytes: 0,
+        }
+    }
+
     fn measure_peak(&self) -> Result<Peak> {
         let pool = &mut Step::new(self.threads)?.pool;
         dispatch!(self.isa, peak::measure, pool)
@@ -124,6 +140,11 @@ impl Backend for Cpu {
 
     fn new_kv_pool(&self, shape: KvShape, pages: usize) -> Result<KvPool> {
         KvPool::new(shape, pages)
+    }
+
+    fn copy_page(&self, pool: &mut KvPool, from: u32, to: u32) -> Result<()> {
+        pool.copy_page(from as usize, to as usize);
+        Ok(())
     }
 
     fn new_step(&self, _: StepLimits) -> Result<Step> {

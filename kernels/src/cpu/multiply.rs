@@ -4,10 +4,10 @@
 //! threads only choose which outputs are computed together, which is why a row's result never
 //! depends on its batch.
 
-use super::ahead::{Ahead, Span};
 use super::grid::{Grid, GridMut, split};
 use super::isa::{Isa, Line};
 use super::math::LANES;
+use super::prefetch::{Prefetcher, Span};
 
 pub(super) const TILE_ROWS: usize = 6;
 
@@ -86,7 +86,7 @@ pub(super) fn multiply<I: Isa, F: Format<I>>(
     panels: &Panels<'_>,
     mut y: GridMut<'_, f32>,
     accumulate: bool,
-    ahead: &mut Ahead<'_>,
+    prefetcher: &mut Prefetcher<'_>,
 ) {
     let (rows, count) = (y.rows(), panels.starts.len());
     assert!(rows > 0 && panels.depth > 0 && y.columns() == count * LANES);
@@ -115,13 +115,13 @@ pub(super) fn multiply<I: Isa, F: Format<I>>(
             if !starts.is_empty() {
                 // SAFETY: the asserts above bound `x` and the lines for all rows and panels, and
                 // the strip's part of `y` lies in a rectangle that we hold exclusively.
-                unsafe { strip(starts, first).run::<I, F>(isa, rows.len(), width, ahead) };
+                unsafe { strip(starts, first).run::<I, F>(isa, rows.len(), width, prefetcher) };
             }
         }
     }
 }
 
-/// A tile's place in its inputs and weights.
+/// A tile's cursor into its inputs and weights.
 pub(super) struct Reader<const R: usize, const P: usize> {
     x: *const u8,
     /// In bytes.
@@ -130,12 +130,13 @@ pub(super) struct Reader<const R: usize, const P: usize> {
     starts: [usize; P],
     step_stride: usize,
     lookahead: usize,
-    /// The next address that [`Ahead`] wants, and the bytes from it to the one after.
+    /// The next address that [`Prefetcher`] wants, and the bytes from it to the one after.
     far: (*const Line, usize),
 }
 
 impl<const R: usize, const P: usize> Reader<R, P> {
-    /// Prefetches for [`Ahead`] in each step. With few rows memory is the limit already.
+    /// Prefetches for [`Prefetcher`] in each step. With few rows, memory bandwidth is already the
+    /// limit.
     const FAR_HINTS: usize = if R > TILE_ROWS / 2 { P.div_ceil(2) } else { 0 };
 
     /// The next `T` of each row.
@@ -191,7 +192,7 @@ impl Strip<'_> {
         isa: I,
         rows: usize,
         width: usize,
-        ahead: &mut Ahead<'_>,
+        prefetcher: &mut Prefetcher<'_>,
     ) {
         macro_rules! shapes {
             ($($rows:literal)*) => {
@@ -205,7 +206,7 @@ impl Strip<'_> {
                     $($panels if const { $panels <= F::TILE_PANELS[$rows - 1] } => isa.vectorize(
                         #[inline(always)]
                         // SAFETY: the caller's promise, for this very shape.
-                        || unsafe { self.run_tiles::<I, F, $rows, $panels>(isa, ahead) },
+                        || unsafe { self.run_tiles::<I, F, $rows, $panels>(isa, prefetcher) },
                     ),)*
                     _ => unreachable!("a tile is no wider than its instruction set allows"),
                 }
@@ -220,7 +221,7 @@ impl Strip<'_> {
     unsafe fn run_tiles<I: Isa, F: Format<I>, const R: usize, const P: usize>(
         &self,
         isa: I,
-        ahead: &mut Ahead<'_>,
+        prefetcher: &mut Prefetcher<'_>,
     ) {
         let Panels { depth, runs, .. } = *self.panels;
         for (tile, &starts) in self.starts.as_chunks::<P>().0.iter().enumerate() {
@@ -250,7 +251,7 @@ impl Strip<'_> {
             };
             let hints = depth * Reader::<R, P>::FAR_HINTS;
             if hints > 0
-                && let Span { address, lines } = ahead.next(depth * P, hints)
+                && let Span { address, lines } = prefetcher.next(depth * P, hints)
                 && lines > 0
             {
                 let pace = (lines * size_of::<Line>()).div_ceil(hints);

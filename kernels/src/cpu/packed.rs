@@ -8,20 +8,22 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::ahead::{Ahead, Span};
 use super::grid::{Grid, GridMut, split};
 use super::isa::{Isa, Line};
 use super::math::{Bf16, LANES, to_bf16};
 use super::multiply::{Format, Panels, multiply};
+use super::prefetch::{Prefetcher, Span};
 use crate::{Dtype, HostMatrix};
 
 pub(super) const GROUP_PANELS: usize = 4;
 /// Steps in one pass, so that a block of activations and a group of weights share L2.
 const BLOCK_DEPTH: usize = 384;
-/// Up to this depth a group is so little work that several go into one product.
+/// Up to this depth, one group is too little work for a call of the micro-kernel, so several share
+/// one.
 const SHALLOW: usize = 32;
-const MOST_PANELS: usize = 8 * GROUP_PANELS;
-/// Far enough to cover the latency of memory, and near enough for L1 to hold.
+const MAX_PANELS: usize = 8 * GROUP_PANELS;
+/// How far ahead to prefetch: far enough to cover the latency of memory, and near enough for L1 to
+/// hold.
 const LOOKAHEAD: usize = 24;
 
 /// Where one matrix lies within a run of lines.
@@ -108,11 +110,11 @@ impl Packed {
 
     /// The panels from `panel` up to `end` that go into one product.
     #[inline(always)]
-    fn alike_from(&self, panel: usize, end: usize) -> Range<usize> {
+    fn panels_for_product(&self, panel: usize, end: usize) -> Range<usize> {
         let group = panel - panel % GROUP_PANELS;
         let whole_groups = self.panels - self.panels % GROUP_PANELS;
         let last = match self.depth <= SHALLOW && panel < whole_groups {
-            true => whole_groups.min(group + MOST_PANELS),
+            true => whole_groups.min(group + MAX_PANELS),
             false => group + GROUP_PANELS,
         };
         panel..last.min(end)
@@ -142,7 +144,7 @@ impl Outputs<'_> {
         x: Grid<'_, F::Input>,
         mut y: GridMut<'_, f32>,
         accumulate: bool,
-        ahead: &mut Ahead<'_>,
+        prefetcher: &mut Prefetcher<'_>,
     ) {
         let Self {
             packed,
@@ -150,9 +152,9 @@ impl Outputs<'_> {
             first_panel,
         } = self;
         let (mut panel, end) = (first_panel, first_panel + y.columns() / LANES);
-        let mut starts = [0; MOST_PANELS];
+        let mut starts = [0; MAX_PANELS];
         while panel < end {
-            let panels = packed.alike_from(panel, end);
+            let panels = packed.panels_for_product(panel, end);
             let starts = &mut starts[..panels.len()];
             for (start, panel) in starts.iter_mut().zip(panels.clone()) {
                 *start = packed.locate(panel).0;
@@ -167,7 +169,7 @@ impl Outputs<'_> {
                 let later = lines
                     .get(starts[0] + depth * step_stride..)
                     .unwrap_or_default();
-                ahead.weights = Span::of(&later[..later.len().min(depth * GROUP_PANELS)]);
+                prefetcher.weights = Span::of(&later[..later.len().min(depth * GROUP_PANELS)]);
                 let block = Panels {
                     lines,
                     starts,
@@ -178,7 +180,7 @@ impl Outputs<'_> {
                     lookahead: LOOKAHEAD,
                 };
                 let (x, y) = (x.from(0, F::inputs(first)), y.columns_mut(columns.clone()));
-                multiply::<I, F>(isa, x, &block, y, accumulate || first > 0, ahead);
+                multiply::<I, F>(isa, x, &block, y, accumulate || first > 0, prefetcher);
             }
             panel = panels.end;
         }

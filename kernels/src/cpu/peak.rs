@@ -1,4 +1,5 @@
-//! Measures the two limits of this CPU, with the instruction set and threads in use.
+//! Measures this CPU's memory bandwidth and arithmetic rate, with the instruction set and threads
+//! in use.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -10,7 +11,7 @@ use super::pool::Pool;
 use crate::Peak;
 use crate::error::Result;
 
-/// Far more than any cache holds.
+/// The memory to read: far more than any cache holds.
 const READ_BYTES: usize = 512 << 20;
 const ROUNDS: usize = 4_000_000;
 /// Other work on the machine only ever slows a run, so the best of a few counts.

@@ -3,7 +3,7 @@
 //! A step is hundreds of parallel loops of a few microseconds each, so workers spin between them
 //! and park only when the engine is idle. Each thread starts on its own run of tasks, which keeps
 //! its reads of the weights sequential, and then steals. A loop waits for its tasks and not for
-//! its threads, so a worker that the OS has set aside holds up nobody unless it is mid-task.
+//! its threads, so a worker that the OS has descheduled holds up nobody unless it is mid-task.
 
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,9 +13,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// Longer than the gap between two steps of a busy engine.
+/// How long an idle worker spins before it parks: longer than the gap between two steps of a busy
+/// engine.
 const PARK_AFTER: Duration = Duration::from_micros(500);
-/// Spins between offers of the core to other threads, such as those that serve HTTP.
+/// A spinning worker yields its core this often, to threads such as those that serve HTTP.
 const SPINS: usize = 256;
 
 /// Called with a task and the number of the thread that runs it.

@@ -72,7 +72,7 @@ pub(super) fn rotary_angles(
 ) {
     let mut angles = angles.grid();
     for (row, position, sequence) in step.batch.positions() {
-        let frequencies = frequencies[usize::from(sequence.is_long)];
+        let frequencies = frequencies[usize::from(sequence.long_rope)];
         let (cos, sin) = angles.row(row).split_at_mut(frequencies.len());
         for ((cos, sin), frequency) in cos.iter_mut().zip(sin).zip(frequencies) {
             let theta = position as f32 * frequency;

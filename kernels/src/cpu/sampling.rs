@@ -170,7 +170,7 @@ fn filter<I: Isa>(
     if draw.top_p < 1.0 {
         let total = total(weights);
         let mut missing = f64::from(draw.top_p) * total;
-        // Tokens this light hold less than the dropped share even all together.
+        // Even all together, tokens below this weight hold less than the share that is dropped.
         let negligible = ((total - missing) / logits.len() as f64 / 2.0) as f32;
         let kept = gather(logits, weights, negligible, candidates);
         kept.sort_unstable_by(descending);

@@ -14,7 +14,8 @@ pub struct Step {
     pub(super) batch: Batch<Arc<Adapter>>,
     pub(super) pool: Pool,
     pub(super) scratch: Vec<ThreadScratch>,
-    pub(super) page_writes: Vec<PageWrite>,
+    /// By cache group.
+    pub(super) page_writes: Vec<Vec<PageWrite>>,
     pub(super) linear: linear::Workspace,
     pub(super) attention_tasks: Vec<attention::Task>,
 }
@@ -52,8 +53,8 @@ impl Step {
         })
     }
 
-    /// Takes `batch` on, after checking what lets threads write side by side: no two sequences or
-    /// segments share a row, and no two writes share a page.
+    /// Starts a step on `batch`, after checking what lets threads write side by side: no two
+    /// sequences or segments share a row, and no two writes of one cache group share a page.
     pub(super) fn begin(&mut self, batch: &Batch<Arc<Adapter>>) {
         assert!(are_ascending(
             batch.sequences.iter().map(|sequence| &sequence.rows)
@@ -65,32 +66,34 @@ impl Step {
             batch.segments.iter().map(|segment| &segment.outputs)
         ));
         assert!(batch.output_rows.is_sorted_by(|a, b| a < b));
-        let mut writes = std::mem::take(&mut self.page_writes);
-        writes.clear();
-        for (row, position, sequence) in batch.positions() {
-            let first_slot = position % PAGE_TOKENS;
-            match writes.last_mut() {
-                Some(write) if first_slot > 0 && row > sequence.rows.start => write.rows.end += 1,
-                _ => {
-                    let page = batch.page_table(sequence)[position / PAGE_TOKENS] as usize;
-                    writes.push(PageWrite {
-                        page,
-                        first_slot,
-                        rows: row..row + 1,
-                    });
-                }
-            }
+        self.page_writes.resize_with(batch.cache_groups(), Vec::new);
+        for (cache_group, writes) in self.page_writes.iter_mut().enumerate() {
+            list_page_writes(batch, cache_group, writes);
+            writes.sort_unstable_by_key(|write| write.page);
+            assert!(writes.is_sorted_by(|a, b| a.page < b.page));
         }
-        writes.sort_unstable_by_key(|write| write.page);
-        assert!(writes.windows(2).all(|pair| pair[0].page < pair[1].page));
-        self.page_writes = writes;
-        self.batch.copy_from(batch);
+        self.batch.copy_from(batch, Arc::clone);
     }
 
-    /// Lets go of the batch, so that an idle engine keeps no adapter alive.
+    /// Drops the batch, so that an idle engine keeps no adapter alive.
     pub(super) fn end(&mut self) {
         self.batch.clear();
-        self.page_writes.clear();
+        self.page_writes.iter_mut().for_each(Vec::clear);
+    }
+}
+
+fn list_page_writes<L>(batch: &Batch<L>, cache_group: usize, writes: &mut Vec<PageWrite>) {
+    writes.clear();
+    for (row, position, sequence) in batch.positions() {
+        let first_slot = position % PAGE_TOKENS;
+        match writes.last_mut() {
+            Some(write) if first_slot > 0 && row > sequence.rows.start => write.rows.end += 1,
+            _ => writes.push(PageWrite {
+                page: batch.pages_from(sequence, cache_group, position)[0] as usize,
+                first_slot,
+                rows: row..row + 1,
+            }),
+        }
     }
 }
 

@@ -55,16 +55,16 @@ struct LinearEntry {
 
 /// What the update of a linear layer asks of the buffers.
 #[derive(Clone, Copy)]
-pub(super) struct Reach {
+pub(super) struct UpdateShape {
     /// `None` for an update that reads no input.
     pub inputs: Option<usize>,
-    pub least_outputs: usize,
+    pub min_outputs: usize,
 }
 
 pub struct Adapter {
     block: Vec<u16>,
     /// For each linear layer, or `None` where the adapter leaves it alone.
-    pub(super) reach: Vec<Option<Reach>>,
+    pub(super) update_shapes: Vec<Option<UpdateShape>>,
     pub(super) replaces_outputs: bool,
     pub(super) has_norms: bool,
 }
@@ -148,7 +148,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-fn reach(linear: &LinearUpdate) -> Option<Reach> {
+fn update_shape(linear: &LinearUpdate) -> Option<UpdateShape> {
     let (pairs, replaced) = (linear.pairs.iter(), linear.replaced.iter());
     let readers =
         (pairs.clone().map(|pair| &pair.a)).chain(replaced.clone().map(|rows| &rows.weights));
@@ -163,9 +163,9 @@ fn reach(linear: &LinearUpdate) -> Option<Reach> {
                 .map(|&output| output as usize + 1),
         )
         .chain(linear.affine.iter().map(|affine| affine.gain.len()));
-    ends.max().map(|least_outputs| Reach {
+    ends.max().map(|min_outputs| UpdateShape {
         inputs,
-        least_outputs,
+        min_outputs,
     })
 }
 
@@ -214,7 +214,7 @@ impl Adapter {
         }
         Ok(Self {
             block,
-            reach: linears.iter().map(reach).collect(),
+            update_shapes: linears.iter().map(update_shape).collect(),
             replaces_outputs: linears.iter().any(|linear| linear.replaced.is_some()),
             has_norms: norms.iter().any(Option::is_some),
         })

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::Cuda;
 use super::compile::Program;
 use super::context::Context;
-use super::memory::{Allocation, NULL};
+use super::memory::{Address, Allocation, NULL};
 use super::module::{Kernel, Module};
 use super::step::Step;
-use super::table::Lists;
+use super::table::ListAddresses;
 use super::tensor::Buffer;
 use crate::error::Result;
 use crate::{Attention, Dtype, KernelError, KvShape, PAGE_TOKENS, Rows};
@@ -27,6 +27,7 @@ pub struct KvPool {
     prefill: Kernel,
     decode: Kernel,
     merge: Kernel,
+    copy_page: Kernel,
 }
 
 impl KvPool {
@@ -65,7 +66,21 @@ impl KvPool {
             prefill: module.kernel(c"attend_prefill", 128)?,
             decode: module.kernel(c"attend_decode", 32)?,
             merge: module.kernel(c"merge_splits", 128)?,
+            copy_page: module.kernel(c"copy_page", 512)?,
         })
+    }
+
+    pub(super) fn copy_page(&mut self, from: usize, to: usize) -> Result<()> {
+        assert!(from < self.pages && to < self.pages);
+        let (pool, stream) = (self.memory.address(), self.context.compute);
+        // SAFETY: the list matches the kernel's parameters in attention.cu.
+        unsafe {
+            self.copy_page.launch(
+                stream,
+                [self.shape.layers, 1],
+                [&pool, &self.pages, &self.shape.kv_heads, &from, &to],
+            )
+        }
     }
 
     pub(super) fn attend(
@@ -82,6 +97,7 @@ impl KvPool {
             head_size,
         } = self.shape;
         let Attention {
+            cache_group,
             layer,
             heads,
             scale,
@@ -94,15 +110,10 @@ impl KvPool {
             (qkv.width, out.width),
             ((heads + 2 * kv_heads) * head_size, heads * head_size)
         );
-        assert!(
-            step.plan
-                .pages
-                .iter()
-                .all(|&page| (page as usize) < self.pages)
-        );
+        assert!(step.highest_page < self.pages && cache_group < step.plan.shape.cache_groups);
 
         // Sized for any batch, so that it never moves under a recorded graph.
-        let items = step.plan.most_decodes(step.limits.sequences);
+        let items = step.plan.max_decodes(step.limits.sequences);
         let bytes = items * heads * (head_size + 2) * size_of::<f32>();
         let partials = step
             .partials
@@ -121,8 +132,9 @@ impl KvPool {
             .reserve(&self.context, query_bytes, "the queries")?
             .address();
         let (qkv, out) = (qkv.floats(), out.halves());
-        let Lists {
+        let ListAddresses {
             slots,
+            table_starts,
             pages,
             prefills,
             decodes,
@@ -130,6 +142,9 @@ impl KvPool {
             norm_adapters: adapters,
             ..
         } = step.lists;
+        let group_offset = cache_group * shape.rows[Rows::All as usize] * size_of::<u32>();
+        let [slots, table_starts] =
+            [slots, table_starts].map(|list| list + group_offset as Address);
         let [query, key] = head_norms.map_or([(NULL, 0, 0.0); 2], |norms| {
             assert!(norms.iter().all(|norm| norm.weight.length == head_size));
             norms
@@ -152,7 +167,16 @@ impl KvPool {
                 stream,
                 [shape.prefills, heads],
                 [
-                    &prefills, &pages, &queries, &cache, &out, &heads, &kv_heads, &window, &scale,
+                    &prefills,
+                    &table_starts,
+                    &pages,
+                    &queries,
+                    &cache,
+                    &out,
+                    &heads,
+                    &kv_heads,
+                    &window,
+                    &scale,
                     &softcap,
                 ],
             )?;
@@ -160,8 +184,18 @@ impl KvPool {
                 stream,
                 [shape.decodes, decode_runs],
                 [
-                    &decodes, &pages, &queries, &cache, &out, &partials, &heads, &kv_heads,
-                    &window, &scale, &softcap,
+                    &decodes,
+                    &table_starts,
+                    &pages,
+                    &queries,
+                    &cache,
+                    &out,
+                    &partials,
+                    &heads,
+                    &kv_heads,
+                    &window,
+                    &scale,
+                    &softcap,
                 ],
             )?;
             self.merge.launch(

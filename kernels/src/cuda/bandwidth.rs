@@ -29,6 +29,6 @@ pub(super) fn measure(context: &Arc<Context>, module: &Arc<Module>) -> Result<f6
         context.wait_for(stream)?;
         Ok((passes * memory.bytes()) as f64 / start.elapsed().as_secs_f64())
     };
-    // The first passes bring the clocks up.
+    // The first passes raise the GPU's clock rate.
     read(PASSES / 2).and_then(|_| read(PASSES))
 }

@@ -64,7 +64,10 @@ impl Program {
     /// Machine code for the card, so that the driver never has to understand a newer NVRTC's PTX.
     pub(super) fn cubin(&self) -> Result<Vec<u8>> {
         let path = self.cache_path();
-        if let Some(cubin) = path.as_ref().and_then(|path| unseal(fs::read(path).ok()?)) {
+        if let Some(cubin) = path
+            .as_ref()
+            .and_then(|path| strip_checked_digest(fs::read(path).ok()?))
+        {
             return Ok(cubin);
         }
         let cubin = self.compile()?;
@@ -148,7 +151,7 @@ impl Program {
 
 /// The driver is given no length with a cubin, so a damaged one must never reach it. A cached file
 /// therefore ends with a digest of the rest.
-fn unseal(mut file: Vec<u8>) -> Option<Vec<u8>> {
+fn strip_checked_digest(mut file: Vec<u8>) -> Option<Vec<u8>> {
     let digest = file.split_off(file.len().checked_sub(DIGEST_BYTES)?);
     (Sha256::digest(&file)[..] == digest[..]).then_some(file)
 }

@@ -46,7 +46,7 @@ fn is_sticky(status: CUresult) -> bool {
     )
 }
 
-/// A queue of device work. It is valid for as long as whatever lent it out.
+/// A queue of device work. It is valid for as long as the context or recorder that owns it.
 #[derive(Clone, Copy)]
 pub(super) struct Stream(pub cu::CUstream);
 
@@ -126,14 +126,14 @@ impl Context {
     pub(super) fn check(&self, doing: &str, status: CUresult) -> Result<()> {
         match status {
             CUresult::CUDA_SUCCESS => Ok(()),
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(self.exhausted(doing)),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(self.out_of_memory(doing)),
             _ if is_sticky(status) => Err(self.fail(doing, status)),
-            _ => Err(self.refusal(doing, &error_name(status))),
+            _ => Err(self.transient_error(doing, &error_name(status))),
         }
     }
 
     /// For memory that the driver or a library takes for itself, in amounts it does not tell.
-    pub(super) fn exhausted(&self, doing: &str) -> KernelError {
+    pub(super) fn out_of_memory(&self, doing: &str) -> KernelError {
         KernelError::Transient(format!(
             "the {} ran out of memory while {doing}; lower --gpu-memory-utilization, or stop other \
              processes that use it",
@@ -141,7 +141,7 @@ impl Context {
         ))
     }
 
-    pub(super) fn refusal(&self, doing: &str, error: &str) -> KernelError {
+    pub(super) fn transient_error(&self, doing: &str, error: &str) -> KernelError {
         KernelError::Transient(format!(
             "the {} reported {error} while {doing}",
             self.card.name
@@ -150,7 +150,7 @@ impl Context {
 
     fn fail(&self, doing: &str, status: CUresult) -> KernelError {
         let describe = || {
-            let cause = self.refusal(doing, &error_name(status));
+            let cause = self.transient_error(doing, &error_name(status));
             format!("{cause}; the process must be restarted")
         };
         KernelError::Device(self.failure.get_or_init(describe).clone())
@@ -268,7 +268,7 @@ impl Event {
     }
 
     /// Makes later work on `stream` wait for this point. The host does not wait.
-    pub(super) fn hold_back(&self, stream: Stream) -> Result<()> {
+    pub(super) fn make_wait(&self, stream: Stream) -> Result<()> {
         // SAFETY: both handles are live.
         let wait = || unsafe { cu::cuStreamWaitEvent(stream.0, self.0.raw, 0) };
         self.0.context.call("ordering two streams", wait)

@@ -14,7 +14,7 @@ use crate::{KernelError, with_retries};
 /// Set once a copy has reached the device, or has failed.
 pub(super) type Outcome = Arc<OnceLock<Result<()>>>;
 
-struct Order {
+struct CopyJob {
     adapter: Arc<Adapter>,
     arena: Arc<Allocation>,
     offset: usize,
@@ -23,23 +23,23 @@ struct Order {
 
 pub(super) struct Copier {
     /// `None` only while it is dropped.
-    running: Option<(Sender<Order>, JoinHandle<()>)>,
+    running: Option<(Sender<CopyJob>, JoinHandle<()>)>,
 }
 
 impl Copier {
-    /// Each copy first waits for `steps_done`, since it may land on the adapter of a queued step.
+    /// Each copy first waits for `steps_done`, since it may overwrite the adapter of a queued step.
     pub(super) fn start(context: &Arc<Context>, steps_done: Arc<Event>) -> Result<Self> {
         let (context, stream) = (Arc::clone(context), context.copies);
         let mut staging = Staging::new(&context, stream)?;
-        let (orders, queue) = mpsc::channel::<Order>();
+        let (jobs, queue) = mpsc::channel::<CopyJob>();
         let work = move || {
-            for order in queue {
+            for job in queue {
                 let copied = with_retries(|| {
-                    steps_done.hold_back(stream)?;
-                    staging.send(order.adapter.bytes(), &order.arena, order.offset)?;
+                    steps_done.make_wait(stream)?;
+                    staging.send(job.adapter.bytes(), &job.arena, job.offset)?;
                     context.wait_for(stream)
                 });
-                order.outcome.get_or_init(|| copied);
+                job.outcome.get_or_init(|| copied);
             }
         };
         let thread = std::thread::Builder::new().name("adapter copies".into());
@@ -47,11 +47,11 @@ impl Copier {
             KernelError::Unsupported(format!("cannot start a thread to copy adapters: {cause}"))
         })?;
         Ok(Self {
-            running: Some((orders, thread)),
+            running: Some((jobs, thread)),
         })
     }
 
-    /// Copies are made in order, so one may land on an earlier one that is still under way.
+    /// Copies are made in order, so one may overwrite an earlier one that is still under way.
     pub(super) fn copy(
         &self,
         adapter: &Arc<Adapter>,
@@ -59,22 +59,22 @@ impl Copier {
         offset: usize,
     ) -> Outcome {
         let outcome = Outcome::default();
-        let (orders, _) = self.running.as_ref().expect("it is not being dropped");
-        let order = Order {
+        let (jobs, _) = self.running.as_ref().expect("it is not being dropped");
+        let job = CopyJob {
             adapter: Arc::clone(adapter),
             arena: Arc::clone(arena),
             offset,
             outcome: Arc::clone(&outcome),
         };
-        orders.send(order).expect("the thread outlives its sender");
+        jobs.send(job).expect("the thread outlives its sender");
         outcome
     }
 }
 
 impl Drop for Copier {
     fn drop(&mut self) {
-        if let Some((orders, thread)) = self.running.take() {
-            drop(orders);
+        if let Some((jobs, thread)) = self.running.take() {
+            drop(jobs);
             // A panic has been reported by now.
             let _ = thread.join();
         }

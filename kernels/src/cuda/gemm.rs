@@ -63,9 +63,9 @@ fn check(context: &Context, status: Status) -> Result<()> {
     let doing = "multiplying matrices";
     match status {
         Status::CUBLAS_STATUS_SUCCESS => Ok(()),
-        Status::CUBLAS_STATUS_ALLOC_FAILED => Err(context.exhausted(doing)),
-        // If a lost context is behind it, the driver's next call says so.
-        _ => Err(context.refusal(doing, &format!("{status:?}"))),
+        Status::CUBLAS_STATUS_ALLOC_FAILED => Err(context.out_of_memory(doing)),
+        // If the cause is a lost context, the driver's next call reports that.
+        _ => Err(context.transient_error(doing, &format!("{status:?}"))),
     }
 }
 

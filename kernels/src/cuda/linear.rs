@@ -17,17 +17,17 @@ const INT8_BLOCK: usize = 32;
 const INT8_THREADS: usize = 256;
 /// Dequantising first moves five bytes for each weight, and `multiply_int8` at most one for each
 /// block of rows. But its blocks share no loads of `x`, so it is no match for cuBLASLt on a prompt.
-const MOST_FUSED_ROWS: usize = 2 * INT8_BLOCK;
+const MAX_FUSED_ROWS: usize = 2 * INT8_BLOCK;
 /// Room for the slice of an int8 matrix that cuBLASLt is working on.
 pub(super) const SLICE_BYTES: usize = 64 << 20;
 /// A slice this wide fills any card.
-const MOST_SLICE_OUTPUTS: usize = 8192;
+const MAX_SLICE_OUTPUTS: usize = 8192;
 
 /// The outputs in each slice of a matrix but the last. Slices are of nearly one size, so that none
 /// leaves the card idle, and start on the 256 bytes of `y` that cuBLASLt may count on.
 fn slice_outputs(outputs: usize, inputs: usize) -> usize {
     const UNIT: usize = 128;
-    let most = (SLICE_BYTES / (2 * inputs)).min(MOST_SLICE_OUTPUTS);
+    let most = (SLICE_BYTES / (2 * inputs)).min(MAX_SLICE_OUTPUTS);
     let slices = outputs.div_ceil(most / UNIT * UNIT);
     outputs.div_ceil(slices).next_multiple_of(UNIT)
 }
@@ -60,7 +60,7 @@ impl BaseProducts {
     ) -> Result<()> {
         assert!(x.width == matrix.inputs && y.width >= matrix.outputs);
         match &matrix.format {
-            Format::Int8 { scales } if rows <= MOST_FUSED_ROWS => {
+            Format::Int8 { scales } if rows <= MAX_FUSED_ROWS => {
                 self.fused(step, matrix, scales, x, y, rows)
             }
             Format::Int8 { scales } => self.in_slices(step, matrix, scales, x, y, rows),

@@ -9,7 +9,7 @@ use super::context::Context;
 use crate::KernelError;
 use crate::error::Result;
 
-/// A place in device memory.
+/// A pointer into device memory.
 pub(super) type Address = cu::CUdeviceptr;
 
 pub(super) const NULL: Address = 0;
@@ -21,7 +21,7 @@ pub(super) struct Allocation {
 }
 
 impl Allocation {
-    /// Memory that holds anything at all. `what` names it if there is no room.
+    /// Uninitialised memory. `what` names it if there is no room.
     pub(super) fn new(context: &Arc<Context>, bytes: usize, what: &'static str) -> Result<Self> {
         let mut address = 0;
         context.enter()?;
@@ -111,7 +111,8 @@ impl Drop for Allocation {
     }
 }
 
-/// Device memory whose size is known only at its first use, and that keeps nothing as it grows.
+/// Device memory whose size is known only at its first use, and whose contents are lost when it
+/// grows.
 #[derive(Default)]
 pub(super) struct Scratch(Option<Allocation>);
 

@@ -34,8 +34,8 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, DeviceMemory, Dtype, HostWeight,
-    KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits, WeightFormat,
+    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, DeviceMemory, Dtype,
+    HostWeight, KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
 use adapter::Adapter;
 use attention::KvPool;
@@ -74,14 +74,6 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// The extra device memory that a step takes if any weight has `format`.
-    pub fn scratch_bytes(format: WeightFormat) -> usize {
-        match format {
-            WeightFormat::Float => 0,
-            WeightFormat::Int8 => linear::SLICE_BYTES,
-        }
-    }
-
     /// Fails with [`NoDevice`](crate::KernelError::NoDevice) where there is no NVIDIA driver or
     /// card, and with another error where there is one that cannot be used.
     pub fn open(options: CudaOptions) -> Result<Self> {
@@ -101,14 +93,17 @@ impl Cuda {
         })
     }
 
-    pub fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    /// Sets `bytes` of device memory aside for adapters. Without this call, the first lease takes
-    /// up to 256 MiB.
-    pub fn set_adapter_memory(&self, bytes: usize) -> Result<()> {
-        self.residency.resize(bytes)
+    /// What every card offers, so that a model can be sized with none at hand.
+    pub fn capabilities_with(dtype: Dtype) -> Capabilities {
+        Capabilities {
+            dtype,
+            prompt_rows: 2048,
+            memory_bound_rows: 64,
+            // Recorded graphs, cuBLASLt's kernels for further shapes, and the lists that sampling
+            // and adapters' embeddings upload.
+            headroom_bytes: 384 << 20,
+            dequantize_bytes: linear::SLICE_BYTES,
+        }
     }
 
     /// Whether a lease of `adapter` would need no new copy.
@@ -147,6 +142,10 @@ impl Backend for Cuda {
         format!("cuda ({name}, sm_{architecture}, {dtype}{caveat})")
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Self::capabilities_with(self.dtype)
+    }
+
     fn memory(&self) -> Result<Option<DeviceMemory>> {
         self.context.memory().map(Some)
     }
@@ -178,6 +177,11 @@ impl Backend for Cuda {
         adapter.bytes().len()
     }
 
+    /// Without this call, the first lease takes up to 256 MiB.
+    fn reserve_adapter_memory(&self, bytes: usize) -> Result<()> {
+        self.residency.resize(bytes)
+    }
+
     fn lease(&self, adapter: &Arc<Adapter>) -> Result<Option<Lease>> {
         self.residency.lease(adapter)
     }
@@ -204,6 +208,10 @@ impl Backend for Cuda {
 
     fn new_kv_pool(&self, shape: KvShape, pages: usize) -> Result<KvPool> {
         KvPool::new(&self.context, self.dtype, shape, pages)
+    }
+
+    fn copy_page(&self, pool: &mut KvPool, from: u32, to: u32) -> Result<()> {
+        pool.copy_page(from as usize, to as usize)
     }
 
     fn new_step(&self, limits: StepLimits) -> Result<Step> {

@@ -1,4 +1,4 @@
-//! Cuts a batch into the pieces of work that blocks take.
+//! Cuts a batch into the pieces of work that thread blocks take.
 //!
 //! A launch depends on the batch only through its [`Shape`]. Lengths, pages, ranks and adapters are
 //! all in the table, so a graph recorded for one shape serves every batch of that shape.
@@ -6,17 +6,18 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::memory::Address;
-use crate::{Batch, PAGE_TOKENS, Rows, Sequence, StepLimits};
+use crate::{Batch, Rows, Sequence, StepLimits};
 
 /// The rows of one SGMV chunk: the height of a tensor-core tile.
 pub(super) const CHUNK_ROWS: usize = 16;
 /// The rows of one prefill item: a tile for each of four warps.
 pub(super) const PREFILL_ROWS: usize = 64;
 /// A split shorter than this would spend more on its partial result than on its keys.
-const LEAST_SPLIT_POSITIONS: usize = 128;
+const MIN_SPLIT_POSITIONS: usize = 128;
 const MAX_SPLITS: usize = 64;
-/// A token and its drafts. More rows of one sequence do better to share their loads of its keys.
-const MOST_DECODING_ROWS: usize = 16;
+/// The most rows of one sequence that run as decodes: a token and its drafts. More rows run as a
+/// prefill, in which they share their loads of the keys.
+const MAX_DECODING_ROWS: usize = 16;
 
 /// `Item` in kernels/cuda/attention.cu.
 #[repr(C)]
@@ -25,7 +26,7 @@ pub(super) struct Item {
     first_row: u32,
     pub rows: u32,
     first_position: u32,
-    page_table: u32,
+    sequence: u32,
     pub split: u32,
     splits: u32,
     unused: [u32; 2],
@@ -47,7 +48,7 @@ pub(super) const REPLACING: usize = 2;
 
 /// What a plan needs to know of a segment's adapter.
 #[derive(Clone, Copy)]
-pub(super) struct Placed {
+pub(super) struct AdapterOnDevice {
     pub address: Address,
     pub linear_count: usize,
     pub replaces_outputs: bool,
@@ -63,13 +64,14 @@ pub(super) struct Shape {
     pub prefills: usize,
     pub decodes: usize,
     pub merges: usize,
+    pub cache_groups: usize,
 }
 
 /// Its lists keep their allocations from step to step.
 #[derive(Default)]
 pub(super) struct Plan {
     /// The items that splitting may add to a step's decodes.
-    spare_items: usize,
+    max_extra_items: usize,
     /// The most rows that a decode step may be padded to.
     decode_rows: usize,
     pub shape: Shape,
@@ -81,7 +83,6 @@ pub(super) struct Plan {
     pub prefills: Vec<Item>,
     pub decodes: Vec<Item>,
     pub merges: Vec<u32>,
-    pub pages: Vec<u32>,
 }
 
 /// The sizes that graphs are recorded for: 1, 2, 4, then eights up to 128, then sixteens.
@@ -101,24 +102,24 @@ impl Plan {
     pub(super) fn new(limits: StepLimits, multiprocessors: usize) -> Self {
         Self {
             // With the usual 8 KV heads, this gives each multiprocessor 16 warps.
-            spare_items: 2 * multiprocessors,
+            max_extra_items: 2 * multiprocessors,
             decode_rows: limits.rows.min(limits.output_rows).min(limits.sequences),
             ..Self::default()
         }
     }
 
-    pub(super) fn most_decodes(&self, sequences: usize) -> usize {
-        (sequences + self.spare_items).min(sequences * MAX_SPLITS)
+    pub(super) fn max_decodes(&self, sequences: usize) -> usize {
+        (sequences + self.max_extra_items).min(sequences * MAX_SPLITS)
     }
 
-    pub(super) fn build<L>(&mut self, batch: &Batch<L>, placed: impl Fn(&L) -> Placed) {
+    pub(super) fn build<L>(&mut self, batch: &Batch<L>, on_device: impl Fn(&L) -> AdapterOnDevice) {
         self.live_rows = [Rows::All, Rows::Outputs].map(|rows| batch.count(rows));
         let [rows, outputs] = self.live_rows;
-        let short = |sequence: &Sequence| sequence.rows.len() <= MOST_DECODING_ROWS;
+        let short = |sequence: &Sequence| sequence.rows.len() <= MAX_DECODING_ROWS;
         self.replayable = (1..=self.decode_rows).contains(&rows)
             && outputs == rows
             && batch.sequences.iter().all(short);
-        self.cut_segments(batch, placed);
+        self.cut_segments(batch, on_device);
         self.cut_sequences(batch);
         self.shape = if self.replayable {
             let rows = graph_rows(rows).min(self.decode_rows);
@@ -126,8 +127,9 @@ impl Plan {
                 rows: [rows; 2],
                 chunks: [if batch.segments.is_empty() { 0 } else { rows }; 3],
                 prefills: 0,
-                decodes: self.most_decodes(rows),
-                merges: rows.min(self.spare_items),
+                decodes: self.max_decodes(rows),
+                merges: rows.min(self.max_extra_items),
+                cache_groups: batch.cache_groups(),
             }
         } else {
             Shape {
@@ -136,18 +138,19 @@ impl Plan {
                 prefills: self.prefills.len(),
                 decodes: self.decodes.len(),
                 merges: self.merges.len(),
+                cache_groups: batch.cache_groups(),
             }
         };
     }
 
-    fn cut_segments<L>(&mut self, batch: &Batch<L>, placed: impl Fn(&L) -> Placed) {
+    fn cut_segments<L>(&mut self, batch: &Batch<L>, on_device: impl Fn(&L) -> AdapterOnDevice) {
         for (list, rows) in [Rows::All, Rows::Outputs, Rows::Outputs]
             .into_iter()
             .enumerate()
         {
             self.chunks[list].clear();
             for segment in &batch.segments {
-                let (range, adapter) = (segment.range(rows), placed(&segment.adapter));
+                let (range, adapter) = (segment.range(rows), on_device(&segment.adapter));
                 assert!(range.is_empty() || range.end <= batch.count(rows));
                 if list == REPLACING && !adapter.replaces_outputs {
                     continue;
@@ -171,7 +174,6 @@ impl Plan {
         self.prefills.clear();
         self.decodes.clear();
         self.merges.clear();
-        self.pages.clear();
         // A row's keys are stored before any attention starts, so each draft can be a decode.
         let replayable = self.replayable;
         let decodes = |sequence: &Sequence| replayable || sequence.rows.len() == 1;
@@ -180,15 +182,15 @@ impl Plan {
             .map(|sequence| sequence.rows.len() * length(sequence))
             .sum();
         let span = positions
-            .div_ceil(self.spare_items)
-            .max(LEAST_SPLIT_POSITIONS);
+            .div_ceil(self.max_extra_items)
+            .max(MIN_SPLIT_POSITIONS);
 
-        for sequence in &batch.sequences {
+        for (index, sequence) in batch.sequences.iter().enumerate() {
             let item = |row: usize, rows: usize, split: usize, splits: usize| Item {
                 first_row: (sequence.rows.start + row) as u32,
                 rows: rows as u32,
                 first_position: (sequence.first_position + row) as u32,
-                page_table: self.pages.len() as u32,
+                sequence: index as u32,
                 split: split as u32,
                 splits: splits as u32,
                 unused: [0; 2],
@@ -207,9 +209,6 @@ impl Plan {
                 self.prefills
                     .extend(starts.map(|row| item(row, PREFILL_ROWS.min(rows - row), 0, 1)));
             }
-            let pages = length(sequence).div_ceil(PAGE_TOKENS);
-            self.pages
-                .extend_from_slice(&batch.page_table(sequence)[..pages]);
         }
         // Blocks start in order, and the step ends sooner if the longest start first.
         (self.prefills).sort_unstable_by_key(|item| std::cmp::Reverse(item.first_position));

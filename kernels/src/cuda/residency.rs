@@ -8,7 +8,7 @@ use super::adapter::Adapter;
 use super::context::{Context, Event};
 use super::copier::{Copier, Outcome};
 use super::memory::Allocation;
-use super::plan::Placed;
+use super::plan::AdapterOnDevice;
 use crate::KernelError;
 use crate::error::Result;
 
@@ -30,11 +30,11 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub(super) fn placed(&self) -> Placed {
+    pub(super) fn on_device(&self) -> AdapterOnDevice {
         let Placement { arena, bytes, .. } = &*self.placement;
-        Placed {
+        AdapterOnDevice {
             address: arena.span(bytes.start, bytes.len()),
-            linear_count: self.adapter.reach.len(),
+            linear_count: self.adapter.update_shapes.len(),
             replaces_outputs: self.adapter.replaces_outputs,
             has_norms: self.adapter.has_norms,
         }
@@ -78,8 +78,8 @@ pub(super) struct Residency {
     context: Arc<Context>,
     arena: Mutex<Arena>,
     clock: AtomicU64,
-    /// Follows the latest step. A lease may end while its step is still queued, so a copy, which
-    /// may land on that adapter, waits for this.
+    /// Recorded after each step. A lease may end while its step is still queued, so a copy, which
+    /// may overwrite that adapter, waits for this.
     steps_done: Arc<Event>,
     copier: Copier,
 }
@@ -200,14 +200,14 @@ struct Occupied {
 
 /// Where `bytes` bytes should start, and the run of `occupied` (in address order) that must go.
 ///
-/// Of all places, it takes the one whose most recently used occupant was used longest ago.
+/// Of all offsets, it takes the one whose most recently used occupant was used longest ago.
 fn find_room(
     occupied: &[Occupied],
     capacity: usize,
     bytes: usize,
 ) -> Option<(usize, Range<usize>)> {
     let starts = std::iter::once(0).chain(occupied.iter().map(|other| other.bytes.end));
-    let places = starts.enumerate().filter_map(|(first, start)| {
+    let candidates = starts.enumerate().filter_map(|(first, start)| {
         let end = Some(start + bytes).filter(|&end| end <= capacity)?;
         let count = occupied[first..].partition_point(|other| other.bytes.start < end);
         let mut victims = occupied[first..][..count].iter();
@@ -216,7 +216,7 @@ fn find_room(
         })?;
         Some((newest, count, start, first))
     });
-    let (_, count, start, first) = places.min()?;
+    let (_, count, start, first) = candidates.min()?;
     Some((start, first..first + count))
 }
 

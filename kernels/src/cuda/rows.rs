@@ -86,7 +86,7 @@ impl RowKernels {
                 [step.rows(Rows::All, &[angles]), 1],
                 [
                     &step.lists.positions,
-                    &step.lists.is_long,
+                    &step.lists.long_rope,
                     &short.address(),
                     &long.address(),
                     &magnitude,

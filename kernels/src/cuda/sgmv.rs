@@ -65,13 +65,13 @@ impl Sgmv {
         y: &mut Buffer,
     ) -> Result<()> {
         let mut wanted = false;
-        for reach in step
+        for shape in step
             .adapters
             .iter()
-            .filter_map(|adapter| *adapter.reach.get(id)?)
+            .filter_map(|adapter| *adapter.update_shapes.get(id)?)
         {
-            assert!(reach.inputs.is_none_or(|inputs| inputs == x.width));
-            assert!(reach.least_outputs <= y.width);
+            assert!(shape.inputs.is_none_or(|inputs| inputs == x.width));
+            assert!(shape.min_outputs <= y.width);
             wanted = true;
         }
         let (plan, list) = (&step.plan, rows as usize);
@@ -80,8 +80,8 @@ impl Sgmv {
         if chunks == 0 || !(wanted || plan.replayable) {
             return Ok(());
         }
-        let most_splits = (step.shrunk.capacity / step.rows(rows, &[x, y])).min(MAX_SPLITS);
-        let splits = x.stride().div_ceil(BLOCK_SPAN).min(most_splits);
+        let max_splits = (step.shrunk.capacity / step.rows(rows, &[x, y])).min(MAX_SPLITS);
+        let splits = x.stride().div_ceil(BLOCK_SPAN).min(max_splits);
         let blocks = (self.full_grid / splits).clamp(chunks, chunks * MAX_SHARERS);
         // Each update may end in a run that is only partly used.
         let runs = y.width.div_ceil(BLOCK_SPAN) + MAX_UPDATES - 1;

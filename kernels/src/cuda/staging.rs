@@ -12,7 +12,7 @@ use super::context::{Context, Event, Owned, Stream};
 use super::memory::Allocation;
 use crate::error::Result;
 
-/// More than the copies of a decode step, which then never waits for its own work.
+/// More slots than a decode step has copies, so that it never waits for one of its own.
 const SLOTS: usize = 4;
 /// The card may have a single engine for copies in, and a step's table must not wait on it for a
 /// whole adapter.

@@ -14,19 +14,19 @@ use super::residency::Lease;
 use super::sampling::Sampler;
 use super::sgmv::Shrunk;
 use super::staging::Staging;
-use super::table::{Lists, Table};
+use super::table::{ListAddresses, Table};
 use super::tensor::Buffer;
 use crate::error::Result;
 use crate::{Batch, NO_TOKEN, Rows, StepLimits};
 
-/// How far a decode shape has come.
+/// The state of the CUDA graph for one shape of decode step.
 enum Replay {
     /// It has run once as plain launches. That made every allocation and loaded every cuBLASLt
     /// kernel it needs, which may not happen during a capture.
-    Rehearsed,
+    WarmedUp,
     Recorded(Graph),
     /// Recording or replaying failed, so it goes on as plain launches.
-    Refused,
+    Eager,
 }
 
 pub struct Step {
@@ -35,13 +35,14 @@ pub struct Step {
     table: Table,
     uploaded_table: Allocation,
     pub(super) staging: Staging,
-    pub(super) lists: Lists,
+    pub(super) lists: ListAddresses,
     /// Where operations are queued: the compute stream, or the recorder's.
     pub(super) stream: Stream,
-    /// While operations are being queued: the batch's adapters, its highest token, and the width
-    /// of its patches.
+    /// While operations are being queued: the batch's adapters, its highest token and page, and the
+    /// width of its patches.
     pub(super) adapters: Vec<Arc<Adapter>>,
     pub(super) highest_token: usize,
+    pub(super) highest_page: usize,
     pub(super) patch_width: Option<usize>,
     /// The table holds their addresses, so they may move without spoiling a graph.
     patches: Scratch,
@@ -61,7 +62,7 @@ impl Step {
     pub(super) fn new(cuda: &Cuda, limits: StepLimits) -> Result<Self> {
         let context = &cuda.context;
         let plan = Plan::new(limits, context.card.multiprocessors);
-        let table_bytes = Table::most_bytes(&plan, limits);
+        let table_bytes = Table::max_bytes(&plan, limits);
         let uploaded_table = Allocation::new(context, table_bytes, "a step's tables")?;
         Ok(Self {
             limits,
@@ -69,10 +70,11 @@ impl Step {
             table: Table::new(uploaded_table.address()),
             uploaded_table,
             staging: Staging::new(context, context.compute)?,
-            lists: Lists::default(),
+            lists: ListAddresses::default(),
             stream: context.compute,
             adapters: Vec::new(),
             highest_token: 0,
+            highest_page: 0,
             patch_width: None,
             patches: Scratch::default(),
             gemms: Gemms::new(context)?,
@@ -107,14 +109,15 @@ impl Step {
     ) -> Result<()> {
         assert!(batch.tokens.len() <= self.limits.rows);
         assert!(batch.sequences.len() <= self.limits.sequences);
+        assert!(batch.cache_groups() <= self.limits.cache_groups);
         let patch_bytes = size_of_val(&batch.patches[..]);
         let patches = self
             .patches
             .reserve(&cuda.context, patch_bytes, "adapters' embeddings")?;
         self.staging
             .send(bytemuck::cast_slice(&batch.patches), patches, 0)?;
-        self.plan.build(batch, Lease::placed);
-        self.lists = (self.table).fill(&self.plan, batch, patches.address(), Lease::placed);
+        self.plan.build(batch, Lease::on_device);
+        self.lists = (self.table).fill(&self.plan, batch, patches.address(), Lease::on_device);
         self.staging
             .send(&self.table.bytes, &self.uploaded_table, 0)?;
 
@@ -123,11 +126,11 @@ impl Step {
         let compute = cuda.context.compute;
         match replay {
             Some(Replay::Recorded(graph)) => graph.launch().inspect_err(|_| {
-                self.replays.insert(shape, Replay::Refused);
+                self.replays.insert(shape, Replay::Eager);
             }),
-            Some(Replay::Refused) => self.queue(compute, batch, operations),
-            Some(Replay::Rehearsed) => {
-                self.replays.insert(shape, Replay::Refused);
+            Some(Replay::Eager) => self.queue(compute, batch, operations),
+            Some(Replay::WarmedUp) => {
+                self.replays.insert(shape, Replay::Eager);
                 let recorder = Arc::clone(&self.recorder);
                 let graph = recorder.record(|stream| self.queue(stream, batch, operations))?;
                 graph.launch()?;
@@ -137,7 +140,7 @@ impl Step {
             None => {
                 self.queue(compute, batch, operations)?;
                 if self.plan.replayable {
-                    self.replays.insert(shape, Replay::Rehearsed);
+                    self.replays.insert(shape, Replay::WarmedUp);
                 }
                 Ok(())
             }
@@ -153,6 +156,7 @@ impl Step {
         self.stream = stream;
         let tokens = batch.tokens.iter().filter(|&&token| token != NO_TOKEN);
         self.highest_token = tokens.max().map_or(0, |&token| token as usize);
+        self.highest_page = batch.pages.iter().max().map_or(0, |&page| page as usize);
         self.patch_width = batch.patches.len().checked_div(batch.patched_rows.len());
         let leases = batch.segments.iter().map(|segment| &segment.adapter);
         self.adapters = leases.map(|lease| Arc::clone(&lease.adapter)).collect();

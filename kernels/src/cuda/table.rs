@@ -1,9 +1,10 @@
-//! A step's one upload: the batch and its plan, as lists that the kernels read from device memory.
+//! A step's table, which is uploaded in one copy: the batch and its plan, as lists that the kernels
+//! read from device memory.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::memory::{Address, NULL};
-use super::plan::{CHUNK_ROWS, Chunk, Item, PREFILL_ROWS, Placed, Plan};
+use super::plan::{AdapterOnDevice, CHUNK_ROWS, Chunk, Item, PREFILL_ROWS, Plan};
 use crate::{Batch, NO_TOKEN, PAGE_TOKENS, StepLimits};
 
 /// Pads a list of rows, slots or items; the kernels read it as -1.
@@ -11,7 +12,7 @@ const NONE: u32 = u32::MAX;
 
 /// Where each list starts on the device. It follows from the plan's shape alone.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Lists {
+pub(super) struct ListAddresses {
     /// How many of each list's chunks are not padding.
     pub live_chunks: [Address; 3],
     pub chunks: [Address; 3],
@@ -21,9 +22,13 @@ pub(super) struct Lists {
     /// For each row, the address of its adapter if that has norms of its own, or null.
     pub norm_adapters: Address,
     pub positions: Address,
-    /// For each row, 1 if it takes the second set of rotary frequencies.
-    pub is_long: Address,
+    /// For each row, 1 if it takes longrope's long frequencies.
+    pub long_rope: Address,
+    /// For each cache group and row, the row's slot in the KV pool.
     pub slots: Address,
+    /// For each cache group and sequence, where in `pages` its table would start if it skipped no
+    /// page. That may be below 0. Each group's list is padded to the rows.
+    pub table_starts: Address,
     pub output_rows: Address,
     pub prefills: Address,
     pub decodes: Address,
@@ -45,17 +50,19 @@ impl Table {
     }
 
     /// The largest table that a batch within `limits` can need.
-    pub(super) fn most_bytes(plan: &Plan, limits: StepLimits) -> usize {
+    pub(super) fn max_bytes(plan: &Plan, limits: StepLimits) -> usize {
         let StepLimits {
             rows,
             sequences,
             output_rows,
             context,
+            cache_groups,
         } = limits;
         let chunks = 3 * (rows / CHUNK_ROWS + sequences);
-        let items = rows / PREFILL_ROWS + sequences + plan.most_decodes(sequences);
-        let words = 8 * rows + output_rows + sequences * (1 + context.div_ceil(PAGE_TOKENS));
-        let alignment = 32 * size_of::<Lists>() / size_of::<Address>();
+        let items = rows / PREFILL_ROWS + sequences + plan.max_decodes(sequences);
+        let group_words = 2 * rows + sequences * context.div_ceil(PAGE_TOKENS);
+        let words = 7 * rows + output_rows + sequences + cache_groups * group_words;
+        let alignment = 32 * size_of::<ListAddresses>() / size_of::<Address>();
         chunks * size_of::<Chunk>() + items * size_of::<Item>() + 4 * words + alignment
     }
 
@@ -65,17 +72,27 @@ impl Table {
         plan: &Plan,
         batch: &Batch<L>,
         patches: Address,
-        placed: impl Fn(&L) -> Placed,
-    ) -> Lists {
+        on_device: impl Fn(&L) -> AdapterOnDevice,
+    ) -> ListAddresses {
         let (shape, chunks) = (plan.shape, &plan.chunks);
         let [rows, outputs] = shape.rows;
         let positions = batch.positions().map(|(_, position, _)| position as u32);
-        let is_long = batch
+        let long_rope = batch
             .positions()
-            .map(|(.., sequence)| sequence.is_long.into());
-        let slots = batch.positions().map(|(_, position, sequence)| {
-            let page = batch.page_table(sequence)[position / PAGE_TOKENS];
-            page * PAGE_TOKENS as u32 + (position % PAGE_TOKENS) as u32
+            .map(|(.., sequence)| sequence.long_rope.into());
+        let slots = (0..shape.cache_groups).flat_map(|group| {
+            let slots = batch.positions().map(move |(_, position, sequence)| {
+                let page = batch.pages_from(sequence, group, position)[0];
+                page * PAGE_TOKENS as u32 + (position % PAGE_TOKENS) as u32
+            });
+            padded(slots, rows, NONE)
+        });
+        let table_starts = (0..shape.cache_groups).flat_map(|group| {
+            let starts = batch.sequences.iter().map(move |sequence| {
+                let table = batch.page_table(sequence, group);
+                table.entries.start.wrapping_sub(table.skipped) as u32
+            });
+            padded(starts, rows, 0)
         });
         let patch_bytes = size_of_val(&batch.patches[..]) / batch.patched_rows.len().max(1);
         let patches = (0..rows as u32).map(|row| {
@@ -83,27 +100,28 @@ impl Table {
             index.map_or(NULL, |index| patches + (index * patch_bytes) as Address)
         });
         let norm_adapters = (0..rows).map(|row| {
-            let adapter = batch.adapter_of(row).map(&placed);
+            let adapter = batch.adapter_of(row).map(&on_device);
             adapter
                 .filter(|adapter| adapter.has_norms)
                 .map_or(NULL, |adapter| adapter.address)
         });
         self.bytes.clear();
-        Lists {
+        ListAddresses {
             live_chunks: [0, 1, 2].map(|i| self.append([chunks[i].len() as u32])),
             chunks: [0, 1, 2].map(|i| self.pad(&chunks[i], shape.chunks[i], Chunk::zeroed())),
             tokens: self.pad(&batch.tokens, rows, NO_TOKEN),
             patches: self.append(patches),
             norm_adapters: self.append(norm_adapters),
             positions: self.append(padded(positions, rows, 0)),
-            is_long: self.append(padded(is_long, rows, 0)),
-            slots: self.append(padded(slots, rows, NONE)),
+            long_rope: self.append(padded(long_rope, rows, 0)),
+            slots: self.append(slots),
+            table_starts: self.append(table_starts),
             output_rows: self.pad(&batch.output_rows, outputs, NONE),
             prefills: self.pad(&plan.prefills, shape.prefills, Item::zeroed()),
             decodes: self.pad(&plan.decodes, shape.decodes, Item::zeroed()),
             merges: self.pad(&plan.merges, shape.merges, NONE),
             // Last, because only this list's length is not in the shape.
-            pages: self.pad(&plan.pages, plan.pages.len(), 0),
+            pages: self.pad(&batch.pages, batch.pages.len(), 0),
         }
     }
 
@@ -147,13 +165,14 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::{Segment, Sequence};
+    use crate::Segment;
 
     const LIMITS: StepLimits = StepLimits {
         rows: 300,
         sequences: 45,
         output_rows: 300,
         context: 20_000,
+        cache_groups: 2,
     };
 
     /// Each sequence has one of `counts` rows. With `drafts` they are all outputs.
@@ -162,28 +181,17 @@ mod tests {
         let longest = [100, 2_000, LIMITS.context][random.random_range(0..3)];
         let with_adapters = random.random_bool(0.8);
         for _ in 0..random.random_range(1..=LIMITS.sequences) {
-            let (row, table, output) = (
-                batch.tokens.len(),
-                batch.pages.len(),
-                batch.output_rows.len(),
-            );
+            let (row, output) = (batch.tokens.len(), batch.output_rows.len());
             let count = counts[random.random_range(0..counts.len())];
             if row + count > LIMITS.rows {
                 break;
             }
             let first_position = random.random_range(0..=longest - count);
-            let pages = table..table + (first_position + count).div_ceil(PAGE_TOKENS);
-            let rows = row..row + count;
-            batch.pages.resize(pages.end, 7);
-            batch.tokens.resize(rows.end, 1);
+            let pages = vec![7; (first_position + count).div_ceil(PAGE_TOKENS)];
+            let tables = vec![(0, pages); LIMITS.cache_groups];
+            let rows = batch.push_sequence(vec![1; count], first_position, false, tables);
             let first_output = if drafts { row } else { rows.end - 1 };
             (batch.output_rows).extend(first_output as u32..rows.end as u32);
-            batch.sequences.push(Sequence {
-                rows: rows.clone(),
-                first_position,
-                pages,
-                is_long: false,
-            });
             batch.segments.extend(with_adapters.then_some(Segment {
                 rows,
                 outputs: output..batch.output_rows.len(),
@@ -196,7 +204,7 @@ mod tests {
     #[test]
     fn no_work_is_cut_off_and_a_shape_fixes_the_lists() {
         let random = &mut SmallRng::seed_from_u64(0);
-        let placed = |&address: &Address| Placed {
+        let on_device = |&address: &Address| AdapterOnDevice {
             address,
             linear_count: 1,
             replaces_outputs: true,
@@ -211,14 +219,14 @@ mod tests {
                     1 => random_batch(random, &[1], false),
                     _ => random_batch(random, &[1, 2, 5], true),
                 };
-                plan.build(&batch, placed);
-                let (lists, shape) = (table.fill(&plan, &batch, 0, placed), plan.shape);
+                plan.build(&batch, on_device);
+                let (lists, shape) = (table.fill(&plan, &batch, 0, on_device), plan.shape);
                 let rows = batch.tokens.len();
                 assert!(plan.replayable || round % 3 == 0 || rows > LIMITS.sequences);
-                let most_bytes = Table::most_bytes(&plan, LIMITS);
-                assert!(table.bytes.len() <= most_bytes, "{shape:?}");
-                let most_decodes = plan.most_decodes(LIMITS.sequences);
-                assert!(shape.decodes <= most_decodes, "{shape:?}");
+                let max_bytes = Table::max_bytes(&plan, LIMITS);
+                assert!(table.bytes.len() <= max_bytes, "{shape:?}");
+                let max_decodes = plan.max_decodes(LIMITS.sequences);
+                assert!(shape.decodes <= max_decodes, "{shape:?}");
                 let items = plan.prefills.iter().chain(&plan.decodes);
                 let first_splits = items.filter(|item| item.split == 0);
                 assert_eq!(first_splits.map(|item| item.rows).sum::<u32>(), rows as u32);

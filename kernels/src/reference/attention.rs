@@ -7,16 +7,20 @@ use crate::{Attention, KvShape, PAGE_TOKENS};
 
 pub struct KvPool {
     shape: KvShape,
-    /// By layer, page and slot: every key head, then every value head.
-    entries: HashMap<(usize, u32, usize), Vec<f32>>,
+    /// By page, and then by layer and slot: every key head, then every value head.
+    pages: HashMap<u32, HashMap<(usize, usize), Vec<f32>>>,
 }
 
 impl KvPool {
     pub(super) fn new(shape: KvShape) -> Self {
         Self {
             shape,
-            entries: HashMap::new(),
+            pages: HashMap::new(),
         }
+    }
+
+    pub(super) fn copy_page(&mut self, from: u32, to: u32) {
+        self.pages.insert(to, self.pages[&from].clone());
     }
 
     /// Normalises and rotates one row's query and key heads.
@@ -53,7 +57,7 @@ impl KvPool {
     pub(super) fn attend(
         &mut self,
         attention: &Attention<'_, Reference>,
-        pages: &[u32],
+        page_of: impl Fn(usize) -> u32,
         position: usize,
         qkv: &[f32],
     ) -> Vec<f32> {
@@ -63,11 +67,14 @@ impl KvPool {
             ..
         } = self.shape;
         let (queries, kv) = qkv.split_at(attention.heads * head_size);
-        let slot = |at: usize| (attention.layer, pages[at / PAGE_TOKENS], at % PAGE_TOKENS);
-        self.entries.insert(slot(position), kv.to_vec());
+        let slot = |at: usize| (attention.layer, at % PAGE_TOKENS);
+        let page = self.pages.entry(page_of(position)).or_default();
+        page.insert(slot(position), kv.to_vec());
 
         let visible = attention.first_visible(position)..=position;
-        let visible: Vec<&Vec<f32>> = visible.map(|at| &self.entries[&slot(at)]).collect();
+        let visible: Vec<&Vec<f32>> = visible
+            .map(|at| &self.pages[&page_of(at)][&slot(at)])
+            .collect();
         let mut out = Vec::new();
         for (head, query) in queries.chunks(head_size).enumerate() {
             let key = head / (attention.heads / kv_heads) * head_size;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, HostWeight, KvShape, Linear, NO_TOKEN,
-    Norm, NormKind, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, HostWeight,
+    KvShape, Linear, NO_TOKEN, Norm, NormKind, Precision, Rows, SampleRow, Sampled, StepLimits,
 };
 use attention::KvPool;
 
@@ -67,6 +67,16 @@ impl Backend for Reference {
 
     fn describe(&self) -> String {
         "the scalar reference".into()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            dtype: Dtype::F32,
+            prompt_rows: 128,
+            memory_bound_rows: 1,
+            headroom_bytes: 0,
+            dequantize_bytes: 0,
+        }
     }
 
     fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
@@ -128,6 +138,11 @@ impl Backend for Reference {
         Ok(KvPool::new(shape))
     }
 
+    fn copy_page(&self, pool: &mut KvPool, from: u32, to: u32) -> Result<()> {
+        pool.copy_page(from, to);
+        Ok(())
+    }
+
     fn new_step(&self, _: StepLimits) -> Result<Self::Step> {
         Ok(Batch::default())
     }
@@ -138,7 +153,7 @@ impl Backend for Reference {
         batch: &Batch<Lease>,
         operations: impl FnOnce(&mut Self::Step) -> Result<()>,
     ) -> Result<()> {
-        step.copy_from(batch);
+        step.copy_from(batch, Arc::clone);
         let result = operations(step);
         step.clear();
         result
@@ -172,7 +187,7 @@ impl Backend for Reference {
         angles: &mut Buffer,
     ) -> Result<()> {
         for (row, position, sequence) in batch.positions() {
-            let thetas = frequencies[usize::from(sequence.is_long)]
+            let thetas = frequencies[usize::from(sequence.long_rope)]
                 .iter()
                 .map(|frequency| position as f32 * frequency);
             let values = thetas.clone().map(f32::cos).chain(thetas.map(f32::sin));
@@ -256,7 +271,8 @@ impl Backend for Reference {
         for (row, position, sequence) in batch.positions() {
             let qkv = &mut qkv.rows[row];
             pool.rotate(&attention, batch.adapter_of(row), &angles.rows[row], qkv);
-            out.rows[row] = pool.attend(&attention, batch.page_table(sequence), position, qkv);
+            let page_of = |at| batch.pages_from(sequence, attention.cache_group, at)[0];
+            out.rows[row] = pool.attend(&attention, page_of, position, qkv);
         }
         Ok(())
     }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{
     AdapterWeights, Affine, Attention, Backend, Batch, Dtype, KvShape, Linear, LinearUpdate, Norm,
-    NormKind, NormWeights, PAGE_TOKENS, Precision, ReplacedOutputs, Rows, Segment, Sequence,
-    StepLimits,
+    NormKind, NormWeights, PAGE_TOKENS, Precision, ReplacedOutputs, Rows, Segment, StepLimits,
 };
 
 pub(super) const HIDDEN: usize = 72;
@@ -18,6 +17,7 @@ const LIMITS: StepLimits = StepLimits {
     sequences: SEQUENCES,
     output_rows: 2 * SEQUENCES,
     context: SEQUENCE_PAGES * PAGE_TOKENS,
+    cache_groups: 1,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -155,25 +155,16 @@ impl<'a, B: Backend> Decoder<'a, B> {
         let mut batch = Batch::default();
         let mut previous = None;
         for (index, &(sequence, count, adapter)) in shares.iter().enumerate() {
-            let (row, table, first) = (
-                batch.tokens.len(),
-                batch.pages.len(),
-                self.lengths[sequence],
-            );
+            let first = self.lengths[sequence];
             self.lengths[sequence] += count;
-            let tokens = (first..first + count).map(|at| (at * at + 7 * sequence) % VOCABULARY);
-            batch.tokens.extend(tokens.map(|token| token as u32));
-            batch
-                .pages
-                .extend((0..SEQUENCE_PAGES).map(|page| (page * SEQUENCES + sequence) as u32));
-            batch.output_rows.push((row + count - 1) as u32);
-            let (rows, pages) = (row..row + count, table..batch.pages.len());
-            batch.sequences.push(Sequence {
-                rows: rows.clone(),
-                first_position: first,
-                is_long: false,
-                pages,
-            });
+            let tokens =
+                (first..first + count).map(|at| ((at * at + 7 * sequence) % VOCABULARY) as u32);
+            let window = self.heads.window.unwrap_or(usize::MAX);
+            let skipped = (first + 1).saturating_sub(window) / PAGE_TOKENS;
+            let pages = skipped..(first + count).div_ceil(PAGE_TOKENS);
+            let pages = pages.map(|page| (page * SEQUENCES + sequence) as u32);
+            let rows = batch.push_sequence(tokens, first, false, [(skipped, pages)]);
+            batch.output_rows.push(rows.end as u32 - 1);
             let same =
                 std::mem::replace(&mut previous, adapter.map(std::ptr::from_ref)) == previous;
             match (adapter, batch.segments.last_mut()) {
@@ -192,7 +183,7 @@ impl<'a, B: Backend> Decoder<'a, B> {
     }
 
     /// Like [`Self::step`], but every row is an output. Each sequence's rows after its first are
-    /// wrong guesses, so its next step writes their positions again.
+    /// rejected drafts, so its next step writes their positions again.
     pub(super) fn step_with_drafts(&mut self, shares: &[Share<B::Lease>]) -> Vec<f32> {
         let mut batch = self.batch(shares);
         batch.output_rows = (0..batch.tokens.len() as u32).collect();
@@ -214,6 +205,7 @@ impl<'a, B: Backend> Decoder<'a, B> {
         let (backend, [table, projection, head]) = (self.backend, &self.matrices);
         let [x, normed, angles, qkv, attended, last, logits] = &mut self.buffers;
         let attention = Attention {
+            cache_group: 0,
             layer: 0,
             heads: self.heads.queries,
             scale: (self.heads.size as f32).sqrt().recip(),

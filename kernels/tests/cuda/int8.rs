@@ -3,7 +3,7 @@
 use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{
     Backend, Batch, Dtype, HostMatrix, HostWeight, Int8Matrix, Linear, Precision, Reference, Rows,
-    Sequence, StepLimits,
+    StepLimits,
 };
 
 use super::{assert_close, open, open_f16};
@@ -22,6 +22,7 @@ impl Layer {
             sequences: ROWS,
             output_rows: ROWS,
             context: 1,
+            cache_groups: 1,
         };
         let (outputs, inputs) = (self.weights.rows(), self.weights.columns());
         let weights = Int8Matrix::quantize(std::slice::from_ref(&self.weights));
@@ -54,19 +55,12 @@ impl Layer {
 }
 
 fn decodes<L>(count: usize) -> Batch<L> {
-    let sequences = (0..count).map(|row| Sequence {
-        rows: row..row + 1,
-        first_position: 0,
-        is_long: false,
-        pages: 0..1,
-    });
-    Batch {
-        tokens: vec![0; count],
-        sequences: sequences.collect(),
-        pages: vec![0],
-        output_rows: (0..count as u32).collect(),
-        ..Batch::default()
+    let mut batch = Batch::default();
+    for row in 0..count as u32 {
+        batch.push_sequence([0], 0, false, [(0, [0])]);
+        batch.output_rows.push(row);
     }
+    batch
 }
 
 #[test]

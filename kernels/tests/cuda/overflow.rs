@@ -1,7 +1,7 @@
 //! Activations beyond float16's range.
 
 use loraloom_kernels::{
-    Activation, Backend, Batch, HostMatrix, Linear, Precision, Rows, Sequence, StepLimits,
+    Activation, Backend, Batch, HostMatrix, Linear, Precision, Rows, StepLimits,
 };
 
 use super::open_f16;
@@ -18,22 +18,14 @@ fn an_mlp_that_overflows_float16_saturates_and_nan_stays() {
     let [mut x, mut gate_up, mut out] =
         [1, 12, 6].map(|width| cuda.new_buffer(1, width, Precision::Model).unwrap());
     cuda.write_buffer(&mut x, &[100.0]).unwrap();
-    let batch = Batch {
-        tokens: vec![0],
-        pages: vec![0],
-        sequences: vec![Sequence {
-            rows: 0..1,
-            first_position: 0,
-            pages: 0..1,
-            is_long: false,
-        }],
-        ..Batch::default()
-    };
+    let mut batch = Batch::default();
+    batch.push_sequence([0], 0, false, [(0, [0])]);
     let limits = StepLimits {
         rows: 1,
         sequences: 1,
         output_rows: 1,
         context: 1,
+        cache_groups: 1,
     };
     let linear = Linear {
         matrix: &matrix,

@@ -215,7 +215,7 @@ fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
         &["no room for the KV cache", &bytes],
     );
     assert_says(
-        &message(cuda.set_adapter_memory(2 * total).err()),
+        &message(cuda.reserve_adapter_memory(2 * total).err()),
         &["no room for adapters"],
     );
 

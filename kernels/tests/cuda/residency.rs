@@ -10,7 +10,7 @@ use super::{assert_close, open_f16};
 /// Five adapters of one size, with room on the device for `room` of them.
 fn adapters(cuda: &Cuda, room: usize) -> [Arc<<Cuda as Backend>::Adapter>; 5] {
     let adapters = [0, 1, 2, 3, 4].map(|seed| load(cuda, &HEADS.adapter(seed, 8)));
-    cuda.set_adapter_memory(room * cuda.adapter_bytes(&adapters[0]))
+    cuda.reserve_adapter_memory(room * cuda.adapter_bytes(&adapters[0]))
         .unwrap();
     adapters
 }
@@ -125,7 +125,7 @@ fn an_adapter_that_can_never_fit_is_an_error() {
     let cuda = open_f16();
     let adapter = load(&cuda, &HEADS.adapter(0, 8));
     let bytes = cuda.adapter_bytes(&adapter);
-    cuda.set_adapter_memory(bytes - 1).unwrap();
+    cuda.reserve_adapter_memory(bytes - 1).unwrap();
     let error = cuda.lease(&adapter).err().unwrap().to_string();
     assert!(
         error.contains(&format!(

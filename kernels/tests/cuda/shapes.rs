@@ -58,6 +58,7 @@ fn sampling_from_a_large_vocabulary() {
             sequences: count,
             output_rows: count,
             context: 1,
+            cache_groups: 1,
         };
         let mut buffer = backend
             .new_buffer(count, VOCABULARY, Precision::Full)

@@ -3,7 +3,8 @@
 
 use std::error::Error;
 
-use loraloom_engine::{ConfigError, LoadError};
+use loraloom_engine::diagnostics::DiagnosticError;
+use loraloom_engine::{ConfigError, LoadError, StartError};
 
 use crate::services::adapters::advice;
 use crate::stores::hub::ModelSourceError;
@@ -24,9 +25,18 @@ fn explain(error: &(dyn Error + 'static)) -> String {
         format!("--model {error}")
     } else if let Some(DataDirError::InUse) = error.downcast_ref() {
         format!("{error}; stop that one, or pass another --data-dir")
+    } else if let Some(StartError::Model(error)) = error.downcast_ref() {
+        explain(error)
+    } else if let Some(error) = error.downcast_ref() {
+        super::start_errors::explain(error)
     } else if let Some(error) = error.downcast_ref() {
         advice::explain(error)
     } else {
-        error.to_string()
+        match error.downcast_ref() {
+            Some(DiagnosticError::Model(error)) => explain(error),
+            Some(DiagnosticError::Start(error)) => explain(error),
+            Some(DiagnosticError::Adapter(error)) => explain(error),
+            _ => error.to_string(),
+        }
     }
 }

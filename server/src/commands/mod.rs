@@ -21,6 +21,7 @@ mod profile;
 mod registry;
 mod selftest;
 pub(crate) mod serve;
+mod start_errors;
 mod tenant;
 mod terminal;
 mod usage;

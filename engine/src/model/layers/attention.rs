@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use loraloom_kernels::{self as kernels, Backend, Precision};
 
-use super::CacheSpec;
+use crate::cache::{CacheSlot, CacheSpec};
 use crate::model::buffers::BufferId;
 use crate::model::layout::LayoutBuilder;
 use crate::model::linear::LinearSpec;
@@ -41,19 +41,15 @@ impl AttentionConfig {
     }
 
     pub(super) fn cache(&self) -> CacheSpec {
-        CacheSpec {
-            kv_heads: self.kv_heads,
-            head_size: self.head_size,
-            window: self.window,
-        }
+        self.window
+            .map_or(CacheSpec::Full, CacheSpec::SlidingWindow)
     }
 }
 
 #[derive(Clone)]
 pub(super) struct Attention {
     config: AttentionConfig,
-    /// Its layer's index, which selects its keys and values in the KV pool.
-    layer: usize,
+    cache: CacheSlot,
     qkv_proj: usize,
     /// The ids of the query norm and the key norm, which are consecutive.
     qk_norms: Option<[usize; 2]>,
@@ -66,7 +62,7 @@ pub(super) struct Attention {
 impl Attention {
     pub(super) fn declare(
         config: &AttentionConfig,
-        layer: usize,
+        cache: CacheSlot,
         layout: &mut LayoutBuilder,
     ) -> Self {
         let (hidden, block) = (layout.hidden_size(), config.head_size);
@@ -74,7 +70,7 @@ impl Attention {
         let norms = ["self_attn.q_norm", "self_attn.k_norm"];
         Self {
             config: config.clone(),
-            layer,
+            cache,
             qkv_proj: layout.linear(LinearSpec {
                 inputs: hidden,
                 parts: &[(q, queries), (k, keys), (v, values)],
@@ -106,7 +102,8 @@ impl Attention {
         pass.linear(self.qkv_proj, x, self.qkv)?;
         let norms = &pass.weights.norms;
         let attention = kernels::Attention {
-            layer: self.layer,
+            cache_group: self.cache.group,
+            layer: self.cache.layer,
             heads: self.config.heads,
             scale: self.config.scale,
             window: self.config.window,

@@ -12,6 +12,7 @@ use super::buffers::BufferId;
 use super::layout::LayoutBuilder;
 use super::pass::{Pass, Pending, Result};
 use super::rope::Rope;
+use crate::cache::{CacheSlot, CacheSpec};
 use attention::Attention;
 pub(crate) use attention::AttentionConfig;
 use mlp::Mlp;
@@ -45,17 +46,9 @@ pub(super) struct LayerNorms<T> {
     pub(super) after_feed_forward: Option<T>,
 }
 
-/// What a layer caches for each sequence.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct CacheSpec {
-    pub(crate) kv_heads: usize,
-    pub(crate) head_size: usize,
-    /// A token reads only this many positions, its own included. `None` means all of them.
-    pub(crate) window: Option<usize>,
-}
-
 impl LayerConfig {
-    pub(crate) fn cache(&self) -> CacheSpec {
+    /// What the layer needs from the KV cache.
+    pub(super) fn cache(&self) -> CacheSpec {
         match &self.mixer {
             MixerConfig::Attention(attention) => attention.cache(),
         }
@@ -89,7 +82,11 @@ enum FeedForward {
 impl Layer {
     /// Linear layers must be declared in the order that they run, because the CPU back end prefetches
     /// LoRA weights by id.
-    pub(super) fn declare(config: &LayerConfig, index: usize, layout: &mut LayoutBuilder) -> Self {
+    pub(super) fn declare(
+        config: &LayerConfig,
+        cache: CacheSlot,
+        layout: &mut LayoutBuilder,
+    ) -> Self {
         let (names, width) = (config.norms, layout.hidden_size());
         let mut norm = |name| layout.norm(name, width);
         Self {
@@ -101,7 +98,7 @@ impl Layer {
             },
             mixer: match &config.mixer {
                 MixerConfig::Attention(attention) => {
-                    Mixer::Attention(Attention::declare(attention, index, layout))
+                    Mixer::Attention(Attention::declare(attention, cache, layout))
                 }
             },
             feed_forward: match &config.feed_forward {

@@ -2,25 +2,27 @@
 
 use super::*;
 
-/// The draft of each of a step's streams, whose guesses have these chances, beside a new `prompt`.
-fn drafts(free_rows: usize, chances: &[f32], prompt: Option<usize>) -> Vec<usize> {
-    let limits = StepLimits {
-        rows: 512,
-        sequences: 64,
-        output_rows: 128,
-        context: 512,
+/// The draft length of each of a step's streams, whose draft tokens have these chances, beside a
+/// new `prompt`.
+fn drafts(memory_bound_rows: usize, chances: &[f32], prompt: Option<usize>) -> Vec<usize> {
+    let mut config = SchedulerConfig {
+        prompt_rows: 512,
+        ..CONFIG
     };
-    let mut scheduler = Scheduler::new(limits, 200, 0);
-    let streams = chances.len() as u64;
-    (0..streams).for_each(|id| scheduler.add(id, Share::default(), None, 3, false));
-    let plan = scheduler.plan(|_| Readiness::Ready);
-    plan.iter().for_each(|chunk| scheduler.commit(chunk, 0));
+    (
+        config.limits.rows,
+        config.limits.sequences,
+        config.limits.output_rows,
+    ) = (512, 64, 128);
+    let mut scheduler = scheduler(config, 200);
+    (0..chances.len()).for_each(|_| _ = add(&mut scheduler, Share::default(), 3));
+    step(&mut scheduler);
     if let Some(prompt) = prompt {
-        scheduler.add(streams, Share::default(), None, prompt, false);
+        add(&mut scheduler, Share::default(), prompt);
     }
-    let mut plan = scheduler.plan(|_| Readiness::Ready);
+    let mut plan = scheduler.plan(|_, _| Readiness::Ready);
     let chance = |id, _| chances.get(id as usize).copied().unwrap_or(0.0);
-    scheduler.draft(&mut plan, free_rows, chance);
+    scheduler.add_drafts(&mut plan, memory_bound_rows, chance);
     Vec::from_iter(plan[..chances.len()].iter().map(|chunk| chunk.drafted))
 }
 

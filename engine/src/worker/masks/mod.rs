@@ -1,6 +1,6 @@
-//! Advances grammars on other threads, so that no mask holds up a step for long.
+//! Computes grammars' token masks on other threads, so that no mask holds up a step for long.
 
-mod lane;
+mod pool;
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -8,31 +8,32 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::Job;
-use crate::GrammarMatcher;
 use crate::scheduler::SequenceId;
-use lane::Lane;
+use crate::{GrammarMatcher, SampleError};
+use pool::FairPool;
 
-/// A step waits for masks for at most the previous step's time over this. With no wait at all, a
-/// sequence with a grammar would miss every second step.
-const PATIENCE_DIVISOR: u32 = 8;
+/// A step waits for masks for at most the previous step's time divided by this. With no wait at
+/// all, a sequence with a grammar would miss every second step.
+const WAIT_DIVISOR: u32 = 8;
 
-/// A grammar whose last mask took longer queues apart, where it delays only its like.
-const COSTLY: Duration = Duration::from_millis(5);
+/// A grammar whose last mask took longer runs in a pool of its own, where it delays no fast one.
+const SLOW_MASK: Duration = Duration::from_millis(5);
 
-/// An ambiguous grammar gets slower with every token, and llguidance does not count that work.
-const TOO_COSTLY: Duration = Duration::from_secs(5);
+/// An ambiguous grammar gets slower with every token, and its matcher does not bound that work.
+const MAX_MASK_TIME: Duration = Duration::from_secs(5);
 
-static CHEAP_LANE: LazyLock<Lane> = LazyLock::new(|| lane(2));
-static COSTLY_LANE: LazyLock<Lane> = LazyLock::new(|| lane(8));
+static FAST_POOL: LazyLock<FairPool> = LazyLock::new(|| pool(2));
+static SLOW_POOL: LazyLock<FairPool> = LazyLock::new(|| pool(8));
 
-fn lane(cores_a_thread: usize) -> Lane {
+fn pool(cores_per_thread: usize) -> FairPool {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Lane::new((cores / cores_a_thread).clamp(2, 16))
+    FairPool::new((cores / cores_per_thread).clamp(2, 16))
 }
 
+/// A sequence's grammar, with its next mask computed.
 pub(super) struct Advanced {
     pub id: SequenceId,
-    pub grammar: Result<Box<dyn GrammarMatcher>, String>,
+    pub grammar: Result<Box<dyn GrammarMatcher>, SampleError>,
     pub cost: Duration,
 }
 
@@ -40,9 +41,9 @@ pub(super) struct Masks {
     sender: Sender<Advanced>,
     receiver: Receiver<Advanced>,
     arrived: Vec<Advanced>,
-    /// Asked for since the last step, and likely to come within `patience`.
+    /// Asked for since the last step, and likely to come within `max_wait`.
     awaited: BTreeSet<SequenceId>,
-    patience: Duration,
+    max_wait: Duration,
 }
 
 impl Masks {
@@ -53,33 +54,32 @@ impl Masks {
             receiver,
             arrived: Vec::new(),
             awaited: BTreeSet::new(),
-            patience: Duration::ZERO,
+            max_wait: Duration::ZERO,
         }
     }
 
     pub(super) fn note_step(&mut self, time: Duration) {
-        self.patience = time / PATIENCE_DIVISOR;
+        self.max_wait = time / WAIT_DIVISOR;
     }
 
-    /// `last_cost` is that of the grammar's previous mask.
-    pub(super) fn ask(
+    /// Starts moving `job`'s grammar past `token`. [`Self::collect`] gives it back.
+    pub(super) fn advance(
         &mut self,
         id: SequenceId,
         job: &Job,
         mut grammar: Box<dyn GrammarMatcher>,
         token: u32,
-        last_cost: Duration,
     ) {
-        if last_cost <= self.patience {
+        if job.mask_cost <= self.max_wait {
             self.awaited.insert(id);
         }
-        let lane = if last_cost > COSTLY {
-            &COSTLY_LANE
+        let pool = if job.mask_cost > SLOW_MASK {
+            &SLOW_POOL
         } else {
-            &CHEAP_LANE
+            &FAST_POOL
         };
         let (sender, events) = (self.sender.clone(), job.events.downgrade());
-        lane.spawn(job.share.tenant, move || {
+        pool.spawn(job.share.tenant, move || {
             // The request may have been cancelled while this waited for a thread.
             if events.upgrade().is_none_or(|events| events.is_closed()) {
                 return;
@@ -87,20 +87,19 @@ impl Masks {
             let start = Instant::now();
             let (advanced, cost) = (grammar.advance(token), start.elapsed());
             let grammar = match advanced {
-                Ok(()) if cost > TOO_COSTLY => {
-                    Err("one token takes it too long; simplify it".into())
-                }
-                advanced => advanced.map(|()| grammar),
+                Ok(()) if cost > MAX_MASK_TIME => Err(SampleError::GrammarTooSlow),
+                Ok(()) => Ok(grammar),
+                Err(cause) => Err(SampleError::Grammar(cause)),
             };
             // The engine may have stopped meanwhile.
             let _ = sender.send(Advanced { id, grammar, cost });
         });
     }
 
-    /// Those that are ready for the next step.
+    /// The grammars that are ready for the next step.
     pub(super) fn collect(&mut self) -> Vec<Advanced> {
         if !self.awaited.is_empty() {
-            let deadline = Instant::now() + self.patience;
+            let deadline = Instant::now() + self.max_wait;
             while !self.awaited.is_empty()
                 && self.wait(deadline.saturating_duration_since(Instant::now()))
             {}
@@ -128,44 +127,17 @@ mod tests {
     use super::*;
     use crate::Request;
     use crate::worker::Status;
-
-    #[derive(Debug)]
-    struct AnyToken;
-
-    impl GrammarMatcher for AnyToken {
-        fn advance(&mut self, _: u32) -> Result<(), String> {
-            Ok(())
-        }
-
-        fn take_allowed(&mut self) -> Vec<u32> {
-            vec![u32::MAX; 8]
-        }
-
-        fn must_end(&self) -> bool {
-            false
-        }
-
-        fn boxed_clone(&self) -> Box<dyn GrammarMatcher> {
-            Box::new(Self)
-        }
-    }
+    use crate::worker::tests::NoRepeats;
 
     #[test]
     fn a_cancelled_requests_mask_is_not_computed() {
         let status = Arc::new(Status::default());
-        let job = || {
-            Job::new(
-                Request::default(),
-                256,
-                16,
-                status.take_place(0, 2).unwrap(),
-            )
-        };
+        let job = || Job::new(Request::default(), 256, 16, status.take_slot(0, 2).unwrap());
         let ((cancelled, stream), (read, _stream)) = (job(), job());
         drop(stream);
         let mut masks = Masks::new();
         for (id, job) in [(0, &cancelled), (1, &read)] {
-            masks.ask(id, job, Box::new(AnyToken), 0, Duration::ZERO);
+            masks.advance(id, job, Box::new(NoRepeats::within(9)), 0);
         }
         drop(masks.sender);
         assert_eq!(

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use loraloom_engine::TokenEvent;
+use loraloom_engine::{SampleError, TokenEvent};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -43,8 +43,10 @@ fn assert_refused_or_runs(engine: &Engine, folder: &TempDir) {
             let mut stream = engine.submit(request).unwrap();
             while let Some(event) = stream.blocking_next() {
                 // A flipped exponent may overflow the logits, which fails that request alone.
-                if let TokenEvent::Failed(cause) | TokenEvent::Unsampleable(cause) = event {
-                    assert!(cause.contains("overflowed"), "{cause}");
+                match event {
+                    TokenEvent::Unsampleable(cause) => assert_eq!(cause, SampleError::NoToken),
+                    TokenEvent::Failed(cause) => panic!("{cause}"),
+                    _ => {}
                 }
             }
             assert!(engine.is_healthy());

@@ -1,9 +1,8 @@
-//! The little that differs between instruction sets.
+//! The operations that each instruction set implements for itself.
 //!
-//! Each set supplies a multiply-add over a register tile, for bf16 and for int8.
-//! All other kernels are plain Rust, which
-//! the compiler vectorises for the set inside [`Isa::vectorize`]. Rust never reorders
-//! floating-point sums, so vectorising cannot change a result.
+//! Each set supplies a multiply-add over a register tile, for bf16 and for int8. All other kernels
+//! are plain Rust, which the compiler vectorises for the set inside [`Isa::vectorize`]. Rust never
+//! reorders floating-point sums, so vectorising cannot change a result.
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -26,9 +25,9 @@ use super::math::{Bf16, LANES, from_bf16, to_bf16};
 /// In int8 the same four bytes are four weights.
 pub(super) type Line = [[Bf16; 2]; LANES];
 
-/// The form in which a multiplier reads activations.
+/// The type that activations are converted to for a multiply-add.
 pub(super) trait Operand: Pod + Send + Sync {
-    /// What the x86 set with this operand rounds to beside int8 weights.
+    /// The integer type that activations are rounded to when the weights are int8.
     type Level: Level;
 
     fn from_f32(value: f32) -> Self;
@@ -88,7 +87,8 @@ pub(super) trait Isa: Copy + Send + Sync {
     const TILE_PANELS: [usize; 6];
     const INT8_TILE_PANELS: [usize; 6];
 
-    /// `a · b + c`, rounded once where the set can. Elsewhere that would be a slow library call.
+    /// `a · b + c`, rounded once where the set can. Elsewhere, rounding once would be a slow
+    /// library call.
     #[inline(always)]
     fn mul_add(a: f32, b: f32, c: f32) -> f32 {
         a.mul_add(b, c)

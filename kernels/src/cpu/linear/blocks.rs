@@ -39,9 +39,9 @@ impl Block {
 }
 
 /// Orders `0..all` so that each thread's run of tasks has its share of the first `large`, and then
-/// its share of the small ones. Thieves take from the end of a run, so the small ones even out the
-/// finish, and the large ones keep reading their weights in order.
-pub(super) fn deal(large: usize, all: usize, threads: usize, order: &mut Vec<usize>) {
+/// its share of the small ones. Idle threads steal from the end of a run, so the small ones even
+/// out the finish, and the large ones keep reading their weights in order.
+pub(super) fn balance_tasks(large: usize, all: usize, threads: usize, order: &mut Vec<usize>) {
     order.clear();
     for thread in 0..threads {
         let share = |count: usize| count * thread / threads..count * (thread + 1) / threads;

@@ -5,12 +5,12 @@ use std::ops::Range;
 use super::blocks::Block;
 use crate::Affine;
 use crate::cpu::adapter::{Adapter, PackedLinear};
-use crate::cpu::ahead::Ahead;
 use crate::cpu::grid::{Grid, GridMut};
 use crate::cpu::isa::{Isa, to_operands};
 use crate::cpu::math::LANES;
 use crate::cpu::memory::Scratch;
 use crate::cpu::multiply::Bf16Weights;
+use crate::cpu::prefetch::Prefetcher;
 
 /// Applies the parts of an update that are not low-rank, within `block`.
 pub(super) fn replace_and_rescale(
@@ -81,7 +81,7 @@ pub(super) fn expand<I: Isa>(
             },
             y,
             true,
-            &mut Ahead::default(),
+            &mut Prefetcher::default(),
         );
     }
 }

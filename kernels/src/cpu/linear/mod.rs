@@ -8,7 +8,6 @@ mod blocks;
 mod expand;
 
 use super::activations::{Activations, Source};
-use super::ahead::{Ahead, Span};
 use super::grid::{Buffer, Grid, GridMut};
 use super::isa::Isa;
 use super::math::LANES;
@@ -16,9 +15,10 @@ use super::matrix::Format;
 use super::memory::Scratch;
 use super::multiply::{Bf16Weights, TILE_ROWS};
 use super::packed::GROUP_PANELS;
+use super::prefetch::{Prefetcher, Span};
 use super::{Cpu, Step};
 use crate::Linear;
-use blocks::{Block, deal};
+use blocks::{Block, balance_tasks};
 use expand::{expand, replace_and_rescale};
 
 /// B is shallow, so an expand task takes many more panels than a base one.
@@ -119,7 +119,7 @@ pub(super) fn linear<I: Isa>(
         ));
     }
     let (y, shrunk_grid) = (y.grid(), GridMut::new(shrunk, rows, widest));
-    deal(base_blocks, blocks.len(), pool.threads(), order);
+    balance_tasks(base_blocks, blocks.len(), pool.threads(), order);
     pool.for_each(blocks.len(), |task| {
         let task = order[task];
         let block = &blocks[task];
@@ -128,27 +128,27 @@ pub(super) fn linear<I: Isa>(
         } else {
             &y
         };
-        // SAFETY: each block runs once. One cover's blocks are disjoint, the base alone writes `y`,
-        // and `Step::begin` checked that segments share no row.
+        // SAFETY: each block runs once. The blocks of one `Block::cover` are disjoint, the base
+        // alone writes `y`, and `Step::begin` checked that segments share no row.
         let out = unsafe { target.claim(block.rows.clone(), block.columns()) };
         match block.segment.and_then(update_of) {
             Some((adapter, update)) => {
                 let a = update.a.within(adapter.lines(), block.panels.start);
                 let x = x.operands.from(block.rows.start, 0);
-                a.multiply::<I, Bf16Weights>(isa, x, out, false, &mut Ahead::default())
+                a.multiply::<I, Bf16Weights>(isa, x, out, false, &mut Prefetcher::default())
             }
             None => {
                 let share = |task: usize| task * upcoming.len() / base_blocks;
                 let lines = block.panels.len() * matrix.packed.depth;
                 let others = &upcoming[share(task)..share(task + 1)];
-                let mut ahead = Ahead::new(block.rows.len(), lines, others);
+                let mut prefetcher = Prefetcher::new(block.rows.len(), lines, others);
                 matrix.multiply(
                     isa,
                     x,
                     block.rows.start,
                     block.panels.start,
                     out,
-                    &mut ahead,
+                    &mut prefetcher,
                 )
             }
         }

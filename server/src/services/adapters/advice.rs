@@ -13,6 +13,9 @@ pub(crate) fn explain(error: &AdapterError) -> String {
         AdapterError::MergeOverMemory { limit } => format!(
             "together the adapters take more than this server's --adapter-memory of {limit}; merge fewer"
         ),
+        AdapterError::OverDeviceMemory { needed, limit } => format!(
+            "the adapter takes {needed} on the GPU, but this server's --gpu-adapter-memory is {limit}"
+        ),
         _ => error.to_string(),
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use loraloom_chat::{BaseChatFiles, ChatError, Profile};
-use loraloom_engine::{Engine, EngineOptions, LoadError};
+use loraloom_engine::{Engine, EngineOptions, StartError};
 use tokio::task::{JoinError, spawn_blocking};
 
 use super::{BaseModel, weights};
@@ -33,7 +33,7 @@ pub(crate) struct BaseSettings {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BaseLoadError {
     #[error(transparent)]
-    Engine(#[from] LoadError),
+    Engine(#[from] StartError),
     #[error(transparent)]
     Chat(#[from] ChatError),
     /// The weights' files cannot be listed.

@@ -87,23 +87,20 @@ impl Generation {
         for prompt in prompts {
             let prompt = Arc::new(prompt.without_schemas());
             let reader = rules.reader(&prompt);
-            for sample in 0..request.n {
-                let tokens = model.base.engine.submit(Request {
-                    share: meter.share(),
-                    adapter: admitted.adapter.clone(),
-                    prompt: prompt.ids.clone(),
-                    cache_salt: request.cache_salt.clone(),
-                    max_tokens: request.max_tokens,
-                    min_tokens: request.reply.min_tokens,
-                    end_tokens: reader.end_tokens(),
-                    sampling: Sampling {
-                        seed: (request.sampling.seed).map(|seed| seed.wrapping_add(sample as u64)),
-                        ..request.sampling.clone()
-                    },
-                    grammar: grammar.clone(),
-                    logprobs: request.logprobs,
-                    prompt_logprobs: request.prompt_logprobs,
-                })?;
+            let choice = Request {
+                share: meter.share(),
+                adapter: admitted.adapter.clone(),
+                prompt: prompt.ids.clone(),
+                cache_salt: request.cache_salt.clone(),
+                max_tokens: request.max_tokens,
+                min_tokens: request.reply.min_tokens,
+                end_tokens: reader.end_tokens(),
+                sampling: request.sampling.clone(),
+                grammar: grammar.clone(),
+                logprobs: request.logprobs,
+                prompt_logprobs: request.prompt_logprobs,
+            };
+            for tokens in model.base.engine.submit_choices(choice, request.n)? {
                 let reply = meter.watch(reader.clone().read(tokens, request.max_tokens));
                 let index = deltas.len();
                 deltas.push(stream_deltas(index, prompt.clone(), reply, memory.clone()));

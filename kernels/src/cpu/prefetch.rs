@@ -39,19 +39,19 @@ impl Span {
     }
 }
 
-/// What the tiles of one task prefetch between them.
+/// The memory that the tiles of one task prefetch, a part each.
 #[derive(Default)]
-pub(super) struct Ahead<'a> {
-    /// The weights that the task goes on to. They come before `others`.
+pub(super) struct Prefetcher<'a> {
+    /// The task's own next weights, which are prefetched before `others`.
     pub(super) weights: Span,
     others: &'a [Span],
     current: Span,
-    /// Lines for each 16 that a tile reads. An even pace keeps the queue of misses from filling up,
-    /// which would stall the tile's own loads.
+    /// Lines to prefetch for each 16 that a tile reads. An even pace keeps the queue of misses from
+    /// filling up, which would stall the tile's own loads.
     pace: usize,
 }
 
-impl<'a> Ahead<'a> {
+impl<'a> Prefetcher<'a> {
     /// For a task that multiplies `rows` rows by `own_lines` lines of weights.
     pub(super) fn new(rows: usize, own_lines: usize, others: &'a [Span]) -> Self {
         let passes = rows.div_ceil(TILE_ROWS);
@@ -67,10 +67,10 @@ impl<'a> Ahead<'a> {
         }
     }
 
-    /// The span, perhaps empty, for a tile that reads `reads` lines and can prefetch `most`.
+    /// The span, perhaps empty, for a tile that reads `reads` lines and can prefetch up to `limit`.
     #[inline(always)]
-    pub(super) fn next(&mut self, reads: usize, most: usize) -> Span {
-        let lines = most.min(self.pace * reads / 16);
+    pub(super) fn next(&mut self, reads: usize, limit: usize) -> Span {
+        let lines = limit.min(self.pace * reads / 16);
         if self.weights.lines > 0 {
             return self.weights.take(lines);
         }

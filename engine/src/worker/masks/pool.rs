@@ -1,4 +1,4 @@
-//! Threads that tenants take turns on.
+//! A thread pool in which tenants take turns.
 //!
 //! A mask cannot be interrupted and may take seconds. So one tenant never holds more than half of
 //! the threads, and a free thread goes to the tenant that holds the fewest.
@@ -10,13 +10,13 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 type Work = Box<dyn FnOnce() + Send>;
 
-pub(super) struct Lane {
-    pool: ThreadPool,
+pub(super) struct FairPool {
+    threads: ThreadPool,
     queues: Arc<Queues>,
 }
 
 struct Queues {
-    threads_a_tenant: usize,
+    threads_per_tenant: usize,
     /// The tenants that have work, starting with the one whose turn is longest ago.
     tenants: Mutex<Vec<Queue>>,
 }
@@ -27,15 +27,15 @@ struct Queue {
     waiting: VecDeque<Work>,
 }
 
-impl Lane {
-    pub(super) fn new(threads_a_tenant: usize) -> Self {
-        let pool = ThreadPoolBuilder::new()
-            .num_threads(2 * threads_a_tenant)
+impl FairPool {
+    pub(super) fn new(threads_per_tenant: usize) -> Self {
+        let threads = ThreadPoolBuilder::new()
+            .num_threads(2 * threads_per_tenant)
             .thread_name(|_| "grammar".into());
         Self {
-            pool: pool.build().expect("a few threads can be started"),
+            threads: threads.build().expect("a few threads can be started"),
             queues: Arc::new(Queues {
-                threads_a_tenant,
+                threads_per_tenant,
                 tenants: Mutex::default(),
             }),
         }
@@ -46,7 +46,7 @@ impl Lane {
             return;
         }
         let queues = self.queues.clone();
-        self.pool.spawn(move || {
+        self.threads.spawn(move || {
             let mut finished = None;
             while let Some((tenant, work)) = queues.next(finished) {
                 work();
@@ -61,7 +61,8 @@ impl Queues {
         self.tenants.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether the work could use another thread. If not, the tenant's present ones will come to it.
+    /// Queues `work`, and says whether the tenant may have another thread for it. If not, one of
+    /// its running threads takes it later.
     fn add(&self, tenant: u64, work: Work) -> bool {
         let mut tenants = self.lock();
         let Some(queue) = tenants.iter_mut().find(|queue| queue.tenant == tenant) else {
@@ -73,17 +74,17 @@ impl Queues {
             return true;
         };
         queue.waiting.push_back(work);
-        queue.running < self.threads_a_tenant
+        queue.running < self.threads_per_tenant
     }
 
-    /// For a free thread, which has just done work for the tenant `finished`.
+    /// A free thread's next work and its tenant. The thread has just done work for `finished`.
     fn next(&self, finished: Option<u64>) -> Option<(u64, Work)> {
         let mut tenants = self.lock();
         tenants.retain_mut(|queue| {
             queue.running -= usize::from(finished == Some(queue.tenant));
             queue.running > 0 || !queue.waiting.is_empty()
         });
-        let may_start = |queue: &Queue| queue.running < self.threads_a_tenant;
+        let may_start = |queue: &Queue| queue.running < self.threads_per_tenant;
         let (position, _) = (tenants.iter().enumerate())
             .filter(|(_, queue)| may_start(queue) && !queue.waiting.is_empty())
             .min_by_key(|(_, queue)| queue.running)?;
@@ -103,18 +104,18 @@ mod tests {
 
     #[test]
     fn one_tenants_endless_work_leaves_threads_for_another_and_none_is_lost() {
-        let (lane, (done, results)) = (Lane::new(2), channel());
+        let (pool, (done, results)) = (FairPool::new(2), channel());
         let next = || results.recv_timeout(Duration::from_secs(60)).unwrap();
         let gate = Arc::new(Mutex::new(()));
         let closed = gate.lock().unwrap();
         for _ in 0..100 {
             let (gate, done) = (gate.clone(), done.clone());
-            lane.spawn(1, move || {
+            pool.spawn(1, move || {
                 drop(gate.lock());
                 done.send(1).unwrap();
             });
         }
-        lane.spawn(2, move || done.send(2).unwrap());
+        pool.spawn(2, move || done.send(2).unwrap());
         assert_eq!(next(), 2);
         drop(closed);
         (0..100).for_each(|_| assert_eq!(next(), 1));
@@ -122,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_free_thread_goes_to_the_tenant_with_the_fewest_and_then_in_turn() {
-        let queues = Lane::new(2).queues;
+        let queues = FairPool::new(2).queues;
         let add = |tenant, count| (0..count).for_each(|_| _ = queues.add(tenant, Box::new(|| ())));
         let next = |finished| queues.next(finished).map(|(tenant, _)| tenant);
         add(1, 9);

@@ -1,0 +1,150 @@
+//! What each layer needs from the KV cache, and how layers with equal needs share pages.
+
+use std::ops::Range;
+
+use loraloom_kernels::{KvShape, PAGE_TOKENS};
+
+/// What a layer keeps of a sequence, as vLLM's `KVCacheSpec`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CacheSpec {
+    /// Keys and values for every position.
+    Full,
+    /// Keys and values for this many positions, the query's own included.
+    SlidingWindow(usize),
+}
+
+impl CacheSpec {
+    /// The index of the earliest page that a query at `position` reads.
+    pub(super) fn first_page(self, position: usize) -> usize {
+        match self {
+            Self::Full => 0,
+            Self::SlidingWindow(window) => (position + 1).saturating_sub(window) / PAGE_TOKENS,
+        }
+    }
+
+    /// The most pages that one sequence uses in a step of `step_rows` rows.
+    fn max_pages(self, step_rows: usize) -> usize {
+        match self {
+            Self::Full => usize::MAX,
+            // The window may start at a page's last position.
+            Self::SlidingWindow(window) => {
+                (window.saturating_add(step_rows) - 2).div_ceil(PAGE_TOKENS) + 1
+            }
+        }
+    }
+
+    /// The indices of the pages that a running sequence holds, if it has `tokens` tokens and its
+    /// next step starts at position `computed`.
+    pub(super) fn pages(self, computed: usize, tokens: usize, step_rows: usize) -> Range<usize> {
+        let first = self.first_page(computed);
+        let limit = first.saturating_add(self.max_pages(step_rows));
+        first..tokens.div_ceil(PAGE_TOKENS).min(limit)
+    }
+}
+
+/// Where a layer's keys and values lie.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CacheSlot {
+    pub(crate) group: usize,
+    /// The layer's index within each of the group's pages.
+    pub(crate) layer: usize,
+}
+
+/// A model's layers, in groups that each have one [`CacheSpec`] and one page table a sequence.
+///
+/// All groups have as many layers, so their pages are of one size and come from one pool.
+#[derive(Debug, Clone)]
+pub(crate) struct CacheGroups {
+    /// By group.
+    pub(crate) specs: Vec<CacheSpec>,
+    /// By layer of the model.
+    pub(crate) slots: Vec<CacheSlot>,
+    pub(crate) page: KvShape,
+}
+
+impl CacheGroups {
+    /// Makes the fewest groups that leave no page partly unused. `layers` must not be empty.
+    pub(crate) fn new(layers: &[CacheSpec], kv_heads: usize, head_size: usize) -> Self {
+        let mut order = Vec::from_iter(0..layers.len());
+        order.sort_by_key(|&layer| layers[layer]);
+        let kinds = || order.chunk_by(|&a, &b| layers[a] == layers[b]);
+        let divides_all = |&size: &usize| kinds().all(|kind| kind.len().is_multiple_of(size));
+        let size = (1..=layers.len()).rfind(divides_all).expect("1 does");
+        let mut slots = vec![CacheSlot { group: 0, layer: 0 }; layers.len()];
+        for (index, &layer) in order.iter().enumerate() {
+            slots[layer] = CacheSlot {
+                group: index / size,
+                layer: index % size,
+            };
+        }
+        Self {
+            specs: order.chunks(size).map(|group| layers[group[0]]).collect(),
+            slots,
+            page: KvShape {
+                layers: size,
+                kv_heads,
+                head_size,
+            },
+        }
+    }
+
+    /// What one token takes while every layer attends to it.
+    pub(crate) fn token_bytes(&self) -> usize {
+        self.specs.len() * self.page.page_bytes() / PAGE_TOKENS
+    }
+
+    /// The most pages that a sequence of `tokens` tokens holds at once.
+    pub(crate) fn peak_pages(&self, tokens: usize, step_rows: usize) -> usize {
+        let peak = |spec: &CacheSpec| spec.pages(0, tokens, step_rows).len();
+        self.specs.iter().map(peak).sum()
+    }
+
+    /// The longest sequence, up to `limit` tokens, that a pool of `pages` can run.
+    pub(crate) fn longest_sequence(&self, pages: usize, limit: usize, step_rows: usize) -> usize {
+        let mut candidates = 0..limit + 1;
+        while candidates.len() > 1 {
+            let middle = candidates.start.midpoint(candidates.end);
+            match self.peak_pages(middle, step_rows) <= pages {
+                true => candidates.start = middle,
+                false => candidates.end = middle,
+            }
+        }
+        candidates.start
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CacheSpec::{Full, SlidingWindow};
+    use super::*;
+
+    #[test]
+    fn layers_with_equal_needs_fill_pages_of_one_size() {
+        let window = SlidingWindow(8);
+        let groups = CacheGroups::new(&[window, window, Full, window, window, Full], 1, 16);
+        assert_eq!(groups.specs, [Full, window, window]);
+        let slots = Vec::from_iter(groups.slots.iter().map(|slot| (slot.group, slot.layer)));
+        assert_eq!(slots, [(1, 0), (1, 1), (0, 0), (2, 0), (2, 1), (0, 1)]);
+        let plain = CacheGroups::new(&[Full; 6], 1, 16);
+        assert_eq!((plain.specs.len(), plain.page.layers), (1, 6));
+        assert_eq!(groups.token_bytes(), plain.token_bytes());
+    }
+
+    #[test]
+    fn only_full_attention_bounds_the_context_once_the_window_and_a_step_fit() {
+        // A window of 32 and a step of 18 span 49 positions, which touch up to 4 pages.
+        let longest = |layers: &[CacheSpec], pages| {
+            CacheGroups::new(layers, 1, 16).longest_sequence(pages, 1000, 18)
+        };
+        let window = SlidingWindow(32);
+        assert_eq!(
+            [0, 3, 4].map(|pages| longest(&[window], pages)),
+            [0, 48, 1000]
+        );
+        assert_eq!(
+            [7, 14].map(|pages| longest(&[window, Full], pages)),
+            [48, 160]
+        );
+        assert_eq!([14, 63].map(|pages| longest(&[Full], pages)), [224, 1000]);
+    }
+}

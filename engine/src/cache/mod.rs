@@ -1,0 +1,276 @@
+//! The KV cache's bookkeeping: which pages hold which positions of which sequence. It holds no
+//! tensors.
+//!
+//! Each layer states its need as a [`CacheSpec`], and layers with equal needs form
+//! [groups](CacheGroups). A sequence has a page table for each group, and all groups draw on one
+//! pool. A sliding-window group releases the pages behind its window as the sequence advances.
+//!
+//! Another kind of need is another `CacheSpec`, which says what pages a sequence holds. Layers that
+//! read another layer's keys would take that layer's [`CacheSlot`].
+
+mod groups;
+mod hashes;
+mod pool;
+
+use std::collections::VecDeque;
+
+use loraloom_kernels::PAGE_TOKENS;
+
+pub(crate) use groups::{CacheGroups, CacheSlot, CacheSpec};
+pub(crate) use hashes::PageHashes;
+use pool::PagePool;
+
+/// One group's pages for one sequence.
+#[derive(Clone, Default)]
+struct PageTable {
+    /// How many pages lie behind the window, before the first of `pages`.
+    skipped: usize,
+    pages: VecDeque<u32>,
+}
+
+impl PageTable {
+    fn end(&self) -> usize {
+        self.skipped + self.pages.len()
+    }
+
+    fn page(&self, index: usize) -> u32 {
+        self.pages[index - self.skipped]
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PageCopy {
+    pub(crate) from: u32,
+    pub(crate) to: u32,
+}
+
+/// The pages of one sequence, or of a prefix of one. The default has none.
+#[derive(Clone, Default)]
+pub(crate) struct SequencePages {
+    /// How many positions have had their keys and values computed.
+    pub(crate) computed: usize,
+    /// By group.
+    tables: Vec<PageTable>,
+    /// To be made before the sequence's first step. Until then it holds their sources too.
+    pub(crate) copies: Vec<PageCopy>,
+}
+
+impl SequencePages {
+    pub(crate) fn is_allocated(&self) -> bool {
+        !self.tables.is_empty()
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.tables.iter().map(|table| table.pages.len()).sum()
+    }
+
+    /// For each group, how many pages lie behind its window, and the pages after those.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = (usize, impl Iterator<Item = u32>)> {
+        (self.tables.iter()).map(|table| (table.skipped, table.pages.iter().copied()))
+    }
+}
+
+pub(crate) struct KvCache {
+    /// By group.
+    specs: Vec<CacheSpec>,
+    /// The most rows in a step, which is how far ahead a sliding-window group allocates.
+    step_rows: usize,
+    pool: PagePool,
+}
+
+impl KvCache {
+    /// The prefix cache keeps up to `prefix_cache_pages` unused pages, and 0 turns it off.
+    pub(crate) fn new(
+        specs: &[CacheSpec],
+        step_rows: usize,
+        pages: usize,
+        prefix_cache_pages: usize,
+    ) -> Self {
+        Self {
+            specs: specs.to_vec(),
+            step_rows,
+            pool: PagePool::new(pages, prefix_cache_pages),
+        }
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.specs.len()
+    }
+
+    pub(crate) fn total_pages(&self) -> usize {
+        self.pool.total()
+    }
+
+    /// Those that no sequence holds, cached or not.
+    pub(crate) fn free_pages(&self) -> usize {
+        self.pool.free()
+    }
+
+    /// Those that only the prefix cache keeps.
+    pub(crate) fn cached_pages(&self) -> usize {
+        self.pool.evictable()
+    }
+
+    /// A page that may be overwritten until the next allocation.
+    pub(crate) fn scratch_page(&mut self) -> Option<u32> {
+        let page = (self.pool.free() > 0).then(|| self.pool.allocate())?;
+        self.pool.release(page);
+        Some(page)
+    }
+
+    /// Brings `hashes` up to date with a sequence's `tokens`, unless the prefix cache is off.
+    pub(crate) fn hash(&self, hashes: &mut PageHashes, tokens: &[u32]) {
+        if self.pool.caches_prefixes() {
+            hashes.extend(tokens);
+        }
+    }
+
+    /// The longest cached prefix of at most `limit` tokens. Each group needs only the pages that
+    /// the next position reads. The result holds no references, so it lasts only until the next
+    /// change.
+    pub(crate) fn lookup(
+        &self,
+        hashes: &PageHashes,
+        long_rope: bool,
+        limit: usize,
+    ) -> SequencePages {
+        let find = |group, index| self.pool.find(hashes.key(index, group, long_rope));
+        let mut end = hashes.len().min(limit / PAGE_TOKENS);
+        // Every prefix that ends between a missing page and `end` needs that page too.
+        while let Some(missing) = self.specs.iter().enumerate().find_map(|(group, spec)| {
+            (spec.first_page(end * PAGE_TOKENS)..end).find(|&index| find(group, index).is_none())
+        }) {
+            end = missing;
+        }
+        self.prefix(end * PAGE_TOKENS, |group, index| {
+            find(group, index).expect("none is missing")
+        })
+    }
+
+    /// The tables from which a sequence can go on at position `computed`.
+    fn prefix(&self, computed: usize, page: impl Fn(usize, usize) -> u32) -> SequencePages {
+        let tables = self.specs.iter().enumerate().map(|(group, spec)| {
+            let indices = spec.first_page(computed)..computed.div_ceil(PAGE_TOKENS);
+            PageTable {
+                skipped: indices.start,
+                pages: indices.map(|index| page(group, index)).collect(),
+            }
+        });
+        SequencePages {
+            computed,
+            tables: tables.collect(),
+            copies: Vec::new(),
+        }
+    }
+
+    /// Takes new references to the pages of the first `computed` positions of `pages`.
+    pub(crate) fn share(&mut self, pages: &SequencePages, computed: usize) -> SequencePages {
+        let shared = self.prefix(computed, |group, index| pages.tables[group].page(index));
+        for table in &shared.tables {
+            table.pages.iter().for_each(|&page| self.pool.retain(page));
+        }
+        shared
+    }
+
+    /// The free pages that [`Self::fork`] would take.
+    pub(crate) fn fork_cost(&self, prefix: &SequencePages, tokens: usize) -> usize {
+        let costs = self.specs.iter().zip(&prefix.tables).map(|(spec, table)| {
+            let full = table.skipped..prefix.computed / PAGE_TOKENS;
+            let in_use = full.filter(|&index| self.pool.references(table.page(index)) > 0);
+            spec.pages(prefix.computed, tokens, self.step_rows).len() - in_use.count()
+        });
+        costs.sum()
+    }
+
+    /// Pages for a sequence of `tokens` tokens that goes on from `prefix`. It shares the full
+    /// pages, and gets a copy of a partly filled one, because it writes the rest of that.
+    pub(crate) fn fork(&mut self, prefix: &SequencePages, tokens: usize) -> SequencePages {
+        let mut forked = self.share(prefix, prefix.computed);
+        if !prefix.computed.is_multiple_of(PAGE_TOKENS) {
+            for last in (forked.tables.iter_mut()).filter_map(|table| table.pages.back_mut()) {
+                let to = self.pool.allocate();
+                let from = std::mem::replace(last, to);
+                forked.copies.push(PageCopy { from, to });
+            }
+        }
+        self.grow(&mut forked, tokens);
+        forked
+    }
+
+    /// The free pages that [`Self::grow`] would take.
+    pub(crate) fn growth(&self, pages: &SequencePages, tokens: usize) -> usize {
+        let missing = self.specs.iter().zip(&pages.tables).map(|(spec, table)| {
+            let needed = spec.pages(pages.computed, tokens, self.step_rows);
+            needed.end.saturating_sub(table.end())
+        });
+        missing.sum()
+    }
+
+    /// Allocates what the next step of a sequence of `tokens` tokens may write.
+    pub(crate) fn grow(&mut self, pages: &mut SequencePages, tokens: usize) {
+        for (spec, table) in self.specs.iter().zip(&mut pages.tables) {
+            let needed = spec.pages(pages.computed, tokens, self.step_rows);
+            (table.pages).extend((table.end()..needed.end).map(|_| self.pool.allocate()));
+        }
+    }
+
+    /// Records that a step has computed the positions up to `computed`, and caches the pages that
+    /// it filled.
+    pub(crate) fn commit(
+        &mut self,
+        pages: &mut SequencePages,
+        computed: usize,
+        hashes: &PageHashes,
+        long_rope: bool,
+    ) {
+        for index in pages.computed / PAGE_TOKENS..hashes.len().min(computed / PAGE_TOKENS) {
+            for (group, table) in pages.tables.iter().enumerate() {
+                (self.pool).cache(table.page(index), hashes.key(index, group, long_rope));
+            }
+        }
+        pages.computed = computed;
+        self.release_copy_sources(pages);
+    }
+
+    /// Releases the pages behind a window, and those that only rejected drafts were written to.
+    pub(crate) fn trim(&mut self, pages: &mut SequencePages, tokens: usize) {
+        for (spec, table) in self.specs.iter().zip(&mut pages.tables) {
+            let needed = spec.pages(pages.computed, tokens, self.step_rows);
+            let behind = table.pages.drain(..needed.start - table.skipped);
+            behind.for_each(|page| self.pool.release(page));
+            table.skipped = needed.start;
+            let beyond = table.pages.drain(needed.len().min(table.pages.len())..);
+            beyond.for_each(|page| self.pool.release(page));
+        }
+    }
+
+    /// Releases from the sequence's end, so that a cached page outlives those that continue it.
+    pub(crate) fn release(&mut self, mut pages: SequencePages) {
+        self.release_copy_sources(&mut pages);
+        while let Some(page) = (pages.tables.iter_mut())
+            .filter(|table| !table.pages.is_empty())
+            .max_by_key(|table| table.end())
+            .and_then(|table| table.pages.pop_back())
+        {
+            self.pool.release(page);
+        }
+    }
+
+    fn release_copy_sources(&mut self, pages: &mut SequencePages) {
+        (pages.copies.drain(..)).for_each(|copy| self.pool.release(copy.from));
+    }
+
+    /// Takes all of a sequence's pages out of the prefix cache, those behind a window too.
+    pub(crate) fn evict(&mut self, hashes: &PageHashes, long_rope: bool) {
+        for index in 0..hashes.len() {
+            for group in 0..self.specs.len() {
+                self.pool.evict(hashes.key(index, group, long_rope));
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn references(&self, page: u32) -> usize {
+        self.pool.references(page) as usize
+    }
+}

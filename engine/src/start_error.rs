@@ -1,0 +1,70 @@
+//! Why an engine cannot start. The caller knows how its user sets each option, so it adds the fix.
+
+use bytesize::ByteSize;
+use loraloom_kernels::KernelError;
+
+use crate::LoadError;
+
+/// The most sequences, or tokens, in a step.
+pub const MAX_STEP_SIZE: usize = 1 << 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Model(#[from] LoadError),
+    #[error(transparent)]
+    Device(#[from] KernelError),
+    #[error("cannot start the engine's thread: {0}")]
+    Thread(std::io::Error),
+    #[error("`cpu_kernels` has no effect on a GPU")]
+    CpuKernelsOnGpu,
+    #[error("the CPU computes in bfloat16")]
+    Float16OnCpu,
+    #[error("{architecture}'s activations overflow float16")]
+    OverflowsFloat16 { architecture: &'static str },
+    #[error("`gpu_memory_utilization` must be above 0 and at most 1, but is {0}")]
+    GpuMemoryUtilization(f64),
+    #[error("`max_num_seqs` must be from 1 to {MAX_STEP_SIZE}, but is {0}")]
+    MaxNumSeqs(usize),
+    #[error("`max_num_batched_tokens` must be from 1 to {MAX_STEP_SIZE}, but is {0}")]
+    MaxNumBatchedTokens(usize),
+    #[error(
+        "`max_model_len` is {asked}, but must be from 1 to this model's context of {limit} tokens"
+    )]
+    MaxModelLen { asked: usize, limit: usize },
+    #[error("one sequence of {context} tokens needs {needed} of KV cache, but the pool has {pool}")]
+    KvPoolTooSmall {
+        context: usize,
+        needed: ByteSize,
+        pool: ByteSize,
+    },
+    #[error("the model's weights need {weights}, but this process may use only {allowed}")]
+    HostMemory {
+        weights: ByteSize,
+        allowed: ByteSize,
+        is_quantized: bool,
+    },
+    #[error(
+        "the model does not fit the GPU's memory: it needs {} for weights and {} to work in",
+        .0.weights,
+        .0.working
+    )]
+    GpuMemory(GpuShortfall),
+}
+
+#[derive(Debug)]
+pub struct GpuShortfall {
+    pub weights: ByteSize,
+    /// Activations, scratch space and the back end's headroom.
+    pub working: ByteSize,
+    /// The sizes that the options fix for the KV pool and for adapters, together.
+    pub fixed_pools: ByteSize,
+    /// This model's part of `utilization` times `total`, or `free` if that is less.
+    pub allowed: ByteSize,
+    pub free: ByteSize,
+    pub total: ByteSize,
+    pub utilization: f64,
+    /// Whether the GPU shares the host's memory.
+    pub is_unified: bool,
+    pub is_quantized: bool,
+}
