@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use loraloom_kernels::{Choice, SampleRow, Sampled};
 use tokio::sync::mpsc;
+use tracing::Span;
 
 use super::ngram::NgramProposer;
 use super::sampler::Sampler;
@@ -52,6 +53,8 @@ pub(super) struct Job {
     pub(super) has_started: bool,
     /// Set while its reader is behind.
     pub(super) is_paused: bool,
+    /// The span that it was submitted in, for the engine thread's events about it.
+    pub(super) span: Span,
     _slot: QueueSlot,
 }
 
@@ -112,6 +115,7 @@ impl Job {
             events,
             has_started: false,
             is_paused: false,
+            span: Span::current(),
             _slot: slot,
         };
         (job, TokenStream(stream))

@@ -187,8 +187,10 @@ impl Worker {
         if matches!(cause, KernelError::Device(_)) {
             return Err(cause);
         }
-        tracing::error!("the device failed some requests: {cause}");
         for id in ids {
+            if let Some(job) = self.jobs.get(&id) {
+                tracing::error!(parent: &job.span, "the device failed a request: {cause}");
+            }
             self.end(id, TokenEvent::Failed(EngineFailure::Device(cause.clone())));
         }
         Ok(())
