@@ -7,8 +7,8 @@ use loraloom_engine::{Adapter, Engine, LoadError, Request, Sampling, Share, Subm
 use serde::Serialize;
 
 use crate::{
-    Chat, ChatError, ChatProcessor, Ending, Message, Prompt, Reply, ReplyEvent, ReplyOptions, Stop,
-    StopReason,
+    Chat, ChatError, ChatProcessor, FinishReason, Message, Prompt, Reply, ReplyEvent, ReplyOptions,
+    Stop, StopReason,
 };
 
 const QUESTIONS: [&str; 3] = [
@@ -180,10 +180,10 @@ fn read(question: &'static str, mut reply: Reply) -> Result<(Vec<f32>, Sample), 
             ReplyEvent::Step(step) => {
                 sample.reply.push_str(&step.text);
                 sample.tokens += usize::from(step.token.is_some());
-                match step.ending {
-                    Some(Ending::Length) => sample.finish_reason = "length",
-                    Some(Ending::Stop(reason)) => sample.stop_reason = Some(reason),
-                    Some(Ending::Eos | Ending::ToolCalls) | None => {}
+                match step.finish_reason {
+                    Some(FinishReason::Length) => sample.finish_reason = "length",
+                    Some(FinishReason::Stop(reason)) => sample.stop_reason = Some(reason),
+                    Some(FinishReason::Eos | FinishReason::ToolCalls) | None => {}
                 }
             }
         }

@@ -46,7 +46,7 @@ pub use profile::Profile;
 pub use prompt::{Chat, Prompt};
 pub use reasoning::ReasoningFormat;
 pub use reply::{
-    Ending, Reply, ReplyEvent, ReplyOptions, ReplyReader, ReplyRules, Step, StopReason,
+    FinishReason, Reply, ReplyEvent, ReplyOptions, ReplyReader, ReplyRules, Step, StopReason,
 };
 pub use sampling::{GenerationConfig, SamplingDefaults};
 pub use stops::{MAX_STOPS, Stop, StopTarget};

@@ -42,12 +42,12 @@ pub struct Step {
     /// The token is part of the reasoning, or of its tags.
     pub is_reasoning: bool,
     /// Set on the last step.
-    pub ending: Option<Ending>,
+    pub finish_reason: Option<FinishReason>,
 }
 
 /// Why a reply ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Ending {
+pub enum FinishReason {
     /// The tokeniser's own EOS token.
     Eos,
     Stop(StopReason),
@@ -64,7 +64,7 @@ pub enum StopReason {
     Token(u32),
 }
 
-/// One reply's events. It ends after a step with an ending, or after a failure. Dropping it cancels
+/// One reply's events. It ends after a step with a `finish_reason`, or after a failure. Dropping it cancels
 /// the request.
 #[derive(Debug)]
 pub struct Reply {
@@ -98,11 +98,17 @@ impl Reply {
                 ReplyEvent::Failed("the engine stopped in mid-reply".into())
             }
             None => ReplyEvent::Step(Step {
-                ending: Some(Ending::Length),
+                finish_reason: Some(FinishReason::Length),
                 ..Step::default()
             }),
         };
-        if !matches!(event, ReplyEvent::Step(Step { ending: None, .. })) {
+        if !matches!(
+            event,
+            ReplyEvent::Step(Step {
+                finish_reason: None,
+                ..
+            })
+        ) {
             // The engine knows nothing of stop strings: this is what frees the request's work.
             self.tokens = None;
         }

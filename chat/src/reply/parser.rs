@@ -2,7 +2,7 @@
 //!
 //! Both parsers take a character at a time, so the result cannot depend on where tokens split.
 
-use super::{Ending, Step};
+use super::{FinishReason, Step};
 use crate::reasoning::ReasoningParser;
 use crate::reply_format::ReplyFormat;
 use crate::tool_calls::ToolCallParser;
@@ -42,7 +42,7 @@ impl ReplyParser {
             .as_ref()
             .is_some_and(ReasoningParser::is_inside);
         let (text, mut answer) = (std::mem::take(&mut step.text), String::new());
-        let end = step.ending.is_some().then_some(None);
+        let end = step.finish_reason.is_some().then_some(None);
         for ch in text.chars().map(Some).chain(end) {
             let is_quoted = self
                 .calls
@@ -62,14 +62,14 @@ impl ReplyParser {
             for ch in answer.drain(..) {
                 parser.push(ch, &mut step.text, &mut step.calls);
                 if parser.is_full() {
-                    step.ending = Some(Ending::ToolCalls);
+                    step.finish_reason = Some(FinishReason::ToolCalls);
                     return;
                 }
             }
         }
-        if let (Some(parser), Some(ending)) = (&mut self.calls, &mut step.ending) {
-            if parser.awaits_results() && *ending != Ending::Length {
-                *ending = Ending::ToolCalls;
+        if let (Some(parser), Some(reason)) = (&mut self.calls, &mut step.finish_reason) {
+            if parser.awaits_results() && *reason != FinishReason::Length {
+                *reason = FinishReason::ToolCalls;
             }
             parser.flush(&mut step.text);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loraloom_engine::{Finish, Token, TokenStream};
 
 use super::parser::ReplyParser;
-use super::{Ending, Reply, Step, StopReason};
+use super::{FinishReason, Reply, Step, StopReason};
 use crate::stops::{StopMatcher, StopString};
 use crate::tokenizer::{Detokenizer, Tokenizer};
 
@@ -54,7 +54,7 @@ impl ReplyReader {
             logprobs: token.logprobs,
             ..Step::default()
         };
-        step.ending = self.decode(token.id, token.finish, &mut step.text);
+        step.finish_reason = self.decode(token.id, token.finish, &mut step.text);
         if let Some(parser) = &mut self.parser {
             parser.split(&mut step);
         }
@@ -62,11 +62,16 @@ impl ReplyReader {
     }
 
     /// Appends to `out` the text that is known not to be part of a stop.
-    fn decode(&mut self, id: u32, finish: Option<Finish>, out: &mut String) -> Option<Ending> {
+    fn decode(
+        &mut self,
+        id: u32,
+        finish: Option<Finish>,
+        out: &mut String,
+    ) -> Option<FinishReason> {
         self.count += 1;
         if finish == Some(Finish::EndToken) {
-            let ending = self.flush_character(out);
-            return ending.or_else(|| Some(self.end_on(id, out)));
+            let reason = self.flush_character(out);
+            return reason.or_else(|| Some(self.end_on(id, out)));
         }
         let may_stop = self.count > self.min_tokens;
         let is_quoted =
@@ -87,14 +92,14 @@ impl ReplyReader {
         };
         stop.as_deref().map(stopped_by).or_else(|| {
             finish?;
-            let ending = self.flush_character(out);
+            let reason = self.flush_character(out);
             self.matcher.flush(out);
-            ending.or(Some(Ending::Length))
+            reason.or(Some(FinishReason::Length))
         })
     }
 
     /// At the reply's end, releases the bytes of an unfinished character as U+FFFD.
-    fn flush_character(&mut self, out: &mut String) -> Option<Ending> {
+    fn flush_character(&mut self, out: &mut String) -> Option<FinishReason> {
         self.scratch.clear();
         self.detokenizer.flush(&mut self.scratch);
         let may_stop = self.count > self.min_tokens;
@@ -103,7 +108,7 @@ impl ReplyReader {
     }
 
     /// `id` is one of [`Self::end_tokens`].
-    fn end_on(&mut self, id: u32, out: &mut String) -> Ending {
+    fn end_on(&mut self, id: u32, out: &mut String) -> FinishReason {
         let mut token = String::new();
         self.detokenizer.push(&self.tokenizer, id, &mut token);
         self.detokenizer.flush(&mut token);
@@ -121,13 +126,13 @@ impl ReplyReader {
             }
         }
         if self.own_eos == Some(id) {
-            Ending::Eos
+            FinishReason::Eos
         } else {
-            Ending::Stop(StopReason::Token(id))
+            FinishReason::Stop(StopReason::Token(id))
         }
     }
 }
 
-fn stopped_by(stop: &StopString) -> Ending {
-    Ending::Stop(StopReason::Text(stop.text.clone()))
+fn stopped_by(stop: &StopString) -> FinishReason {
+    FinishReason::Stop(StopReason::Text(stop.text.clone()))
 }

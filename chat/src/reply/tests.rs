@@ -26,7 +26,7 @@ fn a_reply_that_runs_on_ends_where_the_template_opens_a_turn() {
 
     assert_eq!(
         read(raw(&processor, "Once upon a time"), stops(&[])).1,
-        Ending::Length
+        FinishReason::Length
     );
     for off in [
         ReplyOptions {
@@ -40,7 +40,10 @@ fn a_reply_that_runs_on_ends_where_the_template_opens_a_turn() {
     ] {
         assert_eq!(
             read(ask(&processor, "Hi"), off),
-            ("Fine. [INST] And you? [/INST] Well.".into(), Ending::Length)
+            (
+                "Fine. [INST] And you? [/INST] Well.".into(),
+                FinishReason::Length
+            )
         );
     }
 }
@@ -81,7 +84,7 @@ fn a_terminator_that_the_config_omits_ends_a_raw_prompt_with_one_bos() {
     ] {
         assert_eq!(
             reply(&processor, &prompt, stops(&[]), &ids),
-            ("15".into(), Ending::Stop(StopReason::Token(326)))
+            ("15".into(), FinishReason::Stop(StopReason::Token(326)))
         );
     }
 }
@@ -102,7 +105,7 @@ fn no_byte_of_a_spelled_marker_is_released() {
             &processor,
             "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n",
         );
-        let (pieces, ending) = play(
+        let (pieces, reason) = play(
             &processor,
             &prompt,
             options,
@@ -110,7 +113,7 @@ fn no_byte_of_a_spelled_marker_is_released() {
         );
         assert_eq!(pieces[..3], ["a", "", "<b"]);
         assert_eq!(
-            (pieces[3..].concat(), ending),
+            (pieces[3..].concat(), reason),
             (String::new(), at("<|im_end|>"))
         );
     }
@@ -165,15 +168,15 @@ fn held_text_is_flushed_when_the_turn_ends_otherwise() {
     };
     assert_eq!(
         read(stops(&["END"]), "a EN"),
-        ("a EN".into(), Ending::Length)
+        ("a EN".into(), FinishReason::Length)
     );
     assert_eq!(
         read(stops(&["END"]), "a EN<|im_end|>b"),
-        ("a EN".into(), Ending::Eos)
+        ("a EN".into(), FinishReason::Eos)
     );
     assert_eq!(
         read(stops(&[]), " a \n<|im_end|>b"),
-        (" a \n".into(), Ending::Eos)
+        (" a \n".into(), FinishReason::Eos)
     );
     // Here the EOS token completes the stop, and the last allowed token does.
     assert_eq!(
@@ -202,7 +205,7 @@ fn ignore_eos_leaves_stored_and_requested_stops_on() {
     assert_eq!(read("a<|im_end|>b!c"), ("ab".into(), at("!")));
     assert_eq!(
         read("a<|endoftext|>b"),
-        ("a".into(), Ending::Stop(StopReason::Token(320)))
+        ("a".into(), FinishReason::Stop(StopReason::Token(320)))
     );
 }
 
@@ -218,7 +221,7 @@ fn a_stop_token_is_shown_only_on_request() {
         };
         assert_eq!(
             reply(&processor, &raw(&processor, "x"), options, &ids),
-            (want.into(), Ending::Stop(StopReason::Token(ids[1])))
+            (want.into(), FinishReason::Stop(StopReason::Token(ids[1])))
         );
     }
 }
@@ -272,7 +275,7 @@ fn a_stream_that_breaks_off_is_a_failure_unless_no_token_was_asked_for() {
         first(0),
         Some(ReplyEvent::Step(Step {
             token: None,
-            ending: Some(Ending::Length),
+            finish_reason: Some(FinishReason::Length),
             ..
         }))
     ));

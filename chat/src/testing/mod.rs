@@ -147,9 +147,9 @@ pub(crate) fn steps(
     let mut steps = Vec::new();
     loop {
         let Some(ReplyEvent::Step(step)) = reply.blocking_next() else {
-            panic!("the reply has no ending")
+            panic!("the reply has no finish reason")
         };
-        let has_ended = step.ending.is_some();
+        let has_ended = step.finish_reason.is_some();
         steps.push(step);
         if has_ended {
             assert!(sender.is_closed(), "an ended reply must free its request");
@@ -159,16 +159,19 @@ pub(crate) fn steps(
     }
 }
 
-/// Each step's text, and the ending.
+/// Each step's text, and why the reply ended.
 pub(crate) fn play(
     processor: &ChatProcessor,
     prompt: &Prompt,
     options: ReplyOptions,
     ids: &[u32],
-) -> (Vec<String>, Ending) {
+) -> (Vec<String>, FinishReason) {
     let steps = steps(processor, prompt, options, ids);
-    let ending = steps.last().and_then(|step| step.ending.clone()).unwrap();
-    (steps.into_iter().map(|step| step.text).collect(), ending)
+    let reason = steps
+        .last()
+        .and_then(|step| step.finish_reason.clone())
+        .unwrap();
+    (steps.into_iter().map(|step| step.text).collect(), reason)
 }
 
 pub(crate) fn reply(
@@ -176,9 +179,9 @@ pub(crate) fn reply(
     prompt: &Prompt,
     options: ReplyOptions,
     ids: &[u32],
-) -> (String, Ending) {
-    let (pieces, ending) = play(processor, prompt, options, ids);
-    (pieces.concat(), ending)
+) -> (String, FinishReason) {
+    let (pieces, reason) = play(processor, prompt, options, ids);
+    (pieces.concat(), reason)
 }
 
 pub(crate) fn stops(strings: &[&str]) -> ReplyOptions {
@@ -188,8 +191,8 @@ pub(crate) fn stops(strings: &[&str]) -> ReplyOptions {
     }
 }
 
-pub(crate) fn at(stop: &str) -> Ending {
-    Ending::Stop(StopReason::Text(stop.into()))
+pub(crate) fn at(stop: &str) -> FinishReason {
+    FinishReason::Stop(StopReason::Text(stop.into()))
 }
 
 /// What comes before and after a user's text and an assistant's, and at the end.

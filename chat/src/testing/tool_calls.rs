@@ -36,24 +36,27 @@ pub(crate) fn with_tools(tool_choice: ToolChoice) -> Chat {
     }
 }
 
-/// `[reasoning, content, [[name, arguments], …], ending]`, as a client joins a stream.
+/// `[reasoning, content, [[name, arguments], …], finish reason]`, as a client joins a stream.
 pub(crate) fn folded(steps: Vec<Step>) -> Value {
     let (mut reasoning, mut text, mut calls) = (String::new(), String::new(), Vec::new());
-    let ending = format!("{:?}", steps.last().unwrap().ending.as_ref().unwrap());
+    let reason = format!(
+        "{:?}",
+        steps.last().unwrap().finish_reason.as_ref().unwrap()
+    );
     for step in steps {
         reasoning += &step.reasoning;
         text += &step.text;
         for part in step.calls {
             assert_eq!(
                 part.index + 1,
-                calls.len() + usize::from(part.opening.is_some())
+                calls.len() + usize::from(part.header.is_some())
             );
             part.join_to(&mut calls);
         }
     }
     let calls = calls.into_iter();
-    let calls = calls.map(|call| json!([call.opening.unwrap().name, call.arguments]));
-    json!([reasoning, text, calls.collect::<Value>(), ending])
+    let calls = calls.map(|call| json!([call.header.unwrap().name, call.arguments]));
+    json!([reasoning, text, calls.collect::<Value>(), reason])
 }
 
 /// It is the same whether the markers are tokens or are spelled out.

@@ -45,7 +45,7 @@ pub struct ToolCallDelta {
     /// The call's position in its reply.
     pub index: usize,
     /// Only the first delta of a call has it.
-    pub opening: Option<ToolCallHeader>,
+    pub header: Option<ToolCallHeader>,
     /// Those of all a call's deltas join into a JSON object.
     pub arguments: String,
 }

@@ -274,7 +274,7 @@ impl ToolCallParser {
         let id = self.tools.format.new_id();
         ToolCallDelta {
             index: self.count,
-            opening: Some(ToolCallHeader { id, name }),
+            header: Some(ToolCallHeader { id, name }),
             arguments,
         }
     }
@@ -304,7 +304,7 @@ impl ToolCallParser {
         nesting.push(ch);
         let delta = ToolCallDelta {
             index: self.count,
-            opening: None,
+            header: None,
             arguments: ch.into(),
         };
         delta.join_to(calls);

@@ -69,7 +69,7 @@ fn the_text_is_what_the_grammar_saw_and_only_requested_stops_cut_it() {
     let options = under(Constraint::Regex(".*".into()));
     assert_eq!(
         reply(&processor, &prompt, options.clone(), &ids),
-        (text.into(), Ending::Eos)
+        (text.into(), FinishReason::Eos)
     );
     let options = ReplyOptions {
         stop: vec!["c".into()],

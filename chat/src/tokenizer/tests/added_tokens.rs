@@ -41,7 +41,7 @@ fn an_added_token_is_read_and_ends_turns_for_its_adapter_alone() {
         let ids = encode(&processor, "Yes<|eot_id|>No");
         assert_eq!(
             reply(&processor, &prompt, stops(&[]), &ids),
-            ("Yes".into(), Ending::Stop(StopReason::Token(323)))
+            ("Yes".into(), FinishReason::Stop(StopReason::Token(323)))
         );
         assert_eq!(processor.warnings(), [""; 0]);
         assert!(Arc::ptr_eq(

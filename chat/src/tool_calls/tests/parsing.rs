@@ -97,13 +97,13 @@ fn a_stop_inside_an_argument_is_text_unless_the_request_asked_for_it() {
         let quoted = read(&processor, chat(), r#"He said "a [INST] b""#);
         assert_eq!(quoted[1], r#"He said "a"#);
         let prompt = processor.chat_prompt(chat(), CONTEXT).unwrap();
-        let (_, ending) = reply(
+        let (_, reason) = reply(
             &processor,
             &prompt,
             stops(&["END"]),
             &spell(&processor, &call),
         );
-        assert_eq!(ending, at("END"));
+        assert_eq!(reason, at("END"));
     }
 }
 
@@ -249,7 +249,7 @@ proptest! {
         let is_free = choice == ToolChoice::Auto;
         let chat = Chat { parallel_tool_calls, ..with_tools(choice) };
         let prompt = processor.chat_prompt(chat, CONTEXT).unwrap();
-        let mut whole = Step { text: text.clone(), ending: Some(Ending::Eos), ..Step::default() };
+        let mut whole = Step { text: text.clone(), finish_reason: Some(FinishReason::Eos), ..Step::default() };
         ReplyParser::new(&prompt.format, false).unwrap().split(&mut whole);
         let whole = folded(vec![whole]);
         if is_free && whole[2] == json!([]) && !text.trim_start().starts_with("<think>") {

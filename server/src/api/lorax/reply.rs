@@ -1,6 +1,6 @@
 //! Deltas as LoRAX's tokens, details and events.
 
-use loraloom_chat::{ChatProcessor, Ending, StopReason};
+use loraloom_chat::{ChatProcessor, FinishReason, StopReason};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -153,10 +153,10 @@ impl ReplyWriter {
         let sequence = &mut self.sequences[delta.index];
         sequence.generated_text.push_str(&delta.text);
         sequence.generated_tokens += delta.tokens.len();
-        sequence.finish_reason = delta.ending.map(|ending| match ending {
+        sequence.finish_reason = delta.finish_reason.map(|reason| match reason {
             _ if sequence.generated_tokens == self.max_tokens => "length",
-            Ending::Length => "length",
-            Ending::Stop(StopReason::Text(_)) => "stop_sequence",
+            FinishReason::Length => "length",
+            FinishReason::Stop(StopReason::Text(_)) => "stop_sequence",
             _ => "eos_token",
         });
         let (&id, logprobs) = delta.tokens.first().zip(delta.logprobs.first())?;

@@ -161,7 +161,7 @@ struct Function {
 
 impl Call {
     fn new(part: ToolCallDelta, is_streamed: bool) -> Self {
-        let (id, name) = part.opening.map(|call| (call.id, call.name)).unzip();
+        let (id, name) = part.header.map(|call| (call.id, call.name)).unzip();
         Self {
             index: is_streamed.then_some(part.index),
             r#type: id.is_some().then_some("function"),
@@ -223,7 +223,7 @@ impl ChoiceFormat for ChatFormat {
             logprobs: output
                 .logprobs
                 .map(|count| ChatLogprobs::new(processor, &delta.tokens, &delta.logprobs, count)),
-            reasons: delta.ending.into(),
+            reasons: delta.finish_reason.into(),
             token_ids: output.token_ids.then_some(delta.tokens),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use loraloom_chat::{ChatProcessor, Ending, StopReason};
+use loraloom_chat::{ChatProcessor, FinishReason, StopReason};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -98,14 +98,14 @@ pub(super) struct Reasons {
     stop_reason: Option<StopReason>,
 }
 
-impl From<Option<Ending>> for Reasons {
-    fn from(ending: Option<Ending>) -> Self {
-        let (finish_reason, stop_reason) = match ending {
+impl From<Option<FinishReason>> for Reasons {
+    fn from(reason: Option<FinishReason>) -> Self {
+        let (finish_reason, stop_reason) = match reason {
             None => (None, None),
-            Some(Ending::Length) => (Some("length"), None),
-            Some(Ending::ToolCalls) => (Some("tool_calls"), None),
-            Some(Ending::Eos) => (Some("stop"), None),
-            Some(Ending::Stop(reason)) => (Some("stop"), Some(reason)),
+            Some(FinishReason::Length) => (Some("length"), None),
+            Some(FinishReason::ToolCalls) => (Some("tool_calls"), None),
+            Some(FinishReason::Eos) => (Some("stop"), None),
+            Some(FinishReason::Stop(reason)) => (Some("stop"), Some(reason)),
         };
         Self {
             finish_reason,

@@ -163,7 +163,7 @@ impl ChoiceFormat for CompletionFormat {
             logprobs,
             prompt: PromptDetails::new(processor, delta.prefill.as_ref(), output),
             text: delta.text,
-            reasons: delta.ending.into(),
+            reasons: delta.finish_reason.into(),
             token_ids: output.token_ids.then_some(delta.tokens),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use loraloom_chat::{Ending, Prompt, ReplyEvent, ToolCallDelta};
+use loraloom_chat::{FinishReason, Prompt, ReplyEvent, ToolCallDelta};
 use loraloom_engine::Logprobs;
 
 use super::GenerationError;
@@ -29,7 +29,7 @@ pub(crate) struct Delta {
     /// One for each token, where they were asked for.
     pub logprobs: Vec<Logprobs>,
     /// On a choice's last delta.
-    pub ending: Option<Ending>,
+    pub finish_reason: Option<FinishReason>,
 }
 
 /// A choice's prompt, once the engine has read it.
@@ -64,7 +64,7 @@ impl Delta {
         self.reasoning_tokens += next.reasoning_tokens;
         self.tokens.extend(next.tokens);
         self.logprobs.extend(next.logprobs);
-        self.ending = next.ending;
+        self.finish_reason = next.finish_reason;
     }
 }
 
@@ -101,7 +101,7 @@ pub(super) fn stream_deltas(
                             reasoning_tokens: step.is_reasoning.into(),
                             tokens: step.token.into_iter().collect(),
                             logprobs: step.logprobs.into_iter().collect(),
-                            ending: step.ending,
+                            finish_reason: step.finish_reason,
                         });
                     }
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use loraloom_chat::{Ending, Reply, ReplyEvent};
+use loraloom_chat::{self as chat, Reply, ReplyEvent};
 use loraloom_engine::Share;
 
 use super::account::ModelUsage;
@@ -110,10 +110,10 @@ impl MeteredReply {
             ReplyEvent::Cached(_) | ReplyEvent::PromptLogprobs(_) => None,
             ReplyEvent::Step(step) => {
                 self.choice.step(step.token.is_some());
-                step.ending.as_ref().map(|ending| match ending {
-                    Ending::Length => FinishReason::Length,
-                    Ending::ToolCalls => FinishReason::ToolCalls,
-                    Ending::Eos | Ending::Stop(_) => FinishReason::Stop,
+                step.finish_reason.as_ref().map(|reason| match reason {
+                    chat::FinishReason::Length => FinishReason::Length,
+                    chat::FinishReason::ToolCalls => FinishReason::ToolCalls,
+                    chat::FinishReason::Eos | chat::FinishReason::Stop(_) => FinishReason::Stop,
                 })
             }
             _ => Some(FinishReason::Error),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use loraloom_chat::{ChatProcessor, Ending};
+use loraloom_chat::{ChatProcessor, FinishReason};
 use serde_json::json;
 
 use super::events::{Content, Event, EventQueue};
@@ -80,7 +80,7 @@ impl Writer {
         self.usage.input_tokens_details.cached_tokens += delta.cached_tokens();
         self.usage.output_tokens += delta.tokens.len();
         self.usage.output_tokens_details.reasoning_tokens += delta.reasoning_tokens;
-        self.reached_max_tokens = delta.ending == Some(Ending::Length);
+        self.reached_max_tokens = delta.finish_reason == Some(FinishReason::Length);
         if let Some(count) = self.top_logprobs.filter(|_| delta.reasoning_tokens == 0) {
             let logprobs =
                 ChatLogprobs::new(&self.processor, &delta.tokens, &delta.logprobs, count);
@@ -96,7 +96,7 @@ impl Writer {
         }
         self.append(&delta.text);
         for call in delta.calls {
-            if let Some(header) = call.opening {
+            if let Some(header) = call.header {
                 let body = ItemBody::FunctionCall {
                     call_id: header.id,
                     name: header.name,
