@@ -4,11 +4,14 @@ use std::fmt;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
-/// Returns an error where Jinja2 fails too.
+/// An error where Jinja2 fails too. Takes the arguments of `format!`.
+macro_rules! failure {
+    ($($message:tt)*) => { $crate::error::Error::failed(format!($($message)*)) };
+}
+
+/// Returns a `failure!`.
 macro_rules! fail {
-    ($($message:tt)*) => {
-        return Err($crate::error::Error::failed(format!($($message)*)))
-    };
+    ($($message:tt)*) => { return Err(failure!($($message)*)) };
 }
 
 /// Why a template does not parse or render.
@@ -58,15 +61,16 @@ impl Error {
 
     #[cold]
     fn new(kind: Kind, message: String) -> Self {
+        let line = None;
         Self(Box::new(Details {
             kind,
             message,
-            line: None,
+            line,
         }))
     }
 
-    pub(crate) fn failed(message: impl Into<String>) -> Self {
-        Self::new(Kind::Failed, message.into())
+    pub(crate) fn failed(message: String) -> Self {
+        Self::new(Kind::Failed, message)
     }
 
     pub(crate) fn raised(message: String) -> Self {
@@ -75,10 +79,8 @@ impl Error {
 
     /// `what` is `filter` or `test`.
     pub(crate) fn unknown_name(what: &str, name: &str) -> Self {
-        Self::new(
-            Kind::UnknownName,
-            format!("there is no {what} named `{name}`"),
-        )
+        let message = format!("there is no {what} named `{name}`");
+        Self::new(Kind::UnknownName, message)
     }
 
     pub(crate) fn unsupported(what: impl fmt::Display) -> Self {
@@ -113,6 +115,6 @@ impl std::error::Error for Error {}
 
 impl From<std::collections::TryReserveError> for Error {
     fn from(_: std::collections::TryReserveError) -> Self {
-        Self::failed("a value is too large for memory")
+        failure!("a value is too large for memory")
     }
 }

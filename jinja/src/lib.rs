@@ -35,11 +35,6 @@ impl Template {
         self.0.unsupported.clone().map_or(Ok(()), Err)
     }
 
-    /// The names that the template may read from its variables, or else from the globals.
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.0.variables.iter().map(|name| &**name)
-    }
-
     pub fn render(
         &self,
         variables: &serde_json::Map<String, serde_json::Value>,

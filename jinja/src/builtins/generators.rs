@@ -4,61 +4,57 @@ use std::collections::HashSet;
 use std::iter;
 
 use super::path::Path;
-use super::{Builtin, filter, given, is_set, test};
+use super::{Builtin, filter, test};
 use crate::error::Result;
-use crate::python::value::{Args, Generator, Items, Key, Operator, Value, ViewKind};
+use crate::python::value::{Args, Generator, Items, Key, Operator, Value, ViewKind, given, is_set};
 
 /// The items of `value` for which `step` gives something.
 fn filter_map(
     value: &Value,
     mut step: impl FnMut(Value) -> Result<Option<Value>> + 'static,
 ) -> Result<Items> {
-    Ok(Box::new(value.iterate()?.filter_map(move |item| {
-        item.and_then(&mut step).transpose()
-    })))
+    let step = move |item: Result<Value>| item.and_then(&mut step).transpose();
+    Ok(Box::new(value.iterate()?.filter_map(step)))
 }
 
 /// Takes the first argument as the name of a filter or test, which gets the others.
 fn by_name(
     find: fn(&str) -> Result<Builtin>,
-    mut arguments: Args,
-) -> Option<impl Fn(Value) -> Result<Value>> {
-    let name = (!arguments.positional.is_empty()).then(|| arguments.positional.remove(0))?;
-    let function = name.text().and_then(find);
-    Some(move |item| function.clone()?(item, arguments.clone()))
+    args: &mut Args,
+) -> Option<impl Fn(Value) -> Result<Value> + use<>> {
+    let name = (!args.positional.is_empty()).then(|| args.positional.remove(0))?;
+    let (function, args) = (name.text().and_then(find), std::mem::take(args));
+    Some(move |item| function.clone()?(item, args.clone()))
 }
 
-pub(super) fn map(value: Value, mut arguments: Args) -> Result<Value> {
+pub(super) fn map(value: Value, mut args: Args) -> Result<Value> {
     Ok(Generator::lazy(move || {
         if !value.is_true() {
             return Ok(Box::new(iter::empty()));
         }
-        if arguments.positional.is_empty() {
-            let default = arguments.remove("default");
-            let ([attribute], []) = arguments.bind(["attribute"], [])?;
-            let path = Path::new(Some(attribute)).with_default(default);
-            return filter_map(&value, move |item| path.get(&item).map(Some));
+        if let Some(function) = by_name(filter, &mut args) {
+            return filter_map(&value, move |item| function(item).map(Some));
         }
-        let function = by_name(filter, arguments);
-        filter_map(&value, move |item| {
-            function.as_ref().map(|function| function(item)).transpose()
-        })
+        let default = args.remove("default");
+        let ([attribute], []) = args.bind(["attribute"], [])?;
+        let path = Path::new(Some(attribute)).with_default(default);
+        filter_map(&value, move |item| path.get(&item).map(Some))
     }))
 }
 
 pub(super) fn select<const KEEPS: bool, const BY_ATTRIBUTE: bool>(
     value: Value,
-    mut arguments: Args,
+    mut args: Args,
 ) -> Result<Value> {
     Ok(Generator::lazy(move || {
         if !value.is_true() {
             return Ok(Box::new(iter::empty()));
         }
-        if BY_ATTRIBUTE && arguments.positional.is_empty() {
+        if BY_ATTRIBUTE && args.positional.is_empty() {
             fail!("`selectattr` and `rejectattr` need an attribute");
         }
-        let path = Path::new(BY_ATTRIBUTE.then(|| arguments.positional.remove(0)));
-        let function = by_name(test, arguments);
+        let path = Path::new(BY_ATTRIBUTE.then(|| args.positional.remove(0)));
+        let function = by_name(test, &mut args);
         filter_map(&value, move |item| {
             let verdict = match &function {
                 Some(function) => function(path.get(&item)?)?,
@@ -69,8 +65,8 @@ pub(super) fn select<const KEEPS: bool, const BY_ATTRIBUTE: bool>(
     }))
 }
 
-pub(super) fn unique(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [case_sensitive, attribute]) = arguments.bind([], ["case_sensitive", "attribute"])?;
+pub(super) fn unique(value: Value, args: Args) -> Result<Value> {
+    let ([], [case_sensitive, attribute]) = args.bind([], ["case_sensitive", "attribute"])?;
     let path = Path::new(attribute).case_sensitive(is_set(case_sensitive));
     Ok(Generator::lazy(move || {
         #[expect(
@@ -84,8 +80,8 @@ pub(super) fn unique(value: Value, arguments: Args) -> Result<Value> {
     }))
 }
 
-pub(super) fn items(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
+pub(super) fn items(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
     Ok(Generator::lazy(move || match value {
         Value::Dict(dict) => Value::View(ViewKind::Items, dict).iterate(),
         Value::Undefined(_) => value.iterate(),
@@ -93,18 +89,16 @@ pub(super) fn items(value: Value, arguments: Args) -> Result<Value> {
     }))
 }
 
-pub(super) fn batch(value: Value, arguments: Args) -> Result<Value> {
-    let ([size], [fill]) = arguments.bind(["linecount"], ["fill_with"])?;
+pub(super) fn batch(value: Value, args: Args) -> Result<Value> {
+    let ([size], [fill]) = args.bind(["linecount"], ["fill_with"])?;
     let fill = given(fill);
     Ok(Generator::lazy(move || {
         let (mut items, mut batch) = (value.iterate()?, Vec::new());
         let mut next_batch = move || {
             for item in &mut items {
                 if size.equals(&batch.len().into())? {
-                    return Ok(Some(Value::list(std::mem::replace(
-                        &mut batch,
-                        vec![item?],
-                    ))));
+                    let full = std::mem::replace(&mut batch, vec![item?]);
+                    return Ok(Some(Value::list(full)));
                 }
                 batch.push(item?);
             }
@@ -124,8 +118,8 @@ pub(super) fn batch(value: Value, arguments: Args) -> Result<Value> {
     }))
 }
 
-pub(super) fn slice(value: Value, arguments: Args) -> Result<Value> {
-    let ([count], [fill]) = arguments.bind(["slices"], ["fill_with"])?;
+pub(super) fn slice(value: Value, args: Args) -> Result<Value> {
+    let ([count], [fill]) = args.bind(["slices"], ["fill_with"])?;
     let fill = given(fill);
     Ok(Generator::lazy(move || {
         let mut items = value.to_vec()?.into_iter();
@@ -136,9 +130,7 @@ pub(super) fn slice(value: Value, arguments: Args) -> Result<Value> {
         Ok(Box::new((0..count).map(move |index| {
             let is_long = index < length % count;
             let own = items.by_ref().take(length / count + usize::from(is_long));
-            Ok(Value::list(
-                own.chain(fill.clone().filter(|_| !is_long)).collect(),
-            ))
+            Ok(own.chain(fill.clone().filter(|_| !is_long)).collect())
         })))
     }))
 }

@@ -7,16 +7,16 @@ use crate::error::{Error, Result};
 use crate::python::time;
 use crate::python::value::{Args, Cycler, Dict, Key, Namespace, Object, Range, Value};
 
-/// The sandbox's limit.
+/// The limit in Jinja2's sandbox.
 const MAX_RANGE: usize = 100_000;
 
 type Function = fn(Args) -> Result<Value>;
 
 const GLOBALS: [(&str, Function); 8] = [
-    ("cycler", |arguments| {
-        Ok(Object::Cycler(Cycler::new(arguments.only_positional()?)?).into())
+    ("cycler", |args| {
+        Ok(Object::Cycler(Cycler::new(args.only_positional()?)?).into())
     }),
-    ("dict", |arguments| dict(arguments).map(Value::from)),
+    ("dict", |args| dict(args).map(Value::from)),
     ("joiner", joiner),
     ("lipsum", |_| Err(Error::unsupported("`lipsum`"))),
     ("namespace", namespace),
@@ -30,8 +30,8 @@ pub(crate) fn global(name: &str) -> Option<Value> {
     Some(Object::Function(name, function).into())
 }
 
-fn dict(mut arguments: Args) -> Result<Dict> {
-    let ([], [source]) = Args::from(std::mem::take(&mut arguments.positional)).bind_in_order()?;
+fn dict(mut args: Args) -> Result<Dict> {
+    let ([], [source]) = Args::from(std::mem::take(&mut args.positional)).bind_in_order()?;
     let mut dict = Dict::default();
     match source {
         None => {}
@@ -44,65 +44,51 @@ fn dict(mut arguments: Args) -> Result<Dict> {
             }
         }
     }
-    dict.extend(arguments.named_dict());
+    dict.extend(args.named_dict());
     Ok(dict)
 }
 
-fn namespace(arguments: Args) -> Result<Value> {
+fn namespace(args: Args) -> Result<Value> {
     let namespace = Namespace::default();
-    for (name, value) in dict(arguments)? {
+    for (name, value) in dict(args)? {
         namespace.set(name, value)?;
     }
     Ok(Object::Namespace(namespace).into())
 }
 
-fn joiner(arguments: Args) -> Result<Value> {
-    let ([], [separator]) = arguments.bind([], ["sep"])?;
+fn joiner(args: Args) -> Result<Value> {
+    let ([], [separator]) = args.bind([], ["sep"])?;
     let separator = separator.unwrap_or_else(|| ", ".into());
-    Ok(Object::Joiner {
-        separator,
-        used: Cell::new(false),
-    }
-    .into())
+    let used = Cell::new(false);
+    Ok(Object::Joiner { separator, used }.into())
 }
 
-fn range(arguments: Args) -> Result<Value> {
+fn range(args: Args) -> Result<Value> {
     let integer = |value: &Value| match value {
         Value::BigInt(_) => Err(Error::unsupported("a range past 64 bits")),
         _ => value.integer(),
     };
-    let bounds = arguments
-        .only_positional()?
-        .iter()
-        .map(integer)
-        .collect::<Result<Vec<_>>>()?;
-    let range = match bounds[..] {
-        [stop] => Range {
-            start: 0,
-            stop,
-            step: 1,
-        },
-        [start, stop] => Range {
-            start,
-            stop,
-            step: 1,
-        },
+    let bounds = args.only_positional()?;
+    let (start, stop, step) = match bounds.iter().map(integer).collect::<Result<Vec<_>>>()?[..] {
+        [stop] => (0, stop, 1),
+        [start, stop] => (start, stop, 1),
         [_, _, 0] => fail!("the step cannot be zero"),
-        [start, stop, step] => Range { start, stop, step },
+        [start, stop, step] => (start, stop, step),
         _ => fail!("takes 1 to 3 arguments"),
     };
+    let range = Range { start, stop, step };
     if range.len() > MAX_RANGE {
         fail!("a range cannot have more than {MAX_RANGE} items");
     }
     Ok(Value::Range(Rc::new(range)))
 }
 
-fn raise_exception(arguments: Args) -> Result<Value> {
-    let ([message], []) = arguments.bind(["message"], [])?;
+fn raise_exception(args: Args) -> Result<Value> {
+    let ([message], []) = args.bind(["message"], [])?;
     Err(Error::raised(message.to_str()?.into()))
 }
 
-fn strftime_now(arguments: Args) -> Result<Value> {
-    let ([format], []) = arguments.bind(["format"], [])?;
+fn strftime_now(args: Args) -> Result<Value> {
+    let ([format], []) = args.bind(["format"], [])?;
     time::strftime_now(format.text()?).map(Value::from)
 }

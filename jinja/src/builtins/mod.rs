@@ -12,7 +12,7 @@ pub(crate) use globals::global;
 pub(crate) use predicates::test;
 
 use crate::error::{Error, Result};
-use crate::python::value::{Args, Value};
+use crate::python::value::{Args, Comparison, Value, is_set};
 use crate::python::{json, pprint};
 
 /// A filter or a test.
@@ -23,18 +23,16 @@ pub(crate) fn filter(name: &str) -> Result<Builtin> {
         "abs" => numbers::abs,
         "attr" => attr,
         "batch" => generators::batch,
-        "capitalize" => |value, arguments| text::method(value, "capitalize", arguments),
+        "capitalize" => |value, args| text::method(value, "capitalize", args),
         "center" => text::center,
-        "count" | "length" => |value, arguments| arguments.none().and(value.len()).map(Value::from),
+        "count" | "length" => |value, args| args.none().and(value.len()).map(Value::from),
         "d" | "default" => default,
         "dictsort" => sequences::dictsort,
         "e" | "escape" => text::escape,
         "filesizeformat" => numbers::filesizeformat,
         "first" => sequences::first,
         "float" => numbers::float,
-        "forceescape" => {
-            |value, arguments| text::escape(Value::Str(value.to_str()?.into()), arguments)
-        }
+        "forceescape" => |value, args| text::escape(value.to_str()?.into(), args),
         "format" => text::format,
         "groupby" => sequences::groupby,
         "indent" => text::indent,
@@ -42,35 +40,30 @@ pub(crate) fn filter(name: &str) -> Result<Builtin> {
         "items" => generators::items,
         "join" => sequences::join,
         "last" => sequences::last,
-        "list" => |value, arguments| arguments.none().and(value.to_vec()).map(Value::list),
-        "lower" => |value, arguments| text::method(value, "lower", arguments),
+        "list" => |value, args| args.none().and(value.to_vec()).map(Value::list),
+        "lower" => |value, args| text::method(value, "lower", args),
         "map" => generators::map,
-        "max" => sequences::max,
-        "min" => sequences::min,
+        "max" => |value, args| sequences::extreme(&value, Comparison::Greater, args),
+        "min" => |value, args| sequences::extreme(&value, Comparison::Less, args),
         "pprint" => pprint::pprint,
         "reject" => generators::select::<false, false>,
         "rejectattr" => generators::select::<false, true>,
         "replace" => text::replace,
         "reverse" => sequences::reverse,
         "round" => numbers::round,
-        "safe" => |value, arguments| {
-            arguments
-                .none()
-                .and(value.to_str())
-                .map(|text| Value::Markup(text.into()))
-        },
+        "safe" => text::safe,
         "select" => generators::select::<true, false>,
         "selectattr" => generators::select::<true, true>,
         "slice" => generators::slice,
         "sort" => sequences::sort,
-        "string" => |value, arguments| arguments.none().and(value.stringified()),
+        "string" => |value, args| args.none().and(value.stringified()),
         "sum" => sequences::sum,
         "title" => text::title,
         "tojson" => json::tojson,
         "trim" => text::trim,
         "truncate" => text::truncate,
         "unique" => generators::unique,
-        "upper" => |value, arguments| text::method(value, "upper", arguments),
+        "upper" => |value, args| text::method(value, "upper", args),
         "urlencode" => text::urlencode,
         "wordcount" => text::wordcount,
         "xmlattr" => text::xmlattr,
@@ -81,30 +74,15 @@ pub(crate) fn filter(name: &str) -> Result<Builtin> {
     })
 }
 
-/// An optional argument that is off by default.
-fn is_set(flag: Option<Value>) -> bool {
-    flag.is_some_and(|flag| flag.is_true())
+fn default(value: Value, args: Args) -> Result<Value> {
+    let ([], [default, boolean]) = args.bind([], ["default_value", "boolean"])?;
+    if value.is_undefined() || (is_set(boolean) && !value.is_true()) {
+        return Ok(default.unwrap_or_else(|| "".into()));
+    }
+    Ok(value)
 }
 
-/// An optional argument whose default is `None`.
-fn given(argument: Option<Value>) -> Option<Value> {
-    argument.filter(|argument| !argument.is_none())
-}
-
-fn default(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [default, boolean]) = arguments.bind([], ["default_value", "boolean"])?;
-    let is_missing = value.is_undefined() || (is_set(boolean) && !value.is_true());
-    Ok(if is_missing {
-        default.unwrap_or_else(|| "".into())
-    } else {
-        value
-    })
-}
-
-fn attr(value: Value, arguments: Args) -> Result<Value> {
-    let ([name], []) = arguments.bind(["name"], [])?;
-    let name = name.text()?;
-    Ok(value
-        .attribute(&name.into())?
-        .unwrap_or_else(|| value.lacks(name)))
+fn attr(value: Value, args: Args) -> Result<Value> {
+    let ([name], []) = args.bind(["name"], [])?;
+    value.attribute_or_undefined(&name.text()?.into())
 }

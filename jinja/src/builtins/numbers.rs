@@ -3,26 +3,24 @@
 use num_bigint::BigInt;
 use num_traits::Signed;
 
-use super::is_set;
 use crate::error::Result;
 use crate::python::numbers::{self, parse_float, parse_int, to_float, truncate};
-use crate::python::value::{Args, Comparison, Operator, Value};
+use crate::python::value::{Args, Comparison, Operator, Value, is_set};
 
-pub(super) fn abs(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
+pub(super) fn abs(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
     match value.positive()? {
         Value::Float(number) => Ok(number.abs().into()),
         integer => Ok(integer.big_integer()?.abs().into()),
     }
 }
 
-pub(super) fn int(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [default, base]) = arguments.bind([], ["default", "base"])?;
+pub(super) fn int(value: Value, args: Args) -> Result<Value> {
+    let ([], [default, base]) = args.bind([], ["default", "base"])?;
     let number = match &value {
         Value::Str(text) | Value::Markup(text) => {
-            let exact = base
-                .map_or(Some(10), |base| base.as_i64())
-                .and_then(|base| parse_int(text, base));
+            let base = base.map_or(Some(10), |base| base.as_i64());
+            let exact = base.and_then(|base| parse_int(text, base));
             exact.or_else(|| truncate(&parse_float(text)?.into()).ok())
         }
         Value::Float(number) if number.is_nan() => None,
@@ -32,8 +30,8 @@ pub(super) fn int(value: Value, arguments: Args) -> Result<Value> {
     Ok(number.map(Value::from).or(default).unwrap_or(Value::Int(0)))
 }
 
-pub(super) fn float(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [default]) = arguments.bind([], ["default"])?;
+pub(super) fn float(value: Value, args: Args) -> Result<Value> {
+    let ([], [default]) = args.bind([], ["default"])?;
     match to_float(&value) {
         Err(_) if !value.is_number() && !value.is_undefined() => {
             Ok(default.unwrap_or(Value::Float(0.0)))
@@ -42,8 +40,8 @@ pub(super) fn float(value: Value, arguments: Args) -> Result<Value> {
     }
 }
 
-pub(super) fn round(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [precision, method]) = arguments.bind([], ["precision", "method"])?;
+pub(super) fn round(value: Value, args: Args) -> Result<Value> {
+    let ([], [precision, method]) = args.bind([], ["precision", "method"])?;
     let precision = precision.unwrap_or(Value::Int(0));
     let to_whole = match method.as_ref().map(Value::as_str) {
         None | Some(Some("common")) => return numbers::round(&value, &precision),
@@ -59,13 +57,12 @@ pub(super) fn round(value: Value, arguments: Args) -> Result<Value> {
     Operator::Divide.apply(&whole, &scale)
 }
 
-pub(super) fn filesizeformat(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [binary]) = arguments.bind([], ["binary"])?;
-    let (bytes, is_binary) = (to_float(&value)?, is_set(binary));
-    let (base, prefixes, unit) = if is_binary {
-        (1024u16, "KMGTPEZY", "iB")
-    } else {
-        (1000, "kMGTPEZY", "B")
+pub(super) fn filesizeformat(value: Value, args: Args) -> Result<Value> {
+    let ([], [binary]) = args.bind([], ["binary"])?;
+    let bytes = to_float(&value)?;
+    let (base, prefixes, unit) = match is_set(binary) {
+        true => (1024u16, "KMGTPEZY", "iB"),
+        false => (1000, "kMGTPEZY", "B"),
     };
     if bytes == 1.0 {
         return Ok("1 Byte".into());

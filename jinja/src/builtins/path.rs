@@ -1,12 +1,10 @@
 //! The `attribute` argument of filters, such as `'function.name'`.
 
-use super::given;
 use crate::error::Result;
 use crate::python::numbers::parse_int;
 use crate::python::unicode::is_digit;
-use crate::python::value::Value;
+use crate::python::value::{Value, given};
 
-#[derive(Default)]
 pub(super) struct Path {
     keys: Vec<Value>,
     /// Stands in for each step that is undefined.
@@ -17,13 +15,9 @@ pub(super) struct Path {
 impl Path {
     /// With no attribute, it leads to the item itself.
     pub(super) fn new(attribute: Option<Value>) -> Self {
-        let key = |part: &str| {
-            let index = part
-                .chars()
-                .all(is_digit)
-                .then(|| parse_int(part, 10))
-                .flatten();
-            index.map_or_else(|| part.into(), Value::from)
+        let key = |part: &str| match parse_int(part, 10) {
+            Some(index) if part.chars().all(is_digit) => index.into(),
+            _ => Value::from(part),
         };
         let keys = match given(attribute) {
             Some(Value::Str(path) | Value::Markup(path)) => path.split('.').map(key).collect(),
@@ -31,22 +25,19 @@ impl Path {
         };
         Self {
             keys,
-            ..Self::default()
+            default: None,
+            lowers: false,
         }
     }
 
-    pub(super) fn with_default(self, default: Option<Value>) -> Self {
-        Self {
-            default: given(default),
-            ..self
-        }
+    pub(super) fn with_default(mut self, default: Option<Value>) -> Self {
+        self.default = given(default);
+        self
     }
 
-    pub(super) fn case_sensitive(self, is_sensitive: bool) -> Self {
-        Self {
-            lowers: !is_sensitive,
-            ..self
-        }
+    pub(super) fn case_sensitive(mut self, is_sensitive: bool) -> Self {
+        self.lowers = !is_sensitive;
+        self
     }
 
     pub(super) fn get(&self, item: &Value) -> Result<Value> {

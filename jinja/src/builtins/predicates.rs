@@ -7,8 +7,8 @@ use crate::python::value::{Args, Comparison, Key, Object, Operator, Value};
 /// A test without arguments.
 macro_rules! plain {
     (|$value:ident| $holds:expr) => {
-        |$value, arguments| {
-            arguments.none()?;
+        |$value, args| {
+            args.none()?;
             Ok(Value::Bool($holds))
         }
     };
@@ -34,47 +34,46 @@ pub(crate) fn test(name: &str) -> Result<Builtin> {
         "callable" => plain!(
             |value| value.is_undefined() || value.as_object().is_some_and(Object::is_callable)
         ),
-        "odd" => plain!(|value| leaves(&value, &Value::Int(2), 1)?),
-        "even" => plain!(|value| leaves(&value, &Value::Int(2), 0)?),
-        "filter" => plain!(|value| names(value, filter)?),
-        "test" => plain!(|value| names(value, test)?),
-        "lower" => |value, arguments| text::method(value, "islower", arguments),
-        "upper" => |value, arguments| text::method(value, "isupper", arguments),
-        "divisibleby" => |value, arguments| {
-            let ([divisor], []) = arguments.bind(["num"], [])?;
-            leaves(&value, &divisor, 0).map(Value::Bool)
+        "odd" => plain!(|value| has_remainder(&value, &Value::Int(2), 1)?),
+        "even" => plain!(|value| has_remainder(&value, &Value::Int(2), 0)?),
+        "filter" => plain!(|value| is_builtin(value, filter)?),
+        "test" => plain!(|value| is_builtin(value, test)?),
+        "lower" => |value, args| text::method(value, "islower", args),
+        "upper" => |value, args| text::method(value, "isupper", args),
+        "divisibleby" => |value, args| {
+            let ([divisor], []) = args.bind(["num"], [])?;
+            has_remainder(&value, &divisor, 0).map(Value::Bool)
         },
-        "sameas" => |value, arguments| {
-            let ([other], []) = arguments.bind(["other"], [])?;
+        "sameas" => |value, args| {
+            let ([other], []) = args.bind(["other"], [])?;
             value.is_same(&other).map(Value::Bool)
         },
-        "in" => |value, arguments| {
-            let ([items], []) = arguments.bind(["seq"], [])?;
+        "in" => |value, args| {
+            let ([items], []) = args.bind(["seq"], [])?;
             items.contains(&value).map(Value::Bool)
         },
-        "==" | "eq" | "equalto" => |value, arguments| compare(Equal, &value, arguments),
-        "!=" | "ne" => |value, arguments| compare(NotEqual, &value, arguments),
-        "<" | "lt" | "lessthan" => |value, arguments| compare(Less, &value, arguments),
-        "<=" | "le" => |value, arguments| compare(LessOrEqual, &value, arguments),
-        ">" | "gt" | "greaterthan" => |value, arguments| compare(Greater, &value, arguments),
-        ">=" | "ge" => |value, arguments| compare(GreaterOrEqual, &value, arguments),
+        "==" | "eq" | "equalto" => |value, args| compare(Equal, &value, args),
+        "!=" | "ne" => |value, args| compare(NotEqual, &value, args),
+        "<" | "lt" | "lessthan" => |value, args| compare(Less, &value, args),
+        "<=" | "le" => |value, args| compare(LessOrEqual, &value, args),
+        ">" | "gt" | "greaterthan" => |value, args| compare(Greater, &value, args),
+        ">=" | "ge" => |value, args| compare(GreaterOrEqual, &value, args),
         _ => return Err(Error::unknown_name("test", name)),
     })
 }
 
-fn leaves(value: &Value, divisor: &Value, remainder: i64) -> Result<bool> {
-    Operator::Remainder
-        .apply(value, divisor)?
-        .equals(&Value::Int(remainder))
+fn has_remainder(value: &Value, divisor: &Value, wanted: i64) -> Result<bool> {
+    let remainder = Operator::Remainder.apply(value, divisor)?;
+    remainder.equals(&Value::Int(wanted))
 }
 
 /// Whether Jinja2 has a filter or test of this name.
-fn names(name: Value, find: fn(&str) -> Result<Builtin>) -> Result<bool> {
+fn is_builtin(name: Value, find: fn(&str) -> Result<Builtin>) -> Result<bool> {
     let exists = |name| find(name).err().is_none_or(|error| error.is_unsupported());
     Ok(Key::new(name)?.as_str().is_some_and(exists))
 }
 
-fn compare(comparison: Comparison, value: &Value, arguments: Args) -> Result<Value> {
-    let ([other], []) = arguments.bind_in_order()?;
+fn compare(comparison: Comparison, value: &Value, args: Args) -> Result<Value> {
+    let ([other], []) = args.bind_in_order()?;
     comparison.holds(value, &other).map(Value::Bool)
 }

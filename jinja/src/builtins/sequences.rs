@@ -1,22 +1,19 @@
 //! Filters that read a sequence at once.
 
-use super::is_set;
 use super::path::Path;
 use crate::error::Result;
 use crate::python::value::{
-    Args, Comparison, Generator, Object, Operator, SequenceKind, Shared, Value, sorted,
+    Args, Comparison, Generator, Key, Object, Operator, SequenceKind, Shared, Value, is_set, sorted,
 };
 
-pub(super) fn first(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
-    value
-        .iterate()?
-        .next()
-        .unwrap_or_else(|| Ok(Value::undefined("an empty sequence has no first item")))
+pub(super) fn first(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
+    let item = value.iterate()?.next().transpose()?;
+    Ok(item.unwrap_or_else(|| Value::undefined("an empty sequence has no first item")))
 }
 
-pub(super) fn last(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
+pub(super) fn last(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
     let item = match &value {
         Value::Object(_) => return Err(value.expected("a sequence that can be reversed")),
         Value::Str(_) | Value::Markup(_) | Value::Sequence(..) => value.item(&Value::Int(-1))?,
@@ -25,20 +22,20 @@ pub(super) fn last(value: Value, arguments: Args) -> Result<Value> {
     Ok(item.unwrap_or_else(|| Value::undefined("an empty sequence has no last item")))
 }
 
-pub(super) fn reverse(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
+pub(super) fn reverse(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
     if value.as_str().is_some() {
         return value.slice(&Value::None, &Value::None, &Value::Int(-1));
     }
     let items = value.to_vec()?.into_iter().rev();
     Ok(match value {
-        Value::Object(_) => Value::list(items.collect()),
+        Value::Object(_) => items.collect(),
         _ => Object::Generator(Generator::new(Box::new(items.map(Ok)))).into(),
     })
 }
 
-pub(super) fn join(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [separator, attribute]) = arguments.bind([], ["d", "attribute"])?;
+pub(super) fn join(value: Value, args: Args) -> Result<Value> {
+    let ([], [separator, attribute]) = args.bind([], ["d", "attribute"])?;
     let separator = separator.as_ref().map_or(Ok("".into()), Value::to_str)?;
     let (path, mut text) = (Path::new(attribute), String::new());
     for (index, item) in value.iterate()?.enumerate() {
@@ -50,8 +47,8 @@ pub(super) fn join(value: Value, arguments: Args) -> Result<Value> {
     Ok(text.into())
 }
 
-pub(super) fn sum(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [attribute, start]) = arguments.bind([], ["attribute", "start"])?;
+pub(super) fn sum(value: Value, args: Args) -> Result<Value> {
+    let ([], [attribute, start]) = args.bind([], ["attribute", "start"])?;
     let (path, start) = (Path::new(attribute), start.unwrap_or(Value::Int(0)));
     if start.as_str().is_some() {
         fail!("cannot add up strings; use `join`");
@@ -61,37 +58,25 @@ pub(super) fn sum(value: Value, arguments: Args) -> Result<Value> {
     })
 }
 
-pub(super) fn min(value: Value, arguments: Args) -> Result<Value> {
-    extreme(&value, Comparison::Less, arguments)
-}
-
-pub(super) fn max(value: Value, arguments: Args) -> Result<Value> {
-    extreme(&value, Comparison::Greater, arguments)
-}
-
-fn extreme(value: &Value, beats: Comparison, arguments: Args) -> Result<Value> {
-    let ([], [case_sensitive, attribute]) = arguments.bind([], ["case_sensitive", "attribute"])?;
+/// `min` or `max`: the first item that no other `beats`.
+pub(super) fn extreme(value: &Value, beats: Comparison, args: Args) -> Result<Value> {
+    let ([], [case_sensitive, attribute]) = args.bind([], ["case_sensitive", "attribute"])?;
     let path = Path::new(attribute).case_sensitive(is_set(case_sensitive));
-    let mut best: Option<(Value, Value)> = None;
-    for (key, item) in keyed(value, |item| path.get(item))? {
-        if best
-            .as_ref()
-            .map_or(Ok(true), |(best, _)| beats.holds(&key, best))?
-        {
-            best = Some((key, item));
+    let mut items = keyed(value, |item| path.get(item))?.into_iter();
+    let Some(mut best) = items.next() else {
+        return Ok(Value::undefined("the sequence is empty"));
+    };
+    for (key, item) in items {
+        if beats.holds(&key, &best.0)? {
+            best = (key, item);
         }
     }
-    Ok(best.map_or_else(
-        || Value::undefined("the sequence is empty"),
-        |(_, item)| item,
-    ))
+    Ok(best.1)
 }
 
 fn keyed(value: &Value, key: impl Fn(&Value) -> Result<Value>) -> Result<Vec<(Value, Value)>> {
-    value
-        .iterate()?
-        .map(|item| item.and_then(|item| Ok((key(&item)?, item))))
-        .collect()
+    let with_key = |item| Ok((key(&item)?, item));
+    value.iterate()?.map(|item| with_key(item?)).collect()
 }
 
 /// Python's `sorted` takes only an integer for `reverse`.
@@ -99,52 +84,36 @@ fn is_reversed(flag: Option<Value>) -> Result<bool> {
     flag.map_or(Ok(false), |flag| Ok(flag.integer()? != 0))
 }
 
-pub(super) fn sort(value: Value, arguments: Args) -> Result<Value> {
+pub(super) fn sort(value: Value, args: Args) -> Result<Value> {
     let ([], [reverse, case_sensitive, attribute]) =
-        arguments.bind([], ["reverse", "case_sensitive", "attribute"])?;
+        args.bind([], ["reverse", "case_sensitive", "attribute"])?;
     let attributes = match attribute.as_ref().and_then(Value::as_str) {
         Some(names) => names.split(',').map(|name| Some(name.into())).collect(),
         None => vec![attribute],
     };
     let is_sensitive = is_set(case_sensitive);
-    let paths = Vec::from_iter(
-        attributes
-            .into_iter()
-            .map(|name| Path::new(name).case_sensitive(is_sensitive)),
-    );
-    let key = |item: &Value| {
-        paths
-            .iter()
-            .map(|path| path.get(item))
-            .collect::<Result<_>>()
-            .map(Value::list)
-    };
+    let path = |name| Path::new(name).case_sensitive(is_sensitive);
+    let paths = Vec::from_iter(attributes.into_iter().map(path));
+    let key = |item: &Value| paths.iter().map(|path| path.get(item)).collect();
     sorted(keyed(&value, key)?, is_reversed(reverse)?).map(Value::list)
 }
 
-pub(super) fn dictsort(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [case_sensitive, by, reverse]) =
-        arguments.bind([], ["case_sensitive", "by", "reverse"])?;
+pub(super) fn dictsort(value: Value, args: Args) -> Result<Value> {
+    let ([], [case_sensitive, by, reverse]) = args.bind([], ["case_sensitive", "by", "reverse"])?;
     let position = match by.as_ref().map(Value::as_str) {
         None | Some(Some("key")) => 0,
         Some(Some("value")) => 1,
         _ => fail!("can only sort by 'key' or 'value'"),
     };
     let path = Path::new(Some(Value::Int(position))).case_sensitive(is_set(case_sensitive));
-    let pairs = value
-        .dict()?
-        .iter()
-        .map(|(key, item)| Value::tuple(vec![key.value(), item.clone()]));
-    sorted(
-        keyed(&Value::list(pairs.collect()), |pair| path.get(pair))?,
-        is_reversed(reverse)?,
-    )
-    .map(Value::list)
+    let pair = |(key, item): (&Key, &Value)| Value::tuple(vec![key.value(), item.clone()]);
+    let pairs = value.dict()?.iter().map(pair).collect();
+    sorted(keyed(&pairs, |pair| path.get(pair))?, is_reversed(reverse)?).map(Value::list)
 }
 
-pub(super) fn groupby(value: Value, arguments: Args) -> Result<Value> {
+pub(super) fn groupby(value: Value, args: Args) -> Result<Value> {
     let ([attribute], [default, case_sensitive]) =
-        arguments.bind(["attribute"], ["default", "case_sensitive"])?;
+        args.bind(["attribute"], ["default", "case_sensitive"])?;
     let path = || Path::new(Some(attribute.clone())).with_default(default.clone());
     let (shown, compared) = (path(), path().case_sensitive(is_set(case_sensitive)));
     let mut groups: Vec<(Value, Vec<Value>)> = Vec::new();
@@ -159,9 +128,5 @@ pub(super) fn groupby(value: Value, arguments: Args) -> Result<Value> {
         let parts = vec![shown.get(&items[0])?, Value::list(items)];
         Ok(Value::Sequence(SequenceKind::Group, Shared::new(parts)))
     };
-    groups
-        .into_iter()
-        .map(group)
-        .collect::<Result<_>>()
-        .map(Value::list)
+    groups.into_iter().map(group).collect()
 }

@@ -1,82 +1,75 @@
 //! Filters for text.
 
-use super::{given, is_set};
 use crate::error::{Error, Result};
 use crate::python::unicode::{is_space, is_word};
-use crate::python::value::{Args, Comparison, Operator, Value, ViewKind, repeat};
+use crate::python::value::{Args, Comparison, Operator, Value, ViewKind, given, is_set, repeat};
 use crate::python::{percent, split, strings};
 
 /// Calls a method of `str` on the value as text.
-pub(super) fn method(value: Value, name: &str, arguments: Args) -> Result<Value> {
-    strings::call(&value.stringified()?, name, arguments)
+pub(super) fn method(value: Value, name: &str, args: Args) -> Result<Value> {
+    strings::call(&value.stringified()?, name, args)
 }
 
-pub(super) fn trim(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [letters]) = arguments.bind([], ["chars"])?;
-    method(value, "strip", Vec::from_iter(letters).into())
+pub(super) fn trim(value: Value, args: Args) -> Result<Value> {
+    let ([], [chars]) = args.bind([], ["chars"])?;
+    method(value, "strip", Vec::from_iter(chars).into())
 }
 
-pub(super) fn center(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [width]) = arguments.bind([], ["width"])?;
-    method(
-        value,
-        "center",
-        vec![width.unwrap_or(Value::Int(80))].into(),
-    )
+pub(super) fn center(value: Value, args: Args) -> Result<Value> {
+    let ([], [width]) = args.bind([], ["width"])?;
+    let width = width.unwrap_or(Value::Int(80));
+    method(value, "center", vec![width].into())
 }
 
-pub(super) fn escape(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
+pub(super) fn safe(value: Value, args: Args) -> Result<Value> {
+    let text = args.none().and(value.to_str())?;
+    Ok(Value::Markup(text.into()))
+}
+
+pub(super) fn escape(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
     Ok(Value::Markup(value.escaped()?.into()))
 }
 
-pub(super) fn replace(value: Value, arguments: Args) -> Result<Value> {
-    let ([old, new], [count]) = arguments.bind(["old", "new"], ["count"])?;
-    strings::replace(
-        &value.to_str()?,
-        &old.to_str()?,
-        &new.to_str()?,
-        given(count),
-    )
-    .map(Value::from)
+pub(super) fn replace(value: Value, args: Args) -> Result<Value> {
+    let ([old, new], [count]) = args.bind(["old", "new"], ["count"])?;
+    let (text, old, new) = (value.to_str()?, old.to_str()?, new.to_str()?);
+    Ok(text
+        .replacen(&*old, &new, strings::limit(given(count))?)
+        .into())
 }
 
-pub(super) fn format(value: Value, arguments: Args) -> Result<Value> {
-    let values = match (arguments.positional.is_empty(), arguments.named.is_empty()) {
-        (_, true) => Value::tuple(arguments.positional),
-        (true, false) => arguments.named_dict().into(),
+pub(super) fn format(value: Value, args: Args) -> Result<Value> {
+    let values = match (args.positional.is_empty(), args.named.is_empty()) {
+        (_, true) => Value::tuple(args.positional),
+        (true, false) => args.named_dict().into(),
         (false, false) => fail!("takes positional or named arguments, not both"),
     };
     percent::format(&value.stringified()?, &values)
 }
 
 /// Unlike `str.title`, this keeps the `s` of `it's` small.
-pub(super) fn title(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
+pub(super) fn title(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
     let mut result = String::new();
-    for word in value
-        .to_str()?
-        .split_inclusive(|letter| is_space(letter) || "-({[<".contains(letter))
-    {
-        let mut letters = word.chars();
-        result.extend(letters.next().into_iter().flat_map(char::to_uppercase));
-        result.push_str(&letters.as_str().to_lowercase());
+    let ends_word = |ch| is_space(ch) || "-({[<".contains(ch);
+    for word in value.to_str()?.split_inclusive(ends_word) {
+        let mut chars = word.chars();
+        result.extend(chars.next().into_iter().flat_map(char::to_uppercase));
+        result.push_str(&chars.as_str().to_lowercase());
     }
     Ok(result.into())
 }
 
-pub(super) fn wordcount(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
-    Ok(value
-        .to_str()?
-        .split(|letter| !is_word(letter))
-        .filter(|word| !word.is_empty())
-        .count()
-        .into())
+pub(super) fn wordcount(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
+    let text = value.to_str()?;
+    let words = text.split(|ch| !is_word(ch));
+    Ok(words.filter(|word| !word.is_empty()).count().into())
 }
 
-pub(super) fn indent(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [width, first, blank]) = arguments.bind([], ["width", "first", "blank"])?;
+pub(super) fn indent(value: Value, args: Args) -> Result<Value> {
+    let ([], [width, first, blank]) = args.bind([], ["width", "first", "blank"])?;
     let indentation = match width.unwrap_or(Value::Int(4)) {
         width if width.as_str().is_some() => width,
         width => repeat(" ", width.count()?)?.into(),
@@ -85,19 +78,14 @@ pub(super) fn indent(value: Value, arguments: Args) -> Result<Value> {
         return Err(Error::unsupported("indenting plain text with markup"));
     }
     let (indents_first, indents_blank) = (is_set(first), is_set(blank));
-    let mut result = String::new();
-    for (index, line) in split::lines(&[value.text()?, "\n"].concat(), false)
-        .into_iter()
-        .enumerate()
-    {
+    let (text, mut result) = ([value.text()?, "\n"].concat(), String::new());
+    for (index, line) in split::lines(&text, false).into_iter().enumerate() {
+        let mut is_indented = indents_first;
         if index > 0 {
             result.push('\n');
+            is_indented = indents_blank || !line.is_empty();
         }
-        if if index == 0 {
-            indents_first
-        } else {
-            indents_blank || !line.is_empty()
-        } {
+        if is_indented {
             result.push_str(indentation.text()?);
         }
         result.push_str(line);
@@ -105,22 +93,18 @@ pub(super) fn indent(value: Value, arguments: Args) -> Result<Value> {
     Ok(value.with_text(result))
 }
 
-pub(super) fn truncate(value: Value, arguments: Args) -> Result<Value> {
+pub(super) fn truncate(value: Value, args: Args) -> Result<Value> {
     let ([], [length, cuts_words, end, leeway]) =
-        arguments.bind([], ["length", "killwords", "end", "leeway"])?;
-    let (length, leeway) = (
-        length.unwrap_or(Value::Int(255)),
-        given(leeway).unwrap_or(Value::Int(5)),
-    );
+        args.bind([], ["length", "killwords", "end", "leeway"])?;
+    let length = length.unwrap_or(Value::Int(255));
+    let leeway = given(leeway).unwrap_or(Value::Int(5));
     let end = end.unwrap_or_else(|| "...".into());
     let room = Operator::Subtract.apply(&length, &end.len()?.into())?;
     if room.float()? < 0.0 || leeway.float()? < 0.0 {
         fail!("the length is less than that of the end, or the leeway is negative");
     }
-    if Comparison::LessOrEqual.holds(
-        &value.len()?.into(),
-        &Operator::Add.apply(&length, &leeway)?,
-    )? {
+    let (own, most) = (value.len()?.into(), Operator::Add.apply(&length, &leeway)?);
+    if Comparison::LessOrEqual.holds(&own, &most)? {
         return Ok(value);
     }
     let mut kept = value.slice(&Value::None, &room, &Value::None)?;
@@ -132,8 +116,8 @@ pub(super) fn truncate(value: Value, arguments: Args) -> Result<Value> {
     Operator::Add.apply(&kept, &end)
 }
 
-pub(super) fn urlencode(value: Value, arguments: Args) -> Result<Value> {
-    arguments.none()?;
+pub(super) fn urlencode(value: Value, args: Args) -> Result<Value> {
+    args.none()?;
     let pairs = match value {
         _ if value.as_str().is_some() || !value.is_iterable() => {
             return quoted(&value, false).map(Value::from);
@@ -161,18 +145,13 @@ fn quoted(value: &Value, in_query: bool) -> Result<String> {
     Ok(text)
 }
 
-pub(super) fn xmlattr(value: Value, arguments: Args) -> Result<Value> {
-    let ([], [leading_space]) = arguments.bind([], ["autospace"])?;
+pub(super) fn xmlattr(value: Value, args: Args) -> Result<Value> {
+    let ([], [leading_space]) = args.bind([], ["autospace"])?;
     let mut text = String::new();
-    for (name, value) in value
-        .dict()?
-        .iter()
-        .filter(|(_, value)| !value.is_none() && !value.is_undefined())
-    {
-        if name
-            .text()?
-            .contains(|letter| matches!(letter, '\t'..='\r' | ' ' | '/' | '>' | '='))
-        {
+    let is_illegal = |ch| matches!(ch, '\t'..='\r' | ' ' | '/' | '>' | '=');
+    let attributes = value.dict()?.iter();
+    for (name, value) in attributes.filter(|(_, it)| !it.is_none() && !it.is_undefined()) {
+        if name.text()?.contains(is_illegal) {
             fail!("{} cannot name an attribute", name.repr()?);
         }
         text.extend([" ", &name.escaped()?, "=\"", &value.escaped()?, "\""]);

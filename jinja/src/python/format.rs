@@ -1,7 +1,7 @@
-//! Python's `str.format`, as the sandbox runs it: through `string.Formatter`.
+//! Python's `str.format`, as Jinja2's sandbox runs it: through `string.Formatter`.
 
 use super::spec;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::python::value::Value;
 
 pub(super) fn format(template: &Value, positional: &[Value], named: &Value) -> Result<Value> {
@@ -54,7 +54,7 @@ impl Formatter<'_> {
         let value = self.look_up(field.name)?;
         let value = match field.conversion {
             None => value,
-            Some('s') => Value::Str(value.to_str()?.into()),
+            Some('s') => value.to_str()?.into(),
             Some('r') => value.repr()?.into(),
             Some('a') => value.ascii()?.into(),
             Some(other) => fail!("unknown conversion `!{other}`"),
@@ -64,15 +64,14 @@ impl Formatter<'_> {
             fail!("markup takes no format specification");
         }
         let text = spec::format(&value, &spec)?;
-        Ok(if self.escapes {
-            value.with_text(text).escaped()?.into()
-        } else {
-            text
-        })
+        match self.escapes {
+            true => Ok(value.with_text(text).escaped()?.into()),
+            false => Ok(text),
+        }
     }
 
     fn look_up(&mut self, name: &str) -> Result<Value> {
-        let (first, mut path) = name.split_at(name.find(['.', '[']).unwrap_or(name.len()));
+        let (first, mut path) = split_name(name);
         let value = match (name, index(first), self.next_index) {
             ("", _, Some(next)) => {
                 self.next_index = Some(next + 1);
@@ -86,26 +85,29 @@ impl Formatter<'_> {
             ("", ..) | (_, Some(_), _) => fail!("a format mixes numbered and unnumbered fields"),
             _ => self.named.item(&first.into())?,
         };
-        let mut value = value
-            .ok_or_else(|| Error::failed(format!("the format's field {{{name}}} has no value")))?;
+        let mut value =
+            value.ok_or_else(|| failure!("the format's field {{{name}}} has no value"))?;
         while !path.is_empty() {
-            let attribute = path
-                .strip_prefix('.')
-                .map(|rest| rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())));
+            let attribute = path.strip_prefix('.').map(split_name);
             let item = path.strip_prefix('[').and_then(|rest| rest.split_once(']'));
             (value, path) = match (attribute, item) {
                 (Some((name, rest)), _) if !name.is_empty() => {
                     (value.get_attribute(&name.into())?, rest)
                 }
-                (_, Some((key, rest))) if !key.is_empty() => (
-                    value.get_item(&index(key).map_or_else(|| key.into(), Value::from))?,
-                    rest,
-                ),
+                (_, Some((key, rest))) if !key.is_empty() => {
+                    let key = index(key).map_or_else(|| key.into(), Value::from);
+                    (value.get_item(&key)?, rest)
+                }
                 _ => fail!("the format's field {{{name}}} is malformed"),
             };
         }
         Ok(value)
     }
+}
+
+/// The first name in a field, and the attributes and items after it.
+fn split_name(field: &str) -> (&str, &str) {
+    field.split_at(field.find(['.', '[']).unwrap_or(field.len()))
 }
 
 fn index(text: &str) -> Option<usize> {
@@ -115,34 +117,32 @@ fn index(text: &str) -> Option<usize> {
 /// Reads what follows an opening brace, and also returns what follows the closing one.
 fn read_field(text: &str) -> Option<(Field<'_>, &str)> {
     let mut in_brackets = false;
-    let end = text.find(|letter| {
-        in_brackets = letter == '[' || (in_brackets && letter != ']');
-        !in_brackets && matches!(letter, '{' | '}' | ':' | '!')
+    let end = text.find(|ch| {
+        in_brackets = ch == '[' || (in_brackets && ch != ']');
+        !in_brackets && matches!(ch, '{' | '}' | ':' | '!')
     })?;
-    let (name, mut letters) = (&text[..end], text[end..].chars());
-    let (conversion, separator) = match letters.next()? {
-        '!' => (letters.next(), letters.next()?),
+    let (name, mut chars) = (&text[..end], text[end..].chars());
+    let (conversion, separator) = match chars.next()? {
+        '!' => (chars.next(), chars.next()?),
         separator => (None, separator),
     };
-    let rest = letters.as_str();
+    let rest = chars.as_str();
     let (spec, rest) = match separator {
         '}' => ("", rest),
         ':' => {
             let mut open = 1usize;
-            let end = rest.find(|letter| {
-                open = open + usize::from(letter == '{') - usize::from(letter == '}');
+            let end = rest.find(|ch| {
+                open = open + usize::from(ch == '{') - usize::from(ch == '}');
                 open == 0
             })?;
             (&rest[..end], &rest[end + 1..])
         }
         _ => return None,
     };
-    Some((
-        Field {
-            name,
-            conversion,
-            spec,
-        },
-        rest,
-    ))
+    let field = Field {
+        name,
+        conversion,
+        spec,
+    };
+    Some((field, rest))
 }

@@ -1,31 +1,29 @@
 //! Python's `json.dumps`.
 
 use crate::error::Result;
-use crate::python::value::{Args, Value, repeat, sorted};
+use crate::python::value::{Args, Key, Value, given, is_set, repeat, sorted};
 use crate::stack;
 
 /// The arguments and their order are those of transformers' filter, not of Jinja's.
-pub(crate) fn tojson(value: Value, arguments: Args) -> Result<Value> {
+pub(crate) fn tojson(value: Value, args: Args) -> Result<Value> {
     let ([], [ensure_ascii, indent, separators, sort_keys]) =
-        arguments.bind([], ["ensure_ascii", "indent", "separators", "sort_keys"])?;
-    let indent = match indent.filter(|indent| !indent.is_none()) {
+        args.bind([], ["ensure_ascii", "indent", "separators", "sort_keys"])?;
+    let indent = match given(indent) {
         // Python writes a lone string without looking at the indent.
         Some(_) if value.as_str().is_some() => None,
         Some(Value::Str(text) | Value::Markup(text)) => Some(text.to_string()),
         Some(width) => Some(repeat(" ", width.count()?)?),
         None => None,
     };
-    let (comma, colon) = match separators.filter(|pair| !pair.is_none()) {
+    let (comma, colon) = match given(separators) {
         Some(pair) => pair.pair()?,
-        None => (
-            if indent.is_some() { "," } else { ", " }.into(),
-            ": ".into(),
-        ),
+        None if indent.is_some() => (",".into(), ": ".into()),
+        None => (", ".into(), ": ".into()),
     };
     let mut writer = Writer {
         text: String::new(),
-        ensure_ascii: ensure_ascii.is_some_and(|flag| flag.is_true()),
-        sort_keys: sort_keys.is_some_and(|flag| flag.is_true()),
+        ensure_ascii: is_set(ensure_ascii),
+        sort_keys: is_set(sort_keys),
         indent,
         comma,
         colon,
@@ -48,21 +46,14 @@ impl Writer {
         stack::check()?;
         match value {
             Value::Str(text) | Value::Markup(text) => self.string(text),
-            Value::Sequence(_, items) => self.container(
-                ['[', ']'],
-                items.iter().map(|item| (None, item)).collect(),
-                depth,
-            )?,
+            Value::Sequence(_, items) => {
+                let items = items.iter().map(|item| (None, item));
+                self.container(['[', ']'], items.collect(), depth)?;
+            }
             Value::Dict(dict) => {
-                let mut items: Vec<_> = dict
-                    .iter()
-                    .map(|(key, item)| (Some(&**key), item))
-                    .collect();
+                let mut items = Vec::from_iter(dict.iter().map(|(key, item)| (Some(&**key), item)));
                 if self.sort_keys {
-                    items = sorted(
-                        dict.keys().map(|key| key.value()).zip(items).collect(),
-                        false,
-                    )?;
+                    items = sorted(dict.keys().map(Key::value).zip(items).collect(), false)?;
                 }
                 self.container(['{', '}'], items, depth)?;
             }
@@ -109,20 +100,20 @@ impl Writer {
 
     fn string(&mut self, text: &str) {
         self.text.push('"');
-        for letter in text.chars() {
-            match letter {
-                '"' | '\\' => self.text.extend(['\\', letter]),
+        for ch in text.chars() {
+            match ch {
+                '"' | '\\' => self.text.extend(['\\', ch]),
                 '\n' => self.text.push_str("\\n"),
                 '\r' => self.text.push_str("\\r"),
                 '\t' => self.text.push_str("\\t"),
                 '\x08' => self.text.push_str("\\b"),
                 '\x0c' => self.text.push_str("\\f"),
-                _ if letter < ' ' || (self.ensure_ascii && letter > '~') => {
-                    for unit in letter.encode_utf16(&mut [0; 2]) {
+                _ if ch < ' ' || (self.ensure_ascii && ch > '~') => {
+                    for unit in ch.encode_utf16(&mut [0; 2]) {
                         self.text.push_str(&format!("\\u{unit:04x}"));
                     }
                 }
-                _ => self.text.push(letter),
+                _ => self.text.push(ch),
             }
         }
         self.text.push('"');
@@ -133,10 +124,8 @@ fn scalar(value: &Value) -> Result<String> {
     match value {
         Value::None => Ok("null".into()),
         Value::Bool(value) => Ok(value.to_string()),
-        _ if value.is_number() => Ok(value
-            .repr()?
-            .replace("nan", "NaN")
-            .replace("inf", "Infinity")),
+        Value::Float(number) if number.is_nan() => Ok("NaN".into()),
+        _ if value.is_number() => Ok(value.repr()?.replace("inf", "Infinity")),
         _ => Err(value.expected("a value that JSON can hold")),
     }
 }

@@ -26,45 +26,41 @@ pub(crate) fn unsupported(name: &str) -> Error {
 }
 
 pub(crate) fn exists(value: &Value, name: &str) -> bool {
-    match value {
-        Value::Dict(_) => matches!(
-            name,
-            "copy" | "fromkeys" | "get" | "items" | "keys" | "values"
-        ),
-        Value::Str(_) => strings::METHODS.contains(&name),
-        Value::Markup(_) => {
-            strings::METHODS.contains(&name) || matches!(name, "escape" | "striptags" | "unescape")
-        }
-        Value::Sequence(SequenceKind::List, _) => matches!(name, "copy" | "count" | "index"),
-        Value::Sequence(..) | Value::Range(_) => matches!(name, "count" | "index"),
-        Value::View(..) => value.is_set() && name == "isdisjoint",
-        Value::Bool(_) | Value::Int(_) | Value::BigInt(_) => {
-            matches!(
-                name,
-                "as_integer_ratio"
-                    | "bit_count"
-                    | "bit_length"
-                    | "conjugate"
-                    | "from_bytes"
-                    | "to_bytes"
-            )
-        }
-        Value::Float(_) => matches!(
-            name,
-            "as_integer_ratio" | "conjugate" | "fromhex" | "hex" | "is_integer"
-        ),
-        Value::Object(object) => matches!(
-            (&**object, name),
-            (Object::Loop(_), "changed" | "cycle")
-                | (Object::Cycler(_), "next" | "reset")
-                | (Object::Generator(_), "close" | "send" | "throw")
-                | (Object::Function("dict", _), "fromkeys")
-        ),
-        Value::Undefined(_) | Value::None => false,
-    }
+    let names: &[&str] = match value {
+        Value::Markup(_) if matches!(name, "escape" | "striptags" | "unescape") => return true,
+        Value::Str(_) | Value::Markup(_) => &strings::METHODS,
+        Value::Dict(_) => &["copy", "fromkeys", "get", "items", "keys", "values"],
+        Value::Sequence(SequenceKind::List, _) => &["copy", "count", "index"],
+        Value::Sequence(..) | Value::Range(_) => &["count", "index"],
+        Value::View(ViewKind::Keys | ViewKind::Items, _) => &["isdisjoint"],
+        Value::Bool(_) | Value::Int(_) | Value::BigInt(_) => &[
+            "as_integer_ratio",
+            "bit_count",
+            "bit_length",
+            "conjugate",
+            "from_bytes",
+            "to_bytes",
+        ],
+        Value::Float(_) => &[
+            "as_integer_ratio",
+            "conjugate",
+            "fromhex",
+            "hex",
+            "is_integer",
+        ],
+        Value::Object(object) => match **object {
+            Object::Loop(_) => &["changed", "cycle"],
+            Object::Cycler(_) => &["next", "reset"],
+            Object::Generator(_) => &["close", "send", "throw"],
+            Object::Function("dict", _) => &["fromkeys"],
+            _ => &[],
+        },
+        Value::Undefined(_) | Value::None | Value::View(ViewKind::Values, _) => &[],
+    };
+    names.contains(&name)
 }
 
-/// The sandbox hides these.
+/// Jinja2's sandbox hides these.
 pub(crate) fn mutates(value: &Value, name: &str) -> bool {
     match value {
         Value::Dict(_) => matches!(name, "clear" | "pop" | "popitem" | "setdefault" | "update"),
@@ -79,52 +75,43 @@ pub(crate) fn mutates(value: &Value, name: &str) -> bool {
 }
 
 /// Calls a method that [`exists`].
-pub(crate) fn call(receiver: &Value, name: &str, arguments: Args) -> Result<Value> {
+pub(crate) fn call(receiver: &Value, name: &str, args: Args) -> Result<Value> {
     match (receiver, receiver.as_object(), name) {
-        (Value::Str(_) | Value::Markup(_), ..) => strings::call(receiver, name, arguments),
+        (Value::Str(_) | Value::Markup(_), ..) => strings::call(receiver, name, args),
         (Value::Dict(dict), _, "get") => {
-            let ([key], [default]) = arguments.bind_in_order()?;
-            Ok(dict
-                .get(&Key::new(key)?)
-                .cloned()
-                .or(default)
-                .unwrap_or(Value::None))
+            let ([key], [default]) = args.bind_in_order()?;
+            let found = dict.get(&Key::new(key)?).cloned();
+            Ok(found.or(default).unwrap_or(Value::None))
         }
-        (_, Some(Object::Loop(state)), "changed") => state.changed(arguments),
-        (_, Some(Object::Loop(state)), "cycle") => state.cycle(arguments),
+        (_, Some(Object::Loop(state)), "changed") => state.changed(args),
+        (_, Some(Object::Loop(state)), "cycle") => state.cycle(args),
         (.., "fromkeys") => {
-            let ([keys], [value]) = arguments.bind_in_order()?;
+            let ([keys], [value]) = args.bind_in_order()?;
             let value = value.unwrap_or(Value::None);
-            let pairs = keys
-                .iterate()?
-                .map(|key| Ok((Key::new(key?)?, value.clone())));
-            pairs.collect::<Result<Dict>>().map(Value::from)
+            let pair = |key: Result<Value>| Ok((Key::new(key?)?, value.clone()));
+            Ok(keys.iterate()?.map(pair).collect::<Result<Dict>>()?.into())
         }
         (.., "count") => {
-            let ([wanted], []) = arguments.bind_in_order()?;
-            let matches = receiver
+            let ([wanted], []) = args.bind_in_order()?;
+            let count = |item: Result<Value>| item?.equals(&wanted).map(usize::from);
+            Ok(receiver
                 .iterate()?
-                .map(|item| item?.equals(&wanted).map(usize::from));
-            matches.sum::<Result<usize>>().map(Value::from)
+                .map(count)
+                .sum::<Result<usize>>()?
+                .into())
         }
-        (.., "index") => index(receiver, arguments),
+        (.., "index") => index(receiver, args),
         (.., "isdisjoint") => {
-            let ([other], []) = arguments.bind_in_order()?;
-            for item in other.iterate()? {
-                if receiver.contains(&item?)? {
-                    return Ok(false.into());
-                }
-            }
-            Ok(true.into())
+            let ([other], []) = args.bind_in_order()?;
+            Ok((!other.any(|item| receiver.contains(item))?).into())
         }
         _ if UNSUPPORTED.contains(&name) => Err(unsupported(name)),
-        _ => arguments
-            .none()
-            .and_then(|()| call_without_arguments(receiver, name)),
+        _ => args.none().and_then(|()| call_bare(receiver, name)),
     }
 }
 
-fn call_without_arguments(receiver: &Value, name: &str) -> Result<Value> {
+/// The methods that take no arguments.
+fn call_bare(receiver: &Value, name: &str) -> Result<Value> {
     Ok(match (receiver, receiver.as_object(), name) {
         (Value::Dict(dict), _, "items") => Value::View(ViewKind::Items, dict.clone()),
         (Value::Dict(dict), _, "keys") => Value::View(ViewKind::Keys, dict.clone()),
@@ -147,8 +134,8 @@ fn call_without_arguments(receiver: &Value, name: &str) -> Result<Value> {
     })
 }
 
-fn index(sequence: &Value, arguments: Args) -> Result<Value> {
-    let ([wanted], [start, stop]) = arguments.bind_in_order()?;
+fn index(sequence: &Value, args: Args) -> Result<Value> {
+    let ([wanted], [start, stop]) = args.bind_in_order()?;
     if matches!(sequence, Value::Range(_)) && start.is_some() {
         fail!("takes one argument");
     }

@@ -5,7 +5,7 @@ use num_integer::Integer;
 use num_traits::{FromPrimitive, Zero};
 
 use super::unicode::to_ascii_digit;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::python::value::Value;
 
 /// Python converts no longer integer to or from decimal.
@@ -14,7 +14,7 @@ const MAX_DIGITS: usize = 4300;
 pub(crate) fn integer_repr(number: &BigInt) -> Result<String> {
     let text = (number.bits() <= 4 * MAX_DIGITS as u64).then(|| number.to_string());
     text.filter(|text| text.trim_start_matches('-').len() <= MAX_DIGITS)
-        .ok_or_else(|| Error::failed(format!("an integer has more than {MAX_DIGITS} digits")))
+        .ok_or_else(|| failure!("an integer has more than {MAX_DIGITS} digits"))
 }
 
 /// Splits Rust's `1.5e3` into its digits and its exponent.
@@ -25,11 +25,8 @@ pub(super) fn digits_and_exponent(scientific: &str) -> (String, i32) {
 
 /// The digits with a point after the first, and an exponent.
 pub(super) fn scientific(digits: &str, exponent: i32, keeps_point: bool) -> String {
-    let point = if keeps_point || digits.len() > 1 {
-        "."
-    } else {
-        ""
-    };
+    let has_point = keeps_point || digits.len() > 1;
+    let point = if has_point { "." } else { "" };
     format!("{}{point}{}e{exponent:+03}", &digits[..1], &digits[1..])
 }
 
@@ -48,17 +45,14 @@ pub(crate) fn float_repr(number: f64) -> String {
     if !number.is_finite() {
         return number.to_string().to_lowercase();
     }
-    let (sign, size) = (
-        if number.is_sign_negative() { "-" } else { "" },
-        number.abs(),
-    );
+    let sign = if number.is_sign_negative() { "-" } else { "" };
+    let size = number.abs();
     let shortest = digits_and_exponent(&format!("{size:e}"));
     // Of two shortest forms that are equally near, Rust takes the larger and Python the even one.
     let nearest = format!("{size:.*e}", shortest.0.len() - 1);
-    let (digits, exponent) = if nearest.parse() == Ok(size) {
-        digits_and_exponent(&nearest)
-    } else {
-        shortest
+    let (digits, exponent) = match nearest.parse() == Ok(size) {
+        true => digits_and_exponent(&nearest),
+        false => shortest,
     };
     if !(-4..16).contains(&exponent) {
         return format!("{sign}{}", scientific(&digits, exponent, false));
@@ -68,16 +62,12 @@ pub(crate) fn float_repr(number: f64) -> String {
 }
 
 fn normalized(text: &str) -> String {
-    text.trim()
-        .chars()
-        .map(to_ascii_digit)
-        .collect::<String>()
-        .to_ascii_lowercase()
+    String::from_iter(text.trim().chars().map(to_ascii_digit)).to_ascii_lowercase()
 }
 
 /// Each underscore must lie between two digits.
 fn without_underscores(text: &str, radix: u32) -> Option<String> {
-    let is_digit = |letter: char| letter.is_digit(radix);
+    let is_digit = |ch: char| ch.is_digit(radix);
     let mut underscores = text.match_indices('_');
     underscores
         .all(|(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit))
@@ -110,32 +100,23 @@ pub(crate) fn parse_int(text: &str, base: i64) -> Option<BigInt> {
         return None;
     }
     let number = BigInt::parse_bytes(digits.as_bytes(), radix)?;
-    Some(if text.starts_with('-') {
-        -number
-    } else {
-        number
-    })
+    let is_negative = text.starts_with('-');
+    Some(if is_negative { -number } else { number })
 }
 
 /// Python's `int(number)`.
 pub(crate) fn truncate(number: &Value) -> Result<BigInt> {
     match number {
-        Value::Float(value) => BigInt::from_f64(value.trunc()).ok_or_else(|| {
-            Error::failed(format!(
-                "cannot convert {} to an integer",
-                float_repr(*value)
-            ))
-        }),
+        Value::Float(value) => BigInt::from_f64(value.trunc())
+            .ok_or_else(|| failure!("cannot convert {} to an integer", float_repr(*value))),
         _ => number.big_integer(),
     }
 }
 
 /// Python's `float(value)`, which reads strings too.
 pub(crate) fn to_float(value: &Value) -> Result<f64> {
-    value
-        .as_str()
-        .and_then(parse_float)
-        .map_or_else(|| value.float(), Ok)
+    let parsed = value.as_str().and_then(parse_float);
+    parsed.map_or_else(|| value.float(), Ok)
 }
 
 /// Python's `round(number, places)`: exact, with ties to even.
@@ -145,18 +126,15 @@ pub(crate) fn round(number: &Value, places: &Value) -> Result<Value> {
         (Value::Float(value), Some(places)) if !value.is_finite() || places > 400 => {
             Ok(number.clone())
         }
-        (Value::Float(value), Some(places @ 0..)) => Ok(format!("{value:.*}", places as usize)
-            .parse()
-            .unwrap_or(*value)
-            .into()),
+        (Value::Float(value), Some(places @ 0..)) => {
+            let rounded = format!("{value:.*}", places as usize);
+            Ok(rounded.parse().unwrap_or(*value).into())
+        }
         (Value::Float(value), Some(places)) => {
             // Twice the size, plus one for any fraction, lies on the same side of every tie.
             let doubled = truncate(&value.abs().into())? * 2 + u8::from(value.fract() != 0.0);
-            let rounded = round_to_tens(&doubled, places, 2) / 2;
-            Ok(<Value as From<BigInt>>::from(rounded)
-                .float()?
-                .copysign(*value)
-                .into())
+            let rounded: BigInt = round_to_tens(&doubled, places, 2) / 2;
+            Ok(Value::from(rounded).float()?.copysign(*value).into())
         }
         (_, None | Some(0..)) => number.positive(),
         (_, Some(places)) => Ok(round_to_tens(&number.big_integer()?, places, 1).into()),
@@ -165,11 +143,9 @@ pub(crate) fn round(number: &Value, places: &Value) -> Result<Value> {
 
 /// The nearest multiple of `factor * 10 ** -places`.
 fn round_to_tens(number: &BigInt, places: i64, factor: u8) -> BigInt {
-    let Some(zeros) = u32::try_from(places.unsigned_abs())
-        .ok()
-        .filter(|zeros| u64::from(*zeros) <= number.bits())
-    else {
-        return BigInt::zero();
+    let zeros = match u32::try_from(places.unsigned_abs()) {
+        Ok(zeros) if u64::from(zeros) <= number.bits() => zeros,
+        _ => return BigInt::zero(),
     };
     let unit: BigInt = BigInt::from(10).pow(zeros) * factor;
     let (quotient, remainder) = number.div_mod_floor(&unit);

@@ -5,10 +5,11 @@ use std::str::Chars;
 
 use super::numbers::{parse_int, to_float, truncate};
 use super::spec::{Spec, character, read_count};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::python::value::{SequenceKind, Value};
 
-type Letters<'a> = Peekable<Chars<'a>>;
+/// What is left of the format.
+type Rest<'a> = Peekable<Chars<'a>>;
 
 pub(crate) fn format(template: &Value, values: &Value) -> Result<Value> {
     let (unused, can_be_indexed) = match values {
@@ -25,11 +26,11 @@ pub(crate) fn format(template: &Value, values: &Value) -> Result<Value> {
         mapping: can_be_indexed.then_some(values),
         escapes: template.is_markup(),
     };
-    let (mut letters, mut text) = (template.text()?.chars().peekable(), String::new());
-    while let Some(letter) = letters.next() {
-        match letter != '%' || letters.next_if_eq(&'%').is_some() {
-            true => text.push(letter),
-            false => text.push_str(&formatter.field(&mut letters)?),
+    let (mut chars, mut text) = (template.text()?.chars().peekable(), String::new());
+    while let Some(ch) = chars.next() {
+        match ch != '%' || chars.next_if_eq(&'%').is_some() {
+            true => text.push(ch),
+            false => text.push_str(&formatter.field(&mut chars)?),
         }
     }
     if formatter.unused.len() > 0 && !can_be_indexed {
@@ -46,29 +47,25 @@ struct Formatter<'a> {
 
 impl Formatter<'_> {
     fn next_value(&mut self) -> Result<Value> {
-        self.unused
-            .next()
-            .ok_or_else(|| Error::failed("not enough arguments for the format"))
+        let next = self.unused.next();
+        next.ok_or_else(|| failure!("not enough arguments for the format"))
     }
 
     /// Reads `name)`, and makes that item the only value left.
-    fn look_up(&mut self, letters: &mut Letters<'_>) -> Result<()> {
+    fn look_up(&mut self, chars: &mut Rest<'_>) -> Result<()> {
         let (mut name, mut open) = (String::new(), 1usize);
         loop {
-            match letters.next() {
+            match chars.next() {
                 None => fail!("a format's key has no end"),
                 Some(')') if open == 1 => break,
-                Some(letter) => {
-                    open = open + usize::from(letter == '(') - usize::from(letter == ')');
-                    name.push(letter);
+                Some(ch) => {
+                    open = open + usize::from(ch == '(') - usize::from(ch == ')');
+                    name.push(ch);
                 }
             }
         }
-        let Some(value) = self
-            .mapping
-            .unwrap_or(&Value::None)
-            .item(&name.as_str().into())?
-        else {
+        let mapping = self.mapping.unwrap_or(&Value::None);
+        let Some(value) = mapping.item(&name.as_str().into())? else {
             fail!("the format needs a mapping with the key '{name}'");
         };
         self.unused = vec![value].into_iter();
@@ -76,44 +73,42 @@ impl Formatter<'_> {
     }
 
     /// A `*` stands for the next value.
-    fn starred(&mut self, letters: &mut Letters<'_>) -> Result<Option<i64>> {
-        match letters.next_if_eq(&'*') {
+    fn starred(&mut self, chars: &mut Rest<'_>) -> Result<Option<i64>> {
+        match chars.next_if_eq(&'*') {
             Some(_) if self.escapes => fail!("markup cannot be formatted with `*`"),
             Some(_) => self.next_value()?.integer().map(Some),
             None => Ok(None),
         }
     }
 
-    fn field(&mut self, letters: &mut Letters<'_>) -> Result<String> {
-        if letters.next_if_eq(&'(').is_some() {
-            self.look_up(letters)?;
+    fn field(&mut self, chars: &mut Rest<'_>) -> Result<String> {
+        if chars.next_if_eq(&'(').is_some() {
+            self.look_up(chars)?;
         }
         let flags: String =
-            std::iter::from_fn(|| letters.next_if(|flag| "-+ #0".contains(*flag))).collect();
-        let starred_width = self.starred(letters)?;
+            std::iter::from_fn(|| chars.next_if(|flag| "-+ #0".contains(*flag))).collect();
+        let starred_width = self.starred(chars)?;
         let width = starred_width
             .map(|width| width.unsigned_abs() as usize)
-            .or_else(|| read_count(letters));
-        let precision = match letters.next_if_eq(&'.') {
+            .or_else(|| read_count(chars));
+        let precision = match chars.next_if_eq(&'.') {
             Some(_) => {
-                let starred = self.starred(letters)?.map(|count| count.max(0) as usize);
-                starred.or_else(|| read_count(letters)).or(Some(0))
+                let starred = self.starred(chars)?.map(|count| count.max(0) as usize);
+                starred.or_else(|| read_count(chars)).or(Some(0))
             }
             None => None,
         };
-        letters.next_if(|length| matches!(length, 'h' | 'l' | 'L'));
-        let Some(kind) = letters.next() else {
+        chars.next_if(|length| matches!(length, 'h' | 'l' | 'L'));
+        let Some(kind) = chars.next() else {
             fail!("a format is incomplete");
         };
         let is_left = flags.contains('-') || starred_width.is_some_and(i64::is_negative);
         let is_zero_padded = flags.contains('0') && !is_left && !"srac".contains(kind);
         let spec = Spec {
-            align: Some(if is_left {
-                '<'
-            } else if is_zero_padded {
-                '='
-            } else {
-                '>'
+            align: Some(match (is_left, is_zero_padded) {
+                (true, _) => '<',
+                (_, true) => '=',
+                _ => '>',
             }),
             sign: ['+', ' '].into_iter().find(|sign| flags.contains(*sign)),
             alternate: flags.contains('#'),
@@ -125,11 +120,8 @@ impl Formatter<'_> {
         };
         let value = self.next_value()?;
         match self.escapes {
-            true => convert(
-                &escaped(&value, kind)?,
-                if "ra".contains(kind) { 's' } else { kind },
-                &spec,
-            ),
+            true if "ra".contains(kind) => convert(&escaped(&value, kind)?, 's', &spec),
+            true => convert(&escaped(&value, kind)?, kind, &spec),
             false => convert(&value, kind, &spec),
         }
     }
@@ -137,15 +129,15 @@ impl Formatter<'_> {
 
 /// MarkupSafe wraps each value in an object that has only `str`, `repr`, `int` and `float`.
 fn escaped(value: &Value, kind: char) -> Result<Value> {
-    let escape = |value: &Value| Ok(Value::Str(value.escaped()?.into()));
+    let escape = |value: &Value| value.escaped().map(Value::from);
     match kind {
         's' => escape(value),
         'r' => escape(&value.repr()?.into()),
         'a' => escape(&value.ascii()?.into()),
-        'd' | 'i' | 'u' => Ok(value
-            .as_str()
-            .and_then(|text| parse_int(text, 10))
-            .map_or(value.clone(), Value::from)),
+        'd' | 'i' | 'u' => {
+            let parsed = value.as_str().and_then(|text| parse_int(text, 10));
+            Ok(parsed.map_or(value.clone(), Value::from))
+        }
         'c' | 'o' | 'x' | 'X' => fail!("markup cannot be formatted with `%{kind}`"),
         _ => to_float(value).map(Value::Float),
     }

@@ -29,16 +29,10 @@ pub(super) struct Spec {
 }
 
 /// A run of digits, if one comes next.
-pub(super) fn read_count(letters: &mut Peekable<Chars<'_>>) -> Option<usize> {
-    let digits = std::iter::from_fn(|| letters.next_if(char::is_ascii_digit)?.to_digit(10));
-    digits.fold(None, |count, digit| {
-        Some(
-            count
-                .unwrap_or(0usize)
-                .saturating_mul(10)
-                .saturating_add(digit as usize),
-        )
-    })
+pub(super) fn read_count(chars: &mut Peekable<Chars<'_>>) -> Option<usize> {
+    let digits = std::iter::from_fn(|| chars.next_if(char::is_ascii_digit)?.to_digit(10));
+    let append = |count: usize, digit| count.saturating_mul(10).saturating_add(digit);
+    digits.map(|digit| digit as usize).reduce(append)
 }
 
 /// Python's `format(value, spec)`.
@@ -47,10 +41,10 @@ pub(super) fn format(value: &Value, text: &str) -> Result<String> {
         return Ok(value.to_str()?.into());
     }
     let invalid = || {
-        Error::failed(format!(
+        failure!(
             "the format '{text}' does not suit a '{}'",
             value.type_name()
-        ))
+        )
     };
     let spec = Spec::parse(text).ok_or_else(invalid)?;
     let is_plain = spec.sign.is_none() && !spec.alternate && spec.grouping.is_none();
@@ -89,10 +83,10 @@ pub(super) fn character(code: &Value) -> Result<char> {
 
 impl Spec {
     fn parse(text: &str) -> Option<Self> {
-        let mut letters = text.chars().peekable();
+        let mut chars = text.chars().peekable();
         let has_fill = matches!(text.chars().nth(1), Some('<' | '>' | '^' | '='));
-        let fill = letters.next_if(|_| has_fill);
-        let mut one_of = |set: &str| letters.next_if(|letter| set.contains(*letter));
+        let fill = chars.next_if(|_| has_fill);
+        let mut one_of = |set: &str| chars.next_if(|ch| set.contains(*ch));
         let mut spec = Self {
             fill,
             align: one_of("<>^="),
@@ -100,15 +94,15 @@ impl Spec {
             drops_negative_zero: one_of("z").is_some(),
             alternate: one_of("#").is_some(),
             zero_padded: !has_fill && one_of("0").is_some(),
-            width: read_count(&mut letters).unwrap_or(0),
-            grouping: letters.next_if(|letter| matches!(letter, ',' | '_')),
+            width: read_count(&mut chars).unwrap_or(0),
+            grouping: chars.next_if(|ch| matches!(ch, ',' | '_')),
             ..Self::default()
         };
-        if letters.next_if_eq(&'.').is_some() {
-            spec.precision = Some(read_count(&mut letters)?);
+        if chars.next_if_eq(&'.').is_some() {
+            spec.precision = Some(read_count(&mut chars)?);
         }
-        spec.kind = letters.next();
-        letters.next().is_none().then_some(spec)
+        spec.kind = chars.next();
+        chars.next().is_none().then_some(spec)
     }
 
     fn fill(&self) -> char {
@@ -117,17 +111,14 @@ impl Spec {
     }
 
     fn align(&self, default: char) -> char {
-        self.align.unwrap_or(if self.zero_padded && default == '>' {
-            '='
-        } else {
-            default
-        })
+        let pads_number = self.zero_padded && default == '>';
+        self.align
+            .unwrap_or(if pads_number { '=' } else { default })
     }
 
     fn pad(&self, prefix: &str, body: &str, default_align: char) -> Result<String> {
-        let room = self
-            .width
-            .saturating_sub(prefix.len() + body.chars().count());
+        let length = prefix.len() + body.chars().count();
+        let room = self.width.saturating_sub(length);
         let fill = |count| repeat(self.fill().encode_utf8(&mut [0; 4]), count);
         let before = match self.align(default_align) {
             '=' => return Ok([prefix, &fill(room)?, body].concat()),
@@ -139,9 +130,9 @@ impl Spec {
     }
 
     pub(super) fn string(&self, text: &str) -> Result<String> {
-        let end = self
-            .precision
-            .and_then(|count| text.char_indices().nth(count));
+        let end = text
+            .char_indices()
+            .nth(self.precision.unwrap_or(usize::MAX));
         self.pad("", &text[..end.map_or(text.len(), |(end, _)| end)], '<')
     }
 
@@ -153,26 +144,17 @@ impl Spec {
             Some('x' | 'X') => ("0x", number.magnitude().to_str_radix(16), 4),
             _ => ("", integer_repr(&number.abs())?, 3),
         };
-        let digits = repeat(
-            "0",
-            self.precision.unwrap_or(0).saturating_sub(digits.len()),
-        )? + &digits;
-        self.number(
-            number.is_negative(),
-            if self.alternate { prefix } else { "" },
-            &digits,
-            "",
-            group,
-        )
+        let digits = zero_filled(&digits, self.precision.unwrap_or(0))?;
+        let prefix = if self.alternate { prefix } else { "" };
+        self.number(number.is_negative(), prefix, &digits, "", group)
     }
 
     pub(super) fn float(&self, number: f64) -> Result<String> {
         let is_percentage = self.kind == Some('%');
         let size = number.abs() * if is_percentage { 100.0 } else { 1.0 };
-        let mut text = if size.is_finite() {
-            self.float_digits(size)?
-        } else {
-            float_repr(size)
+        let mut text = match size.is_finite() {
+            true => self.float_digits(size)?,
+            false => float_repr(size),
         };
         let is_zero = text.parse() == Ok(0.0);
         let is_negative =
@@ -192,16 +174,9 @@ impl Spec {
         };
         Ok(match (self.kind, self.precision) {
             (Some('f' | 'F' | '%'), _) => {
-                let point = if self.alternate && precision == 0 {
-                    "."
-                } else {
-                    ""
-                };
-                format!(
-                    "{size:.*}{}{point}",
-                    precision.min(MAX_EXACT_DIGITS),
-                    zeros(precision)?
-                )
+                let mut text = format!("{size:.*}", precision.min(MAX_EXACT_DIGITS));
+                text.extend((self.alternate && precision == 0).then_some('.'));
+                text + &zeros(precision)?
             }
             (Some('e' | 'E'), _) => {
                 let (digits, exponent) = significant(precision)?;
@@ -238,27 +213,19 @@ impl Spec {
         rest: &str,
         group: usize,
     ) -> Result<String> {
-        let sign = if is_negative {
-            Some('-')
-        } else {
-            self.sign.filter(|sign| *sign != '-')
+        let sign = match is_negative {
+            true => Some('-'),
+            false => self.sign.filter(|sign| *sign != '-'),
         };
         let mut prefix: String = sign.into_iter().chain(base.chars()).collect();
         let mut body = match self.grouping {
             Some(separator) if !whole.is_empty() => {
                 // Zeros that pad the number are grouped with it.
                 let is_padded = self.fill() == '0' && self.align('>') == '=';
-                let room = if is_padded {
-                    self.width.saturating_sub(prefix.len() + rest.len())
-                } else {
-                    0
-                };
+                let width = if is_padded { self.width } else { 0 };
+                let room = width.saturating_sub(prefix.len() + rest.len());
                 let count = room - room.saturating_sub(1) / (group + 1);
-                grouped(
-                    &(repeat("0", count.saturating_sub(whole.len()))? + whole),
-                    separator,
-                    group,
-                ) + rest
+                grouped(&zero_filled(whole, count)?, separator, group) + rest
             }
             _ => [whole, rest].concat(),
         };
@@ -268,6 +235,10 @@ impl Spec {
         }
         self.pad(&prefix, &body, '>')
     }
+}
+
+fn zero_filled(digits: &str, width: usize) -> Result<String> {
+    Ok(repeat("0", width.saturating_sub(digits.len()))? + digits)
 }
 
 fn grouped(digits: &str, separator: char, group: usize) -> String {

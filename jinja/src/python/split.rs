@@ -3,7 +3,7 @@
 use super::strings::limit;
 use super::unicode::{is_line_break, is_space};
 use crate::error::Result;
-use crate::python::value::{Args, Value};
+use crate::python::value::{Args, Value, given};
 
 pub(super) fn not_empty(separator: &Value) -> Result<&str> {
     match separator.text()? {
@@ -12,16 +12,16 @@ pub(super) fn not_empty(separator: &Value) -> Result<&str> {
     }
 }
 
-pub(super) fn strip<'a>(text: &'a str, name: &str, arguments: Args) -> Result<&'a str> {
-    let ([], [letters]) = arguments.bind_in_order()?;
+pub(super) fn strip<'a>(text: &'a str, name: &str, args: Args) -> Result<&'a str> {
+    let ([], [chars]) = args.bind_in_order()?;
     let mut set = None;
-    if let Some(letters) = letters.filter(|letters| !letters.is_none()) {
-        set.insert(Vec::from_iter(letters.text()?.chars()))
+    if let Some(chars) = given(chars) {
+        set.insert(Vec::from_iter(chars.text()?.chars()))
             .sort_unstable();
     }
-    let is_stripped = |letter: char| {
-        set.as_ref()
-            .map_or(is_space(letter), |set| set.binary_search(&letter).is_ok())
+    let is_stripped = |ch: char| match &set {
+        Some(set) => set.binary_search(&ch).is_ok(),
+        None => is_space(ch),
     };
     Ok(match name {
         "lstrip" => text.trim_start_matches(is_stripped),
@@ -30,16 +30,13 @@ pub(super) fn strip<'a>(text: &'a str, name: &str, arguments: Args) -> Result<&'
     })
 }
 
-pub(super) fn split(text: &str, from_end: bool, arguments: Args) -> Result<Vec<&str>> {
-    let ([], [separator, count]) = arguments.bind([], ["sep", "maxsplit"])?;
+pub(super) fn split(text: &str, from_end: bool, args: Args) -> Result<Vec<&str>> {
+    let ([], [separator, count]) = args.bind([], ["sep", "maxsplit"])?;
     let count = limit(count)?;
-    let mut parts = match separator.filter(|separator| !separator.is_none()) {
-        Some(separator) if from_end => text
-            .rsplitn(count.saturating_add(1), not_empty(&separator)?)
-            .collect(),
-        Some(separator) => text
-            .splitn(count.saturating_add(1), not_empty(&separator)?)
-            .collect(),
+    let most = count.saturating_add(1);
+    let mut parts = match given(separator) {
+        Some(separator) if from_end => text.rsplitn(most, not_empty(&separator)?).collect(),
+        Some(separator) => text.splitn(most, not_empty(&separator)?).collect(),
         None => words(text, count, from_end),
     };
     if from_end {
@@ -51,14 +48,12 @@ pub(super) fn split(text: &str, from_end: bool, arguments: Args) -> Result<Vec<&
 fn words(mut rest: &str, count: usize, from_end: bool) -> Vec<&str> {
     let mut words = Vec::new();
     loop {
-        rest = if from_end {
-            rest.trim_end_matches(is_space)
+        let parts = if from_end {
+            rest = rest.trim_end_matches(is_space);
+            rest.rsplit_once(is_space).map(|(rest, word)| (word, rest))
         } else {
-            rest.trim_start_matches(is_space)
-        };
-        let parts = match from_end {
-            true => rest.rsplit_once(is_space).map(|(rest, word)| (word, rest)),
-            false => rest.split_once(is_space),
+            rest = rest.trim_start_matches(is_space);
+            rest.split_once(is_space)
         };
         let Some((word, after)) = parts.filter(|_| words.len() < count) else {
             words.extend(Some(rest).filter(|rest| !rest.is_empty()));
@@ -72,12 +67,7 @@ fn words(mut rest: &str, count: usize, from_end: bool) -> Vec<&str> {
 pub(crate) fn lines(mut rest: &str, keeps_ends: bool) -> Vec<&str> {
     let mut lines = Vec::new();
     while let Some((at, mark)) = rest.match_indices(is_line_break).next() {
-        let end = at
-            + if rest[at..].starts_with("\r\n") {
-                2
-            } else {
-                mark.len()
-            };
+        let end = at + mark.len() + usize::from(rest[at..].starts_with("\r\n"));
         lines.push(&rest[..if keeps_ends { end } else { at }]);
         rest = &rest[end..];
     }

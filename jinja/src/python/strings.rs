@@ -18,46 +18,33 @@ pub(super) const METHODS: [&str; 47] = [
     "splitlines", "swapcase", "title", "translate", "upper", "zfill",
 ];
 
-pub(crate) fn call(receiver: &Value, name: &str, arguments: Args) -> Result<Value> {
+pub(crate) fn call(receiver: &Value, name: &str, args: Args) -> Result<Value> {
     let text = receiver.text()?;
-    let list = |parts: Vec<&str>| {
-        Value::list(
-            parts
-                .into_iter()
-                .map(|part| receiver.with_text(part))
-                .collect(),
-        )
-    };
+    let list = |parts: Vec<&str>| parts.into_iter().map(|it| receiver.with_text(it)).collect();
     Ok(match name {
-        "strip" | "lstrip" | "rstrip" => receiver.with_text(strip(text, name, arguments)?),
-        "split" | "rsplit" => list(split(text, name == "rsplit", arguments)?),
+        "strip" | "lstrip" | "rstrip" => receiver.with_text(strip(text, name, args)?),
+        "split" | "rsplit" => list(split(text, name == "rsplit", args)?),
         "splitlines" => {
-            let ([], [keeps_ends]) = arguments.bind([], ["keepends"])?;
-            list(lines(
-                text,
-                keeps_ends.map_or(Ok(0), |flag| flag.integer())? != 0,
-            ))
+            let ([], [keeps_ends]) = args.bind([], ["keepends"])?;
+            let keeps_ends = keeps_ends.map_or(Ok(0), |flag| flag.integer())? != 0;
+            list(lines(text, keeps_ends))
         }
         "startswith" | "endswith" | "count" | "find" | "rfind" | "index" | "rindex" => {
-            search(text, name, arguments)?
+            search(text, name, args)?
         }
         "replace" => {
-            let ([old, new], [count]) = arguments.bind_in_order()?;
-            receiver.with_text(replace(
-                text,
-                old.text()?,
-                &inserted(receiver, &new)?,
-                count,
-            )?)
+            let ([old, new], [count]) = args.bind_in_order()?;
+            let (old, new) = (old.text()?, inserted(receiver, &new)?);
+            receiver.with_text(text.replacen(old, &new, limit(count)?))
         }
         "join" => {
-            let ([items], []) = arguments.bind_in_order()?;
+            let ([items], []) = args.bind_in_order()?;
             let items = items.to_vec()?;
             let parts = items.iter().map(|item| inserted(receiver, item));
             receiver.with_text(parts.collect::<Result<Vec<_>>>()?.join(text))
         }
         "partition" | "rpartition" => {
-            let ([separator], []) = arguments.bind_in_order()?;
+            let ([separator], []) = args.bind_in_order()?;
             let separator = not_empty(&separator)?;
             let around = |(before, after)| [before, separator, after];
             let parts = match name {
@@ -67,50 +54,45 @@ pub(crate) fn call(receiver: &Value, name: &str, arguments: Args) -> Result<Valu
             Value::tuple(parts.map(|part| receiver.with_text(part)).into())
         }
         "removeprefix" | "removesuffix" => {
-            let ([part], []) = arguments.bind_in_order()?;
+            let ([part], []) = args.bind_in_order()?;
             let rest = match name {
                 "removeprefix" => text.strip_prefix(part.text()?),
                 _ => text.strip_suffix(part.text()?),
             };
             receiver.with_text(rest.unwrap_or(text))
         }
-        "center" | "ljust" | "rjust" => receiver.with_text(justify(receiver, name, arguments)?),
+        "center" | "ljust" | "rjust" => receiver.with_text(justify(receiver, name, args)?),
         "zfill" => {
-            let ([width], []) = arguments.bind_in_order()?;
+            let ([width], []) = args.bind_in_order()?;
             let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
             let zeros = repeat("0", width.count()?.saturating_sub(receiver.len()?))?;
             receiver.with_text([sign, &zeros, digits].concat())
         }
-        "expandtabs" => receiver.with_text(expand_tabs(text, arguments)?),
-        "format" => format::format(
-            receiver,
-            &arguments.positional,
-            &arguments.named_dict().into(),
-        )?,
+        "expandtabs" => receiver.with_text(expand_tabs(text, args)?),
+        "format" => format::format(receiver, &args.positional, &args.named_dict().into())?,
         "format_map" => {
-            let ([mapping], []) = arguments.bind_in_order()?;
+            let ([mapping], []) = args.bind_in_order()?;
             format::format(receiver, &[], &mapping)?
         }
-        "maketrans" => translation::table(arguments)?.into(),
-        "translate" => receiver.with_text(translation::translate(text, arguments)?),
+        "maketrans" => translation::table(args)?.into(),
+        "translate" => receiver.with_text(translation::translate(text, args)?),
         "escape" => {
-            let ([value], []) = arguments.bind_in_order()?;
+            let ([value], []) = args.bind_in_order()?;
             Value::Markup(value.escaped()?.into())
         }
         _ if methods::UNSUPPORTED.contains(&name) => return Err(methods::unsupported(name)),
-        _ => arguments
-            .none()
-            .and_then(|()| call_without_arguments(receiver, text, name))?,
+        _ => args.none().and_then(|()| call_bare(receiver, text, name))?,
     })
 }
 
-fn call_without_arguments(receiver: &Value, text: &str, name: &str) -> Result<Value> {
+/// The methods that take no arguments.
+fn call_bare(receiver: &Value, text: &str, name: &str) -> Result<Value> {
     let all = |test: fn(char) -> bool| (!text.is_empty() && text.chars().all(test)).into();
     Ok(match name {
         "lower" => receiver.with_text(text.to_lowercase()),
         "upper" => receiver.with_text(text.to_uppercase()),
         "capitalize" => receiver.with_text(case::capitalize(text)),
-        "casefold" => receiver.with_text(case::casefold(text)),
+        "casefold" => receiver.with_text(unicase::UniCase::unicode(text).to_folded_case()),
         "swapcase" => receiver.with_text(case::swapcase(text)),
         "title" => receiver.with_text(case::title(text)),
         "islower" => case::is_all(text, char::is_lowercase).into(),
@@ -133,15 +115,14 @@ fn call_without_arguments(receiver: &Value, text: &str, name: &str) -> Result<Va
 
 /// Markup escapes whatever is put into it, and a plain string takes only strings.
 fn inserted<'a>(receiver: &Value, value: &'a Value) -> Result<Cow<'a, str>> {
-    if receiver.is_markup() {
-        value.escaped()
-    } else {
-        value.text().map(Cow::Borrowed)
+    match receiver.is_markup() {
+        true => value.escaped(),
+        false => value.text().map(Cow::Borrowed),
     }
 }
 
 /// A negative count means no limit.
-pub(super) fn limit(count: Option<Value>) -> Result<usize> {
+pub(crate) fn limit(count: Option<Value>) -> Result<usize> {
     Ok(usize::try_from(count.map_or(Ok(-1), |count| count.integer())?).unwrap_or(usize::MAX))
 }
 
@@ -150,29 +131,19 @@ pub(super) fn from_start(index: i64, length: usize) -> usize {
     usize::try_from(index).unwrap_or_else(|_| length.saturating_sub(index.unsigned_abs() as usize))
 }
 
-pub(crate) fn replace(text: &str, old: &str, new: &str, count: Option<Value>) -> Result<String> {
-    Ok(text.replacen(old, new, limit(count)?))
-}
-
 /// The methods that look at `text[start:end]`.
-fn search(text: &str, name: &str, arguments: Args) -> Result<Value> {
-    let ([wanted], [start, end]) = arguments.bind_in_order()?;
+fn search(text: &str, name: &str, args: Args) -> Result<Value> {
+    let ([wanted], [start, end]) = args.bind_in_order()?;
     let offset = |index: usize| {
-        text.char_indices()
-            .map(|(offset, _)| offset)
-            .chain([text.len()])
-            .nth(index)
+        let starts = text.char_indices().map(|(offset, _)| offset);
+        starts.chain([text.len()]).nth(index)
     };
     let bound = |bound: Option<Value>| -> Result<Option<usize>> {
-        Ok(bound
-            .unwrap_or(Value::None)
-            .bound()?
-            .map(|index| from_start(index, text.chars().count())))
+        let index = bound.unwrap_or(Value::None).bound()?;
+        Ok(index.map(|index| from_start(index, text.chars().count())))
     };
-    let (start, end) = (
-        bound(start)?.unwrap_or(0),
-        bound(end)?.and_then(offset).unwrap_or(text.len()),
-    );
+    let start = bound(start)?.unwrap_or(0);
+    let end = bound(end)?.and_then(offset).unwrap_or(text.len());
     // Where the start is past the end, not even the empty string is found.
     let window = offset(start).and_then(|start| text.get(start..end));
     if name.ends_with("with") {
@@ -182,13 +153,11 @@ fn search(text: &str, name: &str, arguments: Args) -> Result<Value> {
         };
         for choice in choices {
             let choice = choice.text()?;
-            if window.is_some_and(|window| {
-                if name == "endswith" {
-                    window.ends_with(choice)
-                } else {
-                    window.starts_with(choice)
-                }
-            }) {
+            let has = |window: &str| match name {
+                "endswith" => window.ends_with(choice),
+                _ => window.starts_with(choice),
+            };
+            if window.is_some_and(has) {
                 return Ok(true.into());
             }
         }
@@ -196,16 +165,13 @@ fn search(text: &str, name: &str, arguments: Args) -> Result<Value> {
     }
     let wanted = wanted.text()?;
     if name == "count" {
-        return Ok(window
-            .map_or(0, |window| window.matches(wanted).count())
-            .into());
+        return Ok(window.map_or(0, |it| it.matches(wanted).count()).into());
     }
     let found = window.and_then(|window| {
-        let offset = if name.starts_with('r') {
-            window.rfind(wanted)
-        } else {
-            window.find(wanted)
-        }?;
+        let offset = match name {
+            "rfind" | "rindex" => window.rfind(wanted)?,
+            _ => window.find(wanted)?,
+        };
         Some(start + window[..offset].chars().count())
     });
     match found {
@@ -215,11 +181,10 @@ fn search(text: &str, name: &str, arguments: Args) -> Result<Value> {
     }
 }
 
-fn justify(receiver: &Value, name: &str, arguments: Args) -> Result<String> {
-    let ([width], [fill]) = arguments.bind_in_order()?;
-    let fill = fill
-        .as_ref()
-        .map_or(Ok(" ".into()), |fill| inserted(receiver, fill))?;
+fn justify(receiver: &Value, name: &str, args: Args) -> Result<String> {
+    let ([width], [fill]) = args.bind_in_order()?;
+    let fill = fill.unwrap_or_else(|| " ".into());
+    let fill = inserted(receiver, &fill)?;
     if fill.chars().count() != 1 {
         fail!("the fill must be one character");
     }
@@ -234,21 +199,18 @@ fn justify(receiver: &Value, name: &str, arguments: Args) -> Result<String> {
     Ok(repeat(&fill, before)? + receiver.text()? + &repeat(&fill, room - before)?)
 }
 
-fn expand_tabs(text: &str, arguments: Args) -> Result<String> {
-    let ([], [size]) = arguments.bind([], ["tabsize"])?;
+fn expand_tabs(text: &str, args: Args) -> Result<String> {
+    let ([], [size]) = args.bind([], ["tabsize"])?;
     let size = size.map_or(Ok(8), |size| size.count())?;
     let (mut result, mut column) = (String::new(), 0usize);
-    for letter in text.chars() {
-        if letter == '\t' {
+    for ch in text.chars() {
+        if ch == '\t' {
             result.push_str(&repeat(" ", size - column.checked_rem(size).unwrap_or(0))?);
         } else {
-            result.push(letter);
+            result.push(ch);
         }
-        column = if matches!(letter, '\t' | '\n' | '\r') {
-            0
-        } else {
-            column + 1
-        };
+        let restarts = matches!(ch, '\t' | '\n' | '\r');
+        column = if restarts { 0 } else { column + 1 };
     }
     Ok(result)
 }

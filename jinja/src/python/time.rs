@@ -5,23 +5,18 @@ use jiff::Zoned;
 use crate::error::{Error, Result};
 
 pub(crate) fn strftime_now(format: &str) -> Result<String> {
-    strftime(format, &Zoned::now())
-}
-
-fn strftime(format: &str, time: &Zoned) -> Result<String> {
-    let (mut letters, mut text) = (format.chars().peekable(), String::new());
-    while let Some(letter) = letters.next() {
-        if letter != '%' {
-            text.push(letter);
+    let time = &Zoned::now();
+    let (mut chars, mut text) = (format.chars().peekable(), String::new());
+    while let Some(ch) = chars.next() {
+        if ch != '%' {
+            text.push(ch);
             continue;
         }
-        let flag = String::from_iter(letters.next_if(|flag| "-_0^".contains(*flag)));
-        let kind = letters.next();
+        let flag = String::from_iter(chars.next_if(|flag| "-_0^".contains(*flag)));
+        let kind = chars.next();
         let unsupported = || {
-            Error::unsupported(format_args!(
-                "the time format `%{flag}{}`",
-                String::from_iter(kind)
-            ))
+            let kind = String::from_iter(kind);
+            Error::unsupported(format_args!("the time format `%{flag}{kind}`"))
         };
         // jiff reads these as C does, once the ones that differ are spelled out.
         let directive = match (&*flag, kind) {

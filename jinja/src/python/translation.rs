@@ -4,19 +4,15 @@ use super::spec;
 use crate::error::Result;
 use crate::python::value::{Args, Dict, Key, Value};
 
-fn code(letter: char) -> Value {
-    Value::Int(u32::from(letter).into())
+fn code(ch: char) -> Value {
+    Value::Int(u32::from(ch).into())
 }
 
-pub(super) fn table(arguments: Args) -> Result<Dict> {
-    let ([from], [to, removed]) = arguments.bind_in_order()?;
+pub(super) fn table(args: Args) -> Result<Dict> {
+    let ([from], [to, removed]) = args.bind_in_order()?;
     let Some(to) = to else {
-        let entry = |(key, value): (&Key, &Value)| match key
-            .as_str()
-            .map(|key| Vec::from_iter(key.chars()))
-            .as_deref()
-        {
-            Some([letter]) => Ok((Key::new(code(*letter))?, value.clone())),
+        let entry = |(key, value): (&Key, &Value)| match key.as_str().map(str::parse) {
+            Some(Ok(ch)) => Ok((Key::new(code(ch))?, value.clone())),
             None if key.is_integer() => Ok((key.clone(), value.clone())),
             _ => fail!("a key must be one character, or an integer"),
         };
@@ -26,26 +22,21 @@ pub(super) fn table(arguments: Args) -> Result<Dict> {
         fail!("the first two arguments differ in length");
     }
     let replaced = from.text()?.chars().zip(to.text()?.chars().map(code));
-    let removed = removed
-        .as_ref()
-        .map_or(Ok(""), Value::text)?
-        .chars()
-        .map(|letter| (letter, Value::None));
-    replaced
-        .chain(removed)
-        .map(|(letter, value)| Ok((Key::new(code(letter))?, value)))
-        .collect()
+    let removed = removed.as_ref().map_or(Ok(""), Value::text)?;
+    let removed = removed.chars().map(|ch| (ch, Value::None));
+    let entry = |(ch, value)| Ok((Key::new(code(ch))?, value));
+    replaced.chain(removed).map(entry).collect()
 }
 
-pub(super) fn translate(text: &str, arguments: Args) -> Result<String> {
-    let ([table], []) = arguments.bind_in_order()?;
+pub(super) fn translate(text: &str, args: Args) -> Result<String> {
+    let ([table], []) = args.bind_in_order()?;
     let mut result = String::new();
-    for letter in text.chars() {
+    for ch in text.chars() {
         if !table.can_be_indexed() {
             return Err(table.expected("a table"));
         }
-        match table.item(&code(letter))? {
-            None => result.push(letter),
+        match table.item(&code(ch))? {
+            None => result.push(ch),
             Some(Value::None) => {}
             Some(Value::Str(part) | Value::Markup(part)) => result.push_str(&part),
             Some(code) => result.push(spec::character(&code)?),

@@ -48,17 +48,15 @@ impl Frame {
                 }
             }
             Compare(first, rest) => self.compare(first, rest),
-            Conditional {
-                test,
-                then,
-                otherwise,
-            } => match (self.evaluate(test)?.is_true(), otherwise) {
-                (true, _) => self.evaluate(then),
-                (false, Some(otherwise)) => self.evaluate(otherwise),
-                (false, None) => Ok(Value::undefined(
-                    "an inline `if` is false and has no `else`",
-                )),
-            },
+            Conditional(test, then, otherwise) => {
+                match (self.evaluate(test)?.is_true(), otherwise) {
+                    (true, _) => self.evaluate(then),
+                    (false, Some(otherwise)) => self.evaluate(otherwise),
+                    (false, None) => Ok(Value::undefined(
+                        "an inline `if` is false and has no `else`",
+                    )),
+                }
+            }
         }
     }
 
@@ -78,15 +76,12 @@ impl Frame {
     fn slice(&self, value: &Expr, bounds: &[Option<Expr>; 3]) -> Result<Value> {
         let is_constant =
             value.is_constant && bounds.iter().flatten().all(|bound| bound.is_constant);
-        let bound = |index: usize| {
-            bounds[index]
-                .as_ref()
-                .map_or(Ok(Value::None), |bound| self.evaluate(bound))
+        let bound = |index: usize| match &bounds[index] {
+            Some(bound) => self.evaluate(bound),
+            None => Ok(Value::None),
         };
-        match self
-            .evaluate(value)?
-            .slice(&bound(0)?, &bound(1)?, &bound(2)?)
-        {
+        let value = self.evaluate(value)?;
+        match value.slice(&bound(0)?, &bound(1)?, &bound(2)?) {
             // Jinja2's optimiser turns some of these into undefined values.
             Err(error) if is_constant => Err(Error::unsupported(format_args!(
                 "a slice of constants that fails ({error})"
@@ -98,11 +93,10 @@ impl Frame {
     /// Jinja2 writes a constant into Python source without parentheses, so `(-2) ** x` is `-(2 ** x)`.
     fn power_of_constant(&self, base: &Expr, exponent: &Expr) -> Result<Value> {
         let (base, exponent) = (self.evaluate(base)?, self.evaluate(exponent)?);
+        let power = |base: &Value| Operator::Power.apply(base, &exponent);
         match base.is_number() && base.to_str()?.starts_with('-') {
-            true => Operator::Power
-                .apply(&base.negative()?, &exponent)?
-                .negative(),
-            false => Operator::Power.apply(&base, &exponent),
+            true => power(&base.negative()?)?.negative(),
+            false => power(&base),
         }
     }
 

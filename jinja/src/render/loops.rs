@@ -7,7 +7,7 @@ use super::frame::Frame;
 use super::statements::Flow;
 use crate::error::Result;
 use crate::python::value::{Args, Generator, Items, LoopContext, Mutable, Object, Value};
-use crate::syntax::ast::{For, Slot, Target};
+use crate::syntax::ast::{Condition, For, Slot, Target};
 
 pub(super) fn run(
     frame: &Frame,
@@ -16,8 +16,8 @@ pub(super) fn run(
     depth: usize,
     output: &mut String,
 ) -> Result<Flow> {
-    let (length, items) = match node.condition {
-        Some(_) => (None, filtered(frame, node, items.iterate()?)?),
+    let (length, items) = match &node.condition {
+        Some(condition) => (None, filtered(frame, condition, items.iterate()?)?),
         None => (items.len().ok(), items.iterate()?),
     };
     let variable = Value::from(Object::Loop(Box::new(Loop {
@@ -54,34 +54,26 @@ pub(super) fn run(
 }
 
 /// Lazy, because the condition may read a namespace that the body changes.
-fn filtered(frame: &Frame, node: &Arc<For>, items: Items) -> Result<Items> {
-    let Some(condition) = &node.condition else {
-        return Ok(items);
+fn filtered(frame: &Frame, condition: &Arc<Condition>, items: Items) -> Result<Items> {
+    let (frame, condition) = (frame.inner(&condition.block)?, condition.clone());
+    let keep = move |item: Result<Value>| {
+        frame.assign(&condition.target, item?)?;
+        match frame.evaluate(&condition.test)?.is_true() {
+            true => repacked(&frame, &condition.target).map(Some),
+            false => Ok(None),
+        }
     };
-    let (frame, node) = (frame.inner(&condition.block)?, node.clone());
-    let keep = move |item: Value| {
-        let Some(condition) = &node.condition else {
-            return Ok(Some(item));
-        };
-        frame.assign(&condition.target, item)?;
-        let is_kept = frame.evaluate(&condition.test)?.is_true();
-        is_kept
-            .then(|| repacked(&frame, &condition.target))
-            .transpose()
-    };
-    Ok(Box::new(
-        items.filter_map(move |item| item.and_then(&keep).transpose()),
-    ))
+    Ok(Box::new(items.map(keep).filter_map(Result::transpose)))
 }
 
+/// The item that was assigned to `target`, put together again.
 fn repacked(frame: &Frame, target: &Target) -> Result<Value> {
     match target {
         Target::Name(name) | Target::Attribute(name, _) => frame.get(name),
-        Target::Tuple(items) => items
-            .iter()
-            .map(|item| repacked(frame, item))
-            .collect::<Result<_>>()
-            .map(Value::tuple),
+        Target::Tuple(items) => {
+            let items = items.iter().map(|item| repacked(frame, item));
+            items.collect::<Result<_>>().map(Value::tuple)
+        }
     }
 }
 

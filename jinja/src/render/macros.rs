@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::frame::Frame;
 use crate::error::Result;
-use crate::python::value::{Args, Macro, Object, Value};
+use crate::python::value::{Args, Macro, Object, Value, given};
 use crate::syntax::ast;
 
 /// A macro, with the block that defined it.
@@ -15,11 +15,8 @@ pub(super) struct Closure {
 
 impl Closure {
     pub(super) fn value(node: &Arc<ast::Macro>, frame: &Frame) -> Value {
-        Object::Macro(Box::new(Self {
-            node: node.clone(),
-            frame: frame.clone(),
-        }))
-        .into()
+        let (node, frame) = (node.clone(), frame.clone());
+        Object::Macro(Box::new(Self { node, frame })).into()
     }
 
     fn bind(&self, frame: &Frame, mut arguments: Args) -> Result<()> {
@@ -31,12 +28,10 @@ impl Closure {
             }
         }
         if let Some(name) = &node.caller {
-            let caller = arguments
-                .remove("caller")
-                .filter(|caller| !caller.is_none());
+            let undefined = || Value::undefined("no caller is defined");
             frame.set(
                 name.slot,
-                caller.unwrap_or_else(|| Value::undefined("no caller is defined")),
+                given(arguments.remove("caller")).unwrap_or_else(undefined),
             );
         }
         match (&node.kwargs, arguments.named.first()) {
@@ -61,11 +56,8 @@ impl Macro for Closure {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        let parameters = self
-            .node
-            .parameters
-            .iter()
-            .map(|(name, _)| name.text.clone().into());
+        let parameters = self.node.parameters.iter();
+        let parameters = parameters.map(|(name, _)| name.text.clone().into());
         Some(match name {
             "name" => self.name().map_or(Value::None, Value::from),
             "arguments" => Value::tuple(parameters.collect()),

@@ -19,11 +19,9 @@ impl Frame {
     pub(super) fn run(&self, body: &[Statement], output: &mut String) -> Result<Flow> {
         stack::check()?;
         for Statement { kind, line } in body {
-            let flow = self
-                .statement(kind, output)
-                .map_err(|error| error.at(*line))?;
-            if flow != Flow::Next {
-                return Ok(flow);
+            match self.statement(kind, output) {
+                Ok(Flow::Next) => {}
+                other => return other.map_err(|error| error.at(*line)),
             }
         }
         Ok(Flow::Next)
@@ -86,11 +84,10 @@ impl Frame {
             let flow = inner.run(&block.body, &mut text)?;
             // Leaving the loop drops the text.
             if flow == Flow::Next {
-                let value = filters
-                    .iter()
-                    .try_fold(Value::from(text), |value, filter| {
-                        inner.apply(filter, value)
-                    })?;
+                let mut value = Value::from(text);
+                for filter in filters {
+                    value = inner.apply(filter, value)?;
+                }
                 match target {
                     Some(target) => self.assign(target, value)?,
                     None => output.push_str(value.text()?),

@@ -21,10 +21,8 @@ pub(crate) struct Block {
 
 impl From<Vec<Statement>> for Block {
     fn from(body: Vec<Statement>) -> Self {
-        Self {
-            body,
-            slots: Vec::new(),
-        }
+        let slots = Vec::new();
+        Self { body, slots }
     }
 }
 
@@ -51,10 +49,8 @@ pub(crate) struct Name {
 
 impl From<Arc<str>> for Name {
     fn from(text: Arc<str>) -> Self {
-        Self {
-            text,
-            slot: Slot::default(),
-        }
+        let slot = Slot::default();
+        Self { text, slot }
     }
 }
 
@@ -93,7 +89,7 @@ pub(crate) enum StatementKind {
 pub(crate) struct For {
     pub target: Target,
     pub items: Expr,
-    pub condition: Option<Condition>,
+    pub condition: Option<Arc<Condition>>,
     pub recursive: bool,
     /// Its first slot is `loop`.
     pub body: Block,
@@ -141,11 +137,9 @@ pub(crate) struct Arguments {
 impl Arguments {
     pub(super) fn each(&mut self) -> impl Iterator<Item = &mut Expr> {
         let named = self.named.iter_mut().map(|(_, value)| value);
-        let positional = self.positional.iter_mut();
-        positional
-            .chain(named)
-            .chain(self.star.as_deref_mut())
-            .chain(self.double_star.as_deref_mut())
+        let starred = self.star.iter_mut().chain(&mut self.double_star);
+        let starred = starred.map(Box::as_mut);
+        self.positional.iter_mut().chain(named).chain(starred)
     }
 }
 
@@ -188,11 +182,8 @@ pub(crate) enum ExprKind {
     And(Expr, Expr),
     Or(Expr, Expr),
     Compare(Expr, Vec<(Comparison, Expr)>),
-    Conditional {
-        test: Expr,
-        then: Expr,
-        otherwise: Option<Expr>,
-    },
+    /// `b if a else c`, in the order `a`, `b`, `c`.
+    Conditional(Expr, Expr, Option<Expr>),
 }
 
 impl Expr {
@@ -241,11 +232,7 @@ impl ExprKind {
             Compare(first, rest) => once(first)
                 .chain(rest.iter_mut().map(|(_, value)| value))
                 .collect(),
-            Conditional {
-                test,
-                then,
-                otherwise,
-            } => [test, then].into_iter().chain(otherwise).collect(),
+            Conditional(a, b, c) => [a, b].into_iter().chain(c).collect(),
         }
     }
 }

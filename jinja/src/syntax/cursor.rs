@@ -1,13 +1,14 @@
 //! The parser's place among the tokens.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::lexer::Token;
 use crate::error::{Error, Result};
 
 pub(super) struct Parser {
-    /// Reversed, so that the next one is last.
-    tokens: Vec<(Token, usize)>,
+    /// Those that are left, each with its line.
+    tokens: VecDeque<(Token, usize)>,
     last_line: usize,
     /// How many statements are open.
     pub depth: usize,
@@ -16,31 +17,25 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn new(mut tokens: Vec<(Token, usize)>) -> Self {
-        let last_line = tokens.last().map_or(1, |(_, line)| *line);
-        tokens.reverse();
+    pub(super) fn new(tokens: Vec<(Token, usize)>) -> Self {
         Self {
-            tokens,
-            last_line,
+            last_line: tokens.last().map_or(1, |(_, line)| *line),
+            tokens: tokens.into(),
             depth: 0,
             mentions: Vec::new(),
         }
     }
 
     pub(super) fn line(&self) -> usize {
-        self.tokens.last().map_or(self.last_line, |(_, line)| *line)
+        self.tokens.front().map_or(self.last_line, |next| next.1)
     }
 
     pub(super) fn peek(&self, ahead: usize) -> &Token {
-        self.tokens
-            .iter()
-            .rev()
-            .nth(ahead)
-            .map_or(&Token::End, |(token, _)| token)
+        self.tokens.get(ahead).map_or(&Token::End, |next| &next.0)
     }
 
     pub(super) fn advance(&mut self) -> Token {
-        self.tokens.pop().map_or(Token::End, |(token, _)| token)
+        self.tokens.pop_front().map_or(Token::End, |next| next.0)
     }
 
     /// The text of a name or a symbol, and empty for any other token.
@@ -86,7 +81,7 @@ impl Parser {
             Token::End => "the end of the template".into(),
             _ => format!("`{}`", self.word(0)),
         };
-        Error::failed(format!("expected {what}, found {found}"))
+        failure!("expected {what}, found {found}")
     }
 
     /// Items between commas, up to and including `closing`.

@@ -34,32 +34,26 @@ impl Parser {
         while self.eat("if") {
             let (line, test) = (then.line, self.or()?);
             let otherwise = self.eat("else").then(|| self.expression()).transpose()?;
-            then = Expr::new(
-                ExprKind::Conditional {
-                    test,
-                    then,
-                    otherwise,
-                },
-                line,
-            )?;
+            then = Expr::new(ExprKind::Conditional(test, then, otherwise), line)?;
         }
         Ok(then)
     }
 
     pub(super) fn or(&mut self) -> Result<Expr> {
-        let mut left = self.and()?;
-        while self.eat("or") {
-            let line = self.line();
-            left = Expr::new(ExprKind::Or(left, self.and()?), line)?;
-        }
-        Ok(left)
+        let and = |parser: &mut Self| parser.logical("and", ExprKind::And, Self::not);
+        self.logical("or", ExprKind::Or, and)
     }
 
-    fn and(&mut self) -> Result<Expr> {
-        let mut left = self.not()?;
-        while self.eat("and") {
+    fn logical(
+        &mut self,
+        word: &str,
+        kind: fn(Expr, Expr) -> ExprKind,
+        operand: Rule,
+    ) -> Result<Expr> {
+        let mut left = operand(self)?;
+        while self.eat(word) {
             let line = self.line();
-            left = Expr::new(ExprKind::And(left, self.not()?), line)?;
+            left = Expr::new(kind(left, operand(self)?), line)?;
         }
         Ok(left)
     }
@@ -93,10 +87,7 @@ impl Parser {
     /// Every operator groups to the left, `**` too.
     fn binary(&mut self, operators: &[Operator], operand: Rule) -> Result<Expr> {
         let mut left = operand(self)?;
-        while let Some(operator) = operators
-            .iter()
-            .find(|operator| self.eat(operator.symbol()))
-        {
+        while let Some(operator) = operators.iter().find(|it| self.eat(it.symbol())) {
             let line = self.line();
             left = Expr::new(ExprKind::Binary(*operator, left, operand(self)?), line)?;
         }

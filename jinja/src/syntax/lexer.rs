@@ -118,10 +118,8 @@ impl<'a> Lexer<'a> {
     }
 
     fn tag(&mut self, opening: &'static str, closing: &'static str) -> Result<()> {
-        self.push(
-            Token::Symbol(opening),
-            self.rest.len() - after_opening(self.rest).len(),
-        );
+        let length = self.rest.len() - after_opening(self.rest).len();
+        self.push(Token::Symbol(opening), length);
         // The parser checks that brackets match. Here they only hide a closing delimiter.
         let mut open_brackets = 0usize;
         loop {
@@ -154,9 +152,7 @@ impl<'a> Lexer<'a> {
             Some('0'..='9') => literals::number(rest, self.previous == '.').map(literal),
             Some('\'' | '"') => literals::string(rest).map(literal),
             Some(first) if is_identifier_start(first) => {
-                let length = rest
-                    .find(|letter| !is_identifier_part(letter))
-                    .unwrap_or(rest.len());
+                let length = rest.len() - rest.trim_start_matches(is_identifier_part).len();
                 Ok((Token::Name(rest[..length].into()), length))
             }
             Some(first) => match SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
@@ -182,9 +178,8 @@ impl<'a> Lexer<'a> {
 }
 
 fn next_tag(text: &str) -> Option<usize> {
-    text.as_bytes()
-        .windows(2)
-        .position(|pair| matches!(pair, [b'{', b'{' | b'%' | b'#']))
+    let mut pairs = text.as_bytes().windows(2);
+    pairs.position(|pair| matches!(pair, [b'{', b'{' | b'%' | b'#']))
 }
 
 fn trim_start(text: &str) -> &str {

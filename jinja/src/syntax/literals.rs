@@ -10,23 +10,21 @@ use crate::python::unicode::escape;
 /// After a dot a number is an index: `a.0.1` holds no float.
 pub(super) fn number(text: &str, follows_dot: bool) -> Result<(Literal, usize)> {
     let bytes = text.as_bytes();
+    let is_digit = |at: usize, radix| {
+        let digit = bytes
+            .get(at)
+            .and_then(|byte| char::from(*byte).to_digit(36));
+        digit.is_some_and(|digit| digit < radix)
+    };
     // Where a run of digits ends. An underscore may come before each.
     let run = |mut at: usize, radix: u32| loop {
         let next = at + usize::from(bytes.get(at) == Some(&b'_'));
-        match bytes
-            .get(next)
-            .and_then(|byte| char::from(*byte).to_digit(36))
-        {
-            Some(digit) if digit < radix => at = next + 1,
-            _ => break at,
+        match is_digit(next, radix) {
+            true => at = next + 1,
+            false => break at,
         }
     };
-    let digits = |at: usize| {
-        bytes
-            .get(at)
-            .is_some_and(u8::is_ascii_digit)
-            .then(|| run(at, 10))
-    };
+    let digits = |at: usize| is_digit(at, 10).then(|| run(at, 10));
 
     let whole = run(0, 10);
     let mut end = whole;
@@ -57,29 +55,29 @@ pub(super) fn number(text: &str, follows_dot: bool) -> Result<(Literal, usize)> 
 }
 
 pub(super) fn string(text: &str) -> Result<(Literal, usize)> {
-    let mut letters = text.chars();
-    let quote = letters.next();
+    let mut chars = text.chars();
+    let quote = chars.next();
     let (mut value, mut unsupported) = (String::new(), None);
     loop {
-        match letters.next() {
+        match chars.next() {
             None => fail!("a string has no closing quote"),
-            letter if letter == quote => break,
-            Some('\\') => match unescape(&mut letters, &mut value) {
+            ch if ch == quote => break,
+            Some('\\') => match unescape(&mut chars, &mut value) {
                 Err(error) if error.is_unsupported() => unsupported = Some(error),
                 result => result?,
             },
-            Some(letter) => value.push(letter),
+            Some(ch) => value.push(ch),
         }
     }
     let literal = unsupported.map_or_else(|| Literal::Str(value.into()), Literal::Unsupported);
-    Ok((literal, text.len() - letters.as_str().len()))
+    Ok((literal, text.len() - chars.as_str().len()))
 }
 
 /// Reads what follows a backslash.
-fn unescape(letters: &mut Chars<'_>, value: &mut String) -> Result<()> {
-    let code = match letters.next() {
+fn unescape(chars: &mut Chars<'_>, value: &mut String) -> Result<()> {
+    let code = match chars.next() {
         None | Some('\n') => return Ok(()),
-        Some(letter @ ('\\' | '\'' | '"')) => letter.into(),
+        Some(ch @ ('\\' | '\'' | '"')) => ch.into(),
         Some('a') => 7,
         Some('b') => 8,
         Some('t') => 9,
@@ -88,40 +86,35 @@ fn unescape(letters: &mut Chars<'_>, value: &mut String) -> Result<()> {
         Some('f') => 12,
         Some('r') => 13,
         Some(first @ '0'..='7') => {
-            let more = letters
-                .clone()
-                .take(2)
-                .take_while(|digit| digit.is_digit(8))
-                .count();
-            let digits = std::iter::once(first).chain(letters.take(more));
-            digits
-                .filter_map(|digit| digit.to_digit(8))
-                .fold(0, |code, digit| code * 8 + digit)
+            let is_octal = |digit: &char| digit.is_digit(8);
+            let more = chars.clone().take(2).take_while(is_octal).count();
+            let digits = std::iter::once(first).chain(chars.take(more));
+            digits.fold(0, |code, digit| code * 8 + (digit as u32 - '0' as u32))
         }
-        Some('x') => hexadecimal(letters, 2)?,
-        Some('u') => hexadecimal(letters, 4)?,
-        Some('U') => hexadecimal(letters, 8)?,
+        Some('x') => hexadecimal(chars, 2)?,
+        Some('u') => hexadecimal(chars, 4)?,
+        Some('U') => hexadecimal(chars, 8)?,
         Some('N') => return Err(Error::unsupported("the escape `\\N{...}`")),
-        Some(letter) if letter.is_ascii() => {
+        Some(ch) if ch.is_ascii() => {
             value.push('\\');
-            letter.into()
+            ch.into()
         }
         // Jinja2 first writes the letter as an escape, whose backslash this one then takes.
-        Some(letter) => {
-            value.push_str(&escape(letter));
+        Some(ch) => {
+            value.push_str(&escape(ch));
             return Ok(());
         }
     };
     match char::from_u32(code) {
-        Some(letter) => value.push(letter),
+        Some(ch) => value.push(ch),
         None if code <= 0xffff => return Err(Error::unsupported("a surrogate in a string")),
         None => fail!("a string holds an illegal Unicode character"),
     }
     Ok(())
 }
 
-fn hexadecimal(letters: &mut Chars<'_>, count: usize) -> Result<u32> {
+fn hexadecimal(chars: &mut Chars<'_>, count: usize) -> Result<u32> {
     (0..count)
-        .try_fold(0, |code, _| Some(code * 16 + letters.next()?.to_digit(16)?))
-        .ok_or_else(|| Error::failed("a string holds a truncated escape"))
+        .try_fold(0, |code, _| Some(code * 16 + chars.next()?.to_digit(16)?))
+        .ok_or_else(|| failure!("a string holds a truncated escape"))
 }

@@ -25,6 +25,6 @@ pub(crate) struct Program {
 
 pub(crate) fn parse(source: &str) -> Result<Program> {
     let mut parser = cursor::Parser::new(lexer::tokenize(source)?);
-    let body = parser.template().map_err(|error| error.at(parser.line()))?;
-    scopes::resolve(body.into())
+    let body = parser.statements(&[]);
+    scopes::resolve(body.map_err(|error| error.at(parser.line()))?.into())
 }

@@ -52,20 +52,15 @@ impl Resolver {
     fn find(&self, name: &str) -> Option<Slot> {
         let mut blocks = self.blocks.iter().rev().enumerate();
         blocks.find_map(|(blocks_up, names)| {
-            Some(Slot {
-                blocks_up,
-                index: names.get_index_of(name)?,
-            })
+            let index = names.get_index_of(name)?;
+            Some(Slot { blocks_up, index })
         })
     }
 
     fn declare(&mut self, name: &mut Name, initial: Initial) {
         if let Some(names) = self.blocks.last_mut() {
-            let index = names.insert_full(name.text.clone(), initial).0;
-            name.slot = Slot {
-                blocks_up: 0,
-                index,
-            };
+            name.slot.blocks_up = 0;
+            name.slot.index = names.insert_full(name.text.clone(), initial).0;
         }
     }
 
@@ -112,41 +107,17 @@ impl Resolver {
         place: Place,
         declare_parameters: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        self.open(block, place, declare_parameters)?;
+        self.blocks.push(IndexMap::new());
+        declare_parameters(self)?;
+        self.own_names(&mut block.body, place)?;
         self.close(block, place)
     }
 
-    fn open(
-        &mut self,
-        block: &mut Block,
-        place: Place,
-        declare_parameters: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        self.blocks.push(IndexMap::new());
-        declare_parameters(self)?;
-        self.own_names(
-            &mut block.body,
-            Place {
-                in_branch: false,
-                ..place
-            },
-        )
-    }
-
+    /// Ends the innermost block, whose own names are all declared.
     fn close(&mut self, block: &mut Block, place: Place) -> Result<()> {
-        self.inner_blocks(
-            &mut block.body,
-            Place {
-                in_branch: false,
-                ..place
-            },
-        )?;
-        block.slots = self
-            .blocks
-            .pop()
-            .unwrap_or_default()
-            .into_values()
-            .collect();
+        self.inner_blocks(&mut block.body, place)?;
+        let names = self.blocks.pop().unwrap_or_default();
+        block.slots = names.into_values().collect();
         Ok(())
     }
 
@@ -157,15 +128,12 @@ impl Resolver {
         })
     }
 
-    fn own_names_of(&mut self, statement: &mut StatementKind, place: Place) -> Result<()> {
+    fn own_names_of(&mut self, statement: &mut StatementKind, mut place: Place) -> Result<()> {
         use StatementKind::*;
         match statement {
             Print(values) => self.expressions(values, place.in_branch),
             If(branches, otherwise) => {
-                let place = Place {
-                    in_branch: true,
-                    ..place
-                };
+                place.in_branch = true;
                 for (test, body) in branches {
                     self.expressions([test], true)?;
                     self.own_names(body, place)?;
@@ -213,7 +181,8 @@ impl Resolver {
             }
             For(node) => self.for_blocks(Arc::make_mut(node), place),
             Capture(_, filters, block) => {
-                self.open(block, place, |_| Ok(()))?;
+                self.blocks.push(IndexMap::new());
+                self.own_names(&mut block.body, place)?;
                 self.filters(filters)?;
                 self.close(block, place)
             }
@@ -235,7 +204,7 @@ impl Resolver {
             can_break: true,
             ..outer
         };
-        if let Some(condition) = &mut node.condition {
+        if let Some(condition) = node.condition.as_mut().map(Arc::make_mut) {
             self.block(&mut condition.block, place, |this| {
                 this.target(&mut condition.target, Binding::Parameter, place)?;
                 this.expressions([&mut condition.test], false)
@@ -251,31 +220,17 @@ impl Resolver {
             .try_for_each(|block| self.block(block, Place { can_break, ..place }, |_| Ok(())))
     }
 
-    fn macro_block(&mut self, node: &mut Macro, outer: Place) -> Result<()> {
-        self.block(
-            &mut node.block,
-            Place {
-                can_break: false,
-                ..outer
-            },
-            |this| {
-                let special = [&mut node.caller, &mut node.kwargs, &mut node.varargs]
-                    .into_iter()
-                    .flatten();
-                for name in node
-                    .parameters
-                    .iter_mut()
-                    .map(|(name, _)| name)
-                    .chain(special)
-                {
-                    this.declare(name, Initial::Unset);
-                }
-                this.expressions(
-                    node.parameters.iter_mut().flat_map(|(_, default)| default),
-                    false,
-                )
-            },
-        )
+    fn macro_block(&mut self, node: &mut Macro, mut place: Place) -> Result<()> {
+        place.can_break = false;
+        self.block(&mut node.block, place, |this| {
+            let special = [&mut node.caller, &mut node.kwargs, &mut node.varargs];
+            let names = node.parameters.iter_mut().map(|(name, _)| name);
+            for name in names.chain(special.into_iter().flatten()) {
+                this.declare(name, Initial::Unset);
+            }
+            let defaults = node.parameters.iter_mut().flat_map(|(_, default)| default);
+            this.expressions(defaults, false)
+        })
     }
 
     fn filters(&mut self, filters: &mut [Applied]) -> Result<()> {
@@ -288,12 +243,8 @@ impl Resolver {
     fn applied(&mut self, applied: &Applied, in_branch: bool) -> Result<()> {
         match &applied.function {
             Err(error) if !in_branch && !error.is_unsupported() => return Err(error.clone()),
-            _ => {
-                self.unsupported = self
-                    .unsupported
-                    .take()
-                    .or_else(|| support::check_applied(applied).err())
-            }
+            _ if self.unsupported.is_some() => {}
+            _ => self.unsupported = support::check_applied(applied).err(),
         }
         Ok(())
     }
@@ -319,12 +270,10 @@ impl Resolver {
             }
             _ => {}
         }
-        let unsupported = self
-            .unsupported
-            .take()
-            .or_else(|| support::check(&value.kind).err());
+        let earlier = self.unsupported.take();
+        let unsupported = earlier.or_else(|| support::check(&value.kind).err());
         self.unsupported = unsupported.map(|error| error.at(line));
-        let in_branch = in_branch || matches!(*value.kind, ExprKind::Conditional { .. });
+        let in_branch = in_branch || matches!(*value.kind, ExprKind::Conditional(..));
         self.expressions(value.kind.children(), in_branch)
     }
 }

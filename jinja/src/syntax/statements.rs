@@ -18,12 +18,8 @@ const MAX_DEPTH: usize = 150;
 type Parameters = Vec<(Name, Option<Expr>)>;
 
 impl Parser {
-    pub(super) fn template(&mut self) -> Result<Vec<Statement>> {
-        self.statements(&[])
-    }
-
     /// Stops at the name of one of the tags `ends`, or with none at the end of the template.
-    fn statements(&mut self, ends: &[&str]) -> Result<Vec<Statement>> {
+    pub(super) fn statements(&mut self, ends: &[&str]) -> Result<Vec<Statement>> {
         let mut body = Vec::new();
         loop {
             let line = self.line();
@@ -129,16 +125,18 @@ impl Parser {
         self.expect("in")?;
         let items = self.tuple_of(Self::or, false)?;
         let test = self.eat("if").then(|| self.expression()).transpose()?;
-        let condition = test.map(|test| Condition {
-            target: target.clone(),
-            test,
-            block: Block::default(),
+        let condition = test.map(|test| {
+            let (target, block) = (target.clone(), Block::default());
+            Arc::new(Condition {
+                target,
+                test,
+                block,
+            })
         });
         let recursive = self.eat("recursive");
         let body = self.body(&["else", "endfor"])?.into();
-        let otherwise = (&*self.name()? == "else")
-            .then(|| self.block("endfor"))
-            .transpose()?;
+        let has_else = &*self.name()? == "else";
+        let otherwise = has_else.then(|| self.block("endfor")).transpose()?;
         Ok(StatementKind::For(Arc::new(For {
             target,
             items,
@@ -152,17 +150,11 @@ impl Parser {
     fn set_tag(&mut self) -> Result<StatementKind> {
         let target = self.target(true, false)?;
         if self.eat("=") {
-            return Ok(StatementKind::Set(
-                target,
-                self.tuple_of(Self::expression, false)?,
-            ));
+            let value = self.tuple_of(Self::expression, false)?;
+            return Ok(StatementKind::Set(target, value));
         }
-        let filters = self.filters(Vec::new())?;
-        Ok(StatementKind::Capture(
-            Some(target),
-            filters,
-            self.block("endset")?,
-        ))
+        let (filters, block) = (self.filters(Vec::new())?, self.block("endset")?);
+        Ok(StatementKind::Capture(Some(target), filters, block))
     }
 
     fn with_tag(&mut self) -> Result<StatementKind> {
@@ -177,20 +169,12 @@ impl Parser {
     }
 
     fn call_tag(&mut self) -> Result<StatementKind> {
-        let parameters = if self.at("(") {
-            self.parameters()?
-        } else {
-            Vec::new()
+        let parameters = self.at("(").then(|| self.parameters()).transpose()?;
+        let ExprKind::Call(callee, arguments) = *self.expression()?.kind else {
+            fail!("`call` needs a call");
         };
-        let (callee, arguments) = match *self.expression()?.kind {
-            ExprKind::Call(callee, arguments) => (callee, arguments),
-            _ => fail!("`call` needs a call"),
-        };
-        Ok(StatementKind::Call(
-            callee,
-            arguments,
-            self.macro_body(None, parameters, "endcall")?,
-        ))
+        let body = self.macro_body(None, parameters.unwrap_or_default(), "endcall")?;
+        Ok(StatementKind::Call(callee, arguments, body))
     }
 
     fn filters(&mut self, mut filters: Vec<Applied>) -> Result<Vec<Applied>> {
@@ -254,12 +238,9 @@ impl Parser {
         let parameter = |special: &str| parameters.iter().find(|(name, _)| &*name.text == special);
         // A macro takes one of these if its first mention, at any depth, is a read.
         let read = |special: &str| {
-            let first = self.mentions[start..]
-                .iter()
-                .find(|(name, _)| &**name == special);
-            first
-                .filter(|(_, is_read)| *is_read)
-                .map(|(name, _)| Name::from(name.clone()))
+            let mut mentions = self.mentions[start..].iter();
+            let (name, is_read) = mentions.find(|(name, _)| &**name == special)?;
+            is_read.then(|| Name::from(name.clone()))
         };
         if read("caller").is_some() && matches!(parameter("caller"), Some((_, None))) {
             fail!("the parameter `caller` needs a default");

@@ -74,10 +74,3 @@ fn what_is_unknown_or_unsupported_is_found_in_a_branch_that_never_runs() {
     let ordinary = Template::parse("{{ messages | map('trim') | join }}").unwrap();
     assert_eq!(ordinary.check_supported(), Ok(()));
 }
-
-#[test]
-fn a_template_lists_the_variables_that_it_reads() {
-    let source = "{% set a = b %}{% for m in messages %}{{ a ~ m ~ loop.index ~ c }}{% endfor %}";
-    let template = Template::parse(source).unwrap();
-    assert_eq!(Vec::from_iter(template.variables()), ["b", "messages", "c"]);
-}

@@ -1,4 +1,4 @@
-//! Attributes, items and slices, as the sandbox gives them.
+//! Attributes, items and slices, as Jinja2's sandbox gives them.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,44 +16,32 @@ impl Value {
             Self::Dict(dict) => dict.get(&**name).cloned(),
             _ => None,
         };
-        Ok(self
-            .attribute(name)?
-            .or_else(item)
-            .unwrap_or_else(|| self.lacks(name)))
+        let found = self.attribute(name)?.or_else(item);
+        Ok(found.unwrap_or_else(|| self.lacks(name)))
     }
 
     /// `value[key]`: an item, or else an attribute.
     pub(crate) fn get_item(&self, key: &Value) -> Result<Value> {
-        Ok(match (self.item(key)?, key) {
-            (Some(item), _) => item,
-            (None, Self::Str(name) | Self::Markup(name)) => {
-                self.attribute(name)?.unwrap_or_else(|| self.lacks(name))
-            }
-            (None, Self::Int(index)) => Self::undefined(format!(
-                "{} object has no element {index}",
-                self.type_name()
-            )),
-            (None, _) => {
-                Self::undefined(format!("{} object has no such element", self.type_name()))
-            }
-        })
+        let missing = |what| Self::undefined(format!("{} object has no {what}", self.type_name()));
+        match (self.item(key)?, key) {
+            (Some(item), _) => Ok(item),
+            (None, Self::Str(name) | Self::Markup(name)) => self.attribute_or_undefined(name),
+            (None, Self::Int(index)) => Ok(missing(format!("element {index}"))),
+            (None, _) => Ok(missing("such element".into())),
+        }
     }
 
-    pub(crate) fn lacks(&self, name: &str) -> Value {
-        Self::undefined(
-            [
-                "'",
-                self.type_name(),
-                " object' has no attribute '",
-                name,
-                "'",
-            ]
-            .concat(),
-        )
+    pub(crate) fn attribute_or_undefined(&self, name: &Arc<str>) -> Result<Value> {
+        Ok(self.attribute(name)?.unwrap_or_else(|| self.lacks(name)))
+    }
+
+    fn lacks(&self, name: &str) -> Value {
+        let kind = self.type_name();
+        Self::undefined(["'", kind, " object' has no attribute '", name, "'"].concat())
     }
 
     /// Python's `getattr`.
-    pub(crate) fn attribute(&self, name: &Arc<str>) -> Result<Option<Value>> {
+    fn attribute(&self, name: &Arc<str>) -> Result<Option<Value>> {
         // Which of these are attributes, and so hidden, depends on Python's version.
         let is_special = name.starts_with("__") && name.ends_with("__");
         if is_special
@@ -66,9 +54,8 @@ impl Value {
         }
         if methods::mutates(self, name) {
             let kind = self.type_name();
-            return Ok(Some(Self::undefined(format!(
-                "access to attribute '{name}' of '{kind}' object is unsafe"
-            ))));
+            let message = format!("access to attribute '{name}' of '{kind}' object is unsafe");
+            return Ok(Some(Self::undefined(message)));
         }
         Ok(match (self, &**name) {
             (Self::Undefined(message), _) => fail!("{message}"),
@@ -100,14 +87,8 @@ impl Value {
     pub(crate) fn item(&self, key: &Value) -> Result<Option<Value>> {
         let index = |length: usize| {
             let index = key.as_i64()?;
-            let from_start = if index < 0 {
-                index + length as i64
-            } else {
-                index
-            };
-            usize::try_from(from_start)
-                .ok()
-                .filter(|index| *index < length)
+            let from_start = index + if index < 0 { length as i64 } else { 0 };
+            usize::try_from(from_start).ok().filter(|at| *at < length)
         };
         Ok(match self {
             Self::Undefined(message) => fail!("{message}"),
@@ -122,7 +103,7 @@ impl Value {
                     Ok(index) => text.chars().nth(index),
                     Err(_) => text.chars().nth_back(usize::try_from(!index).ok()?),
                 })
-                .map(|letter| self.with_text(&*letter.encode_utf8(&mut [0; 4]))),
+                .map(|ch| self.with_text(&*ch.encode_utf8(&mut [0; 4]))),
             _ => None,
         })
     }
@@ -131,11 +112,8 @@ impl Value {
     pub(crate) fn bound(&self) -> Result<Option<i64>> {
         match self {
             Self::None => Ok(None),
-            Self::BigInt(value) => Ok(Some(if value.is_negative() {
-                -i64::MAX
-            } else {
-                i64::MAX
-            })),
+            Self::BigInt(value) if value.is_negative() => Ok(Some(-i64::MAX)),
+            Self::BigInt(_) => Ok(Some(i64::MAX)),
             _ => self.integer().map(Some),
         }
     }
@@ -147,12 +125,8 @@ impl Value {
         ) {
             return Err(self.expected("something to slice"));
         }
-        let indices = indices(
-            self.len()? as i64,
-            start.bound()?,
-            stop.bound()?,
-            step.bound()?,
-        )?;
+        let length = self.len()? as i64;
+        let indices = indices(length, start.bound()?, stop.bound()?, step.bound()?)?;
         let chosen = (0..indices.len()).map(|index| indices.at(index) as usize);
         Ok(match self {
             Self::Sequence(kind, items) => Self::Sequence(
@@ -161,26 +135,22 @@ impl Value {
             ),
             Self::Range(range) => {
                 let at = |index: i64| range.step.checked_mul(index)?.checked_add(range.start);
-                match (
-                    at(indices.start),
-                    at(indices.stop),
-                    range.step.checked_mul(indices.step),
-                ) {
-                    (Some(start), Some(stop), Some(step))
-                        if step.unsigned_abs() < i64::MAX as u64 =>
-                    {
+                let step = range.step.checked_mul(indices.step);
+                let step = step.filter(|step| step.unsigned_abs() < i64::MAX as u64);
+                match (at(indices.start), at(indices.stop), step) {
+                    (Some(start), Some(stop), Some(step)) => {
                         Self::Range(Rc::new(Range { start, stop, step }))
                     }
                     _ => return Err(Error::unsupported("a range past 64 bits")),
                 }
             }
             _ if indices.step == 1 => {
-                let letters = self.text()?.chars().skip(indices.start as usize);
-                self.with_text(letters.take(indices.len()).collect::<String>())
+                let chars = self.text()?.chars().skip(indices.start as usize);
+                self.with_text(chars.take(indices.len()).collect::<String>())
             }
             _ => {
-                let letters: Vec<char> = self.text()?.chars().collect();
-                self.with_text(chosen.map(|index| letters[index]).collect::<String>())
+                let chars: Vec<char> = self.text()?.chars().collect();
+                self.with_text(chosen.map(|index| chars[index]).collect::<String>())
             }
         })
     }

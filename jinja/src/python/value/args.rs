@@ -13,10 +13,8 @@ pub(crate) struct Args {
 
 impl From<Vec<Value>> for Args {
     fn from(positional: Vec<Value>) -> Self {
-        Self {
-            positional,
-            named: Vec::new(),
-        }
+        let named = Vec::new();
+        Self { positional, named }
     }
 }
 
@@ -29,11 +27,8 @@ impl Args {
     ) -> Result<([Value; R], [Option<Value>; O])> {
         let mut positional = std::mem::take(&mut self.positional).into_iter();
         if positional.len() > R + O {
-            fail!(
-                "takes at most {} arguments, but got {}",
-                R + O,
-                positional.len()
-            );
+            let (most, count) = (R + O, positional.len());
+            fail!("takes at most {most} arguments, but got {count}");
         }
         let mut take = |name: &str| positional.next().or_else(|| self.remove(name));
         let (values, optional) = (required.map(&mut take), optional.map(&mut take));
@@ -80,9 +75,17 @@ impl Args {
     }
 
     pub(crate) fn named_dict(&self) -> Dict {
-        self.named
-            .iter()
-            .map(|(name, value)| (name.clone().into(), value.clone()))
-            .collect()
+        let named = self.named.iter().cloned();
+        named.map(|(name, value)| (name.into(), value)).collect()
     }
+}
+
+/// For an optional argument that is off by default.
+pub(crate) fn is_set(flag: Option<Value>) -> bool {
+    flag.is_some_and(|flag| flag.is_true())
+}
+
+/// For an optional argument whose default is Python's `None`.
+pub(crate) fn given(argument: Option<Value>) -> Option<Value> {
+    argument.filter(|argument| !argument.is_none())
 }

@@ -64,12 +64,10 @@ impl Operator {
                 repeated.extend(items.iter().cycle().take(length).cloned());
                 Sequence(kind.plain(), Shared::new(repeated))
             }
-            _ => fail!(
-                "cannot compute '{}' {} '{}'",
-                left.type_name(),
-                self.symbol(),
-                right.type_name()
-            ),
+            _ => {
+                let (left, right) = (left.type_name(), right.type_name());
+                fail!("cannot compute '{left}' {} '{right}'", self.symbol())
+            }
         })
     }
 
@@ -83,9 +81,7 @@ impl Operator {
             return Ok(Value::Int(result));
         }
         if !left.is_integer() || !right.is_integer() {
-            return self
-                .on_floats(left.float()?, right.float()?)
-                .map(Value::Float);
+            return Ok(self.on_floats(left.float()?, right.float()?)?.into());
         }
         let (a, b) = (left.big_integer()?, right.big_integer()?);
         Ok(match self {
@@ -196,9 +192,6 @@ fn divide(a: &BigInt, b: &BigInt) -> Result<f64> {
     if scaled.is_infinite() {
         fail!("a quotient is too large for a float");
     }
-    Ok(if a.is_negative() == b.is_negative() {
-        scaled
-    } else {
-        -scaled
-    })
+    let is_negative = a.is_negative() != b.is_negative();
+    Ok(if is_negative { -scaled } else { scaled })
 }

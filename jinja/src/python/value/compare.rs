@@ -79,12 +79,7 @@ impl Value {
 
     fn is_subset(&self, other: &Value) -> Result<bool> {
         stack::check()?;
-        for item in self.iterate()? {
-            if !other.contains(&item?)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Ok(!self.any(|item| Ok(!other.contains(item)?))?)
     }
 
     /// `None` where neither comes first, as with NaN.
@@ -110,19 +105,17 @@ impl Value {
             }
             _ if self.is_set() && other.is_set() => {
                 let order = self.len()?.cmp(&other.len()?);
-                let (small, large) = if order.is_gt() {
-                    (other, self)
-                } else {
-                    (self, other)
+                let is_nested = match order.is_gt() {
+                    true => other.is_subset(self)?,
+                    false => self.is_subset(other)?,
                 };
-                small.is_subset(large)?.then_some(order)
+                is_nested.then_some(order)
             }
             (Self::Undefined(message), _) | (_, Self::Undefined(message)) => fail!("{message}"),
-            _ => fail!(
-                "'{}' and '{}' have no order",
-                self.type_name(),
-                other.type_name()
-            ),
+            _ => {
+                let (left, right) = (self.type_name(), other.type_name());
+                fail!("'{left}' and '{right}' have no order")
+            }
         })
     }
 
@@ -138,14 +131,7 @@ impl Value {
                 dict.get(&Key::new(pair[0].clone())?)
                     .map_or(Ok(false), |value| value.equals(&pair[1]))
             }
-            _ => {
-                for other in self.iterate()? {
-                    if other?.equals(item)? {
-                        return Ok(true);
-                    }
-                }
-                Ok(false)
-            }
+            _ => self.any(|other| other.equals(item)),
         }
     }
 
@@ -165,10 +151,8 @@ impl Value {
             (Self::Sequence(_, a), Self::Sequence(_, b)) if a.is(b) => true,
             // The answer depends on what the interpreter happens to share.
             _ if self.type_name() == other.type_name() && self.equals(other)? => {
-                return Err(Error::unsupported(format_args!(
-                    "`sameas` on equal values of type '{}'",
-                    self.type_name()
-                )));
+                let what = format!("`sameas` on equal values of type '{}'", self.type_name());
+                return Err(Error::unsupported(what));
             }
             _ => false,
         })

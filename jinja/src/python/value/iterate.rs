@@ -96,9 +96,9 @@ impl Value {
             Self::Str(text) | Self::Markup(text) => {
                 let mut offset = 0;
                 Box::new(iter::from_fn(move || {
-                    let letter = text[offset..].chars().next()?;
-                    offset += letter.len_utf8();
-                    Some(Ok(letter.into()))
+                    let ch = text[offset..].chars().next()?;
+                    offset += ch.len_utf8();
+                    Some(Ok(ch.into()))
                 }))
             }
             Self::Sequence(_, items) => {
@@ -126,12 +126,19 @@ impl Value {
         self.iterate()?.collect()
     }
 
+    /// Reads no further than the first item that passes `test`.
+    pub(crate) fn any(&self, test: impl Fn(&Value) -> Result<bool>) -> Result<bool> {
+        for item in self.iterate()? {
+            if test(&item?)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Exactly `count` items.
     pub(crate) fn unpack(&self, count: usize) -> Result<Vec<Value>> {
-        let items = self
-            .iterate()?
-            .take(count + 1)
-            .collect::<Result<Vec<_>>>()?;
+        let items: Vec<_> = self.iterate()?.take(count + 1).collect::<Result<_>>()?;
         if items.len() != count {
             let amount = if items.len() < count { "few" } else { "many" };
             fail!("too {amount} values to unpack into {count}");

@@ -95,8 +95,7 @@ fn hash_shallowly(value: &Value, state: &mut impl Hasher) {
         text.hash(state);
     } else if value.is_number() {
         // Adding zero turns -0.0 into 0.0.
-        (value.float().unwrap_or(f64::INFINITY) + 0.0)
-            .to_bits()
-            .hash(state);
+        let number = value.float().unwrap_or(f64::INFINITY) + 0.0;
+        number.to_bits().hash(state);
     }
 }

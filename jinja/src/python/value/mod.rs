@@ -11,6 +11,7 @@ mod object;
 mod repr;
 mod sort;
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use num_bigint::BigInt;
 use num_traits::ToPrimitive;
 use serde_json::Value as Json;
 
-pub(crate) use args::Args;
+pub(crate) use args::{Args, given, is_set};
 pub(crate) use arithmetic::{Operator, repeat};
 pub(crate) use compare::Comparison;
 pub(crate) use heap::{Mutable, Shared, break_cycles};
@@ -30,7 +31,7 @@ pub(crate) use sort::sorted;
 use crate::error::{Error, Result};
 use crate::stack;
 
-/// The sandbox lets no template change a list or a dict, so they are shared freely.
+/// Jinja2's sandbox lets no template change a list or a dict, so they are shared freely.
 #[derive(Clone)]
 pub(crate) enum Value {
     /// With the message of the error that using it gives.
@@ -70,10 +71,9 @@ impl SequenceKind {
 
     /// What is made from a group is an ordinary tuple.
     pub(crate) fn plain(self) -> Self {
-        if self == Self::List {
-            self
-        } else {
-            Self::Tuple
+        match self {
+            Self::Group => Self::Tuple,
+            plain => plain,
         }
     }
 }
@@ -109,16 +109,12 @@ impl Value {
                 _ => Self::Float(number.as_f64().unwrap_or(f64::NAN)),
             },
             Json::String(text) => text.as_str().into(),
-            Json::Array(items) => {
-                Self::list(items.iter().map(Self::from_json).collect::<Result<_>>()?)
-            }
+            Json::Array(items) => items.iter().map(Self::from_json).collect::<Result<_>>()?,
             Json::Object(fields) => {
                 let mut dict = Dict::with_capacity(fields.len());
                 for (key, value) in fields {
-                    dict.insert(
-                        Arc::<str>::from(key.as_str()).into(),
-                        Self::from_json(value)?,
-                    );
+                    let key = Arc::<str>::from(key.as_str());
+                    dict.insert(key.into(), Self::from_json(value)?);
                 }
                 dict.into()
             }
@@ -157,8 +153,8 @@ impl Value {
     #[cold]
     pub(crate) fn expected(&self, what: &str) -> Error {
         match self {
-            Self::Undefined(message) => Error::failed(&**message),
-            _ => Error::failed(format!("expected {what}, found '{}'", self.type_name())),
+            Self::Undefined(message) => failure!("{message}"),
+            _ => failure!("expected {what}, found '{}'", self.type_name()),
         }
     }
 
@@ -241,27 +237,30 @@ impl Value {
     }
 
     pub(crate) fn big_integer(&self) -> Result<BigInt> {
-        match self {
-            Self::BigInt(value) => Ok((**value).clone()),
-            _ => self
-                .as_i64()
-                .map(BigInt::from)
-                .ok_or_else(|| self.expected("an integer")),
+        match (self, self.as_i64()) {
+            (Self::BigInt(value), _) => Ok((**value).clone()),
+            (_, Some(value)) => Ok(value.into()),
+            _ => Err(self.expected("an integer")),
         }
     }
 
     pub(crate) fn float(&self) -> Result<f64> {
-        match self {
-            Self::Float(value) => Ok(*value),
-            Self::BigInt(value) => value
-                .to_f64()
-                .filter(|value| value.is_finite())
-                .ok_or_else(|| Error::failed("an integer is too large for a float")),
-            _ => self
-                .as_i64()
-                .map(|value| value as f64)
-                .ok_or_else(|| self.expected("a number")),
+        match (self, self.as_i64()) {
+            (Self::Float(value), _) => Ok(*value),
+            (Self::BigInt(value), _) => match value.to_f64() {
+                Some(value) if value.is_finite() => Ok(value),
+                _ => fail!("an integer is too large for a float"),
+            },
+            (_, Some(value)) => Ok(value as f64),
+            _ => Err(self.expected("a number")),
         }
+    }
+}
+
+/// Collects a list.
+impl FromIterator<Value> for Value {
+    fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
+        Self::list(Vec::from_iter(items))
     }
 }
 
@@ -283,6 +282,7 @@ value_from! {
     value: char => Self::from(&*value.encode_utf8(&mut [0; 4])),
     value: &str => Self::Str(value.into()),
     value: String => Self::Str(value.into()),
+    value: Cow<'_, str> => Self::Str(value.into()),
     value: Arc<str> => Self::Str(value),
     value: Dict => Self::Dict(Shared::new(value)),
     value: Object => Self::Object(Shared::mutable(value)),

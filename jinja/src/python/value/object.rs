@@ -24,7 +24,7 @@ pub(crate) trait Macro {
     /// `None` for the body of a `call` block.
     fn name(&self) -> Option<&str>;
     fn attribute(&self, name: &str) -> Option<Value>;
-    fn call(&self, arguments: Args) -> Result<Value>;
+    fn call(&self, args: Args) -> Result<Value>;
 }
 
 /// Jinja2's `loop` variable, which the renderer implements too.
@@ -34,9 +34,9 @@ pub(crate) trait LoopContext: Mutable {
     fn index(&self) -> usize;
     fn length(&self) -> Result<usize>;
     fn attribute(&self, name: &str) -> Result<Option<Value>>;
-    fn cycle(&self, arguments: Args) -> Result<Value>;
-    fn changed(&self, arguments: Args) -> Result<Value>;
-    fn recurse(&self, arguments: Args) -> Result<Value>;
+    fn cycle(&self, args: Args) -> Result<Value>;
+    fn changed(&self, args: Args) -> Result<Value>;
+    fn recurse(&self, args: Args) -> Result<Value>;
 }
 
 impl Object {
@@ -66,7 +66,7 @@ impl Object {
             (Self::Loop(state), _) => state.attribute(name)?,
             (Self::Macro(closure), _) => closure.attribute(name),
             (Self::Namespace(namespace), _) => namespace.0.borrow().get(name).cloned(),
-            (Self::Cycler(cycler), "current") => Some(cycler.current()),
+            (Self::Cycler(cycler), "current") => cycler.items.get(cycler.position.get()).cloned(),
             (Self::Cycler(cycler), "items") => Some(Value::tuple(cycler.items.clone())),
             (Self::Cycler(cycler), "pos") => Some(cycler.position.get().into()),
             (Self::Joiner { separator, .. }, "sep") => Some(separator.clone()),
@@ -88,23 +88,24 @@ impl Mutable for Object {
 }
 
 impl Value {
-    pub(crate) fn call(&self, arguments: Args) -> Result<Value> {
+    pub(crate) fn call(&self, args: Args) -> Result<Value> {
         stack::check()?;
         match self.as_object() {
             Some(Object::Function(name, function)) => {
-                function(arguments).map_err(|error| error.within(name))
+                function(args).map_err(|error| error.within(name))
             }
             Some(Object::Method(receiver, name)) => {
-                methods::call(receiver, name, arguments).map_err(|error| error.within(name))
+                methods::call(receiver, name, args).map_err(|error| error.within(name))
             }
-            Some(Object::Macro(closure)) => closure.call(arguments),
-            Some(Object::Loop(state)) => state.recurse(arguments),
+            Some(Object::Macro(closure)) => closure.call(args),
+            Some(Object::Loop(state)) => state.recurse(args),
             Some(Object::Joiner { separator, used }) => {
-                arguments.none()?;
-                Ok(if used.replace(true) {
-                    separator.clone()
-                } else {
+                args.none()?;
+                let is_first = !used.replace(true);
+                Ok(if is_first {
                     "".into()
+                } else {
+                    separator.clone()
                 })
             }
             _ => Err(self.expected("something to call")),
@@ -140,21 +141,13 @@ impl Cycler {
         if items.is_empty() {
             fail!("there are no items to cycle through");
         }
-        Ok(Self {
-            items,
-            position: Cell::new(0),
-        })
-    }
-
-    fn current(&self) -> Value {
-        self.items[self.position.get()].clone()
+        let position = Cell::new(0);
+        Ok(Self { items, position })
     }
 
     pub(crate) fn next(&self) -> Value {
-        let item = self.current();
-        self.position
-            .set((self.position.get() + 1) % self.items.len());
-        item
+        let next = (self.position.get() + 1) % self.items.len();
+        self.items[self.position.replace(next)].clone()
     }
 
     pub(crate) fn reset(&self) {

@@ -21,7 +21,7 @@ impl Value {
     pub(crate) fn stringified(self) -> Result<Value> {
         match self {
             Self::Str(_) | Self::Markup(_) => Ok(self),
-            _ => Ok(Self::Str(self.to_str()?.into())),
+            _ => Ok(self.to_str()?.into()),
         }
     }
 
@@ -32,14 +32,14 @@ impl Value {
             return Ok(text);
         }
         let mut escaped = String::with_capacity(text.len());
-        for letter in text.chars() {
-            match letter {
+        for ch in text.chars() {
+            match ch {
                 '&' => escaped.push_str("&amp;"),
                 '<' => escaped.push_str("&lt;"),
                 '>' => escaped.push_str("&gt;"),
                 '\'' => escaped.push_str("&#39;"),
                 '"' => escaped.push_str("&#34;"),
-                _ => escaped.push(letter),
+                _ => escaped.push(ch),
             }
         }
         Ok(escaped.into())
@@ -53,10 +53,10 @@ impl Value {
 
     pub(crate) fn ascii(&self) -> Result<String> {
         let mut text = String::new();
-        for letter in self.repr()?.chars() {
-            match letter.is_ascii() {
-                true => text.push(letter),
-                false => text.push_str(&unicode::escape(letter)),
+        for ch in self.repr()?.chars() {
+            match ch.is_ascii() {
+                true => text.push(ch),
+                false => text.push_str(&unicode::escape(ch)),
             }
         }
         Ok(text)
@@ -113,44 +113,38 @@ impl Value {
 fn write_object(object: &Object, text: &mut String) -> Result<()> {
     match object {
         Object::Namespace(namespace) => {
-            namespace
-                .attributes()
-                .write_between("<Namespace ", ">", text)?
+            let attributes = namespace.attributes();
+            attributes.write_between("<Namespace ", ">", text)?
         }
-        Object::Loop(state) => text.push_str(&format!(
-            "<LoopContext {}/{}>",
-            state.index(),
-            state.length()?
-        )),
+        Object::Loop(state) => {
+            let (index, length) = (state.index(), state.length()?);
+            text.push_str(&format!("<LoopContext {index}/{length}>"));
+        }
         Object::Macro(closure) => match closure.name() {
             Some(name) => Value::from(name).write_between("<Macro ", ">", text)?,
             None => text.push_str("<Macro anonymous>"),
         },
         _ => {
             let kind = object.type_name();
-            return Err(Error::unsupported(format_args!(
-                "printing a {kind}, for which Python prints an address,"
-            )));
+            let what = format!("printing a {kind}, for which Python prints an address,");
+            return Err(Error::unsupported(what));
         }
     }
     Ok(())
 }
 
 fn write_quoted(value: &str, text: &mut String) {
-    let quote = if value.contains('\'') && !value.contains('"') {
-        '"'
-    } else {
-        '\''
-    };
+    let prefers_double = value.contains('\'') && !value.contains('"');
+    let quote = if prefers_double { '"' } else { '\'' };
     text.push(quote);
-    for letter in value.chars() {
-        match letter {
+    for ch in value.chars() {
+        match ch {
             '\t' => text.push_str("\\t"),
             '\n' => text.push_str("\\n"),
             '\r' => text.push_str("\\r"),
-            _ if letter == quote || letter == '\\' => text.extend(['\\', letter]),
-            _ if unicode::is_printable(letter) => text.push(letter),
-            _ => text.push_str(&unicode::escape(letter)),
+            _ if ch == quote || ch == '\\' => text.extend(['\\', ch]),
+            _ if unicode::is_printable(ch) => text.push(ch),
+            _ => text.push_str(&unicode::escape(ch)),
         }
     }
     text.push(quote);

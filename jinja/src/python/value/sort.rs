@@ -9,10 +9,7 @@ pub(crate) fn sorted<T>(mut keyed: Vec<(Value, T)>, reverse: bool) -> Result<Vec
     if reverse {
         keyed.reverse();
     }
-    let mut items: Vec<T> = merge_sort(keyed)?
-        .into_iter()
-        .map(|(_, item)| item)
-        .collect();
+    let mut items = Vec::from_iter(merge_sort(keyed)?.into_iter().map(|(_, item)| item));
     if reverse {
         items.reverse();
     }
@@ -24,16 +21,12 @@ fn merge_sort<T>(mut items: Vec<(Value, T)>) -> Result<Vec<(Value, T)>> {
         return Ok(items);
     }
     let mut merged = Vec::with_capacity(items.len());
-    let mut right = merge_sort(items.split_off(items.len() / 2))?
-        .into_iter()
-        .peekable();
+    let second_half = items.split_off(items.len() / 2);
+    let mut right = merge_sort(second_half)?.into_iter().peekable();
     let mut left = merge_sort(items)?.into_iter().peekable();
     while let (Some((a, _)), Some((b, _))) = (left.peek(), right.peek()) {
-        merged.extend(if Comparison::Less.holds(b, a)? {
-            right.next()
-        } else {
-            left.next()
-        });
+        let is_right = Comparison::Less.holds(b, a)?;
+        merged.extend(if is_right { right.next() } else { left.next() });
     }
     merged.extend(left.chain(right));
     Ok(merged)
