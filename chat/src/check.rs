@@ -107,10 +107,9 @@ pub fn check_adapter(
             adapter: adapter.cloned(),
             prompt: prompt.ids.clone(),
             max_tokens,
-            end_tokens: if max_tokens > 0 {
-                reader.end_tokens()
-            } else {
-                Vec::new()
+            end_tokens: match max_tokens {
+                0 => Vec::new(),
+                _ => reader.end_tokens(),
             },
             sampling: Sampling {
                 temperature: 0.0,

@@ -19,7 +19,6 @@ mod check;
 mod error;
 mod folder;
 mod grammar;
-mod harmony;
 mod json_shapes;
 mod processor;
 mod profile;

@@ -140,7 +140,7 @@ impl ChatProcessor {
         } else {
             format.reasoning = self.0.reasoning_format.after_prompt(&text);
         }
-        self.check_length("messages", &text, context)?;
+        check_fits("messages", tokenizer.fewest_tokens(&text), false, context)?;
         let mut ids = tokenizer.encode(&text, &escapes, &mut tokenizer.limits(context))?;
         if chat.add_special_tokens {
             ids = tokenizer.with_bos(&ids);
@@ -176,7 +176,7 @@ impl ChatProcessor {
         let tokenizer = &self.0.tokenizer;
         let mut limits = tokenizer.limits(context);
         move |text| {
-            self.check_length("prompt", &text, context)?;
+            check_fits("prompt", tokenizer.fewest_tokens(&text), false, context)?;
             let mut ids = tokenizer.encode(&text, &Escapes::default(), &mut limits)?;
             // An ordinary tokeniser takes less than this, so many prompts never use up the limit.
             limits.time += Duration::from_micros(text.len() as u64 + 200);
@@ -188,7 +188,7 @@ impl ChatProcessor {
     }
 
     pub fn token_prompt(&self, ids: Vec<u32>, context: usize) -> Result<Prompt, ChatError> {
-        check_fits(ids.len(), true, context).map_err(|cause| cause.at("prompt"))?;
+        check_fits("prompt", ids.len(), true, context)?;
         check_ids("prompt", &ids, self.0.vocab_size)?;
         let text = self.0.tokenizer.decode(&ids);
         Ok(self.raw_prompt(ids, text))
@@ -201,8 +201,8 @@ impl ChatProcessor {
         add_special_tokens: bool,
         context: usize,
     ) -> Result<Vec<(u32, Range<usize>)>, ChatError> {
-        self.check_length("prompt", text, context)?;
         let tokenizer = &self.0.tokenizer;
+        check_fits("prompt", tokenizer.fewest_tokens(text), false, context)?;
         tokenizer.spans(text, add_special_tokens, &mut tokenizer.limits(context))
     }
 
@@ -217,28 +217,23 @@ impl ChatProcessor {
             text,
         }
     }
-
-    fn check_length(
-        &self,
-        field: &'static str,
-        text: &str,
-        context: usize,
-    ) -> Result<(), ChatError> {
-        let fewest_tokens = text.len() / self.0.tokenizer.longest_token().max(1);
-        check_fits(fewest_tokens, false, context).map_err(|cause| cause.at(field))
-    }
 }
 
-fn check_fits(tokens: usize, is_exact: bool, limit: usize) -> Result<(), ChatError> {
-    match tokens > limit {
-        true => Err(ErrorKind::PromptTooLong {
-            limit,
-            tokens,
-            is_exact,
-        }
-        .into()),
-        false => Ok(()),
+fn check_fits(
+    field: &'static str,
+    tokens: usize,
+    is_exact: bool,
+    limit: usize,
+) -> Result<(), ChatError> {
+    if tokens <= limit {
+        return Ok(());
     }
+    let kind = ErrorKind::PromptTooLong {
+        limit,
+        tokens,
+        is_exact,
+    };
+    Err(ChatError::from(kind).at(field))
 }
 
 fn check_chat(chat: &Chat) -> Result<(), ChatError> {
@@ -271,12 +266,12 @@ fn cut_at_open_end(text: &mut String) -> Result<(), ChatError> {
         ChatError::invalid("continue_final_message", message)
     })?;
     let (before, marker) = text.split_at(end);
-    let kept = if marker.starts_with(OPEN_END) {
-        before
+    let is_trimmed = !marker.starts_with(OPEN_END);
+    text.truncate(if is_trimmed {
+        before.trim_end().len()
     } else {
-        before.trim_end()
-    };
-    text.truncate(kept.len());
+        end
+    });
     Ok(())
 }
 
@@ -286,10 +281,8 @@ fn each_string(
     value: &mut Value,
     visit: &mut impl FnMut(&mut String) -> Result<(), ChatError>,
 ) -> Result<(), ChatError> {
-    let is_word = |text: &str| {
-        text.chars()
-            .all(|ch| ch.is_ascii_alphanumeric() || ch == '_')
-    };
+    let in_word = |ch: char| ch.is_ascii_alphanumeric() || ch == '_';
+    let is_word = |text: &str| text.chars().all(in_word);
     match value {
         Value::String(text) => visit(text)?,
         Value::Array(items) => items.iter_mut().try_for_each(|it| each_string(it, visit))?,

@@ -1,7 +1,7 @@
 //! Runs work on tenants' input in child processes, under hard caps on memory and CPU time.
 //!
 //! A template or a tokeniser is a program, and nobody can list every way to make one costly. So
-//! nothing predicts the cost: the kernel ends the process that passes a cap, and the server lives.
+//! nothing predicts the cost: the kernel ends the process that exceeds a cap, and the server lives.
 //! This bounds cost only. The processes run our own code, as the server's user.
 //!
 //! A process is this same executable, and takes one job at a time over a socket. It reads a

@@ -13,22 +13,23 @@ impl<K: PartialEq, V: Clone> Lru<K, V> {
         Self { capacity, entries }
     }
 
-    pub fn get(&mut self, key: &K) -> Option<V> {
-        let at = self.entries.iter().rposition(|(known, _)| known == key)?;
-        self.entries[at..].rotate_left(1);
-        self.entries.last().map(|(_, value)| value.clone())
-    }
-
-    pub fn retain(&mut self, keep: impl Fn(&V) -> bool) {
-        self.entries.retain(|(_, value)| keep(value));
-    }
-
-    /// Returns a clone of `value`.
-    pub fn insert(&mut self, key: K, value: V) -> V {
+    pub fn get_or_try_insert<E>(
+        &mut self,
+        key: K,
+        make: impl FnOnce(&K) -> Result<V, E>,
+    ) -> Result<V, E> {
+        let value = match self.entries.iter().rposition(|(known, _)| *known == key) {
+            Some(at) => self.entries.remove(at).1,
+            None => make(&key)?,
+        };
         if self.entries.len() == self.capacity {
             self.entries.remove(0);
         }
         self.entries.push((key, value.clone()));
-        value
+        Ok(value)
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&V) -> bool) {
+        self.entries.retain(|(_, value)| keep(value));
     }
 }

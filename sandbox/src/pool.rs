@@ -14,7 +14,7 @@ static MAX_PROCESSES: LazyLock<usize> = LazyLock::new(|| {
 
 const MAX_IDLE: Duration = Duration::from_secs(30);
 
-/// Processes for the jobs of one [`register_jobs!`](crate::register_jobs). A job that passes a cap
+/// Processes for the jobs of one [`register_jobs!`](crate::register_jobs). A job that exceeds a cap
 /// destroys its process's caches, so unrelated kinds of job have separate pools.
 pub struct Pool {
     state: Mutex<State>,

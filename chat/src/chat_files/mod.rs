@@ -76,10 +76,8 @@ impl BaseChatFiles {
         // This class has no default tokens, so those that the adapter does not name stay the base
         // model's.
         let mut settings = FileSettings::read(&folder, &tokenizer, Some(TokenizerClass::Generic))?;
-        let (pad, base) = (
-            settings.named_token("pad_token"),
-            &self.base_tokenizer.tokenizer,
-        );
+        let pad = settings.named_token("pad_token");
+        let base = &self.base_tokenizer.tokenizer;
         // Padding is masked, so training often adds that token and gives it no embedding.
         let is_needed = |&(id, text): &(u32, &str)| pad != Some(text) && base.id(text) != Some(id);
         if let Some((id, text)) = tokenizer.tokens_beyond(vocab_size).filter(is_needed).min() {

@@ -28,14 +28,8 @@ thread_local! {
 }
 
 fn parse(source: Cow<'_, str>) -> Result<Rc<Template>, Error> {
-    let source = source.into_owned();
-    PARSED.with_borrow_mut(|parsed| match parsed.get(&source) {
-        Some(template) => Ok(template),
-        None => {
-            let template = Template::parse(&source)?;
-            Ok(parsed.insert(source, Rc::new(template)))
-        }
-    })
+    let parse = |source: &String| Template::parse(source).map(Rc::new);
+    PARSED.with_borrow_mut(|parsed| parsed.get_or_try_insert(source.into_owned(), parse))
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! One budget of CPU time for all the probes of a template.
 //!
 //! A template is probed some twenty times, and a probe that fails is itself a finding: a template
-//! that fails on a list of parts reads only text. A probe that passes the sandbox's caps is not a
+//! that fails on a list of parts reads only text. A probe that exceeds the sandbox's caps is not a
 //! finding, so that failure is remembered, and the later probes fail at once.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

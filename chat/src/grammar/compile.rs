@@ -62,7 +62,7 @@ impl Job for Trial {
     }
 }
 
-/// A source whose trial went well.
+/// A source that has compiled in the sandbox.
 pub(super) struct CheckedSource(Source);
 
 /// Compiles `source` in the sandbox, and takes the time used off `time`. The inner error says what
@@ -105,11 +105,10 @@ fn on_stack<T: Send>(
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("compiler".into());
         let thread = thread.stack_size(bytes).spawn_scoped(scope, work);
-        let thread =
-            thread.map_err(|cause| format!("the compiler cannot start ({cause}); try again"))?;
-        thread
-            .join()
-            .unwrap_or_else(|_| Err("it is malformed".into()))
+        match thread {
+            Ok(thread) => thread.join().unwrap_or(Err("it is malformed".into())),
+            Err(cause) => Err(format!("the compiler cannot start ({cause}); try again")),
+        }
     })
 }
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Constraint, GrammarSpec};
-use crate::harmony::CHANNEL;
 use crate::reasoning::ReasoningBlock;
+use crate::reasoning::harmony::CHANNEL;
 use crate::tool_calls::{CallableTools, Function, HERMES_CLOSE, ToolFormat};
 
 /// The limit for all the schemas, or all the choices, of one request.
@@ -43,10 +43,8 @@ impl Source {
             Some(opener) => literal(opener),
         };
         if let Some(constraint) = spec.constraint {
-            answers.push(format!(
-                "{answer} {}",
-                source.content(constraint, reasoning)?
-            ));
+            let content = source.content(constraint, reasoning)?;
+            answers.push(format!("{answer} {content}"));
         }
         if let Some(tools) = tools {
             source.calls(tools)?;
@@ -103,9 +101,8 @@ impl Source {
         constraint: &Constraint,
         reasoning: Option<ReasoningBlock>,
     ) -> Result<String, String> {
-        let tags = reasoning
-            .iter()
-            .flat_map(|it| [it.tags.close, it.tags.answer]);
+        let tags = reasoning.map(|it| it.tags).into_iter();
+        let tags = tags.flat_map(|tags| [tags.close, tags.answer]);
         let openers = tags.chain([""]).map(String::from).collect();
         let terminal = match constraint {
             Constraint::JsonObject => return self.schema(json!({"type": "object"}), openers),

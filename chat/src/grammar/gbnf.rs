@@ -132,11 +132,10 @@ impl<'a> Reader<'a> {
             });
             format!("/[{}]/", regex_to_lark(&class.collect::<String>(), ""))
         } else {
-            let name = self.name();
-            let expected = "expected a string, a character class, a rule's name or a group";
-            return (!name.is_empty())
-                .then_some(Item::Rule(name))
-                .ok_or(expected.into());
+            return match self.name() {
+                "" => Err("expected a string, a character class, a rule's name or a group".into()),
+                name => Ok(Item::Rule(name)),
+            };
         };
         Ok(Item::Terminal(terminal))
     }
@@ -177,9 +176,7 @@ impl<'a> Reader<'a> {
 
     fn repetition(&mut self) -> Result<Option<String>, String> {
         if !self.eat("{") {
-            let operator = ["*", "+", "?"]
-                .into_iter()
-                .find(|operator| self.eat(operator));
+            let operator = ["*", "+", "?"].into_iter().find(|it| self.eat(it));
             return Ok(operator.map(str::to_owned));
         }
         let is_range = |range: &str| range.chars().all(|ch| "0123456789, ".contains(ch));

@@ -85,10 +85,10 @@ impl<'a> GrammarSpec<'a> {
     /// Whether a first space is the tokeniser's own, which decoding drops. Where it could be the
     /// content's, the text must stay exactly what the grammar saw.
     pub(crate) fn may_drop_first_space(self) -> bool {
-        self.format.starts_turn
-            && !self
-                .constraint
-                .is_some_and(Constraint::may_start_with_space)
+        let is_content = self
+            .constraint
+            .is_some_and(Constraint::may_start_with_space);
+        self.format.starts_turn && !is_content
     }
 
     /// Blocks. `reserve` is told of the memory that the grammar takes, now and as it runs.
@@ -103,51 +103,39 @@ impl<'a> GrammarSpec<'a> {
             Some(constraint) => ("response_format", constraint.subject()),
             None => ("tools", "the tool calls"),
         };
-        let refuse = |field, subject: &str, cause| {
-            let subject = subject.into();
-            ChatError::from(ErrorKind::Grammar { subject, cause }).at(field)
-        };
+        let refuse = |cause| unenforceable(field, subject.into(), cause);
         if ends.all.is_empty() {
             let cause = "no token ends this model's turns; set `eos_token_ids` in the profile";
-            return Err(refuse(field, subject, cause.into()));
+            return Err(refuse(cause.into()));
         }
-        let factory = vocabulary::factory(tokenizer, vocab_size)
-            .map_err(|cause| refuse(field, subject, cause))?;
+        let factory = vocabulary::factory(tokenizer, vocab_size).map_err(refuse)?;
         let skips_space = self.may_drop_first_space() && tokenizer.strips_first_space();
         let mut time = compile::TIME;
         let mut trial = |source: Result<Source, String>| match source {
             Ok(source) => compile::trial(source, &mut time),
             Err(cause) => Ok(Err(cause)),
         };
-        let checked = trial(Source::of(self, skips_space)).map_err(|failure| {
-            ChatError::of_sandbox(failure, |cause| {
-                refuse(field, subject, format!("{cause}; simplify it"))
-            })
-        })?;
-        let cause = match checked {
-            Ok(checked) => {
-                let compiled = reserve(checked.bytes()).and_then(|()| checked.compile(&factory));
-                let grammar = compiled.and_then(|(parser, unique_items)| {
-                    LlguidanceMatcher::new(parser, unique_items, vocab_size, ends, reserve)
-                });
-                let grammar = grammar.map_err(|cause| refuse(field, subject, cause))?;
-                return Ok(Box::new(grammar));
-            }
-            Err(cause) => cause,
-        };
+        let too_costly = |cause| refuse(format!("{cause}; simplify it"));
+        let checked = trial(Source::of(self, skips_space));
+        let checked = checked.map_err(|failure| ChatError::of_sandbox(failure, too_costly))?;
         // llguidance's errors name no part, so each function is tried alone while the time lasts.
-        if let Some(tools) = &self.format.tools {
+        if let (Err(_), Some(tools)) = (&checked, &self.format.tools) {
             for function in &tools.functions {
-                match trial(Source::of_arguments(tools, function)) {
-                    Ok(Ok(_)) => {}
-                    Ok(Err(cause)) => {
-                        let subject = format!("the parameters of `{}`", function.name);
-                        return Err(refuse("tools", &subject, cause));
-                    }
-                    Err(_) => break,
-                }
+                let Ok(alone) = trial(Source::of_arguments(tools, function)) else {
+                    break;
+                };
+                let subject = format!("the parameters of `{}`", function.name);
+                alone.map_err(|cause| unenforceable("tools", subject, cause))?;
             }
         }
-        Err(refuse(field, subject, cause))
+        let checked = checked.map_err(refuse)?;
+        reserve(checked.bytes()).map_err(refuse)?;
+        let (parser, unique_items) = checked.compile(&factory).map_err(refuse)?;
+        let matcher = LlguidanceMatcher::new(parser, unique_items, vocab_size, ends, reserve);
+        Ok(Box::new(matcher.map_err(refuse)?))
     }
+}
+
+fn unenforceable(field: &'static str, subject: String, cause: String) -> ChatError {
+    ChatError::from(ErrorKind::Grammar { subject, cause }).at(field)
 }

@@ -26,8 +26,8 @@ pub(super) fn factory(tokenizer: &Arc<Tokenizer>, vocab_size: usize) -> Built {
     let key = (Arc::as_ptr(tokenizer).addr(), vocab_size);
     let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     cache.retain(|(tokenizer, _)| tokenizer.strong_count() > 0);
-    let (_, built) = (cache.get(&key))
-        .unwrap_or_else(|| cache.insert(key, (Arc::downgrade(tokenizer), Arc::default())));
+    let new = |_: &_| Ok::<Entry, String>((Arc::downgrade(tokenizer), Arc::default()));
+    let (_, built) = cache.get_or_try_insert(key, new)?;
     drop(cache);
     built.get_or_init(|| build(tokenizer, vocab_size)).clone()
 }

@@ -1,7 +1,15 @@
-//! Reads the reasoning of a Harmony reply, which is its messages on the `analysis` channel.
+//! Harmony, the chat format of gpt-oss. A reply in it is several messages. Each has a header that
+//! names its channel and, for a tool call, the function. The `analysis` channel is the reasoning.
 
 use super::push_until;
-use crate::harmony::{END, MESSAGE, RECIPIENT};
+
+pub(crate) const START: &str = "<|start|>";
+pub(crate) const CHANNEL: &str = "<|channel|>";
+pub(crate) const CONSTRAIN: &str = "<|constrain|>";
+pub(crate) const MESSAGE: &str = "<|message|>";
+pub(crate) const END: &str = "<|end|>";
+/// The function's name follows it.
+pub(crate) const RECIPIENT: &str = "to=functions.";
 
 /// The longest header, with a function's name. Longer text means that the model ignores the format.
 const MAX_HEADER_BYTES: usize = 256;
@@ -15,7 +23,7 @@ enum Place {
 
 /// A tool call stays in the answer, from [`RECIPIENT`] on.
 #[derive(Debug, Clone)]
-pub(crate) struct ChannelParser {
+pub(crate) struct HarmonyParser {
     place: Place,
     /// That of the last message that was not a tool call.
     previous: Place,
@@ -23,7 +31,7 @@ pub(crate) struct ChannelParser {
     held: String,
 }
 
-impl ChannelParser {
+impl HarmonyParser {
     pub(super) fn new(is_in_reasoning: bool) -> Self {
         let place = match is_in_reasoning {
             true => Place::Reasoning,

@@ -1,14 +1,13 @@
 //! The reasoning that some models write before their answer.
 
-mod channels;
+pub(crate) mod harmony;
 mod tagged;
 #[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Serialize};
 
-use crate::harmony::{CHANNEL, CONSTRAIN, END, MESSAGE, START};
-use channels::ChannelParser;
+use harmony::{CHANNEL, CONSTRAIN, END, HarmonyParser, MESSAGE, START};
 use tagged::TagParser;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,13 +63,11 @@ const HARMONY: Tags = Tags {
 impl ReasoningFormat {
     /// Goes by the tags in a template's source, which writes them or cuts them from earlier turns.
     pub(crate) fn of_template(source: &str) -> Self {
-        if [START, CHANNEL, MESSAGE, END]
-            .iter()
-            .all(|it| source.contains(it))
-        {
+        let has = |marker| source.contains(marker);
+        if [START, CHANNEL, MESSAGE, END].into_iter().all(has) {
             return Self::Harmony;
         }
-        let is_named = |tags: &Tags| source.contains(tags.open) || source.contains(tags.close);
+        let is_named = |tags: &Tags| has(tags.open) || has(tags.close);
         [Self::Think, Self::Mistral]
             .into_iter()
             .find(|format| format.tags().is_some_and(is_named))
@@ -121,13 +118,13 @@ pub(crate) struct ReasoningBlock {
 #[derive(Debug, Clone)]
 pub(crate) enum ReasoningParser {
     Tagged(TagParser),
-    Channels(ChannelParser),
+    Harmony(HarmonyParser),
 }
 
 impl ReasoningParser {
     pub(crate) fn new(block: ReasoningBlock) -> Self {
         match *block.tags == HARMONY {
-            true => Self::Channels(ChannelParser::new(block.is_open)),
+            true => Self::Harmony(HarmonyParser::new(block.is_open)),
             false => Self::Tagged(TagParser::new(block)),
         }
     }
@@ -135,7 +132,7 @@ impl ReasoningParser {
     pub(crate) fn is_inside(&self) -> bool {
         match self {
             Self::Tagged(parser) => parser.is_inside(),
-            Self::Channels(parser) => parser.is_inside(),
+            Self::Harmony(parser) => parser.is_inside(),
         }
     }
 
@@ -144,8 +141,8 @@ impl ReasoningParser {
         match (self, ch) {
             (Self::Tagged(parser), Some(ch)) => parser.push(ch, reasoning, answer),
             (Self::Tagged(parser), None) => parser.flush(reasoning, answer),
-            (Self::Channels(parser), Some(ch)) => parser.push(ch, reasoning, answer),
-            (Self::Channels(parser), None) => parser.flush(reasoning, answer),
+            (Self::Harmony(parser), Some(ch)) => parser.push(ch, reasoning, answer),
+            (Self::Harmony(parser), None) => parser.flush(reasoning, answer),
         }
     }
 }

@@ -37,17 +37,11 @@ impl ReplyParser {
 
     /// Moves out of `step.text` what is not content, or not yet known to be.
     pub(crate) fn split(&mut self, step: &mut Step) {
-        step.is_reasoning = self
-            .reasoning
-            .as_ref()
-            .is_some_and(ReasoningParser::is_inside);
+        step.is_reasoning = self.reasoning.as_ref().is_some_and(|it| it.is_inside());
         let (text, mut answer) = (std::mem::take(&mut step.text), String::new());
         let end = step.finish_reason.is_some().then_some(None);
         for ch in text.chars().map(Some).chain(end) {
-            let is_quoted = self
-                .calls
-                .as_ref()
-                .is_some_and(ToolCallParser::is_in_string);
+            let is_quoted = self.calls.as_ref().is_some_and(|it| it.is_in_string());
             match &mut self.reasoning {
                 Some(parser) if !is_quoted => {
                     parser.push(ch, &mut step.reasoning, &mut answer);

@@ -125,10 +125,9 @@ impl ReplyReader {
                 }
             }
         }
-        if self.own_eos == Some(id) {
-            FinishReason::Eos
-        } else {
-            FinishReason::Stop(StopReason::Token(id))
+        match self.own_eos == Some(id) {
+            true => FinishReason::Eos,
+            false => FinishReason::Stop(StopReason::Token(id)),
         }
     }
 }

@@ -52,7 +52,6 @@ pub struct ReplyRules {
     /// The request's stop strings.
     pub(super) requested: Vec<Arc<StopString>>,
     stop_ids: Arc<[u32]>,
-    eos_ids: Arc<[u32]>,
     /// Its two lists of stops are empty, since the fields above hold them.
     options: ReplyOptions,
 }
@@ -71,7 +70,6 @@ impl ChatProcessor {
             model: self.0.clone(),
             requested: options.stop.iter().map(requested).collect(),
             stop_ids: stop_ids.into(),
-            eos_ids: stops.eos_ids[..].into(),
             options: ReplyOptions {
                 stop: Vec::new(),
                 stop_token_ids: Vec::new(),
@@ -125,19 +123,15 @@ impl ReplyRules {
     /// The EOS tokens on which the engine ends the reply. One that the template also writes inside
     /// a reply is left out, and matched as text, unless a grammar would have no other to end on.
     fn eos_ids_for(&self, prompt: &Prompt) -> Arc<[u32]> {
-        let inner = &self
-            .model
-            .stops
-            .inferred
-            .for_reply(&prompt.format)
-            .inner_eos;
+        let (stops, eos_ids) = (&self.model.stops, &self.model.stops.eos_ids);
+        let inner = &stops.inferred.for_reply(&prompt.format).inner_eos;
         if inner.is_empty() || !self.options.infer_stops || !prompt.is_templated {
-            return self.eos_ids.clone();
+            return eos_ids.clone();
         }
-        let others = self.eos_ids.iter().filter(|id| !inner.contains(id));
+        let others = eos_ids.iter().filter(|id| !inner.contains(id));
         let others: Arc<[u32]> = others.copied().collect();
         match others.is_empty() && self.has_grammar(prompt) {
-            true => self.eos_ids.clone(),
+            true => eos_ids.clone(),
             false => others,
         }
     }
@@ -156,7 +150,7 @@ impl ReplyRules {
         // A finished grammar allows nothing but EOS, so `ignore_eos` does not apply to it.
         let eos_ids = match self.options.ignore_eos && spec.is_none() {
             true => Arc::default(),
-            false if !self.options.infer_stops && spec.is_none() => (self.eos_ids.iter().copied())
+            false if !self.options.infer_stops && spec.is_none() => (stops.eos_ids.iter().copied())
                 .filter(|id| stops.declared_eos_ids.contains(id))
                 .collect(),
             false => self.eos_ids_for(prompt),

@@ -122,19 +122,11 @@ impl<'a> StopsBuilder<'a> {
         for id in after_calls.iter().filter_map(|text| tokenizer.id(text)) {
             self.add_eos(id.into(), FROM_TEMPLATE, warnings);
         }
-        let kinds = [
-            (markers.terminator.as_slice(), StopKind::Plain),
-            (&after_calls, StopKind::Plain),
-            (&markers.user_openers, StopKind::UserOpener),
-            (
-                markers.assistant_opener.as_slice(),
-                StopKind::AssistantOpener,
-            ),
-        ];
-        let mut strings = Vec::new();
-        for (texts, kind) in kinds {
-            strings.extend(texts.iter().map(|text| (text.as_str(), kind)));
-        }
+        let terminators = markers.terminator.iter().chain(&after_calls);
+        let mut strings = Vec::from_iter(terminators.map(|text| (&**text, StopKind::Plain)));
+        strings.extend((markers.user_openers.iter()).map(|text| (&**text, StopKind::UserOpener)));
+        let assistant_opener = markers.assistant_opener.as_deref();
+        strings.extend(assistant_opener.map(|text| (text, StopKind::AssistantOpener)));
         let text_of = |id| tokenizer.added_text(id).filter(|text| !text.is_empty());
         let eos = self.eos.iter().filter(|(_, from)| *from != FROM_PROFILE);
         let eos = Vec::from_iter(eos.filter_map(|&(id, _)| Some((id, text_of(id)?))));
@@ -148,8 +140,8 @@ impl<'a> StopsBuilder<'a> {
     }
 
     pub(crate) fn finish(mut self, eos_token: Option<&str>, warnings: &mut Vec<String>) -> Stops {
+        self.stops.eos_ids = self.eos.iter().map(|&(id, _)| id).collect();
         for (id, source) in std::mem::take(&mut self.eos) {
-            self.stops.eos_ids.push(id);
             self.list(StopTarget::TokenId(id), source);
         }
         for text in std::mem::take(&mut self.inferred) {

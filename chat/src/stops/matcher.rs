@@ -55,7 +55,7 @@ struct PendingStop {
 type IsQuoted<'a> = &'a dyn Fn([&str; 2]) -> bool;
 
 /// The stop strings of one reply.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct StopMatcher {
     matches: Vec<PartialMatch>,
     pending: Option<PendingStop>,
@@ -74,12 +74,8 @@ impl StopMatcher {
     pub(crate) fn new(strings: impl IntoIterator<Item = Arc<StopString>>, keep_stop: bool) -> Self {
         Self {
             matches: strings.into_iter().map(PartialMatch::new).collect(),
-            pending: None,
-            answer: None,
-            is_answering: false,
-            held: String::new(),
-            has_text: false,
             keep_stop,
+            ..Self::default()
         }
     }
 

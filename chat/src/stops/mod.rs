@@ -51,7 +51,7 @@ pub(crate) struct Stops {
     /// The stop strings and stop tokens of files and profiles. `ignore_eos` leaves them on.
     pub strings: Vec<Arc<StopString>>,
     pub token_ids: Vec<u32>,
-    pub eos_ids: Vec<u32>,
+    pub eos_ids: Arc<[u32]>,
     /// The EOS tokens that a file or a profile names. The others come from a template alone.
     pub declared_eos_ids: Vec<u32>,
     /// The tokeniser's `eos_token`. A reply that ends on it has no `stop_reason`.

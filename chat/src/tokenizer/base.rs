@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper};
 
+use super::adapter::TokenizerCache;
 use super::added_tokens::{NamedTokens, read_listed_tokens};
-use super::cache::TokenizerCache;
 use super::class::{TokenizerClass, fix_mistral_regex};
 use super::decode::Decoder;
 use super::file::{Digest, TokenizerFile};

@@ -60,11 +60,8 @@ impl TokenizerClass {
         if auto_map.is_some_and(|map| map.is_array() || !map["AutoTokenizer"].is_null()) {
             return declared.or(registered);
         }
-        let path = folder
-            .path
-            .to_string_lossy()
-            .to_lowercase()
-            .replace('/', "--");
+        let path = folder.path.to_string_lossy().to_lowercase();
+        let path = path.replace('/', "--");
         match declared {
             _ if GENERIC_REPOSITORIES.iter().any(|id| path.contains(id)) => Some(Self::Generic),
             _ if registered == Some(Self::Generic) => registered,

@@ -68,7 +68,7 @@ impl TokenizerFile {
         })
     }
 
-    fn of(mut fields: Fields<'_>, json: &str) -> tokenizers::Result<(Self, ModelWrapper)> {
+    fn of(fields: Fields<'_>, json: &str) -> tokenizers::Result<(Self, ModelWrapper)> {
         let model_json = fields.model.get();
         let model_start = model_json.as_ptr().addr() - json.as_ptr().addr();
         let mut model = parse_model(model_json)?;
@@ -81,22 +81,19 @@ impl TokenizerFile {
         };
         // Of two tokens with the same id only one is serialised, so the size is hashed too.
         let model_digest = digest(&(&model, model.get_vocab_size()));
-        let mut others = [
-            &mut fields.decoder,
-            &mut fields.truncation,
-            &mut fields.padding,
-        ];
-        others.iter_mut().for_each(|part| part.sort_all_objects());
+        let decoder = Decoder::of(&fields.decoder);
+        let mut others = [fields.decoder, fields.truncation, fields.padding];
+        others.iter_mut().for_each(Value::sort_all_objects);
         let (added, processor) = (&fields.added_tokens, &fields.post_processor);
         let vocabulary = model.get_vocab().into_iter();
         let file = Self {
-            digest: digest(&(model_digest, &stages, added, processor, others)),
+            digest: digest(&(model_digest, &stages, added, processor, &others)),
             model_digest,
             model_text: model_start..model_start + model_json.len(),
             vocabulary: vocabulary.map(|(text, id)| (id, text)).collect(),
             stages,
             bos: processor.as_ref().map_or(Ok(Vec::new()), bos_of)?,
-            decoder: Decoder::of(&fields.decoder)?,
+            decoder: decoder?,
             added_tokens: fields.added_tokens,
         };
         Ok((file, model))

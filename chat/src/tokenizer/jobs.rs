@@ -7,21 +7,20 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use loraloom_sandbox::{Failure, Job, Limits, Lru, Pool, register_jobs};
+use loraloom_sandbox::{Job, Limits, Lru, Pool, register_jobs};
 use serde::{Deserialize, Serialize};
 use tokenizers::ModelWrapper;
 
 use super::file::{Digest, TokenizerFile, digest};
 use super::pipeline::{BpeOptions, Pipeline, Stages, Tokens, parse_model, without_panic};
 use super::{Escapes, SHORT_TEXT_BYTES, Tokenizer};
-use crate::ChatError;
+use crate::error::{ChatError, ErrorKind};
 use crate::folder::TOKENIZER;
 
-/// For short texts, with tokenisers that have never passed the caps.
+/// For short texts, with tokenisers that have never exceeded the caps.
 static PROVEN: Pool = Pool::new();
-/// For all else. A job that passes a cap destroys its process's parsed models, which must not slow
+/// For all else. A job that exceeds a cap destroys its process's parsed models, which must not slow
 /// other tenants' ordinary requests.
 static RISKY: Pool = Pool::new();
 
@@ -30,17 +29,6 @@ register_jobs!(ReadTokenizer<'_>, Tokenize<'_>);
 thread_local! {
     static MODELS: RefCell<Lru<Digest, Arc<ModelWrapper>>> = const { RefCell::new(Lru::new(4)) };
     static PIPELINES: RefCell<Lru<Digest, Arc<Pipeline>>> = const { RefCell::new(Lru::new(64)) };
-}
-
-/// Enough to load a tokeniser as large as the base model's, and to fill a context with it.
-pub(super) fn limits(base_tokens: usize, context: usize) -> Limits {
-    // Unoptimised, the library is about this much slower.
-    let slowness = if cfg!(debug_assertions) { 10 } else { 1 };
-    Limits {
-        time: Duration::from_micros(1_500_000 + 8 * (base_tokens + context) as u64) * slowness,
-        memory: (128 << 20) + 1536 * base_tokens + 1024 * context,
-        kept_memory: (32 << 20) + 1024 * base_tokens,
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +43,9 @@ impl Job for ReadTokenizer<'_> {
 
     fn run(self) -> Self::Output {
         let (mut file, model) = TokenizerFile::parse(&self.json)?;
-        keep_model(file.model_digest, &file.stages.bpe, model);
+        cached_model(file.model_digest, &file.stages.bpe, || {
+            Ok::<_, String>(model)
+        })?;
         if file.model_digest == self.known_model {
             file.vocabulary = Vec::new();
         }
@@ -63,12 +53,18 @@ impl Job for ReadTokenizer<'_> {
     }
 }
 
-fn keep_model(of: Digest, options: &BpeOptions, mut model: ModelWrapper) -> Arc<ModelWrapper> {
-    options.clone().swap_into(&mut model);
-    let key = digest(&(of, options));
-    MODELS.with_borrow_mut(|models| match models.get(&key) {
-        Some(known) => known,
-        None => models.insert(key, Arc::new(model)),
+/// The model with this digest and these options, parsed unless this process has it already.
+fn cached_model<E>(
+    of: Digest,
+    options: &BpeOptions,
+    parse: impl FnOnce() -> Result<ModelWrapper, E>,
+) -> Result<Arc<ModelWrapper>, E> {
+    MODELS.with_borrow_mut(|models| {
+        models.get_or_try_insert(digest(&(of, options)), |_| {
+            let mut model = parse()?;
+            options.clone().swap_into(&mut model);
+            Ok(Arc::new(model))
+        })
     })
 }
 
@@ -93,25 +89,18 @@ impl Job for Tokenize<'_> {
     type Output = Result<Tokens, TokenizeError>;
 
     fn run(self) -> Self::Output {
-        let pipeline = match PIPELINES.with_borrow_mut(|kept| kept.get(&self.pipeline)) {
-            Some(pipeline) => pipeline,
-            None => {
-                let (model, stages) = self.stages.ok_or(TokenizeError::LacksStages)?;
-                let key = digest(&(model, &stages.bpe));
-                let model = match MODELS.with_borrow_mut(|kept| kept.get(&key)) {
-                    Some(model) => model,
-                    None => {
-                        let json = self.model_json.ok_or(TokenizeError::LacksModel)?;
-                        let parsed = without_panic(|| parse_model(&json));
-                        keep_model(model, &stages.bpe, parsed.map_err(TokenizeError::Failed)?)
-                    }
-                };
-                let pipeline = Pipeline::new(model, &stages).map_err(TokenizeError::Failed)?;
-                PIPELINES.with_borrow_mut(|kept| kept.insert(self.pipeline, Arc::new(pipeline)))
-            }
+        use TokenizeError::{Failed, LacksModel, LacksStages};
+        let build = |_: &Digest| {
+            let (model, stages) = self.stages.ok_or(LacksStages)?;
+            let model = cached_model(model, &stages.bpe, || {
+                let json = self.model_json.ok_or(LacksModel)?;
+                without_panic(|| parse_model(&json)).map_err(Failed)
+            })?;
+            Pipeline::new(model, &stages).map(Arc::new).map_err(Failed)
         };
-        let tokens = pipeline.tokenize(&self.text, &self.escapes, self.with_spans);
-        tokens.map_err(TokenizeError::Failed)
+        let pipeline =
+            PIPELINES.with_borrow_mut(|kept| kept.get_or_try_insert(self.pipeline, build))?;
+        (pipeline.tokenize(&self.text, &self.escapes, self.with_spans)).map_err(Failed)
     }
 }
 
@@ -127,11 +116,8 @@ impl Tokenizer {
             known_model: self.model.digest,
         };
         let in_file = |cause| ChatError::invalid_file(format!("{TOKENIZER}: {cause}"));
-        let too_costly = |cause| {
-            in_file(format!(
-                "{cause}; keep the base model's, with any tokens added"
-            ))
-        };
+        let advice = "keep the base model's, with any tokens added";
+        let too_costly = |cause| in_file(format!("{cause}; {advice}"));
         let file = RISKY.run(&job, limits);
         (file.map_err(|failure| ChatError::of_sandbox(failure, too_costly))?).map_err(in_file)
     }
@@ -142,7 +128,7 @@ impl Tokenizer {
         escapes: &Escapes,
         with_spans: bool,
         limits: &mut Limits,
-    ) -> Result<Result<Tokens, String>, Failure> {
+    ) -> Result<Result<Tokens, String>, ChatError> {
         let mut job = Tokenize {
             pipeline: self.digest,
             stages: None,
@@ -153,9 +139,13 @@ impl Tokenizer {
         };
         let is_proven = self.is_proven.load(Ordering::Relaxed) && text.len() <= SHORT_TEXT_BYTES;
         let pool = if is_proven { &PROVEN } else { &RISKY };
+        let too_costly = |cause| ErrorKind::Tokenize(format!("{cause}; send less text")).into();
+        let failed = |failure| {
+            self.is_proven.fetch_and(!is_proven, Ordering::Relaxed);
+            ChatError::of_sandbox(failure, too_costly)
+        };
         loop {
-            let failed = |_: &Failure| _ = self.is_proven.fetch_and(!is_proven, Ordering::Relaxed);
-            match pool.run(&job, limits).inspect_err(failed)? {
+            match pool.run(&job, limits).map_err(failed)? {
                 Ok(tokens) => return Ok(Ok(tokens)),
                 Err(TokenizeError::Failed(cause)) => return Ok(Err(cause)),
                 Err(TokenizeError::LacksStages) => {

@@ -7,12 +7,10 @@
 mod adapter;
 mod added_tokens;
 mod base;
-mod cache;
 mod class;
 mod decode;
 mod escape;
 mod file;
-mod index;
 mod jobs;
 mod pipeline;
 #[cfg(test)]
@@ -22,6 +20,7 @@ mod vocabulary;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use loraloom_sandbox::Limits;
 
@@ -33,9 +32,8 @@ use decode::Decoder;
 pub(crate) use decode::Detokenizer;
 pub(crate) use escape::Escapes;
 use file::{Digest, digest};
-use index::TokenIndex;
 use pipeline::{Pipeline, Stages, Tokens};
-use vocabulary::Vocabulary;
+use vocabulary::{TokenIndex, Vocabulary};
 
 /// A longer text is always tokenised in the sandbox, since that takes up to 300 times its size.
 const SHORT_TEXT_BYTES: usize = 128 << 10;
@@ -47,7 +45,7 @@ pub(crate) struct Tokenizer {
     digest: Digest,
     /// Encodes short texts without the sandbox. Only for the base model's `model` and `stages`.
     in_process: Option<Arc<Pipeline>>,
-    /// It has encoded a sample, and has not passed the sandbox's caps on a short text since.
+    /// It has encoded a sample, and has not exceeded the sandbox's caps on a short text since.
     is_proven: AtomicBool,
     added: TokenIndex,
     /// The added tokens that are special.
@@ -55,6 +53,7 @@ pub(crate) struct Tokenizer {
     /// What the post-processor puts before a text.
     bos: Vec<u32>,
     decoder: Decoder,
+    /// In bytes.
     longest_token: usize,
     /// The size of the base model's vocabulary, which the sandbox's limits grow with.
     base_tokens: usize,
@@ -94,9 +93,17 @@ impl Tokenizer {
         }
     }
 
-    /// The sandbox's caps for all the texts of one request, to a model with this context length.
+    /// The sandbox's caps for all the texts of one request, to a model with this context length:
+    /// enough to load a tokeniser as large as the base model's, and to fill the context with it.
     pub(crate) fn limits(&self, context: usize) -> Limits {
-        jobs::limits(self.base_tokens, context)
+        // Unoptimised, the library is about this much slower.
+        let slowness = if cfg!(debug_assertions) { 10 } else { 1 };
+        let tokens = self.base_tokens;
+        Limits {
+            time: Duration::from_micros(1_500_000 + 8 * (tokens + context) as u64) * slowness,
+            memory: (128 << 20) + 1536 * tokens + 1024 * context,
+            kept_memory: (32 << 20) + 1024 * tokens,
+        }
     }
 
     /// What was escaped never becomes a special token.
@@ -129,16 +136,13 @@ impl Tokenizer {
         with_spans: bool,
         limits: &mut Limits,
     ) -> Result<Tokens, ChatError> {
-        let failed = |cause| ChatError::from(ErrorKind::Tokenize(cause));
         let tokens = match &self.in_process {
             Some(pipeline) if text.len() <= SHORT_TEXT_BYTES => {
-                Ok(pipeline.tokenize(text, escapes, with_spans))
+                pipeline.tokenize(text, escapes, with_spans)
             }
-            _ => self.tokenize_in_sandbox(text, escapes, with_spans, limits),
+            _ => self.tokenize_in_sandbox(text, escapes, with_spans, limits)?,
         };
-        let too_costly = |cause| failed(format!("{cause}; send less text"));
-        let tokens = tokens.map_err(|failure| ChatError::of_sandbox(failure, too_costly))?;
-        tokens.map_err(failed)
+        tokens.map_err(|cause| ErrorKind::Tokenize(cause).into())
     }
 
     /// Adds what this tokeniser puts before a text, but never a second BOS.
@@ -178,9 +182,9 @@ impl Tokenizer {
             .map(|(_, (token, id))| (token.as_str(), *id))
     }
 
-    /// No token stands for more bytes of text than this.
-    pub(crate) fn longest_token(&self) -> usize {
-        self.longest_token
+    /// A lower bound on the tokens in `text`, found without tokenising it.
+    pub(crate) fn fewest_tokens(&self, text: &str) -> usize {
+        text.len() / self.longest_token.max(1)
     }
 
     /// Tokens with no row in an embedding matrix of `vocab_size`. Of the model's own, only the last

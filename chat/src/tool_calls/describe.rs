@@ -1,10 +1,8 @@
 //! Puts into the messages' text whatever a template would leave out: tools, calls and results.
 
-use std::io::{self, Write};
-
 use serde::Serialize;
 use serde_json::Value;
-use serde_json::ser::{Formatter, Serializer};
+use serde_json::ser::{PrettyFormatter, Serializer};
 
 use super::format::MISTRAL_ID_LENGTH;
 use super::{ToolFormat, ToolSupport};
@@ -39,17 +37,14 @@ pub(crate) fn fit_to_template(
         true => "system",
         false => "user",
     };
-    match messages.first_mut().filter(|first| first["role"] == role) {
-        Some(first) if support.writes_system => {
-            let text = joined(&text_of(first), "\n\n", &description);
-            set_text(template, first, &text);
-        }
-        Some(first) => {
-            let text = joined(&description, "\n\n", &text_of(first));
-            set_text(template, first, &text);
-        }
-        None => messages.insert(0, Message::new(role, &description).for_template(template)),
-    }
+    let Some(first) = messages.first_mut().filter(|first| first["role"] == role) else {
+        return messages.insert(0, Message::new(role, &description).for_template(template));
+    };
+    let text = match support.writes_system {
+        true => joined(&text_of(first), "\n\n", &description),
+        false => joined(&description, "\n\n", &text_of(first)),
+    };
+    set_text(template, first, &text);
 }
 
 fn describe(tools: &[Value], format: ToolFormat) -> String {
@@ -86,12 +81,10 @@ fn write_history(template: &Template, format: ToolFormat, messages: &mut Vec<Val
         let fields = message.as_object_mut();
         if let Some(Value::Array(calls)) = fields.and_then(|map| map.shift_remove("tool_calls")) {
             let functions = calls.iter().map(|call| &call["function"]);
-            let calls: Vec<_> = functions
-                .map(|function| {
-                    let name = function["name"].as_str().unwrap_or_default();
-                    (name, spaced_json(&function["arguments"]))
-                })
-                .collect();
+            let calls = Vec::from_iter(functions.map(|function| {
+                let name = function["name"].as_str().unwrap_or_default();
+                (name, spaced_json(&function["arguments"]))
+            }));
             let text = joined(&text_of(&message), "\n", &format.write(&calls));
             set_text(template, &mut message, &text);
         }
@@ -141,32 +134,10 @@ fn joined(first: &str, separator: &str, second: &str) -> String {
 
 /// With the separators that a template's `tojson` writes, which models have seen most.
 fn spaced_json(value: &Value) -> String {
-    struct Spaced;
-
-    impl Formatter for Spaced {
-        fn begin_array_value<W: Write + ?Sized>(
-            &mut self,
-            out: &mut W,
-            first: bool,
-        ) -> io::Result<()> {
-            out.write_all(if first { b"" } else { b", " })
-        }
-
-        fn begin_object_key<W: Write + ?Sized>(
-            &mut self,
-            out: &mut W,
-            first: bool,
-        ) -> io::Result<()> {
-            self.begin_array_value(out, first)
-        }
-
-        fn begin_object_value<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
-            out.write_all(b": ")
-        }
-    }
-
-    let mut bytes = Vec::new();
-    let written = value.serialize(&mut Serializer::with_formatter(&mut bytes, Spaced));
+    let (mut bytes, unindented) = (Vec::new(), PrettyFormatter::with_indent(b""));
+    let written = value.serialize(&mut Serializer::with_formatter(&mut bytes, unindented));
     written.expect("memory takes any write");
-    String::from_utf8_lossy(&bytes).into_owned()
+    // A line break inside a string is escaped, so these are all between tokens.
+    let lines = String::from_utf8_lossy(&bytes);
+    lines.replace(",\n", ", ").replace('\n', "")
 }

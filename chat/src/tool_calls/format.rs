@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::distr::Alphanumeric;
 use serde::{Deserialize, Serialize};
 
-use crate::harmony::{MESSAGE, RECIPIENT};
+use crate::reasoning::harmony::{MESSAGE, RECIPIENT};
 
 pub(super) const HERMES_OPEN: &str = "<tool_call>";
 pub(crate) const HERMES_CLOSE: &str = "</tool_call>";
@@ -76,20 +76,20 @@ impl ToolFormat {
 
     /// Writes calls as a model would. Each is a name, and its arguments as JSON.
     pub(super) fn write(self, calls: &[(&str, String)]) -> String {
-        let objects = calls
-            .iter()
-            .map(|(name, arguments)| format!("{}{arguments}}}", self.head(name)));
+        let write = |(name, arguments): &(&str, String)| {
+            let object = format!("{}{arguments}}}", self.head(name));
+            match self {
+                Self::Hermes => format!("{HERMES_OPEN}\n{object}\n{HERMES_CLOSE}"),
+                Self::Llama3 | Self::Mistral => object,
+                Self::Harmony => [RECIPIENT, name, MESSAGE, arguments].concat(),
+            }
+        };
+        let calls = Vec::from_iter(calls.iter().map(write));
         match self {
-            Self::Hermes => objects
-                .map(|object| format!("{HERMES_OPEN}\n{object}\n{HERMES_CLOSE}"))
-                .collect::<Vec<_>>()
-                .join("\n"),
-            Self::Llama3 => objects.collect::<Vec<_>>().join("; "),
-            Self::Mistral => format!("{TOOL_CALLS}[{}]", objects.collect::<Vec<_>>().join(", ")),
-            Self::Harmony => calls
-                .iter()
-                .map(|(name, arguments)| [RECIPIENT, name, MESSAGE, arguments].concat())
-                .collect(),
+            Self::Hermes => calls.join("\n"),
+            Self::Llama3 => calls.join("; "),
+            Self::Mistral => format!("{TOOL_CALLS}[{}]", calls.join(", ")),
+            Self::Harmony => calls.concat(),
         }
     }
 

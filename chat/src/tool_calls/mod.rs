@@ -94,10 +94,7 @@ impl CallableTools {
         parallel_tool_calls: bool,
         format: ToolFormat,
     ) -> Result<Option<Self>, ChatError> {
-        let mut functions = match tools {
-            Some(tools) => read_functions(tools)?,
-            None => Vec::new(),
-        };
+        let mut functions = tools.map_or(Ok(Vec::new()), read_functions)?;
         let refuse = |message: String| Err(ChatError::invalid("tool_choice", message));
         let (choice, names) = match tool_choice {
             ToolChoice::None => return Ok(None),
@@ -113,9 +110,8 @@ impl CallableTools {
             let known: HashSet<_> = functions.iter().map(|function| &function.name).collect();
             if let Some(name) = names.iter().find(|name| !known.contains(name)) {
                 let name: String = name.chars().take(MAX_NAME_BYTES).collect();
-                return refuse(format!(
-                    "`tool_choice` names {name:?}, which is not in `tools`"
-                ));
+                let message = format!("`tool_choice` names {name:?}, which is not in `tools`");
+                return refuse(message);
             }
             let names: HashSet<_> = names.iter().collect();
             functions.retain(|function| names.contains(&function.name));

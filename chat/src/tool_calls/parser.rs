@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::format::{ARGS, CALL_ID, HERMES_CLOSE, HERMES_OPEN, PYTHON_TAG, TOOL_CALLS};
 use super::nesting::Nesting;
 use super::{CallableTools, MAX_NAME_BYTES, ToolCallDelta, ToolCallHeader, ToolChoice, ToolFormat};
-use crate::harmony::RECIPIENT;
+use crate::reasoning::harmony::RECIPIENT;
 
 /// What the text so far ends with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,14 +43,10 @@ enum State {
     /// A bare name, and what stands between it and the arguments.
     Name { start: usize },
     /// With a `name`, the object is the arguments alone.
-    Object {
-        start: usize,
-        name: Option<String>,
-        nesting: Nesting,
-    },
+    Object { start: usize, name: Option<String> },
     /// The call has been announced, and its arguments go out as they come. With `is_wrapped`, the
     /// call's own brace follows them.
-    Arguments { nesting: Nesting, is_wrapped: bool },
+    Arguments { is_wrapped: bool },
     /// Streamed arguments have ended, and the call's own closing brace is due.
     Brace,
 }
@@ -61,6 +57,8 @@ pub(crate) struct ToolCallParser {
     /// Content has a grammar of its own, so a marker inside it is content too.
     has_constraint: bool,
     state: State,
+    /// That of the JSON which `State::Object` or `State::Arguments` is reading.
+    nesting: Nesting,
     place: Place,
     /// All that would be content if no call came of it.
     held: String,
@@ -74,6 +72,7 @@ impl ToolCallParser {
             tools,
             has_constraint,
             state: State::Between { marker: 0 },
+            nesting: Nesting::default(),
             place: Place::Start,
             held: String::new(),
             count: 0,
@@ -93,10 +92,8 @@ impl ToolCallParser {
     }
 
     pub(crate) fn is_in_string(&self) -> bool {
-        match &self.state {
-            State::Object { nesting, .. } | State::Arguments { nesting, .. } => nesting.in_string,
-            _ => false,
-        }
+        matches!(self.state, State::Object { .. } | State::Arguments { .. })
+            && self.nesting.in_string
     }
 
     pub(crate) fn push(&mut self, ch: char, text: &mut String, calls: &mut Vec<ToolCallDelta>) {
@@ -110,7 +107,7 @@ impl ToolCallParser {
             &mut State::Between { marker } => self.read_marker(marker),
             State::Opened => self.read_start(ch, at),
             &mut State::Name { start } => self.read_name(ch, start, calls),
-            State::Object { .. } => self.read_object(ch, calls),
+            &mut State::Object { start, .. } => self.read_object(ch, start, calls),
             State::Arguments { .. } | State::Brace => {
                 self.stream_arguments(ch, calls);
                 true
@@ -165,11 +162,8 @@ impl ToolCallParser {
 
     fn read_marker(&mut self, start: usize) -> bool {
         let so_far = &self.held[start..];
-        match self
-            .expected_markers()
-            .iter()
-            .find(|it| it.0.starts_with(so_far))
-        {
+        let mut markers = self.expected_markers().iter();
+        match markers.find(|(marker, _)| marker.starts_with(so_far)) {
             None => return false,
             Some((marker, _)) if marker.len() > so_far.len() => {}
             Some((_, Marker::Opener)) => self.state = State::Opened,
@@ -180,13 +174,9 @@ impl ToolCallParser {
     }
 
     fn start_object(&mut self, start: usize, name: Option<String>) {
-        let mut nesting = Nesting::default();
-        nesting.push('{');
-        self.state = State::Object {
-            start,
-            name,
-            nesting,
-        };
+        self.nesting = Nesting::default();
+        self.nesting.push('{');
+        self.state = State::Object { start, name };
     }
 
     fn read_start(&mut self, ch: char, at: usize) -> bool {
@@ -210,11 +200,7 @@ impl ToolCallParser {
         let name = so_far[..so_far.len() - 1].trim_end();
         let name = match self.tools.format {
             ToolFormat::Harmony => name.split("<|").next().map(str::trim_end),
-            _ => name
-                .strip_suffix(ARGS)
-                .unwrap_or(name)
-                .split(CALL_ID)
-                .next(),
+            _ => (name.strip_suffix(ARGS).unwrap_or(name).split(CALL_ID)).next(),
         };
         let name = name.unwrap_or_default().to_owned();
         if !self.knows(&name) {
@@ -228,21 +214,13 @@ impl ToolCallParser {
         true
     }
 
-    fn read_object(&mut self, ch: char, calls: &mut Vec<ToolCallDelta>) -> bool {
-        let State::Object {
-            start,
-            name,
-            nesting,
-        } = &mut self.state
-        else {
-            return false;
-        };
-        let depth_before = nesting.depth;
-        if !nesting.push(ch) {
+    fn read_object(&mut self, ch: char, start: usize, calls: &mut Vec<ToolCallDelta>) -> bool {
+        let depth_before = self.nesting.depth;
+        if !self.nesting.push(ch) {
             return false;
         }
-        let (json, name) = (&self.held[*start..], name.as_deref());
-        let call = match (depth_before, nesting.depth) {
+        let json = &self.held[start..];
+        let call = match (depth_before, self.nesting.depth) {
             // A grammar writes the name first, so these are the arguments.
             (1, 2) if self.tools.is_forced() => {
                 if let Some((name, _)) = read_call(&format!("{json}}}}}")) {
@@ -250,9 +228,11 @@ impl ToolCallParser {
                 }
                 return true;
             }
-            (_, 0) => match name {
-                Some(name) => read_arguments(json).map(|json| (name.to_owned(), json)),
-                None => read_call(json),
+            (_, 0) => match &self.state {
+                State::Object {
+                    name: Some(name), ..
+                } => Some(name.clone()).zip(read_arguments(json)),
+                _ => read_call(json),
             },
             _ => return true,
         };
@@ -282,38 +262,30 @@ impl ToolCallParser {
     /// Starts to stream a call, whose arguments' opening brace has just been read.
     fn announce(&mut self, name: String, is_wrapped: bool, calls: &mut Vec<ToolCallDelta>) {
         calls.push(self.first_delta(name, String::new()));
-        self.state = State::Arguments {
-            nesting: Nesting::default(),
-            is_wrapped,
-        };
+        (self.state, self.nesting) = (State::Arguments { is_wrapped }, Nesting::default());
         self.stream_arguments('{', calls);
     }
 
     fn stream_arguments(&mut self, ch: char, calls: &mut Vec<ToolCallDelta>) {
         self.held.clear();
-        let State::Arguments {
-            nesting,
-            is_wrapped,
-        } = &mut self.state
-        else {
+        let State::Arguments { is_wrapped } = self.state else {
             if ch == '}' {
                 self.restart(Place::Call);
             }
             return;
         };
-        nesting.push(ch);
+        self.nesting.push(ch);
         let delta = ToolCallDelta {
             index: self.count,
             header: None,
             arguments: ch.into(),
         };
         delta.join_to(calls);
-        if nesting.depth == 0 {
+        if self.nesting.depth == 0 {
             self.count += 1;
-            if *is_wrapped {
-                self.state = State::Brace;
-            } else {
-                self.restart(Place::Call);
+            match is_wrapped {
+                true => self.state = State::Brace,
+                false => self.restart(Place::Call),
             }
         }
     }

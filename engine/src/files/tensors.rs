@@ -98,10 +98,8 @@ impl SafetensorsFile {
             let cause = format!("tensor `{}` {}", excerpt(tensor), excerpt(cause));
             FileError::new(&self.name, cause)
         };
-        let info = self
-            .header
-            .info(tensor)
-            .ok_or_else(|| error("is missing".into()))?;
+        let info = self.header.info(tensor);
+        let info = info.ok_or_else(|| error("is missing".into()))?;
         let dtype = match info.dtype {
             safetensors::Dtype::BF16 => Dtype::Bf16,
             safetensors::Dtype::F16 => Dtype::F16,
@@ -111,11 +109,9 @@ impl SafetensorsFile {
         let (rows, columns) = match info.shape[..] {
             [columns] => (1, columns),
             [rows, columns] => (rows, columns),
-            _ => {
-                return Err(error(format!(
-                    "has shape {:?}, which is neither a vector nor a matrix",
-                    info.shape
-                )));
+            ref shape => {
+                let fault = format!("has shape {shape:?}, which is neither a vector nor a matrix");
+                return Err(error(fault));
             }
         };
         let wanted = wanted.start.min(rows)..wanted.end.min(rows);

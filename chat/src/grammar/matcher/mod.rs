@@ -1,16 +1,15 @@
 //! Follows a compiled grammar through one reply, and gives the tokens that may come next.
 
-mod memory;
 mod scanner;
 mod unique_items;
 
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use llguidance::earley::{Parser, ParserStats};
 use llguidance::{Matcher, TokenParser};
 use loraloom_engine::GrammarMatcher;
 
-use memory::MemoryAccount;
-pub use memory::Reserve;
 pub(super) use scanner::{UNIQUE, is_same_json};
 pub(super) use unique_items::{UniqueItems, UniqueSchema};
 
@@ -44,8 +43,9 @@ impl LlguidanceMatcher {
         ends: EndTokens,
         reserve: Reserve,
     ) -> Result<Self, String> {
+        let lexer = Mutex::new((parser.parser.clone(), 0));
         let mut matcher = Self {
-            memory: Arc::new(MemoryAccount::new(parser.parser.clone(), reserve)),
+            memory: Arc::new(MemoryAccount { reserve, lexer }),
             matcher: Matcher::new(Ok(parser)),
             unique_items,
             vocab_size,
@@ -108,9 +108,7 @@ impl GrammarMatcher for LlguidanceMatcher {
 
 impl std::fmt::Debug for LlguidanceMatcher {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter
-            .debug_struct("LlguidanceMatcher")
-            .finish_non_exhaustive()
+        formatter.write_str("LlguidanceMatcher")
     }
 }
 
@@ -119,21 +117,42 @@ impl std::fmt::Debug for LlguidanceMatcher {
 pub(super) fn describe_error(error: impl std::fmt::Display) -> String {
     let text = error.to_string();
     let cause = text.split("\n<").next().unwrap_or_default().trim();
-    if cause.contains("coerce_one_of") {
-        return OVERLAP.into();
+    let has = |words: &[&str]| words.iter().any(|words| cause.contains(words));
+    if has(&["coerce_one_of"]) {
+        OVERLAP.into()
+    } else if has(&["Current row has", "Too many items", "max items exceeded"]) {
+        "it leaves too many ways to go on at once; simplify it".into()
+    } else if has(&["symbols.len()", "fuel", "too many states"]) {
+        "it is too large or too intricate to follow; simplify it".into()
+    } else if cause == "NoExtensionBias" {
+        "no token of this model can continue the text".into()
+    } else {
+        cause.chars().take(600).collect()
     }
-    let is_too_wide = ["Current row has", "Too many items", "max items exceeded"];
-    if is_too_wide.iter().any(|words| cause.contains(words)) {
-        return "it leaves too many ways to go on at once; simplify it".into();
+}
+
+/// An Earley item is 8 bytes, in a list that grows by doubling.
+const ITEM_BYTES: usize = 16;
+
+/// Called with each further number of bytes that a grammar takes. An error ends the reply.
+pub type Reserve = Arc<dyn Fn(usize) -> Result<(), String> + Send + Sync>;
+
+/// The memory that a grammar takes as it runs. Its lexer builds states as masks need them, and its
+/// parser keeps a row for each lexeme. All the replies to one request share this, and the lexer.
+struct MemoryAccount {
+    reserve: Reserve,
+    /// A parser that shares the lexer, and how many of the lexer's bytes have been reserved.
+    lexer: Mutex<(Parser, usize)>,
+}
+
+impl MemoryAccount {
+    /// Reserves the lexer's growth, and one parser row of the mean width that `mask` saw.
+    fn update(&self, mask: &ParserStats) -> Result<(), String> {
+        let (parser, reserved) = &mut *self.lexer.lock().unwrap_or_else(PoisonError::into_inner);
+        // Another reply's failure may have poisoned the lexer's lock.
+        let stats = catch_unwind(AssertUnwindSafe(|| parser.lexer_stats()));
+        let growth = stats.map_or(0, |stats| stats.num_bytes.saturating_sub(*reserved));
+        *reserved += growth;
+        (self.reserve)(growth + ITEM_BYTES * mask.all_items / mask.rows.max(1))
     }
-    if cause.contains("symbols.len()")
-        || cause.contains("fuel")
-        || cause.contains("too many states")
-    {
-        return "it is too large or too intricate to follow; simplify it".into();
-    }
-    if cause == "NoExtensionBias" {
-        return "no token of this model can continue the text".into();
-    }
-    cause.chars().take(600).collect()
 }

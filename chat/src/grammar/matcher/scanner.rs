@@ -51,10 +51,8 @@ enum Frame {
         key: Vec<u8>,
         is_in_key: bool,
     },
-    Array {
-        index: usize,
-        unique: Option<UniqueArray>,
-    },
+    /// The current item's index, and the items so far if they must be unique.
+    Array(usize, Option<UniqueArray>),
 }
 
 #[derive(Clone)]
@@ -80,7 +78,7 @@ impl Scanner {
 
     fn unique_arrays(&self) -> impl Iterator<Item = &UniqueArray> {
         self.frames.iter().filter_map(|frame| match frame {
-            Frame::Array { unique, .. } => unique.as_ref(),
+            Frame::Array(_, unique) => unique.as_ref(),
             Frame::Object { .. } => None,
         })
     }
@@ -143,14 +141,14 @@ impl Scanner {
                     next: Some(Vec::new()),
                     ..UniqueArray::default()
                 });
-                self.frames.push(Frame::Array { index: 0, unique });
+                self.frames.push(Frame::Array(0, unique));
             }
             (b'}' | b']', _) => return self.end_value(),
-            (b',', Some(Frame::Array { index, unique })) => {
+            (b',', Some(Frame::Array(index, unique))) => {
                 *index += 1;
-                unique
-                    .iter_mut()
-                    .for_each(|unique| unique.next = Some(Vec::new()));
+                if let Some(unique) = unique {
+                    unique.next = Some(Vec::new());
+                }
             }
             (b',', Some(object)) => *object = new_object(),
             (b':', Some(_)) => {}
@@ -164,11 +162,13 @@ impl Scanner {
         for frame in &mut self.frames {
             match frame {
                 Frame::Object { key, is_in_key } => key.extend(is_in_key.then_some(byte)),
-                Frame::Array { unique, .. } => {
-                    if let Some(text) = unique.as_mut().and_then(|it| it.next.as_mut()) {
-                        text.push(byte);
-                    }
-                }
+                Frame::Array(
+                    _,
+                    Some(UniqueArray {
+                        next: Some(text), ..
+                    }),
+                ) => text.push(byte),
+                Frame::Array(..) => {}
             }
         }
     }
@@ -176,10 +176,7 @@ impl Scanner {
     fn end_value(&mut self) -> Progress {
         let unique = match self.frames.last_mut() {
             None => return Progress::Finished,
-            Some(Frame::Array {
-                unique: Some(unique),
-                ..
-            }) => unique,
+            Some(Frame::Array(_, Some(unique))) => unique,
             Some(_) => return Progress::Unfinished,
         };
         let text = unique.next.take().unwrap_or_default();
@@ -210,11 +207,9 @@ impl Scanner {
                         let declared = schema["properties"].get(key);
                         inner.push(declared.unwrap_or(&schema["additionalProperties"]));
                     }
-                    Frame::Array { index, .. } => {
-                        let listed = schema["prefixItems"]
-                            .get(index)
-                            .or(schema["items"].get(index));
-                        match listed {
+                    Frame::Array(index, _) => {
+                        let listed = schema["prefixItems"].get(index);
+                        match listed.or(schema["items"].get(index)) {
                             Some(item) => inner.push(item),
                             None => inner.extend([&schema["items"], &schema["additionalItems"]]),
                         }

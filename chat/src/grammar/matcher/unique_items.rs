@@ -1,7 +1,7 @@
 //! `uniqueItems`, which no grammar can express: masks the tokens that would repeat an item, or
 //! after which only a repeat could follow.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use llguidance::Matcher;
@@ -55,11 +55,8 @@ pub(crate) struct UniqueItems {
 
 impl UniqueItems {
     pub(crate) fn new(schemas: Vec<UniqueSchema>, bytes: Matcher) -> Self {
-        let first = schemas
-            .iter()
-            .filter(|it| it.openers.contains(&String::new()));
         Self {
-            scanners: first.map(|it| Scanner::new(it.schema.clone())).collect(),
+            scanners: new_scanners(&schemas, str::is_empty).collect(),
             schemas: schemas.into(),
             bytes,
             text: Vec::new(),
@@ -71,12 +68,8 @@ impl UniqueItems {
         for &byte in token {
             self.scanners = after(std::mem::take(&mut self.scanners), &[byte]).ok_or(EXHAUSTED)?;
             self.text.push(byte);
-            let has_come = |text: &String| !text.is_empty() && self.text.ends_with(text.as_bytes());
-            let opened = self
-                .schemas
-                .iter()
-                .filter(|it| it.openers.iter().any(has_come));
-            (self.scanners).extend(opened.map(|it| Scanner::new(it.schema.clone())));
+            let has_come = |text: &str| !text.is_empty() && self.text.ends_with(text.as_bytes());
+            self.scanners.extend(new_scanners(&self.schemas, has_come));
         }
         Ok(())
     }
@@ -110,10 +103,13 @@ impl UniqueItems {
                 Some(next) if !may_repeat(&next) => true,
                 Some(next) => {
                     let position = Vec::from_iter(next.iter().flat_map(Scanner::position));
-                    match known.entry(position) {
-                        Entry::Occupied(entry) => *entry.get(),
-                        Entry::Vacant(entry) => *entry
-                            .insert(self.can_avoid_repeat(bytes, &next, MAX_DEPTH, &mut fuel)?),
+                    match known.get(&position) {
+                        Some(&is_viable) => is_viable,
+                        None => {
+                            let is_viable =
+                                self.can_avoid_repeat(bytes, &next, MAX_DEPTH, &mut fuel)?;
+                            *known.entry(position).or_insert(is_viable)
+                        }
                     }
                 }
             };
@@ -170,6 +166,15 @@ impl UniqueItems {
     }
 }
 
+/// A scanner for each schema whose value begins here, as `is_here` says of one of its openers.
+fn new_scanners(
+    schemas: &[UniqueSchema],
+    is_here: impl Fn(&str) -> bool,
+) -> impl Iterator<Item = Scanner> {
+    let begins = move |it: &&UniqueSchema| it.openers.iter().any(|text| is_here(text));
+    (schemas.iter().filter(begins)).map(|it| Scanner::new(it.schema.clone()))
+}
+
 /// The scanners that are still active after `bytes`, or `None` where those repeat an item.
 fn after(mut scanners: Vec<Scanner>, bytes: &[u8]) -> Option<Vec<Scanner>> {
     let mut repeats = false;
@@ -184,7 +189,6 @@ fn after(mut scanners: Vec<Scanner>, bytes: &[u8]) -> Option<Vec<Scanner>> {
 }
 
 fn may_repeat(scanners: &[Scanner]) -> bool {
-    scanners
-        .iter()
-        .any(|it| it.rests_of_earlier_items().next().is_some())
+    let mut rests = scanners.iter().flat_map(Scanner::rests_of_earlier_items);
+    rests.next().is_some()
 }

@@ -98,10 +98,7 @@ impl<'a> Conjunction<'a> {
     }
 
     pub(super) fn declared(&self) -> impl Iterator<Item = &'a str> {
-        let maps = self
-            .parts
-            .iter()
-            .flat_map(|it| it["properties"].as_object());
+        let maps = (self.parts.iter()).filter_map(|it| it["properties"].as_object());
         maps.flat_map(|map| map.keys().map(String::as_str))
     }
 

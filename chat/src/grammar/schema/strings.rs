@@ -29,10 +29,8 @@ pub(super) fn format(name: &str) -> Option<Format> {
         let digit = format!("[A-Za-z0-9{last}]");
         format!("({digit}{{4}})*({digit}[AQgw]==|{digit}{{2}}[AEIMQUYcgkosw048]=)?")
     };
-    let (ipv4, ipv6) = (
-        format!(r"{BYTE}(\.{BYTE}){{3}}"),
-        format!("{HEX}{{1,4}}(:{HEX}{{1,4}}){{7}}"),
-    );
+    let ipv4 = format!(r"{BYTE}(\.{BYTE}){{3}}");
+    let ipv6 = format!("{HEX}{{1,4}}(:{HEX}{{1,4}}){{7}}");
     let ipv4_interface = format!(r"{ipv4}/(3[0-2]|[12]?\d)");
     let ipv6_interface = format!(r"{ipv6}/(12[0-8]|1[01]\d|[1-9]?\d)");
     // A network's host bits are zero. These are the masks that end between two parts of an address.

@@ -75,22 +75,16 @@ impl<'a> Unions<'a> {
 
     /// Tries the least narrowing first.
     fn excludes_with_narrowing(&mut self, a: &Conjunction<'a>, b: &Conjunction<'a>) -> bool {
-        let attempts = [
-            (1, false, false),
-            (1, true, false),
-            (4, true, false),
-            (1, true, true),
-        ];
-        let mut attempts = attempts.into_iter();
-        attempts.any(|(depth, may_require, may_forbid)| {
-            let limits = SearchLimits {
-                depth,
-                nesting: MAX_NESTING,
-                may_require,
-                may_forbid,
-            };
-            self.excludes(a, b, limits)
-        })
+        let limits = |depth, may_require, may_forbid| SearchLimits {
+            depth,
+            nesting: MAX_NESTING,
+            may_require,
+            may_forbid,
+        };
+        self.excludes(a, b, limits(1, false, false))
+            || self.excludes(a, b, limits(1, true, false))
+            || self.excludes(a, b, limits(4, true, false))
+            || self.excludes(a, b, limits(1, true, true))
     }
 
     /// Keeps the narrowings that `prove` makes only if it succeeds.
@@ -165,10 +159,10 @@ impl<'a> Unions<'a> {
         b: &Conjunction<'a>,
         mut limits: SearchLimits,
     ) -> bool {
-        let Some(depth) = limits.depth.checked_sub(1) else {
+        if limits.depth == 0 {
             return false;
-        };
-        limits.depth = depth;
+        }
+        limits.depth -= 1;
         let (present, needed): (HashSet<_>, HashSet<_>) =
             (a.required().collect(), b.required().collect());
         if !self.spend((present.len() + needed.len()) / 4) {

@@ -120,7 +120,7 @@ fn stops_add_up_over_the_levels_and_name_their_sources() {
             .0
             .stops
             .eos_ids
-            .clone()
+            .to_vec()
     };
     assert_eq!(
         eos(json!({"eos_token_ids": [5]}), json!({})),
