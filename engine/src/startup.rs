@@ -24,6 +24,9 @@ pub struct ModelInfo {
     pub architecture: String,
     /// For the start-up line.
     pub device: String,
+    pub is_on_gpu: bool,
+    /// Of activations and the KV cache.
+    pub dtype: Dtype,
     pub vocab_size: usize,
     pub max_model_len: usize,
     /// The tokens that the KV pool holds, in sequences of `max_model_len`. With a sliding window it
@@ -86,7 +89,7 @@ pub(crate) fn load<B: Backend>(
     let adapter_bytes = budget.pools.adapter_bytes;
     backend.reserve_adapter_memory(adapter_bytes.unwrap_or(0))?;
     let pool = backend.new_kv_pool(cache.page, budget.kv_pages)?;
-    let info = describe(&*backend, &base, &budget);
+    let info = describe(&*backend, &base, &budget, sizing.memory.is_some());
     let runner = DeviceRunner::new(backend, decoder, pool);
     let store = Arc::clone(&runner.adapters);
     let capacity = options.max_num_seqs.saturating_add(options.max_queued);
@@ -154,7 +157,12 @@ fn scheduler(base: &BaseModel, budget: &Budget, options: &EngineOptions) -> Sche
     Scheduler::new(config, cache)
 }
 
-fn describe(backend: &impl Backend, base: &BaseModel, budget: &Budget) -> ModelInfo {
+fn describe(
+    backend: &impl Backend,
+    base: &BaseModel,
+    budget: &Budget,
+    is_on_gpu: bool,
+) -> ModelInfo {
     let mut device = backend.describe();
     for format in base.layout.formats() {
         if format != WeightFormat::Float {
@@ -165,6 +173,8 @@ fn describe(backend: &impl Backend, base: &BaseModel, budget: &Budget) -> ModelI
     ModelInfo {
         architecture: base.config.architecture.class.into(),
         device,
+        is_on_gpu,
+        dtype: backend.capabilities().dtype,
         vocab_size: base.config.vocab_size,
         max_model_len: context,
         kv_tokens: budget.kv_pages * context.next_multiple_of(PAGE_TOKENS)

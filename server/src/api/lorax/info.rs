@@ -2,6 +2,7 @@
 
 use axum::Json;
 use loraloom_chat::MAX_STOPS;
+use loraloom_engine::Dtype;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -42,17 +43,14 @@ pub(super) struct Info {
 pub(super) async fn info(catalog: Catalog) -> Result<Json<Info>, ApiError> {
     let base = catalog.base().await?;
     let info = base.engine.info();
-    // The back end's description of itself is all that the engine keeps of these two.
-    let is_cpu = info.device.starts_with("CPU");
-    let is_bf16 = is_cpu || info.device.contains("bfloat16");
     Ok(Json(Info {
         model_id: base.name.clone(),
-        model_dtype: if is_bf16 {
-            "torch.bfloat16"
-        } else {
-            "torch.float16"
+        model_dtype: match info.dtype {
+            Dtype::Bf16 => "torch.bfloat16",
+            Dtype::F16 => "torch.float16",
+            Dtype::F32 => "torch.float32",
         },
-        model_device_type: if is_cpu { "cpu" } else { "cuda" },
+        model_device_type: if info.is_on_gpu { "cuda" } else { "cpu" },
         model_pipeline_tag: "text-generation",
         max_concurrent_requests: base.engine.max_requests(),
         max_best_of: MAX_BEST_OF,

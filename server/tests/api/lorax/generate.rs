@@ -195,6 +195,8 @@ async fn tokenize_info_and_health_answer_at_both_urls() {
             (&info["model_id"], &info["max_total_tokens"]),
             (&json!("base"), &json!(1024))
         );
+        assert_eq!(info["model_dtype"], "torch.bfloat16");
+        assert_eq!(info["model_device_type"], "cpu");
         for route in ["/", "/health", "/ping"] {
             assert_eq!(
                 admin.get(&format!("{prefix}{route}")).await.expect(200),
