@@ -65,15 +65,14 @@ impl TenantApiArgs {
 }
 
 pub(super) async fn own_tenant(client: &Client) -> anyhow::Result<String> {
-    let whoami = client.request(Method::GET, &["admin", "v1", "whoami"])?;
-    read(&client.json(whoami).await?["tenant"])
+    read(&client.get(&["admin", "v1", "whoami"]).await?["tenant"])
 }
 
 pub(super) fn read<T: DeserializeOwned>(json: &Value) -> anyhow::Result<T> {
     T::deserialize(json).context("cannot understand the server's reply; check --url")
 }
 
-/// Something that was read in order to be changed.
+/// A resource, with the ETag that makes a change to it conditional.
 pub(super) struct Found {
     pub(super) json: Value,
     etag: header::HeaderValue,
@@ -131,6 +130,12 @@ impl Api {
         self.client.json(request.json(&body)).await
     }
 
+    /// For a call that has no body, and whose reply is of no interest.
+    pub(super) async fn send(&self, method: Method, path: &[&str]) -> anyhow::Result<()> {
+        self.client.send(self.request(method, path)?).await?;
+        Ok(())
+    }
+
     pub(super) async fn get_to_change(&self, path: &[&str]) -> anyhow::Result<Found> {
         let reply = self.client.send(self.request(Method::GET, path)?).await?;
         let etag = reply.headers().get(header::ETAG).cloned();
@@ -163,11 +168,9 @@ impl Api {
 
     /// `name` is as the user wrote it.
     pub(super) async fn delete(&self, path: &[&str], name: &str) -> anyhow::Result<()> {
-        let request = self.request(Method::DELETE, path)?;
-        self.client.send(request).await?;
-        self.print(&json!({"deleted": name}), |_: Value| {
-            format!("Deleted {name}.")
-        })
+        self.send(Method::DELETE, path).await?;
+        let describe = |_: Value| format!("Deleted {name}.");
+        self.print(&json!({"deleted": name}), describe)
     }
 
     pub(super) fn print<T: DeserializeOwned>(
@@ -181,18 +184,31 @@ impl Api {
         }
     }
 
-    /// Says whether the list has any items.
+    /// Prints the items in `json`'s `data`. `header` has one word for each column.
+    pub(super) fn print_table<T: DeserializeOwned, const N: usize>(
+        &self,
+        json: &Value,
+        header: &str,
+        row: impl Fn(T) -> [String; N],
+    ) -> anyhow::Result<()> {
+        let rows = read::<Vec<T>>(&json["data"])?.into_iter().map(row);
+        self.print(json, |_: Value| terminal::table(header.split(' '), rows))
+    }
+
+    /// Prints a whole list. If it is empty, suggests the command `add`.
     pub(super) async fn print_list<T: DeserializeOwned, const N: usize>(
         &self,
         path: &[&str],
-        header: [&str; N],
+        header: &str,
         row: impl Fn(T) -> [String; N],
-    ) -> anyhow::Result<bool> {
+        add: Option<&str>,
+    ) -> anyhow::Result<()> {
         let items = self.list(path).await?;
-        let rows = items.iter().map(|item| read(item).map(&row));
-        let table = terminal::table(header, rows.collect::<anyhow::Result<Vec<_>>>()?);
-        self.print(&json!({"data": items}), |_: Value| table)?;
-        Ok(!items.is_empty())
+        self.print_table(&json!({"data": items}), header, row)?;
+        if let Some(words) = add.filter(|_| items.is_empty()) {
+            self.suggest_here("Add one", words);
+        }
+        Ok(())
     }
 
     /// Suggests a command, to a reader who is not a script.

@@ -9,9 +9,7 @@ use super::terminal::{self, or_dash};
 
 /// The most that the API gives at once.
 const PAGE: usize = 1000;
-const HEADER: [&str; 7] = [
-    "ID", "TIME", "TENANT", "ACTOR", "ACTION", "TARGET", "DETAILS",
-];
+const HEADER: &str = "ID TIME TENANT ACTOR ACTION TARGET DETAILS";
 
 #[derive(clap::Args)]
 pub(super) struct AuditArgs {
@@ -29,11 +27,6 @@ pub(super) struct AuditArgs {
 
     #[command(flatten)]
     api: TenantApiArgs,
-}
-
-#[derive(Deserialize)]
-struct Entries {
-    data: Vec<Entry>,
 }
 
 #[derive(Deserialize)]
@@ -89,7 +82,5 @@ pub(super) async fn run(args: AuditArgs) -> anyhow::Result<()> {
         }
     }
     entries.sort_by_key(|entry| entry["id"].as_i64());
-    api.print(&json!({"data": entries}), |entries: Entries| {
-        terminal::table(HEADER, entries.data.into_iter().map(Entry::row))
-    })
+    api.print_table(&json!({"data": entries}), HEADER, Entry::row)
 }

@@ -9,8 +9,8 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header, redirec
 use serde_json::Value;
 use sse_stream::SseByteStream;
 
+use super::escape::one_line;
 use super::exit::Exit;
-use crate::commands::escape::one_line;
 use crate::stores::names::Quoted;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:8080";
@@ -30,7 +30,7 @@ pub(super) struct ServerArgs {
     key: Option<String>,
 }
 
-/// The base URL of an OpenAI client will do too.
+/// Also takes an OpenAI client's base URL, which ends in `/v1`.
 fn parse_url(text: &str) -> Result<Url, String> {
     let root = text.trim_end_matches('/').trim_end_matches("/v1");
     let is_plain = |url: &Url| {
@@ -124,6 +124,10 @@ impl Client {
 
     pub(super) async fn json(&self, request: RequestBuilder) -> anyhow::Result<Value> {
         self.read_json(self.send(request).await?).await
+    }
+
+    pub(super) async fn get(&self, path: &[&str]) -> anyhow::Result<Value> {
+        self.json(self.request(Method::GET, path)?).await
     }
 
     pub(super) async fn read_json(&self, reply: Response) -> anyhow::Result<Value> {
@@ -224,8 +228,6 @@ fn listing_for(message: &str) -> Option<&'static str> {
         ("there is no key", "key list"),
         ("there is no tenant", "tenant list"),
     ];
-    let found = listings
-        .iter()
-        .find(|(start, _)| message.starts_with(start));
+    let found = (listings.iter()).find(|(start, _)| message.starts_with(start));
     found.map(|&(_, words)| words)
 }

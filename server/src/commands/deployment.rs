@@ -64,9 +64,9 @@ pub(super) async fn run(command: DeploymentCommand) -> anyhow::Result<()> {
         DeploymentCommand::Set(args) => set(args).await,
         DeploymentCommand::List(api) => {
             let api = api.open().await?;
-            let header = ["NAME", "ADAPTER", "PROFILE", "BASE_MODEL"];
-            let listing = api.print_list(&["deployments"], header, Deployment::row);
-            listing.await.map(drop)
+            let header = "NAME ADAPTER PROFILE BASE_MODEL";
+            api.print_list(&["deployments"], header, Deployment::row, None)
+                .await
         }
         DeploymentCommand::Show { name, api } => {
             let api = api.open().await?;
@@ -74,12 +74,8 @@ pub(super) async fn run(command: DeploymentCommand) -> anyhow::Result<()> {
         }
         DeploymentCommand::Rm { name, yes, api } => {
             let api = api.open().await?;
-            if !yes {
-                let tenant = api.tenant();
-                terminal::confirm(&format!(
-                    "Delete deployment {name} of tenant {tenant}, with its profile?"
-                ))?;
-            }
+            let owned = format!("deployment {name} of tenant {}", api.tenant());
+            terminal::confirm(yes, format!("Delete {owned}, with its profile?"))?;
             api.delete(&["deployments", &name], &name).await
         }
     }

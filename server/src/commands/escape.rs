@@ -1,14 +1,14 @@
 //! Makes other people's text safe to print, in the log or a terminal.
 
-/// Leaves nothing that could start a line, or steer a terminal.
+/// Escapes line breaks and all control characters.
 pub(crate) fn one_line(text: &str) -> String {
     escape(text, |letter| {
         letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}')
     })
 }
 
-/// Keeps lines and tabs, and nothing else that a terminal obeys.
-pub(crate) fn inert(text: &str) -> String {
+/// Escapes all control characters but newlines and tabs.
+pub(crate) fn printable(text: &str) -> String {
     escape(text, |letter| {
         letter.is_control() && !matches!(letter, '\n' | '\t')
     })

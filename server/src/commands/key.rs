@@ -4,11 +4,12 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::api::{ApiArgs, TenantApiArgs, read};
-use super::tenant::Limits;
+use super::tenant::describe_limits;
 use super::terminal::{self, or_dash, time};
+use crate::stores::registry::Limits;
 
 #[derive(clap::Subcommand)]
 pub(super) enum KeyCommand {
@@ -53,12 +54,9 @@ pub(super) struct CreateArgs {
 
 fn parse_expiry(text: &str) -> Result<Timestamp, &'static str> {
     let from_now = || {
-        let now = Timestamp::now().to_zoned(TimeZone::UTC);
-        Some(
-            now.checked_add(text.parse::<Span>().ok()?)
-                .ok()?
-                .timestamp(),
-        )
+        let (now, span) = (Timestamp::now(), text.parse::<Span>().ok()?);
+        let then = now.to_zoned(TimeZone::UTC).checked_add(span);
+        Some(then.ok()?.timestamp())
     };
     (text.parse().ok().or_else(from_now))
         .ok_or("write a span such as `12h` or `30d`, or a time such as `2030-01-31T12:00:00Z`")
@@ -69,10 +67,8 @@ pub(super) async fn run(command: KeyCommand) -> anyhow::Result<()> {
         KeyCommand::Create(args) => create(args).await,
         KeyCommand::List(api) => {
             let api = api.open().await?;
-            if !api.print_list(&["keys"], Key::HEADER, Key::row).await? {
-                api.suggest_here("Add one", "key create");
-            }
-            Ok(())
+            api.print_list(&["keys"], Key::HEADER, Key::row, Some("key create"))
+                .await
         }
         KeyCommand::Rm { id, api } => api.open().await?.delete(&["keys", &id], &id).await,
     }
@@ -80,11 +76,6 @@ pub(super) async fn run(command: KeyCommand) -> anyhow::Result<()> {
 
 /// The key is alone on standard output, for `KEY=$(loraloom key create)`.
 async fn create(args: CreateArgs) -> anyhow::Result<()> {
-    #[derive(Deserialize)]
-    struct Secret {
-        key: String,
-    }
-
     let api = args.api.open().await?;
     let body = json!({
         "name": args.name,
@@ -94,7 +85,8 @@ async fn create(args: CreateArgs) -> anyhow::Result<()> {
         "deployments": args.deployments,
     });
     let created = api.call(Method::POST, &["keys"], body).await?;
-    api.print(&created, |secret: Secret| secret.key)?;
+    let key: String = read(&created["key"])?;
+    api.print(&created, |_: Value| key)?;
     let Key { id, role, .. } = read(&created)?;
     terminal::remark(format!(
         "That is {id}, with role {role} in tenant {}. Keep it: it is shown only this once.",
@@ -123,7 +115,7 @@ pub(super) async fn whoami(api: ApiArgs) -> anyhow::Result<()> {
             ("Expires", expires),
             ("Adapters", adapters),
             ("Deployments", deployments),
-            ("Limits", identity.limits.describe()),
+            ("Limits", describe_limits(identity.limits)),
         ])
     })
 }
@@ -141,15 +133,7 @@ struct Key {
 
 impl Key {
     /// The name comes last, since it may hold spaces.
-    const HEADER: [&str; 7] = [
-        "ID",
-        "ROLE",
-        "EXPIRES",
-        "ADAPTERS",
-        "DEPLOYMENTS",
-        "PREFIX",
-        "NAME",
-    ];
+    const HEADER: &str = "ID ROLE EXPIRES ADAPTERS DEPLOYMENTS PREFIX NAME";
 
     fn row(self) -> [String; 7] {
         let scope = |names: Option<Vec<String>>| match names {

@@ -1,7 +1,6 @@
 //! The top floor: flags, start-up, the command-line client and the benchmarks.
 
 mod adapter;
-mod admin_key;
 mod api;
 mod audit;
 mod bench;
@@ -9,7 +8,6 @@ mod chat;
 mod client;
 mod deployment;
 mod device;
-mod discreet;
 mod engine_errors;
 mod escape;
 mod exit;
@@ -19,13 +17,13 @@ mod logging;
 mod peers;
 mod profile;
 mod registry;
+mod secrets;
 mod selftest;
 pub(crate) mod serve;
 mod start_errors;
 mod tenant;
 mod terminal;
 mod usage;
-mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -53,7 +51,7 @@ pub async fn run() -> ExitCode {
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// About flags of vLLM's and LoRAX's that have no effect.
+    /// To log: one for each flag of vLLM's or LoRAX's that was accepted and has no effect.
     #[arg(skip)]
     notes: Vec<String>,
 }
@@ -90,7 +88,7 @@ enum Command {
     /// Replace a lost admin key, straight in the registry, and print the new one
     ResetAdminKey(registry::RegistryArgs),
     /// Read every stored file of every adapter, and list those that are missing or damaged
-    Verify(verify::VerifyArgs),
+    Verify(registry::VerifyArgs),
     /// Print the script that lets a shell complete these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -121,9 +119,9 @@ impl Cli {
     }
 
     fn from_words(words: Vec<OsString>) -> Self {
-        let matches = discreet::hiding_variables(Self::command()).try_get_matches_from(words);
+        let matches = secrets::hiding_variables(Self::command()).try_get_matches_from(words);
         let parsed = matches.and_then(|matches| Self::from_arg_matches(&matches));
-        parsed.unwrap_or_else(|error| discreet::redacted(error).exit())
+        parsed.unwrap_or_else(|error| secrets::redacted(error).exit())
     }
 
     /// Sets up the log, runs the command, and reports its failure.
@@ -169,8 +167,8 @@ impl Command {
             Self::Selftest(device) => {
                 tokio::task::spawn_blocking(move || selftest::run(&device)).await?
             }
-            Self::ResetAdminKey(args) => admin_key::reset(args).await,
-            Self::Verify(args) => verify::run(args).await,
+            Self::ResetAdminKey(args) => registry::reset_admin_key(args).await,
+            Self::Verify(args) => registry::verify(args).await,
             Self::Completions { shell } => print_completions(shell),
         }
     }

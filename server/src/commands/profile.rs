@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use loraloom_chat::Profile;
 use serde_json::{Map, Value, json};
 
@@ -40,11 +40,8 @@ impl ProfileArgs {
             add_field(&mut fields, "stop", json!(self.stop))?;
         }
         if let Some(template) = &self.chat_template {
-            add_field(
-                &mut fields,
-                "chat_template",
-                read_template(template)?.into(),
-            )?;
+            let template = read_template(template)?;
+            add_field(&mut fields, "chat_template", template.into())?;
         }
         Ok((self.profile.is_some() || !fields.is_empty()).then_some(fields))
     }
@@ -102,7 +99,7 @@ fn read_fields(json_or_file: &str) -> anyhow::Result<Fields> {
     Ok(serde_json::from_str(&json)?)
 }
 
-/// What names no file is passed on, to be taken as a built-in template's name.
+/// If there is no such file, the text is passed on as the name of a built-in template.
 pub(super) fn read_template(file_or_name: &str) -> anyhow::Result<String> {
     if !Path::new(file_or_name).exists() {
         return Ok(file_or_name.into());
@@ -110,13 +107,11 @@ pub(super) fn read_template(file_or_name: &str) -> anyhow::Result<String> {
     read_text(file_or_name).with_context(|| format!("cannot read --chat-template {file_or_name}"))
 }
 
-fn read_text(file: &str) -> std::io::Result<String> {
-    match encoding_rs::UTF_8.decode(&std::fs::read(file)?) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(std::io::Error::other(
-            "it is not UTF-8 text; save it as UTF-8",
-        )),
-    }
+fn read_text(file: &str) -> anyhow::Result<String> {
+    let bytes = std::fs::read(file)?;
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_damaged, "it is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
 }
 
 /// Warns, after `lead`, of the fields, list items and keys that `old` has and `new` lacks.

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::api::ApiArgs;
 use super::exit::Exit;
 use super::terminal::{self, time};
+use crate::stores::registry::Limits;
 
 const LIMITS: &str = "Limits, which `none` lifts";
 const UNTRUSTED: &str =
@@ -124,11 +125,8 @@ pub(super) async fn run(command: TenantCommand) -> anyhow::Result<()> {
             limits,
             api,
         } => {
-            let (api, body) = (
-                api.open()?,
-                json!({"name": name, "limits": limits.changes(),
-                       "trust_name": trust_name.then_some(true)}),
-            );
+            let (api, trust_name) = (api.open()?, trust_name.then_some(true));
+            let body = json!({"name": name, "limits": limits.changes(), "trust_name": trust_name});
             let tenant = api.call(Method::POST, &["tenants"], body).await?;
             api.print(&tenant, Tenant::describe)?;
             let words = format!("key create --role manage --tenant {name}");
@@ -137,8 +135,8 @@ pub(super) async fn run(command: TenantCommand) -> anyhow::Result<()> {
         }
         TenantCommand::List(api) => {
             let api = api.open()?;
-            let listing = api.print_list(&["tenants"], Tenant::HEADER, Tenant::row);
-            listing.await.map(drop)
+            api.print_list(&["tenants"], Tenant::HEADER, Tenant::row, None)
+                .await
         }
         TenantCommand::Show { name, api } => {
             let api = api.open()?;
@@ -161,9 +159,7 @@ pub(super) async fn run(command: TenantCommand) -> anyhow::Result<()> {
             api.print(&tenant, Tenant::describe)
         }
         TenantCommand::Rm { name, yes, api } => {
-            if !yes {
-                terminal::confirm(&format!("Delete tenant {name}, with all that it owns?"))?;
-            }
+            terminal::confirm(yes, format!("Delete tenant {name}, with all that it owns?"))?;
             api.open()?.delete(&["tenants", &name], &name).await
         }
     }
@@ -179,10 +175,10 @@ struct Tenant {
 }
 
 impl Tenant {
-    const HEADER: [&str; 4] = ["NAME", "STATE", "CREATED", "LIMITS"];
+    const HEADER: &str = "NAME STATE CREATED LIMITS";
 
     fn row(self) -> [String; 4] {
-        let (state, limits) = (self.state(), self.limits.describe().join(", "));
+        let (state, limits) = (self.state(), describe_limits(self.limits).join(", "));
         [self.name, state, time(self.created_at), limits]
     }
 
@@ -192,41 +188,29 @@ impl Tenant {
             ("Tenant", vec![self.name.clone()]),
             ("State", vec![self.state()]),
             ("Created", vec![time(self.created_at)]),
-            ("Limits", self.limits.describe()),
+            ("Limits", describe_limits(self.limits)),
             ("Note", Vec::from_iter(untrusted.then(|| UNTRUSTED.into()))),
         ])
     }
 
     fn state(&self) -> String {
-        String::from(if self.suspended {
-            "suspended"
-        } else {
-            "active"
-        })
+        match self.suspended {
+            true => "suspended".into(),
+            false => "active".into(),
+        }
     }
 }
 
-#[derive(Deserialize)]
-pub(super) struct Limits {
-    requests_per_minute: Option<u64>,
-    tokens_per_minute: Option<u64>,
-    concurrent_requests: Option<u64>,
-    storage_bytes: Option<u64>,
-    weight: Option<u64>,
-}
-
-impl Limits {
-    pub(super) fn describe(&self) -> Vec<String> {
-        let all = [
-            (self.requests_per_minute).map(|count| format!("{count} requests a minute")),
-            (self.tokens_per_minute).map(|count| format!("{count} tokens a minute")),
-            (self.concurrent_requests).map(|count| format!("{count} requests at once")),
-            (self.storage_bytes).map(|bytes| format!("{} of storage", ByteSize(bytes))),
-            self.weight.map(|weight| format!("weight {weight}")),
-        ];
-        match all.iter().any(Option::is_some) {
-            true => all.into_iter().flatten().collect(),
-            false => vec!["none".into()],
-        }
+pub(super) fn describe_limits(limits: Limits) -> Vec<String> {
+    let all = [
+        (limits.requests_per_minute).map(|count| format!("{count} requests a minute")),
+        (limits.tokens_per_minute).map(|count| format!("{count} tokens a minute")),
+        (limits.concurrent_requests).map(|count| format!("{count} requests at once")),
+        (limits.storage_bytes).map(|bytes| format!("{} of storage", ByteSize(bytes))),
+        limits.weight.map(|weight| format!("weight {weight}")),
+    ];
+    match all.iter().any(Option::is_some) {
+        true => all.into_iter().flatten().collect(),
+        false => vec!["none".into()],
     }
 }

@@ -11,8 +11,8 @@ use comfy_table::{Table, presets};
 use console::style;
 use jiff::Timestamp;
 
+use super::escape::{one_line, printable};
 use super::exit::Exit;
-use crate::commands::escape::{inert, one_line};
 use crate::stores::redact;
 
 /// Ends the line.
@@ -22,7 +22,7 @@ pub(super) fn print(text: impl AsRef<str>) -> anyhow::Result<()> {
 
 pub(super) fn print_part(text: &str) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
-    match (out.write_all(inert(text).as_bytes())).and_then(|()| out.flush()) {
+    match (out.write_all(printable(text).as_bytes())).and_then(|()| out.flush()) {
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => {
             Err(Exit::OutputClosed.because("the output is closed"))
         }
@@ -49,7 +49,11 @@ pub(super) fn remark(text: impl AsRef<str>) {
 
 pub(super) fn remark_part(text: &str) {
     // There is nowhere to report that standard error is closed.
-    _ = write!(io::stderr(), "{}", style(inert(text)).dim().for_stderr());
+    _ = write!(
+        io::stderr(),
+        "{}",
+        style(printable(text)).dim().for_stderr()
+    );
 }
 
 pub(super) fn warn(text: &str) {
@@ -59,16 +63,16 @@ pub(super) fn warn(text: &str) {
 
 pub(super) fn report(error: &anyhow::Error) {
     let label = style("error:").red().bold().for_stderr();
-    let message = inert(&redact::urls_in(&format!("{error:#}")));
+    let message = printable(&redact::urls_in(&format!("{error:#}")));
     _ = writeln!(io::stderr(), "{label} {message}");
 }
 
-/// Asks before a loss that cannot be undone. A script is not asked.
-pub(super) fn confirm(question: &str) -> anyhow::Result<()> {
-    if !io::stdin().is_terminal() {
+/// Asks before a loss that cannot be undone. `--yes` skips the question, and so does a pipe.
+pub(super) fn confirm(yes: bool, question: String) -> anyhow::Result<()> {
+    if yes || !io::stdin().is_terminal() {
         return Ok(());
     }
-    let prompt = format!("{} [y/N] ", one_line(question));
+    let prompt = format!("{} [y/N] ", one_line(&question));
     // Standard error may go to a file, where nobody would see the question.
     let screen = File::options().write(true).open("/dev/tty");
     if screen.and_then(|mut it| write!(it, "{prompt}")).is_err() {
@@ -82,25 +86,26 @@ pub(super) fn confirm(question: &str) -> anyhow::Result<()> {
 }
 
 /// One line a row, with no borders, so that `grep` and `awk` can read it too.
-pub(super) fn table<const N: usize>(
-    header: [&str; N],
+pub(super) fn table<'a, const N: usize>(
+    header: impl IntoIterator<Item = &'a str>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    columns(std::iter::once(header.map(String::from)).chain(rows))
+    let header = Vec::from_iter(header.into_iter().map(String::from));
+    columns(std::iter::once(header).chain(rows.into_iter().map(Vec::from)))
 }
 
 /// A label with several values stands beside the first.
 pub(super) fn fields(fields: impl IntoIterator<Item = (&'static str, Vec<String>)>) -> String {
     columns(fields.into_iter().flat_map(|(label, values)| {
         let labels = std::iter::once(label).chain(std::iter::repeat(""));
-        labels.zip(values).map(|(label, it)| [label.into(), it])
+        labels.zip(values).map(|(label, it)| vec![label.into(), it])
     }))
 }
 
-fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
+fn columns(rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.add_rows(rows.map(|row| row.map(|cell| one_line(&cell))));
+    table.add_rows(rows.map(|row| row.into_iter().map(|cell| one_line(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use super::api::TenantApiArgs;
-use super::terminal::{self, or_dash};
+use super::terminal::or_dash;
 
 #[derive(clap::Args)]
 pub(super) struct UsageArgs {
@@ -21,11 +21,6 @@ pub(super) struct UsageArgs {
 }
 
 #[derive(Deserialize)]
-struct Report {
-    data: Vec<Row>,
-}
-
-#[derive(Deserialize)]
 struct Row {
     day: String,
     base_model: String,
@@ -36,15 +31,7 @@ struct Row {
     finished_length: u64,
 }
 
-const HEADER: [&str; 7] = [
-    "DAY",
-    "ADAPTER",
-    "REQUESTS",
-    "PROMPT_TOKENS",
-    "REPLY_TOKENS",
-    "CUT_BY_LENGTH",
-    "BASE_MODEL",
-];
+const HEADER: &str = "DAY ADAPTER REQUESTS PROMPT_TOKENS REPLY_TOKENS CUT_BY_LENGTH BASE_MODEL";
 
 pub(super) async fn run(args: UsageArgs) -> anyhow::Result<()> {
     let api = args.api.open().await?;
@@ -61,7 +48,5 @@ pub(super) async fn run(args: UsageArgs) -> anyhow::Result<()> {
             row.base_model,
         ]
     };
-    api.print(&api.client.json(request).await?, |report: Report| {
-        terminal::table(HEADER, report.data.into_iter().map(cells))
-    })
+    api.print_table(&api.client.json(request).await?, HEADER, cells)
 }

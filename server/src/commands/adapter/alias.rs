@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::parse_name;
-use crate::commands::api::TenantApiArgs;
+use crate::commands::api::{Api, TenantApiArgs, read};
 use crate::commands::exit::Exit;
 use crate::commands::terminal::time;
 use crate::stores::names::parse_version;
@@ -66,24 +66,32 @@ pub(super) async fn run(args: AliasArgs) -> anyhow::Result<()> {
             return api.print(&moved.await?, |alias: Alias| alias.describe(name));
         }
     };
-    let row = |alias: Alias| [alias.name.clone(), time(alias.moved_at), alias.place(name)];
-    let listing = api.print_list(&path, ["ALIAS", "MOVED", "SERVES"], row);
-    if !listing.await? {
-        api.suggest_here("Add one", &format!("adapter alias {name} prod VERSION"));
-    }
-    Ok(())
+    let row = |alias: Alias| {
+        [
+            alias.name.clone(),
+            time(alias.moved_at),
+            alias.targets(name),
+        ]
+    };
+    let add = format!("adapter alias {name} prod VERSION");
+    api.print_list(&path, "ALIAS MOVED SERVES", row, Some(&add))
+        .await
 }
 
 #[derive(Deserialize)]
 pub(super) struct Alias {
     pub(super) name: String,
-    split: Vec<Portion>,
+    pub(super) split: Vec<Portion>,
     moved_at: i64,
 }
 
 impl Alias {
+    pub(super) async fn get(api: &Api, adapter: &str, name: &str) -> anyhow::Result<Self> {
+        read(&api.get(&["adapters", adapter, "aliases", name]).await?)
+    }
+
     pub(super) fn describe(&self, adapter: &str) -> String {
-        format!("{adapter}@{} serves {}", self.name, self.place(adapter))
+        format!("{adapter}@{} serves {}", self.name, self.targets(adapter))
     }
 
     pub(super) fn busiest_version(&self) -> Option<i64> {
@@ -91,7 +99,7 @@ impl Alias {
         busiest.map(|portion| portion.version)
     }
 
-    fn place(&self, adapter: &str) -> String {
+    fn targets(&self, adapter: &str) -> String {
         let total: f64 = self.split.iter().map(|it| f64::from(it.weight)).sum();
         let describe = |Portion { version, weight }: &Portion| {
             let percent = (f64::from(*weight) / total * 1e4).round() / 1e2;

@@ -1,6 +1,6 @@
 //! `loraloom adapter check`
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -35,18 +35,15 @@ pub(crate) struct CheckArgs {
 
 pub(super) async fn run(args: CheckArgs) -> anyhow::Result<()> {
     // What is quick to check comes before a download that may take minutes.
-    ensure!(
-        args.folder.is_dir(),
-        "{} is not a folder",
-        args.folder.display()
-    );
+    let folder = args.folder.display();
+    ensure!(args.folder.is_dir(), "{folder} is not a folder");
     let profile = Profile::read(&args.folder)?.unwrap_or_default();
     let model = locate_model(&args.model).await?;
     let json = args.json;
     let report = tokio::task::spawn_blocking(move || check(&args, &model, &profile)).await??;
     match json {
         true => terminal::print_json(&serde_json::to_string_pretty(&report)?),
-        false => terminal::print_part(&Readable(report).to_string()),
+        false => terminal::print_part(&describe(&report)?),
     }
 }
 
@@ -70,62 +67,47 @@ fn check(args: &CheckArgs, model: &Path, profile: &Profile) -> anyhow::Result<Ch
 }
 
 /// For a terminal. Texts are quoted, so that white space shows and control characters stay text.
-struct Readable(CheckReport);
-
-impl fmt::Display for Readable {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let report = &self.0;
-        writeln!(out, "Changes")?;
-        report
-            .changes
-            .iter()
-            .try_for_each(|change| writeln!(out, "  {change}"))?;
-        writeln!(out, "Prompt\n  {:?}\nStops", report.prompt)?;
-        for Stop { target, source } in &report.stops {
-            match target {
-                StopTarget::Text(text) => writeln!(out, "  {text:?}, from {source}")?,
-                StopTarget::TokenId(id) => writeln!(out, "  token {id}, from {source}")?,
-            }
-        }
-        writeln!(out, "Replies")?;
-        for sample in &report.samples {
-            let ending = match &sample.stop_reason {
-                Some(StopReason::Text(text)) => format!("stopped at {text:?}"),
-                Some(StopReason::Token(id)) => format!("stopped at token {id}"),
-                None if sample.finish_reason == "stop" => "stopped at EOS".into(),
-                None => "did not stop".into(),
-            };
-            writeln!(
-                out,
-                "  {}\n    {:?} ({ending})",
-                sample.question, sample.reply
-            )?;
-        }
-        report
-            .warnings
-            .iter()
-            .try_for_each(|warning| writeln!(out, "Warning: {warning}"))?;
-        match report.differs_from_base {
-            true => writeln!(out, "The adapter differs from the base model.")?,
-            false => writeln!(out, "The adapter does NOT differ from the base model.")?,
-        }
-        match &report.suggested_stop {
-            _ if report.ends_its_turns => writeln!(out, "It ends its turns."),
-            Some(stop) => {
-                let profile = serde_json::json!({"stop": [stop]});
-                writeln!(
-                    out,
-                    "It runs on. Add this to its profile, or save it as loraloom.json: {profile}"
-                )
-            }
-            None => {
-                let lengths = report.samples.iter().map(|sample| sample.tokens);
-                let most = lengths.max().unwrap_or(0);
-                writeln!(
-                    out,
-                    "It did not end a turn within {most} tokens, and wrote no marker to stop at."
-                )
-            }
+fn describe(report: &CheckReport) -> Result<String, fmt::Error> {
+    let mut out = String::from("Changes\n");
+    for change in &report.changes {
+        writeln!(out, "  {change}")?;
+    }
+    writeln!(out, "Prompt\n  {:?}\nStops", report.prompt)?;
+    for Stop { target, source } in &report.stops {
+        match target {
+            StopTarget::Text(text) => writeln!(out, "  {text:?}, from {source}")?,
+            StopTarget::TokenId(id) => writeln!(out, "  token {id}, from {source}")?,
         }
     }
+    writeln!(out, "Replies")?;
+    for sample in &report.samples {
+        let ending = match &sample.stop_reason {
+            Some(StopReason::Text(text)) => format!("stopped at {text:?}"),
+            Some(StopReason::Token(id)) => format!("stopped at token {id}"),
+            None if sample.finish_reason == "stop" => "stopped at EOS".into(),
+            None => "did not stop".into(),
+        };
+        let (question, reply) = (&sample.question, &sample.reply);
+        writeln!(out, "  {question}\n    {reply:?} ({ending})")?;
+    }
+    for warning in &report.warnings {
+        writeln!(out, "Warning: {warning}")?;
+    }
+    match report.differs_from_base {
+        true => writeln!(out, "The adapter differs from the base model.")?,
+        false => writeln!(out, "The adapter does NOT differ from the base model.")?,
+    }
+    let verdict = match &report.suggested_stop {
+        _ if report.ends_its_turns => "It ends its turns.".into(),
+        Some(stop) => {
+            let profile = serde_json::json!({"stop": [stop]});
+            format!("It runs on. Add this to its profile, or save it as loraloom.json: {profile}")
+        }
+        None => {
+            let lengths = report.samples.iter().map(|sample| sample.tokens);
+            let most = lengths.max().unwrap_or(0);
+            format!("It did not end a turn within {most} tokens, and wrote no marker to stop at.")
+        }
+    };
+    Ok(format!("{out}{verdict}\n"))
 }

@@ -25,21 +25,9 @@ pub(super) enum AdapterCommand {
     /// List the adapters, each with its newest version
     List(TenantApiArgs),
     /// Show a version's profile, stops and warnings, and the adapter's aliases
-    Show {
-        /// NAME, NAME/VERSION or NAME@ALIAS
-        #[arg(value_parser = parse_reference)]
-        adapter: AdapterRef,
-        #[command(flatten)]
-        api: TenantApiArgs,
-    },
+    Show(ReferenceArgs),
     /// List an adapter's versions
-    Versions {
-        /// The adapter's name
-        #[arg(value_parser = parse_name)]
-        name: String,
-        #[command(flatten)]
-        api: TenantApiArgs,
-    },
+    Versions(NameArgs),
     /// Change an adapter's profile, which makes a new version with the same weights
     Set {
         /// The adapter's name
@@ -61,21 +49,9 @@ pub(super) enum AdapterCommand {
         api: TenantApiArgs,
     },
     /// Take an adapter out of service and out of memory, and keep its versions
-    Unload {
-        /// The adapter's name
-        #[arg(value_parser = parse_name)]
-        name: String,
-        #[command(flatten)]
-        api: TenantApiArgs,
-    },
+    Unload(NameArgs),
     /// Put an unloaded adapter back in service
-    Load {
-        /// The adapter's name
-        #[arg(value_parser = parse_name)]
-        name: String,
-        #[command(flatten)]
-        api: TenantApiArgs,
-    },
+    Load(NameArgs),
     /// Delete an adapter, one of its versions, or an alias
     Rm {
         /// NAME, NAME/VERSION or NAME@ALIAS
@@ -87,10 +63,34 @@ pub(super) enum AdapterCommand {
         #[command(flatten)]
         api: TenantApiArgs,
     },
-    #[command(flatten)]
-    Pin(pin::PinCommand),
+    /// Keep an adapter's newest version, and those of its aliases, in every replica's memory
+    Pin(NameArgs),
+    /// Let a pinned adapter leave memory again
+    Unpin(NameArgs),
+    /// List the pinned adapters
+    Pins(TenantApiArgs),
+    /// Read a version into every replica's memory once, ahead of its first request
+    Preload(ReferenceArgs),
     /// Load an adapter with no server, and report what it changes and whether it ends its turns
     Check(check::CheckArgs),
+}
+
+#[derive(clap::Args)]
+pub(super) struct NameArgs {
+    /// The adapter's name
+    #[arg(value_parser = parse_name)]
+    name: String,
+    #[command(flatten)]
+    api: TenantApiArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ReferenceArgs {
+    /// NAME, NAME/VERSION or NAME@ALIAS
+    #[arg(value_parser = parse_reference)]
+    adapter: AdapterRef,
+    #[command(flatten)]
+    api: TenantApiArgs,
 }
 
 fn parse_name(text: &str) -> Result<String, &'static str> {
@@ -104,42 +104,38 @@ fn parse_reference(text: &str) -> Result<AdapterRef, &'static str> {
 
 pub(super) async fn run(command: AdapterCommand) -> anyhow::Result<()> {
     use AdapterCommand as Do;
+    const PUSH: &str = "adapter push NAME FOLDER";
     match command {
         Do::Push(args) => push::run(args).await,
-        Do::List(api) => list(&api.open().await?).await,
-        Do::Show { adapter, api } => show(&api.open().await?, &adapter).await,
-        Do::Versions { name, api } => {
-            let (api, path) = (api.open().await?, ["adapters", &name, "versions"]);
-            let listing = api.print_list(&path, Version::HEADER, Version::row);
-            listing.await.map(drop)
+        Do::List(api) => list(&api.open().await?, &["adapters"], Some(PUSH)).await,
+        Do::Show(args) => show(&args.api.open().await?, &args.adapter).await,
+        Do::Versions(NameArgs { name, api }) => {
+            list(&api.open().await?, &["adapters", &name, "versions"], None).await
         }
         Do::Set { name, edit, api } => set(&api.open().await?, &name, &edit).await,
         Do::Alias(args) => alias::run(args).await,
         Do::Rollback { adapter, api } => roll_back(&api.open().await?, &adapter).await,
-        Do::Unload { name, api } => switch(&api.open().await?, &name, "unload").await,
-        Do::Load { name, api } => switch(&api.open().await?, &name, "load").await,
+        Do::Unload(args) => set_loaded(&args.api.open().await?, &args.name, "unload").await,
+        Do::Load(args) => set_loaded(&args.api.open().await?, &args.name, "load").await,
         Do::Rm { adapter, yes, api } => remove(&api.open().await?, &adapter, yes).await,
-        Do::Pin(command) => pin::run(command).await,
+        Do::Pin(args) => pin::pin(&args.api.open().await?, &args.name).await,
+        Do::Unpin(args) => pin::unpin(&args.api.open().await?, &args.name).await,
+        Do::Pins(api) => pin::list(&api.open().await?).await,
+        Do::Preload(args) => pin::preload(&args.api.open().await?, &args.adapter).await,
         Do::Check(args) => check::run(args).await,
     }
 }
 
-async fn list(api: &Api) -> anyhow::Result<()> {
-    let listing = api.print_list(&["adapters"], Version::HEADER, Version::row);
-    if !listing.await? {
-        api.suggest_here("Add one", "adapter push NAME FOLDER");
-    }
-    Ok(())
+async fn list(api: &Api, path: &[&str], add: Option<&str>) -> anyhow::Result<()> {
+    api.print_list(path, Version::HEADER, Version::row, add)
+        .await
 }
 
 async fn show(api: &Api, AdapterRef { name, selector }: &AdapterRef) -> anyhow::Result<()> {
     let number = match selector {
         Selector::Newest => None,
         Selector::Number(number) => Some(*number),
-        Selector::Alias(alias) => {
-            let alias: Alias = read(&api.get(&["adapters", name, "aliases", alias]).await?)?;
-            alias.busiest_version()
-        }
+        Selector::Alias(alias) => Alias::get(api, name, alias).await?.busiest_version(),
     };
     let version = match number.map(|number| number.to_string()) {
         Some(number) => api.get(&["adapters", name, "versions", &number]).await?,
@@ -177,13 +173,13 @@ async fn roll_back(api: &Api, AdapterRef { name, selector }: &AdapterRef) -> any
     version::announce(api, &restored, None).await
 }
 
-async fn switch(api: &Api, name: &str, route: &str) -> anyhow::Result<()> {
+async fn set_loaded(api: &Api, name: &str, route: &str) -> anyhow::Result<()> {
     let path = ["adapters", name, route];
     let newest = api.call(Method::POST, &path, json!({})).await?;
-    api.print(&newest, |newest: Version| newest.standing())
+    api.print(&newest, |newest: Version| newest.state())
 }
 
-async fn remove(api: &Api, adapter: &AdapterRef, is_sure: bool) -> anyhow::Result<()> {
+async fn remove(api: &Api, adapter: &AdapterRef, yes: bool) -> anyhow::Result<()> {
     let name = adapter.name.as_str();
     let number;
     let (path, loss) = match &adapter.selector {
@@ -194,11 +190,7 @@ async fn remove(api: &Api, adapter: &AdapterRef, is_sure: bool) -> anyhow::Resul
         }
         Selector::Alias(alias) => (vec!["adapters", name, "aliases", alias], "its history"),
     };
-    if !is_sure {
-        let tenant = api.tenant();
-        terminal::confirm(&format!(
-            "Delete {adapter} of tenant {tenant}, with {loss}?"
-        ))?;
-    }
+    let owned = format!("{adapter} of tenant {}", api.tenant());
+    terminal::confirm(yes, format!("Delete {owned}, with {loss}?"))?;
     api.delete(&path, &adapter.to_string()).await
 }

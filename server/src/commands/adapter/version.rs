@@ -46,15 +46,7 @@ impl Stop {
 }
 
 impl Version {
-    pub(super) const HEADER: [&str; 7] = [
-        "NAME",
-        "VERSION",
-        "RANK",
-        "FILES",
-        "PROFILE",
-        "BASE_MODEL",
-        "CREATED",
-    ];
+    pub(super) const HEADER: &str = "NAME VERSION RANK FILES PROFILE BASE_MODEL CREATED";
 
     pub(super) fn row(self) -> [String; 7] {
         let hex = crate::stores::digest::hex_part(&self.digest);
@@ -74,15 +66,13 @@ impl Version {
 
     pub(super) fn describe(&self, aliases: &[Alias]) -> String {
         let restores = self.restores.map(|old| format!("{}/{old}", self.name));
+        let state = self.unloaded.then(|| self.state());
         let aliases = aliases.iter().map(|alias| alias.describe(&self.name));
         let listed =
             |names: &[String]| Vec::from_iter((!names.is_empty()).then(|| names.join(", ")));
         terminal::fields([
             ("Version", vec![self.reference()]),
-            (
-                "State",
-                Vec::from_iter(self.unloaded.then(|| self.standing())),
-            ),
+            ("State", Vec::from_iter(state)),
             ("Base model", vec![self.base_model.clone()]),
             ("Rank", vec![self.rank.to_string()]),
             ("Files", vec![self.digest.clone()]),
@@ -98,7 +88,7 @@ impl Version {
         ])
     }
 
-    pub(super) fn standing(&self) -> String {
+    pub(super) fn state(&self) -> String {
         match self.unloaded {
             true => format!("{} is unloaded, and its versions are kept.", self.name),
             false => format!("{} is in service, at {}.", self.name, self.reference()),

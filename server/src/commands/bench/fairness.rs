@@ -8,13 +8,13 @@ use indicatif::ProgressIterator;
 use loraloom_engine::diagnostics::{OUTPUT_TOKENS, PROMPT_TOKENS};
 use reqwest::Method;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::client::Client;
 use super::figures::Percentiles;
-use crate::commands::client::ServerArgs;
+use super::target::{Target, metric};
+use crate::commands::client::{Client, ServerArgs};
 use crate::commands::terminal;
 
 /// Replies of one length would all end in the same step.
@@ -59,15 +59,13 @@ struct Run {
 }
 
 struct Bench {
-    admin: Client,
-    flooder: Client,
-    prober: Client,
-    /// The body's field that names it.
-    model: Value,
+    admin: Target,
+    flooder: Target,
+    prober: Target,
 }
 
 pub(super) async fn run(args: FairnessArgs) -> anyhow::Result<()> {
-    let admin = Client::new(&args.server)?;
+    let admin = args.server.client()?;
     let suffix = rand::random::<u32>();
     let tenants = ["flood", "probe"].map(|role| format!("bench-{role}-{suffix:08x}"));
     let report = tokio::select! {
@@ -75,8 +73,8 @@ pub(super) async fn run(args: FairnessArgs) -> anyhow::Result<()> {
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
     };
     for name in tenants {
-        let path = format!("/admin/v1/tenants/{name}");
-        let deleted = admin.send(Method::DELETE, &path, None).await;
+        let request = admin.request(Method::DELETE, &["admin", "v1", "tenants", &name])?;
+        let deleted = admin.send(request).await;
         if report.is_ok() {
             deleted?;
         }
@@ -106,20 +104,21 @@ async fn measure(
     tenants: &[String; 2],
     args: &FairnessArgs,
 ) -> anyhow::Result<Report> {
+    let post = async |path: &[&str], body| {
+        let request = admin.request(Method::POST, &[&["admin", "v1", "tenants"], path].concat())?;
+        admin.json(request.json(&body)).await
+    };
+    let target = Target::new(admin.clone(), None).await?;
     let create = async |name: &str| {
-        let (tenant, key) = (json!({"name": name}), json!({"role": "infer"}));
-        let path = "/admin/v1/tenants";
-        admin.send(Method::POST, path, Some(tenant)).await?;
-        let keys = format!("{path}/{name}/keys");
-        let created = admin.send(Method::POST, &keys, Some(key)).await?;
-        let created: Value = created.json().await?;
-        admin.with_key(created["key"].as_str().unwrap_or_default())
+        post(&[], json!({"name": name})).await?;
+        let created = post(&[name, "keys"], json!({"role": "infer"})).await?;
+        let client = admin.with_key(created["key"].as_str().unwrap_or_default())?;
+        Target::new(client, Some(target.base.clone())).await
     };
     let bench = Bench {
-        admin: admin.clone(),
         flooder: create(&tenants[0]).await?,
         prober: create(&tenants[1]).await?,
-        model: json!({"model": admin.first_model().await?}),
+        admin: target,
     };
     let full_batch = bench.run(args.batch, args).await?;
     let flood = bench.run(args.batch + args.queued, args).await?;
@@ -141,11 +140,10 @@ impl Bench {
     async fn run(&self, clients: u32, args: &FairnessArgs) -> anyhow::Result<Run> {
         let (mut flood, finished) = (JoinSet::new(), Arc::new(Semaphore::new(0)));
         for _ in 0..clients {
-            let (client, model) = (self.flooder.clone(), self.model.clone());
-            flood.spawn(keep_busy(client, model, finished.clone()));
+            flood.spawn(keep_busy(self.flooder.clone(), finished.clone()));
         }
         let probing = async {
-            // By then the prompts that all came at once have been read.
+            // Once a batch of replies has ended, the flood's first burst of prompts has been read.
             drop(finished.acquire_many(args.batch).await?);
             self.probe(args.probes).await
         };
@@ -159,10 +157,9 @@ impl Bench {
         let (mut running, mut queued, mut waits) = (0.0, 0.0, Vec::new());
         for _ in (0..count).progress() {
             let metrics = self.admin.metrics().await?;
-            running += metrics.first("loraloom_requests_running")?;
-            queued += metrics.first("loraloom_requests_queued")?;
-            let probe = self.prober.generate(self.model.clone(), PROMPT_TOKENS, 2);
-            let wait = probe.await?.first;
+            running += metric(&metrics, "loraloom_requests_running")?;
+            queued += metric(&metrics, "loraloom_requests_queued")?;
+            let wait = self.prober.generate(None, PROMPT_TOKENS, 2).await?.first;
             waits.push(wait);
             // Otherwise every probe would arrive just after a step has begun.
             tokio::time::sleep(Duration::from_secs_f64(wait * rand::random::<f64>())).await;
@@ -176,10 +173,10 @@ impl Bench {
 }
 
 /// Sends one request after another, until one fails.
-async fn keep_busy(client: Client, model: Value, finished: Arc<Semaphore>) -> anyhow::Error {
+async fn keep_busy(flooder: Target, finished: Arc<Semaphore>) -> anyhow::Error {
     loop {
         let tokens = rand::random_range(FLOOD_TOKENS);
-        match client.generate(model.clone(), PROMPT_TOKENS, tokens).await {
+        match flooder.generate(None, PROMPT_TOKENS, tokens).await {
             Ok(_) => finished.add_permits(1),
             Err(cause) => return cause,
         }

@@ -99,7 +99,7 @@ impl Report {
     }
 }
 
-/// Of values of one shape, number by number.
+/// The median of each number, over objects that have the same fields.
 fn median(values: Vec<&Value>) -> Value {
     if let Some(fields) = values[0].as_object() {
         let of = |name: &String| median(values.iter().map(|value| &value[name]).collect());
@@ -121,20 +121,17 @@ pub(super) fn table(reports: &[Report]) -> String {
         "PER TOKEN MS, P50/P99",
         "NOTES",
     ];
-    let rows = reports.iter().map(
-        |Report {
-             workload, medians, ..
-         }| {
-            [
-                workload.to_string(),
-                or_dash(medians.output_tokens_per_s.map(|rate| format!("{rate:.1}"))),
-                medians.first_token_ms.to_string(),
-                or_dash(medians.per_token_ms),
-                medians.remarks(),
-            ]
-        },
-    );
-    terminal::table(header, rows)
+    let row = |report: &Report| {
+        let medians = &report.medians;
+        [
+            report.workload.into(),
+            or_dash(medians.output_tokens_per_s.map(|rate| format!("{rate:.1}"))),
+            medians.first_token_ms.to_string(),
+            or_dash(medians.per_token_ms),
+            medians.remarks(),
+        ]
+    };
+    terminal::table(header, reports.iter().map(row))
 }
 
 #[cfg(test)]

@@ -6,9 +6,8 @@ use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use loraloom_engine::diagnostics::{self, ADAPTERS};
 
-use super::client::Client;
 use super::figures::{self, Figures, Report};
-use super::subject::Subject;
+use super::target::Target;
 use super::{latency, prose, throughput};
 use crate::commands::client::ServerArgs;
 use crate::commands::terminal;
@@ -57,12 +56,6 @@ enum Workload {
 }
 
 impl Workload {
-    fn all() -> impl Iterator<Item = Self> {
-        let others = [Self::Zipf, Self::Cold, Self::Long, Self::Edit, Self::Write];
-        let reference = diagnostics::Workload::ALL.map(Self::Reference);
-        reference.into_iter().chain(others)
-    }
-
     fn name(self) -> &'static str {
         match self {
             Self::Reference(workload) => workload.name(),
@@ -79,22 +72,18 @@ impl FromStr for Workload {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let names = || Vec::from_iter(Self::all().map(Self::name)).join(", ");
-        let found = Self::all().find(|workload| workload.name() == name);
-        found.ok_or_else(|| format!("use any of {}", names()))
+        let others = [Self::Zipf, Self::Cold, Self::Long, Self::Edit, Self::Write];
+        let reference = diagnostics::Workload::ALL.map(Self::Reference);
+        let all = reference.into_iter().chain(others);
+        let found = all.clone().find(|workload| workload.name() == name);
+        let names = Vec::from_iter(all.map(Self::name)).join(", ");
+        found.ok_or(format!("use any of {names}"))
     }
 }
 
 pub(super) async fn run(args: LoadArgs) -> anyhow::Result<()> {
-    let client = Client::new(&args.server)?;
-    let subject = Subject {
-        base: match &args.model {
-            Some(name) => name.clone(),
-            None => client.first_model().await?,
-        },
-        client,
-        is_llama_cpp: args.llama_cpp,
-    };
+    let mut target = Target::new(args.server.client()?, args.model.clone()).await?;
+    target.is_llama_cpp = args.llama_cpp;
     // The workloads take turns, so that a machine's drift does not pass for a difference between
     // them. All of `cold` goes first, since the others would warm its adapters.
     let runs = usize::from(args.runs);
@@ -107,7 +96,7 @@ pub(super) async fn run(args: LoadArgs) -> anyhow::Result<()> {
     let mut reports = Vec::new();
     for (index, &workload) in turns {
         let (name, done) = (workload.name(), &mut measured[index]);
-        let figures = measure(&subject, workload, done.len(), &args).await;
+        let figures = measure(&target, workload, done.len(), &args).await;
         done.push(figures.with_context(|| format!("cannot run `{name}`"))?);
         if done.len() == runs {
             let report = Report::new(name, std::mem::take(done))?;
@@ -124,24 +113,23 @@ pub(super) async fn run(args: LoadArgs) -> anyhow::Result<()> {
 }
 
 async fn measure(
-    subject: &Subject,
+    target: &Target,
     workload: Workload,
     run: usize,
     args: &LoadArgs,
 ) -> anyhow::Result<Figures> {
     let label = format!("{}, run {} of {}", workload.name(), run + 1, args.runs);
-    let progress = &ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template(
-            "{msg} {wide_bar} {pos}/{len}",
-        )?)
-        .with_finish(ProgressFinish::AndClear);
-    progress.set_message(label);
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?;
+    let progress = ProgressBar::no_length()
+        .with_style(style)
+        .with_message(label);
+    let progress = &progress.with_finish(ProgressFinish::AndClear);
     match workload {
-        Workload::Reference(workload) => throughput::reference(subject, workload, progress).await,
-        Workload::Zipf => throughput::zipf(subject, args.adapters as usize, run, progress).await,
-        Workload::Cold => latency::cold(subject, run, progress).await,
-        Workload::Long => latency::long(subject, progress).await,
-        Workload::Edit => prose::chat(subject, &prose::EDIT, progress).await,
-        Workload::Write => prose::chat(subject, &prose::WRITE, progress).await,
+        Workload::Reference(workload) => throughput::reference(target, workload, progress).await,
+        Workload::Zipf => throughput::zipf(target, args.adapters as usize, run, progress).await,
+        Workload::Cold => latency::cold(target, run, progress).await,
+        Workload::Long => latency::long(target, progress).await,
+        Workload::Edit => prose::chat(target, &prose::EDIT, progress).await,
+        Workload::Write => prose::chat(target, &prose::WRITE, progress).await,
     }
 }

@@ -1,7 +1,6 @@
 //! `loraloom bench`: workloads against a server, or on a bare device.
 
 mod adapters;
-mod client;
 mod device;
 mod fairness;
 mod figures;
@@ -9,7 +8,7 @@ mod latency;
 mod load;
 mod prose;
 mod reply;
-mod subject;
+mod target;
 mod throughput;
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::figures::Figures;
-use super::subject::Subject;
+use super::target::Target;
 
 const MAX_TOKENS: usize = 96;
 
@@ -40,24 +40,24 @@ pub(super) const WRITE: [&str; 3] = [
 
 /// One client chats with the base model. A reply ends where the model ends it.
 pub(super) async fn chat(
-    subject: &Subject,
+    target: &Target,
     prompts: &[&str],
     progress: &ProgressBar,
 ) -> anyhow::Result<Figures> {
     progress.set_length(prompts.len() as u64);
-    subject.generate(None, 1, 1).await?;
+    target.generate(None, 1, 1).await?;
     let (start, mut replies, mut copied) = (Instant::now(), Vec::new(), 0.0);
     for prompt in prompts {
-        let mut body = subject.select(None);
+        let mut body = target.select(None);
         body["messages"] = json!([{"role": "user", "content": prompt}]);
         body["max_tokens"] = json!(MAX_TOKENS);
         // Every run has the same prompts, which a prefix cache would otherwise answer.
-        if subject.is_llama_cpp {
+        if target.is_llama_cpp {
             body["cache_prompt"] = json!(false);
         } else {
             body["cache_salt"] = json!(hex::encode(rand::random::<[u8; 16]>()));
         }
-        let mut reply = subject.client.stream("/v1/chat/completions", body).await?;
+        let mut reply = target.stream(&["v1", "chat", "completions"], body).await?;
         replies.push(reply.finish().await?);
         copied += copied_share(prompt, &reply.text());
         progress.inc(1);

@@ -72,10 +72,7 @@ impl Reply {
     }
 
     pub(super) fn text(&self) -> String {
-        self.chunks
-            .iter()
-            .filter_map(|chunk| text_of(chunk))
-            .collect()
+        self.chunks.iter().filter_map(|it| text_of(it)).collect()
     }
 }
 

@@ -11,21 +11,21 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::figures::Figures;
-use super::subject::Subject;
+use super::target::Target;
 
 pub(super) async fn reference(
-    subject: &Subject,
+    target: &Target,
     workload: Workload,
     progress: &ProgressBar,
 ) -> anyhow::Result<Figures> {
     let requests = workload.requests();
-    touch(subject, BTreeSet::from_iter(requests.clone())).await?;
-    time(subject, requests, workload.clients(), progress).await
+    warm_up(target, BTreeSet::from_iter(requests.clone())).await?;
+    time(target, requests, workload.clients(), progress).await
 }
 
 /// The nth of `population` adapters is called 1/n as often as the first. Each run has its own draw.
 pub(super) async fn zipf(
-    subject: &Subject,
+    target: &Target,
     population: usize,
     run: usize,
     progress: &ProgressBar,
@@ -36,31 +36,31 @@ pub(super) async fn zipf(
     if run == 0 {
         // Of 2,000 adapters this calls over 400. A cache that holds fewer is then as full as long
         // use would leave it, so each load that is timed comes with an eviction.
-        touch(subject, draws.by_ref().take(population / 2 + 2 * ADAPTERS)).await?;
+        warm_up(target, draws.by_ref().take(population / 2 + 2 * ADAPTERS)).await?;
     }
     let requests = draws.take(2 * ADAPTERS).collect();
-    time(subject, requests, ADAPTERS, progress).await
+    time(target, requests, ADAPTERS, progress).await
 }
 
-/// Has the server load these adapters, with the least work beside.
-async fn touch(
-    subject: &Subject,
+/// Makes the server load these adapters, by asking each for one token.
+async fn warm_up(
+    target: &Target,
     adapters: impl IntoIterator<Item = Option<usize>>,
 ) -> anyhow::Result<()> {
-    let requests = stream::iter(adapters).map(|adapter| subject.generate(adapter, 1, 1));
+    let requests = stream::iter(adapters).map(|adapter| target.generate(adapter, 1, 1));
     let replies = requests.buffer_unordered(ADAPTERS);
     replies.map_ok(drop).try_collect().await
 }
 
 async fn time(
-    subject: &Subject,
+    target: &Target,
     requests: Vec<Option<usize>>,
     clients: usize,
     progress: &ProgressBar,
 ) -> anyhow::Result<Figures> {
     progress.set_length(requests.len() as u64);
     let replies = stream::iter(requests)
-        .map(|adapter| subject.generate(adapter, PROMPT_TOKENS, OUTPUT_TOKENS))
+        .map(|adapter| target.generate(adapter, PROMPT_TOKENS, OUTPUT_TOKENS))
         .buffer_unordered(clients)
         .inspect(|_| progress.inc(1));
     let timed = async {
@@ -68,7 +68,7 @@ async fn time(
         let replies: Vec<_> = replies.try_collect().await?;
         Ok(Figures::of_replies(&replies, start.elapsed().as_secs_f64()))
     };
-    let (figures, adapter_loads) = subject.counting_loads(timed).await?;
+    let (figures, adapter_loads) = target.counting_loads(timed).await?;
     Ok(Figures {
         adapter_loads,
         ..figures

@@ -60,13 +60,12 @@ pub(super) async fn run(args: ChatArgs) -> anyhow::Result<()> {
     let client = args.server.client()?;
     // A wrong key or address shows here, before anything has been typed.
     let tenant = own_tenant(&client).await?;
-    let root = (args.deployment.as_ref()).map(|name| deployment::path(&tenant, name));
-    let path = root
-        .into_iter()
-        .flatten()
-        .chain(["v1", "chat", "completions"]);
+    let mut path = vec!["v1", "chat", "completions"];
+    if let Some(name) = &args.deployment {
+        path.splice(..0, deployment::path(&tenant, name));
+    }
     let mut chat = Chat {
-        url: client.url(&Vec::from_iter(path))?,
+        url: client.url(&path)?,
         client,
         args: &args,
         history: Vec::new(),
@@ -117,7 +116,7 @@ impl Chat<'_> {
         }
     }
 
-    /// A failure that the next message may escape does not end the conversation.
+    /// Reports a failure and goes on, unless the next message would fail in the same way.
     async fn typed_turn(&mut self, message: &str) -> anyhow::Result<()> {
         let interrupt = async { _ = tokio::signal::ctrl_c().await };
         let Err(error) = self.turn(message, interrupt).await else {

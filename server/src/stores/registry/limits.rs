@@ -8,7 +8,7 @@ const MAX_LIMIT: u64 = (1 << 53) - 1;
 const MAX_WEIGHT: u64 = 1000;
 
 /// Null is no limit, or a weight of 1.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Limits {
     pub(crate) requests_per_minute: Option<u64>,
     pub(crate) tokens_per_minute: Option<u64>,
