@@ -5,12 +5,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::api::error::ApiError;
-use crate::api::http::{Json, adapter_header};
-use crate::api::inference::{JsonObject, RequestBody, Validated};
+use crate::api::http::Json;
+use crate::api::inference::{JsonObject, RequestBody, Requester, Validated};
 use crate::api::{lorax, openai};
-use crate::services::context::RequestContext;
-use crate::services::models::{Catalog, ServedModel};
-use crate::services::quota::Work;
+use crate::services::models::ServedModel;
 
 /// One of `prompt`, `messages` and `inputs`.
 #[derive(ToSchema)]
@@ -28,13 +26,10 @@ pub(super) struct TokenizeRequest {
 impl RequestBody for TokenizeRequest {
     type Valid = Self;
 
-    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
-        Ok(Self {
-            vllm: openai::TokenizeRequest::parse(object),
-            lorax: object
-                .has("inputs")
-                .then(|| lorax::TokenizeRequest::parse(object)),
-        })
+    fn parse(object: &mut JsonObject) -> Result<Self, ApiError> {
+        let lorax = (object.has("inputs")).then(|| lorax::TokenizeRequest::parse(object));
+        let vllm = openai::TokenizeRequest::parse(object);
+        Ok(Self { vllm, lorax })
     }
 
     fn validate(self) -> Result<Self, ApiError> {
@@ -61,8 +56,7 @@ enum TokenizeReply {
     ),
 )]
 pub(super) async fn tokenize(
-    catalog: Catalog,
-    context: RequestContext,
+    requester: Requester,
     Json(Validated(request)): Json<Validated<TokenizeRequest>>,
 ) -> Result<Response, ApiError> {
     let TokenizeRequest { vllm, lorax } = request?;
@@ -70,27 +64,13 @@ pub(super) async fn tokenize(
         let request = vllm?;
         let model = request.model();
         let reply = |model: &ServedModel| request.tokenize(model).map(TokenizeReply::Vllm);
-        return respond(&catalog, &context, model, reply).await;
+        return requester.with_tokenizer(model.as_deref(), reply).await;
     };
     let response = async {
         let request = request?;
         let model = request.model();
         let reply = |model: &ServedModel| request.tokenize(model).map(TokenizeReply::Lorax);
-        respond(&catalog, &context, model, reply).await
+        requester.with_tokenizer(model.as_deref(), reply).await
     };
     Ok(lorax::with_error_body(response.await.into_response()))
-}
-
-async fn respond(
-    catalog: &Catalog,
-    context: &RequestContext,
-    model: Option<String>,
-    reply: impl FnOnce(&ServedModel) -> Result<TokenizeReply, ApiError> + Send + 'static,
-) -> Result<Response, ApiError> {
-    let model = catalog.tokenizer(&context.record, model.as_deref()).await?;
-    let respond = move || {
-        let reply = axum::Json(reply(&model)?);
-        Ok((adapter_header(&model), reply).into_response())
-    };
-    context.quota.spawn_blocking(Work::Prompts, respond).await?
 }

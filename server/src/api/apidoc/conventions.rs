@@ -2,6 +2,7 @@
 //! the layers and extractors in front of it.
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 
 use serde_json::{Map, Value, json};
 
@@ -28,16 +29,16 @@ pub(super) fn apply(document: &mut Value, open_paths: &[String]) {
             let dialect = ErrorDialect::of(&pattern);
             let mut responses: BTreeMap<_, _> = entries(operation["responses"].take()).collect();
             for (_, refusal) in responses.range_mut("400".to_owned()..) {
-                refusal["content"] = dialect.content();
+                refusal["content"] = dialect.content.clone();
             }
             if open_paths.contains(&pattern) {
                 operation["security"] = json!([]);
             } else {
                 for (status, name, meaning) in refusals(&pattern, operation) {
-                    let name = format!("{}{name}", dialect.prefix());
+                    let name = format!("{}{name}", dialect.prefix);
                     let reference = json!({"$ref": format!("#/components/responses/{name}")});
-                    responses.insert(dialect.status(status).to_string(), reference);
-                    let response = json!({"description": meaning, "content": dialect.content()});
+                    responses.insert((dialect.status)(status).to_string(), reference);
+                    let response = json!({"description": meaning, "content": dialect.content});
                     shared.insert(name, response);
                 }
             }
@@ -71,47 +72,31 @@ fn refusals(pattern: &str, operation: &Value) -> Vec<Refusal> {
 }
 
 /// Whose error body a route gives.
-#[derive(Clone, Copy)]
-enum ErrorDialect {
-    OpenAi,
-    Lorax,
-    /// `/tokenize`, where the request's body decides.
-    Either,
+struct ErrorDialect {
+    /// Starts the names of its shared responses.
+    prefix: &'static str,
+    /// Its status for an error to which the OpenAI routes give this one.
+    status: fn(u16) -> u16,
+    content: Value,
 }
 
 impl ErrorDialect {
     fn of(pattern: &str) -> Self {
-        match pattern {
-            _ if lorax::is_own_route(pattern) => Self::Lorax,
-            _ if pattern.ends_with("/tokenize") => Self::Either,
-            _ => Self::OpenAi,
-        }
-    }
-
-    fn prefix(self) -> &'static str {
-        match self {
-            Self::OpenAi => "",
-            Self::Lorax => "Lorax",
-            Self::Either => "Tokenize",
-        }
-    }
-
-    fn status(self, status: u16) -> u16 {
-        match self {
-            Self::Lorax => LoraxError::status_for(status),
-            Self::OpenAi | Self::Either => status,
-        }
-    }
-
-    fn content(self) -> Value {
+        let new = |prefix, status, schema: Value| Self {
+            prefix,
+            status,
+            content: json!({"application/json": {"schema": schema}}),
+        };
         let [openai, lorax] = ["Error", "LoraxError"]
             .map(|name| json!({"$ref": format!("#/components/schemas/{name}")}));
-        let schema = match self {
-            Self::OpenAi => openai,
-            Self::Lorax => lorax,
-            Self::Either => json!({"oneOf": [openai, lorax]}),
-        };
-        json!({"application/json": {"schema": schema}})
+        if lorax::is_own_route(pattern) {
+            new("Lorax", LoraxError::status_for, lorax)
+        } else if pattern.ends_with("/tokenize") {
+            // The request's body decides.
+            new("Tokenize", identity, json!({"oneOf": [openai, lorax]}))
+        } else {
+            new("", identity, openai)
+        }
     }
 }
 
@@ -130,11 +115,7 @@ fn add_path_parameters(pattern: &str, operation: &mut Value) {
             ("models", _) => ("The model's name, with any slashes", json!("support")),
             _ => panic!("`{name}` in {pattern} needs a description here"),
         };
-        let kind = if example.is_string() {
-            "string"
-        } else {
-            "integer"
-        };
+        let kind = example.as_str().map_or("integer", |_| "string");
         Some(json!({
             "name": name, "in": "path", "required": true, "description": meaning,
             "schema": {"type": kind}, "example": example,
@@ -142,11 +123,8 @@ fn add_path_parameters(pattern: &str, operation: &mut Value) {
     };
     let own = operation["parameters"].as_array().into_iter().flatten();
     let own = own.filter(|parameter| parameter["in"] != "path").cloned();
-    let all: Vec<_> = segments
-        .windows(2)
-        .filter_map(describe)
-        .chain(own)
-        .collect();
+    let in_path = segments.windows(2).filter_map(describe);
+    let all: Vec<_> = in_path.chain(own).collect();
     if !all.is_empty() {
         operation["parameters"] = all.into();
     }

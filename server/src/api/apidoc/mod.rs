@@ -6,9 +6,8 @@
 mod conventions;
 mod page;
 
-use serde_json::Value;
-use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
-use utoipa::{Modify, OpenApi};
+use serde_json::json;
+use utoipa::OpenApi;
 
 pub(crate) use page::page;
 
@@ -40,21 +39,8 @@ use crate::api::lorax::LoraxError;
     ),
     components(schemas(ErrorBody, LoraxError)),
     security(("key" = [])),
-    modifiers(&BearerKey),
 )]
 struct Document;
-
-struct BearerKey;
-
-impl Modify for BearerKey {
-    fn modify(&self, document: &mut utoipa::openapi::OpenApi) {
-        let scheme = HttpBuilder::new()
-            .scheme(HttpAuthScheme::Bearer)
-            .description(Some("The admin key, a tenant's key, or a JWT"));
-        let components = document.components.get_or_insert_default();
-        components.add_security_scheme("key", SecurityScheme::Http(scheme.build()));
-    }
-}
 
 /// The document, as JSON. `open` needs no key, and `guarded` does.
 pub(crate) fn describe(open: Routes, guarded: Routes) -> String {
@@ -63,7 +49,10 @@ pub(crate) fn describe(open: Routes, guarded: Routes) -> String {
     let all = Document::openapi()
         .merge_from(guarded.into_openapi())
         .merge_from(open);
-    let mut document: Value = serde_json::json!(all);
+    let mut document = json!(all);
+    document["components"]["securitySchemes"]["key"] = json!({
+        "type": "http", "scheme": "bearer", "description": "The admin key, a tenant's key, or a JWT",
+    });
     conventions::apply(&mut document, &open_paths);
     format!("{document:#}\n")
 }

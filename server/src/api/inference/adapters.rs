@@ -53,15 +53,13 @@ impl AdapterOptions {
         id: Option<String>,
         default_strategy: MergeStrategy,
     ) -> Result<ModelRequest, ApiError> {
-        let merge = self.merged_adapters;
+        let merge = (self.merged_adapters).map(|merge| merge.validate(default_strategy));
         Ok(ModelRequest {
             id_field,
             id: id.unwrap_or_default(),
             source: self.adapter_source,
             hub_token: self.api_token,
-            merge: merge
-                .map(|merge| merge.validate(default_strategy))
-                .transpose()?,
+            merge: merge.transpose()?,
         })
     }
 }
@@ -162,30 +160,21 @@ pub(super) struct MissingAdapter {
 
 impl MissingAdapter {
     pub(super) async fn import(self, requester: &Requester) -> Result<(), ApiError> {
-        let Requester {
-            app,
-            catalog,
-            context,
-        } = requester;
-        let Self {
-            name,
-            source,
-            token,
-        } = self;
         let import = Import {
             options: PublishOptions {
                 precondition: Precondition::absent(),
-                ..PublishOptions::new(catalog.base().await?)
+                ..PublishOptions::new(requester.catalog.base().await?)
             },
-            token,
-            source,
+            token: self.token,
+            source: self.source,
         };
-        let (app, context) = (app.clone(), context.clone());
+        let (app, context) = (requester.app.clone(), requester.context.clone());
         // It runs to its end even if the client leaves, so that a retry after a time-out finds it.
         let importing = async move {
             let (quota, editor) = (&context.quota, context.caller.editor());
-            let publishing = app.publisher.import(quota, &editor, &name, import);
+            let publishing = app.publisher.import(quota, &editor, &self.name, import);
             let published = quota.registry().unless_down(publishing).await;
+            // The request is logged when the last clone of its context is dropped.
             drop(context);
             published
         };
@@ -204,10 +193,7 @@ impl MissingAdapter {
 
 /// The digest tells apart the many paths that end in `final` or `checkpoint-500`.
 fn name_for_path(path: &str) -> String {
-    let last = path
-        .rsplit('/')
-        .find(|part| is_name(part))
-        .unwrap_or("adapter");
-    let digest = digest::of_bytes(path);
+    let last = path.rsplit('/').find(|part| is_name(part));
+    let (last, digest) = (last.unwrap_or("adapter"), digest::of_bytes(path));
     format!("{last:.100}-{}", &digest[digest.len() - 12..])
 }

@@ -22,7 +22,7 @@ pub(crate) trait RequestBody: Sized {
     /// What the handler gets.
     type Valid;
 
-    fn parse(object: &JsonObject) -> Result<Self, ApiError>;
+    fn parse(object: &mut JsonObject) -> Result<Self, ApiError>;
 
     /// Checks all that does not depend on the model.
     fn validate(self) -> Result<Self::Valid, ApiError>;
@@ -34,8 +34,8 @@ pub(crate) struct Validated<T: RequestBody>(pub Result<T::Valid, ApiError>);
 
 impl<'de, T: RequestBody> Deserialize<'de> for Validated<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let object = JsonObject::deserialize(input)?;
-        Ok(Self(T::parse(&object).and_then(T::validate)))
+        let mut object = JsonObject::deserialize(input)?;
+        Ok(Self(T::parse(&mut object).and_then(T::validate)))
     }
 }
 
@@ -60,10 +60,15 @@ impl<'a> JsonObject<'a> {
         })
     }
 
-    /// The object in the field `name`, or an empty one.
-    pub(crate) fn nested(&self, name: &str) -> Result<Self, ApiError> {
-        let nested = self.get(name).map(|json| parse_value(name, json));
-        nested.unwrap_or_else(|| Ok(Self::default()))
+    /// Parses one field, if it is present.
+    pub(crate) fn field<T: Deserialize<'a>>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        let value = self.get(name).map(|json| parse_value(name, json));
+        value.transpose()
+    }
+
+    /// Drops the other fields. A field that has no effect is not refused for its type.
+    pub(crate) fn retain(&mut self, is_read: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| is_read(name));
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -131,12 +136,9 @@ pub(crate) fn parse_value<'de, T: Deserialize<'de>>(
 
 /// The refusal of a field that this server does not honour, other than with the value `harmless`.
 pub(crate) fn unsupported(field: &str, harmless: Option<&str>) -> ApiError {
-    let or_set = harmless.map(|value| format!(", or set it to {value}"));
-    let or_set = or_set.unwrap_or_default();
-    invalid(
-        field,
-        format!("`{field}` is not supported; leave it out{or_set}"),
-    )
+    let or_set = harmless.map_or(String::new(), |value| format!(", or set it to {value}"));
+    let message = format!("`{field}` is not supported; leave it out{or_set}");
+    invalid(field, message)
 }
 
 fn wrong_value<'a>(

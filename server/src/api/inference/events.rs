@@ -15,7 +15,7 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::schema_from_json;
 use crate::api::error::ApiError;
-use crate::services::generation::{Delta, Generation};
+use crate::services::generation::{Delta, Generation, GenerationError};
 use crate::services::metering::Reservation;
 
 /// Deltas that are ready together go out in one write.
@@ -48,37 +48,33 @@ pub(crate) trait EventWriter: Send + 'static {
 
 pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Response {
     let batches = generation.deltas.ready_chunks(DELTAS_PER_WRITE);
-    let memory = generation.memory;
     // The body is polled after the handler has returned, and so outside the request's span.
     let span = Span::current();
     // Boxed, because the state moves in and out of a future for each write.
-    let first = Some(Box::new((writer, batches, memory)));
-    let writes = stream::unfold(first, move |state| {
+    let state = Some(Box::new((writer, batches, generation.memory)));
+    let writes = stream::unfold(state, move |state| {
         let write = async move {
             let mut state = state?;
             let (writer, batches, memory) = &mut *state;
             let mut bytes = Vec::with_capacity(512);
             let outcome = match batches.next().await {
-                Some(batch) => batch
-                    .into_iter()
-                    .try_for_each(|delta| delta.map(|delta| writer.delta(delta, &mut bytes)))
-                    .err()
-                    .map(Err),
-                None => Some(Ok(())),
+                Some(batch) => {
+                    let add = |delta: Result<_, GenerationError>| {
+                        delta.map(|it| writer.delta(it, &mut bytes))
+                    };
+                    match batch.into_iter().try_for_each(add) {
+                        Ok(()) => return Some((Bytes::from(bytes), Some(state))),
+                        Err(error) => Err(ApiError::from(error)),
+                    }
+                }
+                None => Ok(()),
             };
-            let is_open = outcome.is_none();
-            if let Some(outcome) = outcome {
-                writer.end(outcome.map_err(ApiError::from), &mut bytes);
-            }
-            let bytes = match is_open {
-                true => Bytes::from(bytes),
-                false => Bytes::from_owner(memory.clone().until_sent(bytes)),
-            };
-            Some((Ok::<_, Infallible>(bytes), is_open.then_some(state)))
+            writer.end(outcome, &mut bytes);
+            Some((Bytes::from_owner(memory.clone().until_sent(bytes)), None))
         };
         write.instrument(span.clone())
     });
-    response(Body::from_stream(writes))
+    response(Body::from_stream(writes.map(Ok::<_, Infallible>)))
 }
 
 /// An unstreamed reply. Blocks, as log-probabilities can run to many megabytes.

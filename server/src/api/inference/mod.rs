@@ -14,11 +14,13 @@ mod description;
 pub(crate) mod events;
 mod merges;
 
+use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use loraloom_chat::{ChatProcessor, Constraint};
+use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use adapters::{AdapterOptions, AdapterSource, ModelRequest};
@@ -28,12 +30,13 @@ pub(crate) use merges::MergeStrategy;
 
 use crate::api::app::App;
 use crate::api::error::{ApiError, invalid};
+use crate::api::http::adapter_header;
 use crate::services::context::RequestContext;
 use crate::services::generation::{Generation, GenerationError, GenerationRequest};
-use crate::services::models::{Catalog, ModelError};
+use crate::services::models::{Catalog, ModelError, ServedModel};
 use crate::services::quota::Work;
 
-/// The extractor for a route that generates.
+/// The extractor for a route that generates or tokenises.
 pub(crate) struct Requester {
     app: App,
     pub catalog: Catalog,
@@ -61,6 +64,18 @@ impl Requester {
     ) -> Result<Response, ApiError> {
         let reply = self.context.quota.spawn_blocking(Work::Replies, write);
         Ok((headers, reply.await?).into_response())
+    }
+
+    /// For a route that only tokenises. Runs `reply`, and writes its JSON, on a blocking thread.
+    pub(crate) async fn with_tokenizer<T: Serialize>(
+        &self,
+        model: Option<&str>,
+        reply: impl FnOnce(&ServedModel) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        let RequestContext { record, quota, .. } = &self.context;
+        let model = self.catalog.tokenizer(record, model).await?;
+        let respond = move || Ok((adapter_header(&model), Json(reply(&model)?)).into_response());
+        quota.spawn_blocking(Work::Prompts, respond).await?
     }
 }
 
@@ -93,10 +108,8 @@ pub(crate) async fn generate(
         let admission = catalog.admit(record, &model, choices).map_err(refused)?;
         (model, admission)
     } else {
-        let admission = catalog
-            .admit_import(record, choices)
-            .await
-            .map_err(refused)?;
+        let admission = catalog.admit_import(record, choices).await;
+        let admission = admission.map_err(refused)?;
         for adapter in missing {
             adapter.import(requester).await?;
         }
@@ -111,12 +124,8 @@ pub(crate) fn json_schema(field: &str, schema: Value) -> Result<Constraint, ApiE
     let Value::String(text) = schema else {
         return Ok(Constraint::JsonSchema(schema));
     };
-    let schema = serde_json::from_str(&text).map_err(|cause| {
-        invalid(
-            field,
-            format!("the schema in `{field}` is not JSON: {cause}"),
-        )
-    })?;
+    let refuse = |cause| format!("the schema in `{field}` is not JSON: {cause}");
+    let schema = serde_json::from_str(&text).map_err(|cause| invalid(field, refuse(cause)))?;
     Ok(Constraint::JsonSchema(schema))
 }
 

@@ -115,8 +115,6 @@ pub(crate) fn with_error_body(response: Response) -> Response {
 }
 
 fn error_in(response: &Response) -> Option<LoraxError> {
-    response
-        .extensions()
-        .get::<ApiError>()
-        .map(LoraxError::from)
+    let error = response.extensions().get::<ApiError>();
+    error.map(LoraxError::from)
 }

@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::errors::{LoraxError, word_error};
@@ -26,29 +26,22 @@ pub(super) struct GenerateEitherWayRequest {
     #[serde(flatten)]
     #[schema(value_type = GenerateRequest)]
     request: Result<GenerateRequest, ApiError>,
-    #[serde(flatten)]
-    #[schema(inline)]
-    streaming: Streaming,
-}
-
-#[derive(Deserialize, ToSchema)]
-pub(super) struct Streaming {
     stream: Option<bool>,
 }
 
 impl RequestBody for GenerateEitherWayRequest {
-    type Valid = (Streaming, Request);
+    type Valid = (bool, Request);
 
-    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+    fn parse(object: &mut JsonObject) -> Result<Self, ApiError> {
         Ok(Self {
-            streaming: object.parse()?,
+            stream: object.field("stream")?,
             request: GenerateRequest::parse(object),
         })
     }
 
     fn validate(self) -> Result<Self::Valid, ApiError> {
         let request = self.request.and_then(GenerateRequest::validate);
-        Ok((self.streaming, request))
+        Ok((self.stream == Some(true), request))
     }
 }
 
@@ -66,10 +59,9 @@ pub(super) async fn generate_either_way(
     requester: Requester,
     Json(Validated(request)): Json<Validated<GenerateEitherWayRequest>>,
 ) -> Result<Response, ApiError> {
-    let (Streaming { stream }, request) = request?;
-    match stream {
-        Some(true) => respond_with_stream(&requester, request).await,
-        _ => respond(&requester, request, |reply| [reply]).await,
+    match request? {
+        (true, request) => respond_with_stream(&requester, request).await,
+        (false, request) => respond(&requester, request, |reply| [reply]).await,
     }
 }
 
@@ -141,7 +133,7 @@ async fn respond_with_stream(
 }
 
 fn for_stream(mut valid: Translated<ReplyContents>) -> Request {
-    if valid.request.n > 1 {
+    if valid.request.params.n > 1 {
         return Err(invalid("best_of", "a `best_of` above 1 cannot be streamed"));
     }
     if valid.reply.has_prefill {
@@ -149,7 +141,7 @@ fn for_stream(mut valid: Translated<ReplyContents>) -> Request {
         return Err(invalid("decoder_input_details", message));
     }
     // Every event has its token's log-probability.
-    valid.request.logprobs = Some(valid.reply.alternatives.unwrap_or(0));
+    valid.request.params.logprobs = Some(valid.reply.alternatives.unwrap_or(0));
     Ok(valid)
 }
 

@@ -12,8 +12,8 @@ use crate::api::inference::{
     AdapterOptions, JsonObject, MergeStrategy, RequestBody, Translated, json_schema,
 };
 use crate::services::generation::{
-    Buffering, Defaults, GenerationRequest, Input, OutputLength, RawPrompt, SamplingOptions,
-    Truncation, in_range,
+    Buffering, Defaults, GenerationParams, GenerationRequest, Input, OutputLength, RawPrompt,
+    SamplingOptions, Truncation, in_range,
 };
 
 pub(super) const MAX_BEST_OF: usize = 16;
@@ -103,8 +103,8 @@ struct Options {
 impl RequestBody for GenerateRequest {
     type Valid = Translated<ReplyContents>;
 
-    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
-        let parameters = object.nested("parameters")?;
+    fn parse(object: &mut JsonObject) -> Result<Self, ApiError> {
+        let parameters: JsonObject = object.field("parameters")?.unwrap_or_default();
         parameters.refuse("watermark", &["false"])?;
         parameters.refuse("apply_chat_template", &["false"])?;
         Ok(Self {
@@ -141,11 +141,11 @@ impl RequestBody for GenerateRequest {
             alternatives,
         };
         let constraint = options.response_format.map(read_response_format);
-        let request = GenerationRequest {
-            input: Input::Prompts {
-                prompts: vec![RawPrompt::Text(inputs)],
-                add_special_tokens: self.prompt.add_special_tokens.unwrap_or(true),
-            },
+        let input = Input::Prompts {
+            prompts: vec![RawPrompt::Text(inputs)],
+            add_special_tokens: self.prompt.add_special_tokens.unwrap_or(true),
+        };
+        let params = GenerationParams {
             truncation: options.truncate.map(|tokens| Truncation {
                 tokens: Some(tokens),
                 keeps_start: false,
@@ -169,12 +169,11 @@ impl RequestBody for GenerateRequest {
                 },
                 typical_p: options.typical_p,
                 seed: options.seed,
-                logit_bias: Vec::new(),
-                is_greedy: false,
                 // LoRAX never reads generation_config.json, and its users expect greedy replies.
                 defaults: Defaults::Greedy {
                     do_sample: options.do_sample == Some(true),
                 },
+                ..SamplingOptions::default()
             },
             reply: ReplyOptions {
                 stop: options.stop.unwrap_or_default(),
@@ -198,7 +197,7 @@ impl RequestBody for GenerateRequest {
         };
         Ok(Translated {
             model: adapter.validate("adapter_id", options.adapter_id, MergeStrategy::Linear)?,
-            request,
+            request: GenerationRequest { input, params },
             reply,
         })
     }

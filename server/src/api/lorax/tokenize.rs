@@ -42,8 +42,9 @@ pub(crate) struct TokenSpan {
 
 impl TokenizeRequest {
     pub(crate) fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+        let parameters: JsonObject = object.field("parameters")?.unwrap_or_default();
         Ok(Self {
-            parameters: object.nested("parameters")?.parse()?,
+            parameters: parameters.parse()?,
             text: object.parse()?,
         })
     }

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::choice_options::{ChoiceOptions, OutputOptions, ReplySettings};
 use super::choices::{ChoiceFormat, Reasons, Reply, respond};
 use super::conversation::ConversationOptions;
-use super::logprobs::ChatLogprobs;
+use super::logprobs::{ChatLogprobs, chat_entries};
 use super::messages::ChatMessage;
 use super::options::GenerationOptions;
 use crate::api::error::{ApiError, invalid};
@@ -70,10 +70,10 @@ struct ChatOptions {
 impl RequestBody for ChatRequest {
     type Valid = Translated<ReplySettings<ChatFormat>>;
 
-    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+    fn parse(object: &mut JsonObject) -> Result<Self, ApiError> {
         object.refuse("echo", &["false"])?;
         Ok(Self {
-            generation: GenerationOptions::parse(object)?,
+            generation: GenerationOptions::parse(object, "max_completion_tokens")?,
             choices: ChoiceOptions::parse(object)?,
             conversation: ConversationOptions::parse(object)?,
             chat: object.parse()?,
@@ -197,6 +197,7 @@ impl ChoiceFormat for ChatFormat {
     }
 
     fn choice(&mut self, delta: Delta, processor: &ChatProcessor, output: OutputOptions) -> Choice {
+        let entries = (output.logprobs).map(|count| chat_entries(processor, &delta, count));
         let calls = delta.calls.into_iter();
         let tool_calls: Vec<_> = calls.map(|part| Call::new(part, output.stream)).collect();
         let reasoning =
@@ -220,9 +221,7 @@ impl ChoiceFormat for ChatFormat {
                     tool_calls,
                 }
             },
-            logprobs: output
-                .logprobs
-                .map(|count| ChatLogprobs::new(processor, &delta.tokens, &delta.logprobs, count)),
+            logprobs: entries.map(|content| ChatLogprobs { content }),
             reasons: delta.finish_reason.into(),
             token_ids: output.token_ids.then_some(delta.tokens),
         }

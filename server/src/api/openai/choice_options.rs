@@ -2,13 +2,14 @@
 
 use loraloom_engine::MAX_LOGPROBS;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::constraint::{ResponseFormat, read_response_format};
 use super::options::{GenerationOptions, StreamOptions};
 use crate::api::error::{ApiError, invalid};
 use crate::api::inference::{JsonObject, Translated};
-use crate::services::generation::{Input, MAX_CHOICES, in_range};
+use crate::services::generation::{GenerationRequest, Input, MAX_CHOICES, in_range};
 
 /// What the two routes that answer with choices take.
 #[derive(Deserialize, ToSchema)]
@@ -27,8 +28,8 @@ pub(super) struct ChoiceOptions {
     /// Adds `token_ids` and `prompt_token_ids`.
     return_token_ids: Option<bool>,
     /// Ends the reply's `id`, where there is no header `X-Request-Id`.
-    #[schema(max_length = 256)]
-    request_id: Option<String>,
+    #[schema(value_type = Option<String>, max_length = 256)]
+    request_id: Option<Box<RawValue>>,
 }
 
 /// How a reply with choices is written.
@@ -36,7 +37,8 @@ pub(super) struct ReplySettings<Format> {
     /// The route's own part.
     pub format: Format,
     pub output: OutputOptions,
-    pub request_id: Option<String>,
+    /// Parsed only if no header takes its place.
+    pub request_id: Option<Box<RawValue>>,
     /// The name under which the request set its output's length, for errors.
     pub max_tokens_field: &'static str,
 }
@@ -86,12 +88,12 @@ impl ChoiceOptions {
         }
 
         let response_format = read_response_format("response_format", self.response_format)?;
-        let (model, mut request) = generation.validate(input, response_format)?;
-        request.n = in_range("n", self.n, 1..=MAX_CHOICES)?.unwrap_or(1);
-        request.length.max_tokens = self.max_completion_tokens.or(request.length.max_tokens);
-        request.logprobs = logprobs;
-        request.prompt_logprobs = prompt_logprobs;
-        request.buffering.prompt_logprob_lists = prompt_logprobs.is_some().into();
+        let (model, mut params) = generation.validate(response_format)?;
+        params.n = in_range("n", self.n, 1..=MAX_CHOICES)?.unwrap_or(1);
+        params.length.max_tokens = self.max_completion_tokens.or(params.length.max_tokens);
+        params.logprobs = logprobs;
+        params.prompt_logprobs = prompt_logprobs;
+        params.buffering.prompt_logprob_lists = prompt_logprobs.is_some().into();
 
         let usage = self.stream_options.unwrap_or_default();
         let final_usage = usage.include_usage == Some(true);
@@ -113,7 +115,7 @@ impl ChoiceOptions {
         };
         Ok(Translated {
             model,
-            request,
+            request: GenerationRequest { input, params },
             reply,
         })
     }

@@ -6,6 +6,7 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use loraloom_chat::{ChatProcessor, FinishReason, StopReason};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::choice_options::{OutputOptions, ReplySettings};
@@ -14,7 +15,7 @@ use super::options::word_error;
 use crate::api::error::ApiError;
 use crate::api::http::adapter_header;
 use crate::api::inference::events::{self, EventWriter, write_event};
-use crate::api::inference::{self, Requester, Translated};
+use crate::api::inference::{self, Requester, Translated, parse_value};
 use crate::services::generation::Delta;
 use crate::services::metering::Reservation;
 
@@ -47,19 +48,20 @@ pub(super) async fn respond<F: ChoiceFormat>(
     valid: Translated<ReplySettings<F>>,
 ) -> Result<Response, ApiError> {
     let reply = valid.reply;
-    let id = request_id(headers, reply.request_id)?;
+    let id = request_id(headers, reply.request_id.as_deref())?;
     let id = id.as_deref().unwrap_or(requester.context.record.id());
     let names = [("max_tokens", reply.max_tokens_field)];
     let word_error = |error| word_error(error).rename_fields(&names);
     let mut generation =
         inference::generate(&requester, valid.model, valid.request, word_error).await?;
 
-    let headers = adapter_header(&generation.model);
+    let (headers, stream) = (adapter_header(&generation.model), reply.output.stream);
     let writer = Writer {
         format: reply.format,
         output: reply.output,
         processor: generation.model.processor.clone(),
         id: format!("{}-{id}", F::ID_PREFIX),
+        object: if stream { F::CHUNK_OBJECT } else { F::OBJECT },
         created: jiff::Timestamp::now().as_second(),
         model: generation.model.name.clone(),
         prompt_lengths: generation.prompt_lengths.clone(),
@@ -67,7 +69,7 @@ pub(super) async fn respond<F: ChoiceFormat>(
         cached: vec![0; generation.deltas.len()],
         generated: vec![0; generation.deltas.len()],
     };
-    if reply.output.stream {
+    if stream {
         return Ok((headers, events::stream(writer, generation)).into_response());
     }
     // If the client leaves, this future is dropped, and the generation with it.
@@ -77,16 +79,18 @@ pub(super) async fn respond<F: ChoiceFormat>(
 }
 
 /// The client's own, if it sent one.
-fn request_id(headers: &HeaderMap, in_body: Option<String>) -> Result<Option<String>, ApiError> {
-    let header = headers.get("x-request-id");
-    let header = header.map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-    match header.or(in_body).filter(|id| !id.is_empty()) {
-        // Every chunk repeats it.
-        Some(id) if id.len() > 256 => Err(ApiError::bad_request(
-            "`request_id` is longer than 256 bytes; shorten it",
-        )),
-        id => Ok(id),
+fn request_id(headers: &HeaderMap, in_body: Option<&RawValue>) -> Result<Option<String>, ApiError> {
+    let id: String = match (headers.get("x-request-id"), in_body) {
+        (Some(header), _) => String::from_utf8_lossy(header.as_bytes()).into(),
+        (None, Some(json)) => parse_value("request_id", json)?,
+        (None, None) => return Ok(None),
+    };
+    // Every chunk repeats it.
+    if id.len() > 256 {
+        let message = "`request_id` is longer than 256 bytes; shorten it";
+        return Err(ApiError::bad_request(message));
     }
+    Ok(Some(id).filter(|id| !id.is_empty()))
 }
 
 /// Why a choice ended. Both are null until it has.
@@ -157,6 +161,7 @@ struct Writer<F> {
     output: OutputOptions,
     processor: ChatProcessor,
     id: String,
+    object: &'static str,
     created: i64,
     model: String,
     prompt_lengths: Vec<usize>,
@@ -172,40 +177,35 @@ impl<F: ChoiceFormat> Writer<F> {
     fn whole(mut self, deltas: Vec<Delta>, memory: Arc<Reservation>) -> Response {
         self.cached = deltas.iter().map(Delta::cached_tokens).collect();
         self.generated = deltas.iter().map(|delta| delta.tokens.len()).collect();
-        let prompt = deltas.first().map(|first| self.prompt_details(first));
+        let prompt = deltas.first().and_then(|first| self.prompt_details(first));
         let choices: Vec<_> = deltas
             .into_iter()
             .map(|delta| self.format.choice(delta, &self.processor, self.output))
             .collect();
-        let whole = self.reply(&choices, Some(self.usage()), prompt.unwrap_or_default());
-        events::whole(&whole, memory)
+        events::whole(&self.reply(&choices, Some(self.usage()), prompt), memory)
     }
 
     fn reply<'a>(
         &'a self,
         choices: &'a [F::Choice],
         usage: Option<Usage>,
-        prompt: PromptDetails,
+        prompt: Option<PromptDetails>,
     ) -> Reply<'a, F::Choice> {
         Reply {
             id: &self.id,
-            object: if self.output.stream {
-                F::CHUNK_OBJECT
-            } else {
-                F::OBJECT
-            },
+            object: self.object,
             created: self.created,
             model: &self.model,
             choices,
             usage,
-            prompt,
+            prompt: prompt.unwrap_or_default(),
         }
     }
 
     /// For the reply's top level.
-    fn prompt_details(&self, first: &Delta) -> PromptDetails {
-        let prefill = first.prefill.as_ref().filter(|_| F::HAS_PROMPT_AT_TOP);
-        PromptDetails::new(&self.processor, prefill, self.output)
+    fn prompt_details(&self, first: &Delta) -> Option<PromptDetails> {
+        let details = || PromptDetails::new(&self.processor, first, self.output);
+        (F::HAS_PROMPT_AT_TOP && first.index == 0).then(details)
     }
 
     fn usage(&self) -> Usage {
@@ -217,16 +217,17 @@ impl<F: ChoiceFormat> Writer<F> {
         )
     }
 
-    /// One choice's usage so far.
-    fn running_usage(&self, index: usize) -> Option<Usage> {
-        let usage = || {
-            Usage::new(
-                self.prompt_lengths[index / self.n],
-                self.cached[index],
-                self.generated[index],
-            )
-        };
-        self.output.running_usage.then(usage)
+    fn write_chunk(
+        &self,
+        index: usize,
+        choice: F::Choice,
+        prompt: Option<PromptDetails>,
+        bytes: &mut Vec<u8>,
+    ) {
+        let prompt_tokens = self.prompt_lengths[index / self.n];
+        let usage = Usage::new(prompt_tokens, self.cached[index], self.generated[index]);
+        let usage = self.output.running_usage.then_some(usage);
+        write_event(bytes, &self.reply(&[choice], usage, prompt));
     }
 }
 
@@ -234,29 +235,18 @@ impl<F: ChoiceFormat> EventWriter for Writer<F> {
     fn delta(&mut self, delta: Delta, bytes: &mut Vec<u8>) {
         let index = delta.index;
         self.cached[index] += delta.cached_tokens();
-        if delta.prefill.is_some()
-            && let Some(first) = F::first_chunk(index)
-        {
-            let prompt = (index == 0).then(|| self.prompt_details(&delta));
-            let (choice, usage) = ([first], self.running_usage(index));
-            write_event(
-                bytes,
-                &self.reply(&choice, usage, prompt.unwrap_or_default()),
-            );
+        if let Some(first) = delta.prefill.as_ref().and_then(|_| F::first_chunk(index)) {
+            self.write_chunk(index, first, self.prompt_details(&delta), bytes);
         }
         self.generated[index] += delta.tokens.len();
-        let choice = [self.format.choice(delta, &self.processor, self.output)];
-        write_event(
-            bytes,
-            &self.reply(&choice, self.running_usage(index), PromptDetails::default()),
-        );
+        let choice = self.format.choice(delta, &self.processor, self.output);
+        self.write_chunk(index, choice, None, bytes);
     }
 
     fn end(&mut self, outcome: Result<(), ApiError>, bytes: &mut Vec<u8>) {
         match outcome {
             Ok(()) if self.output.final_usage => {
-                let usage = self.reply(&[], Some(self.usage()), PromptDetails::default());
-                write_event(bytes, &usage);
+                write_event(bytes, &self.reply(&[], Some(self.usage()), None));
             }
             Ok(()) => {}
             Err(error) => write_event(bytes, &error.body()),

@@ -14,12 +14,13 @@ use super::choice_options::{ChoiceOptions, OutputOptions, ReplySettings};
 use super::choices::{ChoiceFormat, Reasons, Reply, respond};
 use super::logprobs::{CompletionLogprobs, PromptDetails};
 use super::options::GenerationOptions;
-use super::prompts::Prompts;
-use crate::api::error::ApiError;
+use crate::api::error::{ApiError, invalid};
 use crate::api::http::Json;
 use crate::api::inference::events::ServerSentEvent;
-use crate::api::inference::{JsonObject, RequestBody, Requester, Translated, Validated};
-use crate::services::generation::{Delta, Input, Prefill, in_range};
+use crate::api::inference::{
+    JsonObject, RequestBody, Requester, Translated, Validated, parse_value,
+};
+use crate::services::generation::{Delta, Input, Prefill, RawPrompt, in_range};
 
 const DEFAULT_MAX_TOKENS: usize = 16;
 
@@ -68,15 +69,52 @@ struct CompletionOptions {
     add_special_tokens: Option<bool>,
 }
 
+#[derive(ToSchema)]
+#[serde(untagged)]
+enum Prompts {
+    Text(String),
+    Texts(Vec<String>),
+    Ids(Vec<u32>),
+    ListsOfIds(Vec<Vec<u32>>),
+}
+
+impl Prompts {
+    /// The first characters decide the form. serde's own `untagged` would buffer every id, and its
+    /// error would not name the item at fault.
+    fn parse(json: &RawValue) -> Result<Self, ApiError> {
+        let items = json.get().strip_prefix('[');
+        match items.and_then(|items| items.trim_start().chars().next()) {
+            None => parse_value("prompt", json).map(Self::Text),
+            Some('"') => parse_value("prompt", json).map(Self::Texts),
+            Some('[') => parse_value("prompt", json).map(Self::ListsOfIds),
+            Some(_) => parse_value("prompt", json).map(Self::Ids),
+        }
+    }
+
+    fn validate(self) -> Result<Vec<RawPrompt>, ApiError> {
+        let prompts = match self {
+            Self::Text(text) => vec![RawPrompt::Text(text)],
+            Self::Texts(texts) => texts.into_iter().map(RawPrompt::Text).collect(),
+            Self::Ids(ids) => vec![RawPrompt::Ids(ids)],
+            Self::ListsOfIds(lists) => lists.into_iter().map(RawPrompt::Ids).collect(),
+        };
+        if prompts.iter().any(RawPrompt::is_empty) {
+            let message = "`prompt` is empty; send some text or token ids";
+            return Err(invalid("prompt", message));
+        }
+        Ok(prompts)
+    }
+}
+
 impl RequestBody for CompletionRequest {
     type Valid = Translated<ReplySettings<CompletionFormat>>;
 
-    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+    fn parse(object: &mut JsonObject) -> Result<Self, ApiError> {
         object.refuse("tools", &["[]"])?;
         object.refuse("reasoning_effort", &[r#""none""#])?;
         object.refuse("tool_choice", &[r#""none""#, r#""auto""#])?;
         let request = Self {
-            generation: GenerationOptions::parse(object)?,
+            generation: GenerationOptions::parse(object, "max_completion_tokens")?,
             choices: ChoiceOptions::parse(object)?,
             completion: object.parse()?,
         };
@@ -98,14 +136,14 @@ impl RequestBody for CompletionRequest {
         let mut valid = self
             .choices
             .validate(self.generation, input, logprobs, format)?;
-        let request = &mut valid.request;
-        request.length.default_max_tokens = Some(DEFAULT_MAX_TOKENS);
+        let params = &mut valid.request.params;
+        params.length.default_max_tokens = Some(DEFAULT_MAX_TOKENS);
         if echo {
             // The prompt's tokens are then part of `logprobs`.
-            request.prompt_logprobs = request.prompt_logprobs.max(logprobs);
-            request.buffering.prompt_logprob_lists += usize::from(logprobs.is_some());
-            request.buffering.echoes_prompt = true;
-            request.length.may_be_zero = true;
+            params.prompt_logprobs = params.prompt_logprobs.max(logprobs);
+            params.buffering.prompt_logprob_lists += usize::from(logprobs.is_some());
+            params.buffering.echoes_prompt = true;
+            params.length.may_be_zero = true;
         }
         Ok(valid)
     }
@@ -138,16 +176,8 @@ impl ChoiceFormat for CompletionFormat {
     const HAS_PROMPT_AT_TOP: bool = false;
     type Choice = Choice;
 
-    fn choice(
-        &mut self,
-        mut delta: Delta,
-        processor: &ChatProcessor,
-        output: OutputOptions,
-    ) -> Choice {
+    fn choice(&mut self, delta: Delta, processor: &ChatProcessor, output: OutputOptions) -> Choice {
         let echoed = delta.prefill.as_ref().filter(|_| self.echo);
-        if let Some(prefill) = echoed {
-            delta.text.insert_str(0, &prefill.prompt.text);
-        }
         let logprobs = output.logprobs.map(|count| {
             let offset = self.offsets.entry(delta.index).or_default();
             let prompt = echoed.into_iter().flat_map(Prefill::tokens);
@@ -161,8 +191,11 @@ impl ChoiceFormat for CompletionFormat {
         Choice {
             index: delta.index,
             logprobs,
-            prompt: PromptDetails::new(processor, delta.prefill.as_ref(), output),
-            text: delta.text,
+            prompt: PromptDetails::new(processor, &delta, output),
+            text: match echoed {
+                Some(prefill) => prefill.prompt.text.clone() + &delta.text,
+                None => delta.text,
+            },
             reasons: delta.finish_reason.into(),
             token_ids: output.token_ids.then_some(delta.tokens),
         }

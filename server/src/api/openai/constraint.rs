@@ -6,7 +6,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::api::error::{ApiError, invalid};
-use crate::api::inference::json_schema;
+use crate::api::inference::{json_schema, unsupported};
 
 const OUTPUTS: &str = "structured_outputs";
 
@@ -71,19 +71,15 @@ impl ConstraintOptions {
     /// The constraint that these fields or `format` ask for. Only one may.
     pub(super) fn validate(self, format: FieldConstraint) -> Result<Option<Constraint>, ApiError> {
         let outputs = self.structured_outputs.map(StructuredOutputs::validate);
-        let guided_json = self
-            .guided_json
-            .map(|json| json_schema("guided_json", json));
+        let json = (self.guided_json).map(|json| json_schema("guided_json", json));
+        let grammar = self.guided_grammar.map(Constraint::Grammar);
         let fields = [
             format,
             (OUTPUTS, outputs.transpose()?),
-            ("guided_json", guided_json.transpose()?),
+            ("guided_json", json.transpose()?),
             ("guided_regex", self.guided_regex.map(Constraint::Regex)),
             ("guided_choice", self.guided_choice.map(Constraint::Choice)),
-            (
-                "guided_grammar",
-                self.guided_grammar.map(Constraint::Grammar),
-            ),
+            ("guided_grammar", grammar),
         ];
         let mut given = fields.into_iter().filter(|(_, value)| value.is_some());
         match (given.next(), given.next()) {
@@ -93,14 +89,6 @@ impl ConstraintOptions {
             )),
             (only, _) => Ok(only.and_then(|(_, constraint)| constraint)),
         }
-    }
-}
-
-impl ResponseFormat {
-    /// Responses has a schema beside `type`, so it needs no `json_schema` object.
-    pub(super) fn with_flat_schema(mut self) -> Self {
-        self.json_schema.get_or_insert(NamedSchema { schema: None });
-        self
     }
 }
 
@@ -130,26 +118,19 @@ pub(super) fn read_response_format(
 
 impl StructuredOutputs {
     fn validate(self) -> Result<Constraint, ApiError> {
-        let unsupported = [
-            ("structural_tag", self.structural_tag.is_some()),
-            ("whitespace_pattern", self.whitespace_pattern.is_some()),
-            (
-                "disable_any_whitespace",
-                self.disable_any_whitespace == Some(true),
-            ),
-            (
-                "disable_additional_properties",
-                self.disable_additional_properties == Some(true),
-            ),
-        ];
-        if let Some((name, _)) = unsupported.iter().find(|(_, is_set)| *is_set) {
-            let message = format!("`{OUTPUTS}.{name}` is not supported; leave it out");
-            return Err(invalid(OUTPUTS, message));
+        let refuse = |name| Err(unsupported(&format!("{OUTPUTS}.{name}"), None).param(OUTPUTS));
+        if self.structural_tag.is_some() {
+            return refuse("structural_tag");
+        } else if self.whitespace_pattern.is_some() {
+            return refuse("whitespace_pattern");
+        } else if self.disable_any_whitespace == Some(true) {
+            return refuse("disable_any_whitespace");
+        } else if self.disable_additional_properties == Some(true) {
+            return refuse("disable_additional_properties");
         }
+        let json = self.json.map(|json| json_schema(OUTPUTS, json));
         let kinds = [
-            self.json
-                .map(|json| json_schema(OUTPUTS, json))
-                .transpose()?,
+            json.transpose()?,
             self.regex.map(Constraint::Regex),
             self.choice.map(Constraint::Choice),
             self.grammar.map(Constraint::Grammar),
@@ -158,12 +139,11 @@ impl StructuredOutputs {
         let mut given = kinds.into_iter().flatten();
         match (given.next(), given.next()) {
             (Some(constraint), None) => Ok(constraint),
-            _ => Err(invalid(
-                OUTPUTS,
-                format!(
-                    "`{OUTPUTS}` needs exactly one of `json`, `regex`, `choice`, `grammar` and `json_object`"
-                ),
-            )),
+            _ => {
+                let kinds = "`json`, `regex`, `choice`, `grammar` and `json_object`";
+                let message = format!("`{OUTPUTS}` needs exactly one of {kinds}");
+                Err(invalid(OUTPUTS, message))
+            }
         }
     }
 }

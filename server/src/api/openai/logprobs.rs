@@ -1,4 +1,4 @@
-//! The three shapes that log-probabilities take on the wire.
+//! Log-probabilities in the forms of chat, of completions and of vLLM's `prompt_logprobs`.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::choice_options::OutputOptions;
 use crate::api::inference::{finite_logprob, token_text};
-use crate::services::generation::Prefill;
+use crate::services::generation::Delta;
 
 /// The `count` likeliest tokens in order, each with its rank.
 fn likeliest(logprobs: &Logprobs, count: usize) -> impl Iterator<Item = (u32, f32, usize)> {
@@ -48,31 +48,28 @@ struct ChatToken {
     bytes: Vec<u8>,
 }
 
-impl ChatLogprobs {
-    pub(super) fn new(
-        processor: &ChatProcessor,
-        ids: &[u32],
-        logprobs: &[Logprobs],
-        count: usize,
-    ) -> Self {
-        let token = |id, logprob| {
-            let bytes = processor.token_bytes(id);
-            ChatToken {
-                token: String::from_utf8_lossy(&bytes).into_owned(),
-                logprob,
-                bytes,
-            }
-        };
-        let entry = |(&id, logprobs): (&u32, &Logprobs)| ChatEntry {
-            token: token(id, finite_logprob(logprobs.logprob)),
-            top_logprobs: likeliest(logprobs, count)
-                .map(|(id, logprob, _)| token(id, logprob))
-                .collect(),
-        };
-        Self {
-            content: ids.iter().zip(logprobs).map(entry).collect(),
+/// An entry for each of `delta`'s tokens, with `count` alternatives.
+pub(super) fn chat_entries(
+    processor: &ChatProcessor,
+    delta: &Delta,
+    count: usize,
+) -> Vec<ChatEntry> {
+    let token = |id, logprob| {
+        let bytes = processor.token_bytes(id);
+        ChatToken {
+            token: String::from_utf8_lossy(&bytes).into_owned(),
+            logprob,
+            bytes,
         }
-    }
+    };
+    let entry = |(&id, logprobs): (&u32, &Logprobs)| ChatEntry {
+        token: token(id, finite_logprob(logprobs.logprob)),
+        top_logprobs: likeliest(logprobs, count)
+            .map(|(id, logprob, _)| token(id, logprob))
+            .collect(),
+    };
+    let tokens = delta.tokens.iter().zip(&delta.logprobs);
+    tokens.map(entry).collect()
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -146,13 +143,9 @@ struct RankedToken {
 }
 
 impl PromptDetails {
-    /// Empty without a `prefill`, which only a choice's first delta has.
-    pub(super) fn new(
-        processor: &ChatProcessor,
-        prefill: Option<&Prefill>,
-        output: OutputOptions,
-    ) -> Self {
-        let Some(prefill) = prefill else {
+    /// Empty for all but a choice's first delta.
+    pub(super) fn new(processor: &ChatProcessor, delta: &Delta, output: OutputOptions) -> Self {
+        let Some(prefill) = &delta.prefill else {
             return Self::default();
         };
         let ranked = |(id, logprob, rank)| {

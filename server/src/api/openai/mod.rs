@@ -11,7 +11,6 @@ mod logprobs;
 mod messages;
 mod models;
 mod options;
-mod prompts;
 mod responses;
 mod tokenize;
 mod tools;

@@ -11,7 +11,7 @@ use super::unsupported::refuse_unsupported;
 use crate::api::error::{ApiError, invalid};
 use crate::api::inference::{AdapterOptions, JsonObject, MergeStrategy, ModelRequest};
 use crate::services::generation::{
-    Buffering, Defaults, GenerationError, GenerationRequest, Input, OutputLength, SamplingOptions,
+    Buffering, Defaults, GenerationError, GenerationParams, OutputLength, SamplingOptions,
     Truncation,
 };
 
@@ -107,8 +107,15 @@ struct SamplingParams {
 }
 
 impl GenerationOptions {
-    pub(super) fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+    /// `length_field` is the route's own name for `max_tokens`, which takes its place.
+    pub(super) fn parse(object: &mut JsonObject, length_field: &str) -> Result<Self, ApiError> {
         refuse_unsupported(object)?;
+        if object.has(length_field) {
+            object.retain(|name| name != "max_tokens");
+        }
+        if object.field("ignore_eos")? == Some(true) {
+            object.retain(|name| name != "ignore_eos_token");
+        }
         Ok(Self {
             adapter: object.parse()?,
             general: object.parse()?,
@@ -121,13 +128,12 @@ impl GenerationOptions {
         self.general.stream == Some(true)
     }
 
-    /// The request for one choice with no log-probabilities, for a route to add its own fields to.
+    /// The parameters for one choice with no log-probabilities, for a route to add its own fields to.
     /// `format` is what the route's own field for structured output asks for.
     pub(super) fn validate(
         self,
-        input: Input,
         format: FieldConstraint,
-    ) -> Result<(ModelRequest, GenerationRequest), ApiError> {
+    ) -> Result<(ModelRequest, GenerationParams), ApiError> {
         let output_copies = usize::from(!self.is_streamed());
         let general = self.general;
         let stop_token_ids = general.stop_token_ids.unwrap_or_default();
@@ -137,8 +143,7 @@ impl GenerationOptions {
             let message = format!("`cache_salt` is longer than {MAX_SALT_BYTES} bytes; shorten it");
             return Err(invalid("cache_salt", message));
         }
-        let request = GenerationRequest {
-            input,
+        let params = GenerationParams {
             truncation: general.truncate_prompt_tokens.map(|tokens| Truncation {
                 tokens: (tokens != -1).then_some(tokens),
                 keeps_start: general.truncation_side == Some(Side::Right),
@@ -155,8 +160,7 @@ impl GenerationOptions {
                 stop: general.stop.unwrap_or_default(),
                 stop_token_ids,
                 include_stop: general.include_stop_str_in_output == Some(true),
-                ignore_eos: general.ignore_eos == Some(true)
-                    || general.ignore_eos_token == Some(true),
+                ignore_eos: general.ignore_eos_token.or(general.ignore_eos) == Some(true),
                 infer_stops: general.infer_stops.unwrap_or(true),
                 skip_special_tokens: general.skip_special_tokens.unwrap_or(true),
                 constraint: self.constraint.validate(format)?,
@@ -171,7 +175,7 @@ impl GenerationOptions {
             },
         };
         let model = (self.adapter).validate("model", general.model, MergeStrategy::Cat)?;
-        Ok((model, request))
+        Ok((model, params))
     }
 }
 

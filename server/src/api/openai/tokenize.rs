@@ -36,11 +36,16 @@ pub(crate) struct Tokenized {
 }
 
 impl TokenizeRequest {
-    pub(crate) fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+    pub(crate) fn parse(object: &mut JsonObject) -> Result<Self, ApiError> {
         object.refuse("chat_template", &[])?;
         object.refuse("documents", &["[]"])?;
+        let options: TokenizeOptions = object.parse()?;
+        if options.prompt.is_some() {
+            // A raw prompt goes through no template.
+            object.retain(|name| name == "add_special_tokens");
+        }
         Ok(Self {
-            options: object.parse()?,
+            options,
             conversation: ConversationOptions::parse(object)?,
         })
     }

@@ -7,9 +7,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::api::error::ApiError;
 use crate::api::http::{Json, Query, adapter_header};
+use crate::api::inference::Requester;
 use crate::services::context::RequestContext;
-use crate::services::models::Catalog;
-use crate::services::quota::Work;
+use crate::services::models::{Catalog, ServedModel};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(example = json!({"tokens": [5, 6, 7]}))]
@@ -30,17 +30,16 @@ struct Detokenized {
     responses((status = 200, description = "The text", body = Detokenized)),
 )]
 pub(super) async fn detokenize(
-    catalog: Catalog,
-    context: RequestContext,
+    requester: Requester,
     Json(DetokenizeRequest { model, tokens }): Json<DetokenizeRequest>,
 ) -> Result<Response, ApiError> {
-    let model = catalog.tokenizer(&context.record, model.as_deref()).await?;
-    let (limit, processor) = (model.max_model_len(), model.processor.clone());
-    let decode = move || processor.token_prompt(tokens, limit);
-    let decoded = context.quota.spawn_blocking(Work::Prompts, decode).await?;
-    let rename = |cause| ApiError::from(cause).rename_fields(&[("prompt", "tokens")]);
-    let prompt = decoded.map_err(rename)?.text;
-    Ok((adapter_header(&model), axum::Json(Detokenized { prompt })).into_response())
+    let decode = |model: &ServedModel| {
+        let decoded = model.processor.token_prompt(tokens, model.max_model_len());
+        let rename = |cause| ApiError::from(cause).rename_fields(&[("prompt", "tokens")]);
+        let prompt = decoded.map_err(rename)?.text;
+        Ok(Detokenized { prompt })
+    };
+    requester.with_tokenizer(model.as_deref(), decode).await
 }
 
 #[derive(Deserialize, IntoParams)]

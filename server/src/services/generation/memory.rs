@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use loraloom_chat::{ChatProcessor, Prompt, ReplyRules};
-use loraloom_engine::{GrammarMatcher, Logprobs};
+use loraloom_engine::{BACKLOG, GrammarMatcher, Logprobs, TokenEvent};
 
 use super::request::TokenizedRequest;
 use super::{Delta, GenerationError};
@@ -39,44 +39,44 @@ impl TokenizedRequest {
     /// Output with no `max_tokens` is not counted, since it seldom fills the context. The
     /// [`MemoryTracker`] bounds it as it grows.
     pub(super) fn check_logprob_count(&self) -> Result<(), GenerationError> {
+        let (params, buffering) = (&self.params, self.params.buffering);
         let per_token = |alternatives: Option<usize>| alternatives.map_or(0, |count| count + 1);
-        let prompt_tokens: usize = self.prompts.iter().map(|prompt| prompt.ids.len()).sum();
-        let output_tokens = match self.buffering.output_copies > 0 && !self.is_open_ended {
-            true => self.prompts.len() * self.max_tokens,
-            false => 0,
-        };
+        let prompt_tokens: usize = self.prompt_lengths().iter().sum();
+        let is_counted = buffering.output_copies > 0 && params.length.max_tokens.is_some();
+        let output_tokens = self.prompts.len() * self.max_tokens * usize::from(is_counted);
         let of_prompts =
-            prompt_tokens * per_token(self.prompt_logprobs) * self.buffering.prompt_logprob_lists;
-        match self.n * (of_prompts + output_tokens * per_token(self.logprobs)) {
+            prompt_tokens * per_token(params.prompt_logprobs) * buffering.prompt_logprob_lists;
+        match params.n * (of_prompts + output_tokens * per_token(params.logprobs)) {
             ..=MAX_LOGPROBS_IN_REPLY => Ok(()),
             count => Err(GenerationError::TooManyLogprobs { count }),
         }
     }
 
     /// The most that it holds before the dialect has read any of its tokens.
-    pub(super) fn initial_bytes(&self, rules: &ReplyRules) -> usize {
+    pub(super) fn initial_bytes(&self) -> usize {
+        let (params, rules) = (&self.params, &self.rules);
         let bytes = self.prompts.iter().map(|prompt| {
             let choice = self.choice_bytes(prompt)
                 + rules.reader_bytes()
                 + GRAMMAR_BYTES * usize::from(rules.has_grammar(prompt));
-            prompt.text.len() + size_of_val(&prompt.ids[..]) + self.n * choice
+            prompt.text.len() + size_of_val(&prompt.ids[..]) + params.n * choice
         });
-        self.buffering.other_bytes + rules.bytes() + bytes.sum::<usize>()
+        params.buffering.other_bytes + rules.bytes() + bytes.sum::<usize>()
     }
 
     fn choice_bytes(&self, prompt: &Prompt) -> usize {
-        let (tokens, sampling) = (prompt.ids.len(), &self.sampling);
+        let (tokens, params, sampling) = (prompt.ids.len(), &self.params, &self.sampling);
         let alternatives = |count: usize| size_of::<Logprobs>() + count * size_of::<(u32, f32)>();
-        let unread = self.max_tokens.min(loraloom_engine::BACKLOG)
-            * (size_of::<loraloom_engine::TokenEvent>() + self.logprobs.map_or(0, alternatives));
+        let unread = self.max_tokens.min(BACKLOG)
+            * (size_of::<TokenEvent>() + params.logprobs.map_or(0, alternatives));
         let penalised = tokens * usize::from(sampling.repetition_penalty != 1.0);
-        let adjusted = penalised + sampling.logit_bias.len() + self.reply.stop_token_ids.len();
+        let adjusted = penalised + sampling.logit_bias.len() + params.reply.stop_token_ids.len();
         CHOICE_BYTES
             + size_of_val(&prompt.ids[..])
             + unread
-            + tokens * self.prompt_logprobs.map_or(0, alternatives)
+            + tokens * params.prompt_logprobs.map_or(0, alternatives)
             + adjusted * LOGIT_ADJUSTMENT_BYTES
-            + 3 * prompt.text.len() * usize::from(self.buffering.echoes_prompt)
+            + 3 * prompt.text.len() * usize::from(params.buffering.echoes_prompt)
     }
 }
 

@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::SelectAll;
-use loraloom_chat::ReplyRules;
 use loraloom_engine::{Request, Sampling};
 
 pub(crate) use delta::{Delta, Prefill};
@@ -22,7 +21,9 @@ pub(crate) use input::{Conversation, Input, RawPrompt, Truncation};
 pub(crate) use memory::Buffering;
 use memory::MemoryTracker;
 use request::TokenizedRequest;
-pub(crate) use request::{GenerationRequest, MAX_CHOICES, OutputLength, in_range};
+pub(crate) use request::{
+    GenerationParams, GenerationRequest, MAX_CHOICES, OutputLength, in_range,
+};
 pub(crate) use sampling::{Defaults, SamplingOptions};
 
 use crate::services::metering::{Demand, Reservation};
@@ -53,31 +54,35 @@ impl Generation {
         admission: Admission,
         request: GenerationRequest,
     ) -> Result<Self, GenerationError> {
+        let GenerationRequest { input, mut params } = request;
+        // `TokenizedRequest::new` refuses a count that is out of range, before anything reads this.
+        params.reply.min_tokens = params.length.min_tokens.unwrap_or(0) as usize;
+        // While weights load, `run` keeps a clone of `tokenize` for a retry. The parameters may hold
+        // a large schema, so they are shared. The input cannot be, as tokenising consumes it.
+        let params = Arc::new(params);
         let tokenize = |model: &ServedModel| {
-            let request = request.tokenize(&model.processor, model.max_model_len())?;
+            let context = model.max_model_len();
+            let request = TokenizedRequest::new(input, params, &model.processor, context)?;
             request.check_logprob_count()?;
-            let rules = model.processor.reply_rules(&request.reply)?;
             let demand = Demand {
                 prompt_lengths: request.prompt_lengths(),
-                samples: request.n,
-                memory_bytes: request.initial_bytes(&rules),
+                samples: request.params.n,
+                memory_bytes: request.initial_bytes(),
             };
-            Ok(((request, rules), demand))
+            Ok((request, demand))
         };
         catalog.run(model, admission, tokenize, Self::submit).await
     }
 
     /// Blocks, to compile any grammar.
-    fn submit(
-        (request, rules): (TokenizedRequest, ReplyRules),
-        admitted: Admitted,
-    ) -> Result<Self, GenerationError> {
+    fn submit(request: TokenizedRequest, admitted: Admitted) -> Result<Self, GenerationError> {
         let (model, meter) = (admitted.model, admitted.meter);
         let (prompt_lengths, prompts) = (request.prompt_lengths(), request.prompts);
+        let (params, rules) = (request.params, request.rules);
         let memory = MemoryTracker {
             reservation: admitted.memory,
             processor: model.processor.clone(),
-            buffering: request.buffering,
+            buffering: params.buffering,
         };
         let grammar = match prompts.first() {
             Some(prompt) => memory.grammar_matcher(&rules, prompt)?,
@@ -91,16 +96,16 @@ impl Generation {
                 share: meter.share(),
                 adapter: admitted.adapter.clone(),
                 prompt: prompt.ids.clone(),
-                cache_salt: request.cache_salt.clone(),
+                cache_salt: params.cache_salt.clone(),
                 max_tokens: request.max_tokens,
-                min_tokens: request.reply.min_tokens,
+                min_tokens: params.reply.min_tokens,
                 end_tokens: reader.end_tokens(),
                 sampling: request.sampling.clone(),
                 grammar: grammar.clone(),
-                logprobs: request.logprobs,
-                prompt_logprobs: request.prompt_logprobs,
+                logprobs: params.logprobs,
+                prompt_logprobs: params.prompt_logprobs,
             };
-            for tokens in model.base.engine.submit_choices(choice, request.n)? {
+            for tokens in model.base.engine.submit_choices(choice, params.n)? {
                 let reply = meter.watch(reader.clone().read(tokens, request.max_tokens));
                 let index = deltas.len();
                 deltas.push(stream_deltas(index, prompt.clone(), reply, memory.clone()));
@@ -110,7 +115,7 @@ impl Generation {
             deltas,
             model,
             prompt_lengths,
-            n: request.n,
+            n: params.n,
             max_tokens: request.max_tokens,
             sampling: request.sampling,
             memory: memory.reservation,

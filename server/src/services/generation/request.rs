@@ -1,8 +1,9 @@
 //! The request that every dialect builds, and the checks of it that depend on the model.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use loraloom_chat::{ChatProcessor, Prompt, ReplyOptions};
+use loraloom_chat::{ChatProcessor, Prompt, ReplyOptions, ReplyRules};
 use loraloom_engine::Sampling;
 
 use super::{Buffering, GenerationError, Input, OutOfRange, SamplingOptions, Truncation};
@@ -10,9 +11,12 @@ use super::{Buffering, GenerationError, Input, OutOfRange, SamplingOptions, Trun
 /// The most choices in one request, over all of its prompts.
 pub(crate) const MAX_CHOICES: usize = 1024;
 
-#[derive(Clone)]
 pub(crate) struct GenerationRequest {
     pub input: Input,
+    pub params: GenerationParams,
+}
+
+pub(crate) struct GenerationParams {
     pub truncation: Option<Truncation>,
     /// Choices for each prompt.
     pub n: usize,
@@ -44,53 +48,44 @@ pub(crate) struct OutputLength {
 
 /// A request that is valid for its model: its prompts are tokenised, and its defaults filled in.
 pub(super) struct TokenizedRequest {
+    pub params: Arc<GenerationParams>,
     pub prompts: Vec<Prompt>,
-    pub n: usize,
     pub max_tokens: usize,
-    /// The client did not set `max_tokens`.
-    pub is_open_ended: bool,
     pub sampling: Sampling,
-    pub reply: ReplyOptions,
-    pub logprobs: Option<usize>,
-    pub prompt_logprobs: Option<usize>,
-    pub cache_salt: String,
-    pub buffering: Buffering,
-}
-
-impl TokenizedRequest {
-    pub(super) fn prompt_lengths(&self) -> Vec<usize> {
-        self.prompts.iter().map(|prompt| prompt.ids.len()).collect()
-    }
+    pub rules: ReplyRules,
 }
 
 impl GenerationRequest {
     /// Over all of its prompts.
     pub(crate) fn count_choices(&self) -> Result<usize, GenerationError> {
-        let (prompts, n) = (self.input.count_prompts(), self.n);
+        let (prompts, n) = (self.input.count_prompts(), self.params.n);
         match prompts * n {
             choices @ ..=MAX_CHOICES => Ok(choices),
             _ => Err(GenerationError::TooManyChoices { prompts, n }),
         }
     }
+}
 
+impl TokenizedRequest {
     /// Blocks, to run the template and the tokeniser.
-    pub(super) fn tokenize(
-        self,
+    pub(super) fn new(
+        input: Input,
+        params: Arc<GenerationParams>,
         processor: &ChatProcessor,
         context: usize,
-    ) -> Result<TokenizedRequest, GenerationError> {
-        let length = self.length;
+    ) -> Result<Self, GenerationError> {
+        let length = params.length;
         let lowest = usize::from(!length.may_be_zero);
         let requested = in_range("max_tokens", length.max_tokens, lowest..=context)?;
         let mut max_tokens = requested
-            .or(self.sampling.defaults.of(processor).max_tokens)
+            .or(params.sampling.defaults.of(processor).max_tokens)
             .or(length.default_max_tokens)
             .map_or(context, |count| count.min(context));
-        let min_tokens = in_range("min_tokens", length.min_tokens, 0..=max_tokens)?;
-        let sampling = self.sampling.resolve(processor, self.n)?;
+        in_range("min_tokens", length.min_tokens, 0..=max_tokens)?;
+        let sampling = params.sampling.resolve(processor, params.n)?;
 
-        let prompts = self.input.tokenize(processor, context, |ids| {
-            if let Some(truncation) = self.truncation {
+        let prompts = input.tokenize(processor, context, |ids| {
+            if let Some(truncation) = params.truncation {
                 truncation.apply(ids, context)?;
             }
             let room = context.saturating_sub(ids.len());
@@ -106,21 +101,17 @@ impl GenerationRequest {
             }
             Ok(())
         })?;
-        Ok(TokenizedRequest {
+        Ok(Self {
+            rules: processor.reply_rules(&params.reply)?,
+            params,
             prompts,
-            n: self.n,
             max_tokens,
-            is_open_ended: requested.is_none(),
             sampling,
-            reply: ReplyOptions {
-                min_tokens: min_tokens.unwrap_or(0),
-                ..self.reply
-            },
-            logprobs: self.logprobs,
-            prompt_logprobs: self.prompt_logprobs,
-            cache_salt: self.cache_salt,
-            buffering: self.buffering,
         })
+    }
+
+    pub(super) fn prompt_lengths(&self) -> Vec<usize> {
+        self.prompts.iter().map(|prompt| prompt.ids.len()).collect()
     }
 }
 

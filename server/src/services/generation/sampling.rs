@@ -5,7 +5,7 @@ use loraloom_engine::Sampling;
 
 use super::GenerationError;
 
-#[derive(Clone)]
+#[derive(Default)]
 pub(crate) struct SamplingOptions {
     /// The settings that a profile can also give.
     pub values: SamplingDefaults,
@@ -18,9 +18,10 @@ pub(crate) struct SamplingOptions {
 }
 
 /// Where the settings that a request leaves out come from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) enum Defaults {
     /// The profiles, then the model's generation_config.json.
+    #[default]
     GenerationConfig,
     /// The profiles alone. Decoding is greedy unless `do_sample`, a filter or a temperature other
     /// than 1 asks for sampling. A request that samples is given a seed, for its reply to report.
@@ -39,7 +40,7 @@ impl Defaults {
 impl SamplingOptions {
     /// The checked settings for a request with `n` choices of each prompt.
     pub(super) fn resolve(
-        self,
+        &self,
         processor: &ChatProcessor,
         n: usize,
     ) -> Result<Sampling, GenerationError> {
@@ -53,7 +54,7 @@ impl SamplingOptions {
         let mut sampling = Sampling {
             typical_p: self.typical_p.or(typical_p).unwrap_or(1.0),
             seed: self.seed,
-            logit_bias: self.logit_bias,
+            logit_bias: self.logit_bias.clone(),
             rules,
             ..self.values.or(self.defaults.of(processor)).sampling()?
         };

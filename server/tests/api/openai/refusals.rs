@@ -167,3 +167,26 @@ async fn a_request_that_bans_every_token_is_told_so() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_field_that_has_no_effect_is_not_refused_for_its_type() {
+    let app = TestApp::start("llama", &[]).await;
+    let admin = app.admin();
+    let overridden = json!({
+        "max_completion_tokens": 2, "max_tokens": "x", "ignore_eos": true, "ignore_eos_token": "x",
+    });
+    for route in [CHAT, COMPLETIONS] {
+        let reply = admin.post(route, request(overridden.clone())).await;
+        assert_eq!(reply.expect(200)["usage"]["completion_tokens"], 2);
+    }
+    let body = json!({"input": "Hi", "max_output_tokens": 1, "max_tokens": "x"});
+    admin.post("/v1/responses", body).await.expect(200);
+    let body = json!({"prompt": "Hi", "tools": "x", "add_generation_prompt": "x"});
+    admin.post("/tokenize", body).await.expect(200);
+
+    let body = request(json!({"request_id": 7}));
+    let sent = admin.request(reqwest::Method::POST, CHAT).json(&body);
+    let reply = crate::support::Reply::read(sent.header("X-Request-Id", "a")).await;
+    assert_eq!(reply.expect(200)["id"], "chatcmpl-a");
+    admin.post(CHAT, body).await.refused(400, "`request_id`");
+}

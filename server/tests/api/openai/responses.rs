@@ -287,3 +287,24 @@ async fn a_failure_in_a_stream_ends_it_with_an_error_event() {
     );
     assert_eq!(events[3]["error"]["code"], 400);
 }
+
+#[tokio::test]
+async fn numbers_are_repeated_as_they_were_written() {
+    let app = TestApp::start("llama", &[]).await;
+    let body = json!({"max_output_tokens": 1, "temperature": 0, "top_p": 0.7});
+    let (response, _) = respond(&app.admin(), body).await;
+    let repeated = json!([response["temperature"], response["top_p"]]);
+    assert_eq!(repeated.to_string(), "[0,0.7]");
+}
+
+#[tokio::test]
+async fn a_nested_schema_is_enforced_unless_one_is_beside_the_type() {
+    let app = TestApp::start("llama", &[]).await;
+    for (schema, text) in [(Value::Null, "1"), (json!({"const": 2}), "2")] {
+        let nested = json!({"schema": {"const": 1}});
+        let format = json!({"type": "json_schema", "schema": schema, "json_schema": nested});
+        let body = json!({"max_output_tokens": 8, "text": {"format": format}});
+        let (response, _) = respond(&app.admin(), body).await;
+        assert_eq!(response["output"][0]["content"][0]["text"], text);
+    }
+}

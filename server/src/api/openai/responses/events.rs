@@ -9,7 +9,7 @@ use super::reply::{Failure, ItemBody, ResponseObject, ResponseOutputItem, Respon
 use crate::api::inference::events::write_event;
 use crate::api::openai::logprobs::ChatEntry;
 
-/// An event's fields, apart from its `type` and its number.
+/// An event's fields, apart from its `type`, its number and any [`Place`].
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(super) enum Event<'a> {
@@ -20,15 +20,6 @@ pub(super) enum Event<'a> {
         output_index: usize,
         item: &'a ResponseOutputItem,
     },
-    Content {
-        item_id: &'a str,
-        output_index: usize,
-        /// A call has no parts, and so no index.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        content_index: Option<usize>,
-        #[serde(flatten)]
-        content: Content<'a>,
-    },
     /// The SDK raises on `body`, the usual error body. Other clients read the flat fields.
     Error {
         #[serde(flatten)]
@@ -37,12 +28,6 @@ pub(super) enum Event<'a> {
         #[serde(flatten)]
         failure: Failure,
     },
-}
-
-/// What an event says about an item's content.
-#[derive(Serialize)]
-#[serde(untagged)]
-pub(super) enum Content<'a> {
     Part {
         part: &'a ResponseOutputPart,
     },
@@ -62,77 +47,61 @@ pub(super) enum Content<'a> {
     },
 }
 
+/// Which item an event about a part, a text or arguments belongs to.
+#[derive(Serialize)]
+struct Place {
+    item_id: String,
+    output_index: usize,
+    /// A call has no parts, and so no index.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_index: Option<usize>,
+}
+
 /// Numbers a response's events, and holds them until they are sent.
+#[derive(Default)]
 pub(super) struct EventQueue {
-    /// `None` where nothing is streamed, and events are dropped.
-    bytes: Option<Vec<u8>>,
+    /// Otherwise events are dropped.
+    pub is_streamed: bool,
+    pub bytes: Vec<u8>,
     sequence_number: usize,
+    /// That of the item in the last `Event::Item`.
+    place: Option<Place>,
 }
 
 impl EventQueue {
-    pub(super) fn new(is_streamed: bool) -> Self {
-        Self {
-            bytes: is_streamed.then(Vec::new),
-            sequence_number: 0,
-        }
-    }
-
-    pub(super) fn has_begun(&self) -> bool {
-        self.sequence_number > 0
-    }
-
     pub(super) fn push(&mut self, r#type: &str, event: Event) {
         #[derive(Serialize)]
         struct Numbered<'a> {
             r#type: &'a str,
             sequence_number: usize,
             #[serde(flatten)]
+            place: Option<&'a Place>,
+            #[serde(flatten)]
             event: Event<'a>,
         }
 
-        let sequence_number = self.sequence_number;
+        let place = match event {
+            _ if !self.is_streamed => return,
+            Event::Response { .. } | Event::Error { .. } => None,
+            Event::Item { output_index, item } => {
+                let is_call = matches!(item.body, ItemBody::FunctionCall { .. });
+                self.place = Some(Place {
+                    item_id: item.id.clone(),
+                    output_index,
+                    content_index: (!is_call).then_some(0),
+                });
+                None
+            }
+            _ => self.place.as_ref(),
+        };
+        let numbered = Numbered {
+            r#type,
+            sequence_number: self.sequence_number,
+            place,
+            event,
+        };
+        _ = writeln!(self.bytes, "event: {type}");
+        write_event(&mut self.bytes, &numbered);
         self.sequence_number += 1;
-        if let Some(bytes) = &mut self.bytes {
-            _ = writeln!(bytes, "event: {type}");
-            let numbered = Numbered {
-                r#type,
-                sequence_number,
-                event,
-            };
-            write_event(bytes, &numbered);
-        }
-    }
-
-    /// An event about the last item of `output`.
-    pub(super) fn push_item(&mut self, kind: &str, output: &[ResponseOutputItem]) {
-        if let [earlier @ .., item] = output {
-            let output_index = earlier.len();
-            self.push(kind, Event::Item { output_index, item });
-        }
-    }
-
-    /// An event about the content of the last item of `output`.
-    pub(super) fn push_content(
-        &mut self,
-        kind: &str,
-        output: &[ResponseOutputItem],
-        content: Content,
-    ) {
-        if let [earlier @ .., item] = output {
-            let has_parts = !matches!(item.body, ItemBody::FunctionCall { .. });
-            let event = Event::Content {
-                item_id: &item.id,
-                output_index: earlier.len(),
-                content_index: has_parts.then_some(0),
-                content,
-            };
-            self.push(kind, event);
-        }
-    }
-
-    pub(super) fn flush(&mut self, out: &mut Vec<u8>) {
-        if let Some(bytes) = &mut self.bytes {
-            out.append(bytes);
-        }
     }
 }

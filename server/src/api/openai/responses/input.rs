@@ -1,6 +1,7 @@
 //! `instructions` and `input`, as a conversation's messages.
 
 use loraloom_chat::{Content, Message};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -27,6 +28,12 @@ pub(super) struct ResponseItem {
     /// `message`, which is the default, `reasoning`, `function_call` or `function_call_output`.
     #[serde(default, deserialize_with = "string_or_none")]
     r#type: Option<String>,
+    #[serde(rename = "id")]
+    #[schema(value_type = Option<String>)]
+    _id: Option<IgnoredAny>,
+    #[serde(rename = "status")]
+    #[schema(value_type = Option<String>)]
+    _status: Option<IgnoredAny>,
     /// Of a message.
     #[serde(default, deserialize_with = "string_or_none")]
     role: Option<String>,
@@ -53,19 +60,6 @@ fn string_or_none<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>,
     Ok(String::deserialize(Value::deserialize(input)?).ok())
 }
 
-impl ResponseInput {
-    fn parse(json: &RawValue) -> Result<Self, ApiError> {
-        match json.get().chars().next() {
-            Some('"') => parse_value("input", json).map(Self::Text),
-            Some('[') => parse_value("input", json).map(Self::Items),
-            _ => Err(invalid(
-                "input",
-                "`input` must be a string or a list of items",
-            )),
-        }
-    }
-}
-
 impl ResponseItem {
     /// Anything but an object has none of the fields.
     fn parse(index: usize, json: &RawValue) -> Result<Self, ApiError> {
@@ -85,7 +79,15 @@ pub(super) fn read_input(
     if let Some(text) = instructions {
         conversation.push("system".into(), text.into());
     }
-    match input.map(ResponseInput::parse).transpose()? {
+    let parse = |json: &RawValue| match json.get().chars().next() {
+        Some('"') => parse_value("input", json).map(ResponseInput::Text),
+        Some('[') => parse_value("input", json).map(ResponseInput::Items),
+        _ => Err(invalid(
+            "input",
+            "`input` must be a string or a list of items",
+        )),
+    };
+    match input.map(parse).transpose()? {
         None if instructions.is_some() => {}
         None => return Err(invalid("input", "`input` is required")),
         Some(ResponseInput::Text(text)) => _ = conversation.push("user".into(), text),
@@ -142,8 +144,11 @@ impl Transcript {
             }
             "reasoning" => {
                 self.is_open = false;
-                let is_given = |content: &MessageContent| !matches!(content, MessageContent::Parts(parts) if parts.is_empty());
-                let text = match (item.content.filter(is_given), item.summary) {
+                let content = match item.content {
+                    Some(MessageContent::Parts(parts)) if parts.is_empty() => None,
+                    content => content,
+                };
+                let text = match (content, item.summary) {
                     (None, None) => String::new(),
                     (None, summary) => texts("summary", summary)?.concat(),
                     (content, _) => texts("content", content)?.concat(),

@@ -1,7 +1,7 @@
 //! A response, and the items of its output.
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Number, Value};
 use utoipa::ToSchema;
 
 use crate::api::openai::logprobs::ChatEntry;
@@ -23,8 +23,6 @@ pub(super) struct ResponseObject {
     pub incomplete_details: Option<Value>,
     #[schema(value_type = ResponseUsage)]
     pub usage: Option<ResponseUsage>,
-    pub temperature: f64,
-    pub top_p: f64,
     #[serde(flatten)]
     #[schema(inline)]
     pub settings: EchoedSettings,
@@ -40,6 +38,11 @@ pub(super) struct Failure {
 /// The request's settings, which a response repeats.
 #[derive(Serialize, ToSchema)]
 pub(super) struct EchoedSettings {
+    // The model's default fills in either of these two that the request leaves out.
+    #[schema(value_type = f64)]
+    pub temperature: Option<Number>,
+    #[schema(value_type = f64)]
+    pub top_p: Option<Number>,
     pub instructions: Option<String>,
     pub max_output_tokens: Option<i64>,
     pub metadata: Value,
@@ -50,9 +53,9 @@ pub(super) struct EchoedSettings {
     pub text: Value,
     pub tool_choice: Value,
     pub tools: Value,
+    pub truncation: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_logprobs: Option<usize>,
-    pub truncation: &'static str,
 }
 
 impl EchoedSettings {
@@ -129,10 +132,29 @@ pub(super) enum ItemBody {
 }
 
 impl ItemBody {
-    pub(super) fn part(&self) -> Option<&ResponseOutputPart> {
+    /// Sets a call's arguments, or the item's one part, which it gives.
+    pub(super) fn set_text(
+        &mut self,
+        text: String,
+        logprobs: Vec<ChatEntry>,
+    ) -> Option<&ResponseOutputPart> {
         match self {
-            Self::Reasoning { content, .. } | Self::Message { content, .. } => content.first(),
-            Self::FunctionCall { .. } => None,
+            Self::Reasoning { content, .. } => {
+                *content = vec![ResponseOutputPart::ReasoningText { text }];
+                content.first()
+            }
+            Self::Message { content, .. } => {
+                *content = vec![ResponseOutputPart::OutputText {
+                    text,
+                    annotations: Vec::new(),
+                    logprobs,
+                }];
+                content.first()
+            }
+            Self::FunctionCall { arguments, .. } => {
+                *arguments = text;
+                None
+            }
         }
     }
 }

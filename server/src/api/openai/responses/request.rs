@@ -1,9 +1,10 @@
 //! A Responses request.
 
+use loraloom_chat::Constraint;
 use loraloom_engine::MAX_LOGPROBS;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 use utoipa::ToSchema;
 
 use super::input::{ResponseInput, read_input};
@@ -11,12 +12,14 @@ use super::reply::EchoedSettings;
 use super::tools::{ResponseTool, nest_tool, read_flat_tool_choice};
 use super::writer::ReplySettings;
 use crate::api::error::{ApiError, invalid};
-use crate::api::inference::{JsonObject, RequestBody, Translated, parse_value, unsupported};
-use crate::api::openai::constraint::{ResponseFormat, read_response_format};
+use crate::api::inference::{
+    JsonObject, RequestBody, Translated, json_schema, parse_value, unsupported,
+};
+use crate::api::openai::constraint::{FieldConstraint, read_response_format};
 use crate::api::openai::conversation::{TemplateOptions, check_reasoning_effort};
 use crate::api::openai::options::{GenerationOptions, StreamOptions};
 use crate::api::openai::tools::read_tools;
-use crate::services::generation::{Conversation, Input, in_range};
+use crate::services::generation::{Conversation, GenerationRequest, Input, in_range};
 
 /// Chat's fields that this route refuses, each with the field to use instead.
 const CHAT_FIELDS: [(&str, &str); 6] = [
@@ -51,6 +54,11 @@ pub(in crate::api::openai) struct ResponseRequest {
     #[serde(flatten)]
     #[schema(inline)]
     options: ResponseOptions,
+    // As they were written, for the response to repeat: 1 stays 1, and does not become 1.0.
+    #[serde(skip)]
+    temperature: Option<Number>,
+    #[serde(skip)]
+    top_p: Option<Number>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -103,7 +111,7 @@ struct Reasoning {
 impl RequestBody for ResponseRequest {
     type Valid = Translated<ReplySettings>;
 
-    fn parse(object: &JsonObject) -> Result<Self, ApiError> {
+    fn parse(object: &mut JsonObject) -> Result<Self, ApiError> {
         let needs_storage = ["previous_response_id", "conversation", "prompt"];
         if let Some(name) = needs_storage.into_iter().find(|name| object.has(name)) {
             let message = format!(
@@ -120,9 +128,11 @@ impl RequestBody for ResponseRequest {
             object.refuse(name, harmless)?;
         }
         Ok(Self {
-            generation: GenerationOptions::parse(object)?,
+            generation: GenerationOptions::parse(object, "max_output_tokens")?,
             template: object.parse()?,
             options: object.parse()?,
+            temperature: object.field("temperature")?,
+            top_p: object.field("top_p")?,
         })
     }
 
@@ -134,11 +144,8 @@ impl RequestBody for ResponseRequest {
         if text.verbosity.is_some_and(|level| level != "medium") {
             return Err(unsupported("verbosity", Some(r#""medium""#)));
         }
-        let format = text
-            .format
-            .as_ref()
-            .map(|format| parse_value("text.format", format));
-        let format = format.transpose()?.map(ResponseFormat::with_flat_schema);
+        let format = text.format.map_or(json!({"type": "text"}), Value::from);
+        let constraint = read_text_format(&format)?;
         let top_logprobs = in_range("top_logprobs", options.top_logprobs, 0..=MAX_LOGPROBS)?;
         let mut included = options.include.iter().flatten();
         let has_logprobs =
@@ -153,6 +160,8 @@ impl RequestBody for ResponseRequest {
         chat.tool_choice = read_flat_tool_choice(&tool_choice)?;
 
         let echo = EchoedSettings {
+            temperature: self.temperature,
+            top_p: self.top_p,
             instructions: options.instructions,
             max_output_tokens: options.max_output_tokens,
             metadata: options.metadata.unwrap_or_default().into(),
@@ -160,7 +169,7 @@ impl RequestBody for ResponseRequest {
             previous_response_id: None,
             reasoning: json!({"effort": reasoning_effort, "summary": null}),
             store: false,
-            text: json!({"format": text.format.map_or(json!({"type": "text"}), Value::from)}),
+            text: Value::from_iter([("format", format)]),
             tool_choice,
             tools: tools.into_iter().map(|tool| tool.0).collect(),
             top_logprobs,
@@ -171,27 +180,36 @@ impl RequestBody for ResponseRequest {
             reasoning_effort,
         });
         let is_streamed = self.generation.is_streamed();
-        let format = read_response_format("text.format", format)?;
-        let (model, mut request) = self.generation.validate(input, format)?;
-        request.length.max_tokens = echo.max_output_tokens.or(request.length.max_tokens);
-        request.logprobs = has_logprobs.then_some(top_logprobs.unwrap_or(0));
+        let (model, mut params) = self.generation.validate(constraint)?;
+        params.length.max_tokens = echo.max_output_tokens.or(params.length.max_tokens);
+        params.logprobs = has_logprobs.then_some(top_logprobs.unwrap_or(0));
         // A stream's last four events each repeat the text. The settings are kept, and three events
         // repeat them.
-        request.buffering.output_copies = if is_streamed { 4 } else { 1 };
-        request.buffering.other_bytes = 4 * echo.bytes();
-        let reply = ReplySettings {
-            is_streamed,
-            logprobs: request.logprobs,
-            temperature: request.sampling.values.temperature,
-            top_p: (request.sampling.is_greedy.then_some(0.0)).or(request.sampling.values.top_p),
-            echo,
-        };
+        params.buffering.output_copies = if is_streamed { 4 } else { 1 };
+        params.buffering.other_bytes = 4 * echo.bytes();
         Ok(Translated {
             model,
-            request,
-            reply,
+            reply: ReplySettings {
+                is_streamed,
+                logprobs: params.logprobs,
+                echo,
+            },
+            request: GenerationRequest { input, params },
         })
     }
+}
+
+fn read_text_format(format: &Value) -> Result<FieldConstraint, ApiError> {
+    const FIELD: &str = "text.format";
+    if format["type"] != "json_schema" {
+        return read_response_format(FIELD, Some(parse_value(FIELD, format)?));
+    }
+    // The schema belongs beside `type`. One that is nested, as chat has it, is not dropped.
+    let constraint = match (&format["schema"], &format["json_schema"]["schema"]) {
+        (Value::Null, Value::Null) => Constraint::JsonObject,
+        (Value::Null, schema) | (schema, _) => json_schema(FIELD, schema.clone())?,
+    };
+    Ok((FIELD, Some(constraint)))
 }
 
 impl Reasoning {

@@ -1,19 +1,19 @@
 //! Builds a response from deltas, and the events that let a client build the same one.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use axum::response::Response;
 use loraloom_chat::{ChatProcessor, FinishReason};
-use serde_json::json;
+use serde_json::{Number, json};
 
-use super::events::{Content, Event, EventQueue};
+use super::events::{Event, EventQueue};
 use super::reply::{
-    EchoedSettings, Failure, ItemBody, ResponseObject, ResponseOutputItem,
-    ResponseOutputPart as Part, ResponseUsage,
+    EchoedSettings, Failure, ItemBody, ResponseObject, ResponseOutputItem, ResponseUsage,
 };
 use crate::api::error::ApiError;
 use crate::api::inference::events::{self, EventWriter};
-use crate::api::openai::logprobs::{ChatEntry, ChatLogprobs};
+use crate::api::openai::logprobs::{ChatEntry, chat_entries};
 use crate::services::generation::{Delta, Generation};
 use crate::services::metering::Reservation;
 
@@ -21,15 +21,16 @@ pub(in crate::api::openai) struct ReplySettings {
     pub(super) is_streamed: bool,
     /// How many alternatives each token lists, if log-probabilities are listed.
     pub(super) logprobs: Option<usize>,
-    /// As the request has them. For one that it leaves out, the response has the model's default.
-    pub(super) temperature: Option<f64>,
-    pub(super) top_p: Option<f64>,
     pub(super) echo: EchoedSettings,
 }
 
 pub(super) struct Writer {
-    /// Its last item is the one that is being written.
+    /// Its `output` has the items that are complete.
     response: ResponseObject,
+    /// The item that is being written. It gets `text` and `logprobs` when it is closed.
+    item: Option<ResponseOutputItem>,
+    text: String,
+    logprobs: Vec<ChatEntry>,
     usage: ResponseUsage,
     processor: ChatProcessor,
     top_logprobs: Option<usize>,
@@ -46,9 +47,11 @@ fn new_id(prefix: &str) -> String {
 impl Writer {
     pub(super) fn new(settings: ReplySettings, generation: &Generation) -> Self {
         // By way of its text, since a plain cast makes 0.7 into 0.699999988.
-        let widen = |value: f32| value.to_string().parse().unwrap_or(value.into());
-        let sampling = &generation.sampling;
-        Self {
+        let widen = |value: f32| Number::from_f64(value.to_string().parse().ok()?);
+        let (mut echo, sampling) = (settings.echo, &generation.sampling);
+        echo.temperature = echo.temperature.or(widen(sampling.temperature));
+        echo.top_p = echo.top_p.or(widen(sampling.top_p));
+        let mut writer = Self {
             response: ResponseObject {
                 id: new_id("resp"),
                 object: "response",
@@ -58,11 +61,12 @@ impl Writer {
                 error: None,
                 incomplete_details: None,
                 usage: None,
-                temperature: settings.temperature.unwrap_or(widen(sampling.temperature)),
-                top_p: settings.top_p.unwrap_or(widen(sampling.top_p)),
-                settings: settings.echo,
+                settings: echo,
                 output: Vec::new(),
             },
+            item: None,
+            text: String::new(),
+            logprobs: Vec::new(),
             usage: ResponseUsage {
                 input_tokens: generation.prompt_lengths[0],
                 ..ResponseUsage::default()
@@ -71,20 +75,21 @@ impl Writer {
             top_logprobs: settings.logprobs,
             held_logprobs: Vec::new(),
             reached_max_tokens: false,
-            events: EventQueue::new(settings.is_streamed),
-        }
+            events: EventQueue::default(),
+        };
+        writer.events.is_streamed = settings.is_streamed;
+        writer.push_response("response.created");
+        writer.push_response("response.in_progress");
+        writer
     }
 
     pub(super) fn add(&mut self, delta: Delta) {
-        self.begin();
         self.usage.input_tokens_details.cached_tokens += delta.cached_tokens();
         self.usage.output_tokens += delta.tokens.len();
         self.usage.output_tokens_details.reasoning_tokens += delta.reasoning_tokens;
         self.reached_max_tokens = delta.finish_reason == Some(FinishReason::Length);
         if let Some(count) = self.top_logprobs.filter(|_| delta.reasoning_tokens == 0) {
-            let logprobs =
-                ChatLogprobs::new(&self.processor, &delta.tokens, &delta.logprobs, count);
-            self.held_logprobs.extend(logprobs.content);
+            (self.held_logprobs).extend(chat_entries(&self.processor, &delta, count));
         }
         if !delta.reasoning.is_empty() && !matches!(self.item(), Some(ItemBody::Reasoning { .. })) {
             let (summary, content) = (Vec::new(), Vec::new());
@@ -115,15 +120,7 @@ impl Writer {
     }
 
     fn item(&self) -> Option<&ItemBody> {
-        self.response.output.last().map(|item| &item.body)
-    }
-
-    /// Sends the first two events, unless they have been sent.
-    fn begin(&mut self) {
-        if !self.events.has_begun() {
-            self.push_response("response.created");
-            self.push_response("response.in_progress");
-        }
+        self.item.as_ref().map(|item| &item.body)
     }
 
     fn complete(&mut self) {
@@ -134,13 +131,14 @@ impl Writer {
             true => "incomplete",
             false => "completed",
         };
-        self.close_item(status);
         let details = json!({"reason": "max_output_tokens"});
         self.response.incomplete_details = self.reached_max_tokens.then_some(details);
         self.finish(status);
     }
 
     fn finish(&mut self, status: &'static str) {
+        let is_whole = status == "completed";
+        self.close_item(if is_whole { status } else { "incomplete" });
         self.response.status = status;
         self.usage.total_tokens = self.usage.input_tokens + self.usage.output_tokens;
         self.response.usage = Some(self.usage);
@@ -159,129 +157,100 @@ impl Writer {
     /// `body` has no part yet, since the item's first event must show none.
     fn open_item(&mut self, id_prefix: &str, body: ItemBody) {
         self.close_item("completed");
-        let output = &mut self.response.output;
-        output.push(ResponseOutputItem {
+        let output_index = self.response.output.len();
+        let item = self.item.insert(ResponseOutputItem {
             body,
             id: new_id(id_prefix),
             status: "in_progress",
         });
-        self.events.push_item("response.output_item.added", output);
-        let text = String::new();
-        match output.last_mut().map(|item| &mut item.body) {
-            Some(ItemBody::Reasoning { content, .. }) => content.push(Part::ReasoningText { text }),
-            Some(ItemBody::Message { content, .. }) => content.push(Part::OutputText {
-                text,
-                annotations: Vec::new(),
-                logprobs: Vec::new(),
-            }),
-            _ => {}
-        }
-        self.push_part("response.content_part.added");
-    }
-
-    /// A call has no part, and so no such event.
-    fn push_part(&mut self, kind: &str) {
-        let output = &self.response.output;
-        if let Some(part) = output.last().and_then(|item| item.body.part()) {
-            self.events
-                .push_content(kind, output, Content::Part { part });
+        let events = &mut self.events;
+        let added = Event::Item { output_index, item };
+        events.push("response.output_item.added", added);
+        if let Some(part) = item.body.set_text(String::new(), Vec::new()) {
+            events.push("response.content_part.added", Event::Part { part });
         }
     }
 
     /// Adds to the open item's text or arguments.
     fn append(&mut self, delta: &str) {
-        let (kind, logprobs) = match self.item().filter(|_| !delta.is_empty()) {
+        let (kind, new_logprobs) = match self.item().filter(|_| !delta.is_empty()) {
             None => return,
             Some(ItemBody::Reasoning { .. }) => ("response.reasoning_text.delta", None),
             Some(ItemBody::Message { .. }) => {
-                ("response.output_text.delta", Some(&self.held_logprobs[..]))
+                let released = take(&mut self.held_logprobs);
+                ("response.output_text.delta", Some(released))
             }
             Some(ItemBody::FunctionCall { .. }) => ("response.function_call_arguments.delta", None),
         };
-        let output = &mut self.response.output;
-        self.events
-            .push_content(kind, output, Content::Delta { delta, logprobs });
-        let last = output.len() - 1;
-        match &mut output[last].body {
-            ItemBody::FunctionCall { arguments, .. } => arguments.push_str(delta),
-            ItemBody::Reasoning { content, .. } | ItemBody::Message { content, .. } => {
-                match &mut content[0] {
-                    Part::ReasoningText { text } => text.push_str(delta),
-                    Part::OutputText { text, logprobs, .. } => {
-                        text.push_str(delta);
-                        logprobs.append(&mut self.held_logprobs);
-                    }
-                }
-            }
-        }
+        let logprobs = new_logprobs.as_deref();
+        self.events.push(kind, Event::Delta { delta, logprobs });
+        self.text.push_str(delta);
+        self.logprobs.extend(new_logprobs.unwrap_or_default());
     }
 
     fn close_item(&mut self, status: &'static str) {
-        let output = &mut self.response.output;
-        let Some(item) = output.last_mut() else {
+        let Some(mut item) = self.item.take() else {
             return;
         };
         item.status = status;
-        let (kind, content) = match &output[output.len() - 1].body {
-            ItemBody::FunctionCall {
-                name, arguments, ..
-            } => (
-                "response.function_call_arguments.done",
-                Content::Arguments { name, arguments },
-            ),
-            ItemBody::Reasoning { content, .. } | ItemBody::Message { content, .. } => {
-                let (kind, text, logprobs) = match &content[0] {
-                    Part::ReasoningText { text } => ("response.reasoning_text.done", text, None),
-                    Part::OutputText { text, logprobs, .. } => {
-                        ("response.output_text.done", text, Some(&logprobs[..]))
-                    }
-                };
-                (kind, Content::Text { text, logprobs })
+        let (events, text) = (&mut self.events, self.text.as_str());
+        let with = |logprobs| Event::Text { text, logprobs };
+        match &item.body {
+            ItemBody::Reasoning { .. } => events.push("response.reasoning_text.done", with(None)),
+            ItemBody::Message { .. } => {
+                events.push("response.output_text.done", with(Some(&self.logprobs[..])));
             }
+            ItemBody::FunctionCall { name, .. } => {
+                let arguments = text;
+                let done = Event::Arguments { name, arguments };
+                events.push("response.function_call_arguments.done", done);
+            }
+        }
+        if let Some(part) = (item.body).set_text(take(&mut self.text), take(&mut self.logprobs)) {
+            events.push("response.content_part.done", Event::Part { part });
+        }
+        let output_index = self.response.output.len();
+        self.response.output.push(item);
+        let item = &self.response.output[output_index];
+        let done = Event::Item { output_index, item };
+        events.push("response.output_item.done", done);
+    }
+
+    fn fail(&mut self, error: &ApiError) {
+        let failure = Failure {
+            code: match error.status().is_server_error() {
+                true => "server_error",
+                false => "invalid_prompt",
+            },
+            message: error.to_string(),
         };
-        self.events.push_content(kind, output, content);
-        self.push_part("response.content_part.done");
-        (self.events).push_item("response.output_item.done", &self.response.output);
+        self.response.error = Some(failure.clone());
+        self.finish("failed");
+        self.push_response("response.failed");
+        let event = Event::Error {
+            body: error.body(),
+            param: error.field(),
+            failure,
+        };
+        self.events.push("error", event);
     }
 }
 
 impl EventWriter for Writer {
     fn delta(&mut self, delta: Delta, bytes: &mut Vec<u8>) {
         self.add(delta);
-        self.events.flush(bytes);
+        bytes.append(&mut self.events.bytes);
     }
 
     fn end(&mut self, outcome: Result<(), ApiError>, bytes: &mut Vec<u8>) {
-        self.begin();
         match outcome {
             Ok(()) => {
                 self.complete();
                 // Even where the status is `incomplete`, as the SDK's `get_final_response` needs it.
                 self.push_response("response.completed");
             }
-            Err(error) => {
-                let failure = Failure {
-                    code: match error.status().is_server_error() {
-                        true => "server_error",
-                        false => "invalid_prompt",
-                    },
-                    message: error.to_string(),
-                };
-                self.response.error = Some(failure.clone());
-                self.close_item("incomplete");
-                self.finish("failed");
-                self.push_response("response.failed");
-                let (body, param) = (error.body(), error.field());
-                self.events.push(
-                    "error",
-                    Event::Error {
-                        body,
-                        param,
-                        failure,
-                    },
-                );
-            }
+            Err(error) => self.fail(&error),
         }
-        self.events.flush(bytes);
+        bytes.append(&mut self.events.bytes);
     }
 }
