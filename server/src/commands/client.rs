@@ -115,7 +115,7 @@ impl Client {
 
     /// Any reply but a success is an error.
     pub(super) async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        let reply = request.send().await.map_err(|cause| self.lost(cause))?;
+        let reply = request.send().await.map_err(|cause| self.io_error(cause))?;
         match reply.status().is_success() {
             true => Ok(reply),
             false => Err(self.refusal(reply).await),
@@ -131,7 +131,7 @@ impl Client {
     }
 
     pub(super) async fn read_json(&self, reply: Response) -> anyhow::Result<Value> {
-        let body = reply.bytes().await.map_err(|cause| self.lost(cause))?;
+        let body = reply.bytes().await.map_err(|cause| self.io_error(cause))?;
         (serde_json::from_slice(&body).ok())
             .with_context(|| format!("{} does not answer in JSON; check --url", self.address()))
     }
@@ -154,7 +154,7 @@ impl Client {
         let client = self.clone();
         let events = SseByteStream::new(reply.bytes_stream()).map_err(move |error| match error {
             sse_stream::Error::Body(cause) => match cause.downcast() {
-                Ok(cause) => client.lost(*cause),
+                Ok(cause) => client.io_error(*cause),
                 Err(cause) => anyhow::Error::from_boxed(cause),
             },
             malformed => malformed.into(),
@@ -164,7 +164,7 @@ impl Client {
             .boxed()
     }
 
-    fn lost(&self, error: reqwest::Error) -> anyhow::Error {
+    fn io_error(&self, error: reqwest::Error) -> anyhow::Error {
         let (address, never_sent) = (self.address(), error.is_connect());
         let cause = anyhow::Error::new(error).root_cause().to_string();
         let (fault, advice) = if !never_sent {

@@ -15,7 +15,7 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::schema_from_json;
 use crate::api::error::ApiError;
-use crate::services::generation::{Delta, Generation, GenerationError};
+use crate::services::generation::{Delta, Generation};
 use crate::services::metering::Reservation;
 
 /// Deltas that are ready together go out in one write.
@@ -59,10 +59,8 @@ pub(crate) fn stream(writer: impl EventWriter, generation: Generation) -> Respon
             let mut bytes = Vec::with_capacity(512);
             let outcome = match batches.next().await {
                 Some(batch) => {
-                    let add = |delta: Result<_, GenerationError>| {
-                        delta.map(|it| writer.delta(it, &mut bytes))
-                    };
-                    match batch.into_iter().try_for_each(add) {
+                    let mut deltas = batch.into_iter();
+                    match deltas.try_for_each(|it| it.map(|it| writer.delta(it, &mut bytes))) {
                         Ok(()) => return Some((Bytes::from(bytes), Some(state))),
                         Err(error) => Err(ApiError::from(error)),
                     }

@@ -10,19 +10,12 @@ use crate::services::models::ServedModel;
 #[derive(ToSchema)]
 #[schema(as = TokenizeInputs)]
 pub(crate) struct TokenizeRequest {
-    #[serde(flatten)]
-    #[schema(inline)]
-    text: Text,
-    #[schema(inline, value_type = Option<Parameters>)]
-    parameters: Parameters,
-}
-
-#[derive(Deserialize, ToSchema)]
-struct Text {
     /// A raw prompt, in LoRAX's request.
     #[schema(value_type = Option<String>)]
     inputs: String,
     add_special_tokens: Option<bool>,
+    #[schema(inline, value_type = Option<Parameters>)]
+    parameters: Parameters,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -41,11 +34,13 @@ pub(crate) struct TokenSpan {
 }
 
 impl TokenizeRequest {
+    /// `object` has `inputs`.
     pub(crate) fn parse(object: &JsonObject) -> Result<Self, ApiError> {
         let parameters: JsonObject = object.field("parameters")?.unwrap_or_default();
         Ok(Self {
             parameters: parameters.parse()?,
-            text: object.parse()?,
+            inputs: object.field("inputs")?.unwrap_or_default(),
+            add_special_tokens: object.field("add_special_tokens")?,
         })
     }
 
@@ -55,10 +50,9 @@ impl TokenizeRequest {
 
     /// Blocks, to run the tokeniser.
     pub(crate) fn tokenize(self, model: &ServedModel) -> Result<Vec<TokenSpan>, ApiError> {
-        let (processor, text) = (&model.processor, self.text);
-        let add_special_tokens = text.add_special_tokens.unwrap_or(true);
-        let spans =
-            processor.token_spans(&text.inputs, add_special_tokens, model.max_model_len())?;
+        let (processor, context) = (&model.processor, model.max_model_len());
+        let add_special_tokens = self.add_special_tokens.unwrap_or(true);
+        let spans = processor.token_spans(&self.inputs, add_special_tokens, context)?;
         let spans = spans.into_iter().map(|(id, span)| TokenSpan {
             id,
             text: processor.token_name(id).unwrap_or_default(),

@@ -17,7 +17,7 @@ fn likeliest(logprobs: &Logprobs, count: usize) -> impl Iterator<Item = (u32, f3
     top.map(|(&(id, logprob), rank)| (id, finite_logprob(logprob), rank))
 }
 
-/// The likeliest, and then the token itself if it is not among them.
+/// The `count` likeliest tokens, and then the token `id` if it is not among them.
 fn candidates(
     id: u32,
     logprobs: &Logprobs,

@@ -75,10 +75,8 @@ fn read_message((index, mut message): (usize, ChatMessage)) -> Result<Message, A
     message.fields.retain(|_, value| {
         !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
     });
-    if let Some(name) = ["function_call", "audio"]
-        .into_iter()
-        .find(|name| message.fields.contains_key(*name))
-    {
+    let mut unsupported = ["function_call", "audio"].into_iter();
+    if let Some(name) = unsupported.find(|name| message.fields.contains_key(*name)) {
         return Err(error(name, "is not supported; leave it out"));
     }
     let calls = match message.fields.get_mut("tool_calls") {

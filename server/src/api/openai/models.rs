@@ -76,12 +76,10 @@ pub(super) async fn show(
     catalog: Catalog,
     Path(ModelPath { id }): Path<ModelPath>,
 ) -> Result<Json<Model>, ApiError> {
-    match catalog.model(&id).await? {
-        Some(model) => Ok(Json(model.into())),
-        None => {
-            let id = Quoted(&id);
-            let message = format!("there is no model {id}; GET /v1/models lists them");
-            Err(ApiError::not_found(message).param("model"))
-        }
-    }
+    let Some(model) = catalog.model(&id).await? else {
+        let id = Quoted(&id);
+        let message = format!("there is no model {id}; GET /v1/models lists them");
+        return Err(ApiError::not_found(message).param("model"));
+    };
+    Ok(Json(model.into()))
 }

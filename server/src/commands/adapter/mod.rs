@@ -104,14 +104,11 @@ fn parse_reference(text: &str) -> Result<AdapterRef, &'static str> {
 
 pub(super) async fn run(command: AdapterCommand) -> anyhow::Result<()> {
     use AdapterCommand as Do;
-    const PUSH: &str = "adapter push NAME FOLDER";
     match command {
         Do::Push(args) => push::run(args).await,
-        Do::List(api) => list(&api.open().await?, &["adapters"], Some(PUSH)).await,
+        Do::List(api) => list(&api.open().await?, None).await,
         Do::Show(args) => show(&args.api.open().await?, &args.adapter).await,
-        Do::Versions(NameArgs { name, api }) => {
-            list(&api.open().await?, &["adapters", &name, "versions"], None).await
-        }
+        Do::Versions(args) => list(&args.api.open().await?, Some(&args.name)).await,
         Do::Set { name, edit, api } => set(&api.open().await?, &name, &edit).await,
         Do::Alias(args) => alias::run(args).await,
         Do::Rollback { adapter, api } => roll_back(&api.open().await?, &adapter).await,
@@ -126,8 +123,13 @@ pub(super) async fn run(command: AdapterCommand) -> anyhow::Result<()> {
     }
 }
 
-async fn list(api: &Api, path: &[&str], add: Option<&str>) -> anyhow::Result<()> {
-    api.print_list(path, Version::HEADER, Version::row, add)
+/// The versions of one adapter, or the newest of each.
+async fn list(api: &Api, name: Option<&str>) -> anyhow::Result<()> {
+    let (path, add) = match name {
+        Some(name) => (vec!["adapters", name, "versions"], None),
+        None => (vec!["adapters"], Some("adapter push NAME FOLDER")),
+    };
+    api.print_list(&path, Version::HEADER, Version::row, add)
         .await
 }
 

@@ -5,11 +5,11 @@ mod device;
 mod fairness;
 mod figures;
 mod latency;
-mod load;
 mod prose;
 mod reply;
 mod target;
 mod throughput;
+mod workloads;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -18,7 +18,7 @@ pub(super) struct BenchArgs {
     mode: Option<Mode>,
 
     #[command(flatten)]
-    load: load::LoadArgs,
+    workloads: workloads::WorkloadArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -33,7 +33,7 @@ enum Mode {
 
 pub(super) async fn run(args: BenchArgs) -> anyhow::Result<()> {
     match args.mode {
-        None => load::run(args.load).await,
+        None => workloads::run(args.workloads).await,
         Some(Mode::Device(args)) => tokio::task::spawn_blocking(move || device::run(&args)).await?,
         Some(Mode::Adapters(args)) => adapters::run(args).await,
         Some(Mode::Fairness(args)) => fairness::run(args).await,

@@ -221,10 +221,8 @@ impl Translation {
 fn plain_number(text: &str) -> Option<u64> {
     let (digits, suffix) = text.split_at_checked(text.len().checked_sub(1)?)?;
     if let Some(power) = "KMGT".find(suffix) {
-        return digits
-            .parse::<u64>()
-            .ok()?
-            .checked_mul(1024 << (10 * power));
+        let number: u64 = digits.parse().ok()?;
+        return number.checked_mul(1024 << (10 * power));
     }
     let factor = 1000_f64.powi("kmgt".find(suffix)? as i32 + 1);
     let is_plain = digits.chars().all(|c| c.is_ascii_digit() || c == '.');

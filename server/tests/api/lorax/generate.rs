@@ -174,7 +174,7 @@ async fn a_profiles_defaults_apply_and_those_of_generation_config_do_not() {
 
 #[tokio::test]
 async fn tokenize_info_and_health_answer_at_both_urls() {
-    let app = TestApp::start("llama", &[]).await;
+    let app = TestApp::start("llama", &["--device", "cpu"]).await;
     let admin = app.admin();
     for prefix in ["", DEPLOYMENT] {
         let route = format!("{prefix}/tokenize");

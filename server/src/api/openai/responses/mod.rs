@@ -4,7 +4,6 @@ mod events;
 mod input;
 mod reply;
 mod request;
-mod tools;
 mod writer;
 
 use axum::response::{IntoResponse, Response};

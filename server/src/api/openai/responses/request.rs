@@ -9,7 +9,6 @@ use utoipa::ToSchema;
 
 use super::input::{ResponseInput, read_input};
 use super::reply::EchoedSettings;
-use super::tools::{ResponseTool, nest_tool, read_flat_tool_choice};
 use super::writer::ReplySettings;
 use crate::api::error::{ApiError, invalid};
 use crate::api::inference::{
@@ -18,7 +17,7 @@ use crate::api::inference::{
 use crate::api::openai::constraint::{FieldConstraint, read_response_format};
 use crate::api::openai::conversation::{TemplateOptions, check_reasoning_effort};
 use crate::api::openai::options::{GenerationOptions, StreamOptions};
-use crate::api::openai::tools::read_tools;
+use crate::api::openai::tools::{ResponseTool, nest_tool, read_flat_tool_choice, read_tools};
 use crate::services::generation::{Conversation, GenerationRequest, Input, in_range};
 
 /// Chat's fields that this route refuses, each with the field to use instead.

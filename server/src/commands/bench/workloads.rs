@@ -13,7 +13,7 @@ use crate::commands::client::ServerArgs;
 use crate::commands::terminal;
 
 #[derive(clap::Args)]
-pub(super) struct LoadArgs {
+pub(super) struct WorkloadArgs {
     /// Any of single, base, identical, skewed, distinct, zipf, cold, long, edit and write
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     #[arg(default_value = "single,base,identical,skewed,distinct")]
@@ -81,7 +81,7 @@ impl FromStr for Workload {
     }
 }
 
-pub(super) async fn run(args: LoadArgs) -> anyhow::Result<()> {
+pub(super) async fn run(args: WorkloadArgs) -> anyhow::Result<()> {
     let mut target = Target::new(args.server.client()?, args.model.clone()).await?;
     target.is_llama_cpp = args.llama_cpp;
     // The workloads take turns, so that a machine's drift does not pass for a difference between
@@ -116,7 +116,7 @@ async fn measure(
     target: &Target,
     workload: Workload,
     run: usize,
-    args: &LoadArgs,
+    args: &WorkloadArgs,
 ) -> anyhow::Result<Figures> {
     let label = format!("{}, run {} of {}", workload.name(), run + 1, args.runs);
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?;
