@@ -46,12 +46,8 @@ pub(crate) fn stamp<'a>(
     for name in names {
         let file = folder.join(name).metadata().context(name.to_owned())?;
         let modified = file.modified()?.duration_since(std::time::UNIX_EPOCH);
-        _ = write!(
-            text,
-            "{name} {} {}",
-            file.len(),
-            modified.unwrap_or_default().as_nanos()
-        );
+        let (bytes, modified) = (file.len(), modified.unwrap_or_default().as_nanos());
+        _ = write!(text, "{name} {bytes} {modified}");
         // Copying tools can restore the time of modification, but not these.
         let (inode, seconds, nanoseconds) = (file.ino(), file.ctime(), file.ctime_nsec());
         _ = writeln!(text, " {inode} {seconds} {nanoseconds}");
@@ -82,14 +78,8 @@ impl Manifest {
 
     /// The entries for `names`.
     pub(crate) fn only<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Self {
-        let files = names
-            .into_iter()
-            .filter_map(|name| self.0.get_key_value(name));
-        Self(
-            files
-                .map(|(name, digest)| (name.clone(), digest.clone()))
-                .collect(),
-        )
+        let entry = |name: &str| Some((name.to_owned(), self.0.get(name)?.clone()));
+        Self(names.into_iter().filter_map(entry).collect())
     }
 
     /// The digest of what `sha256sum` prints for these files, in order of name.

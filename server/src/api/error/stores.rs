@@ -21,7 +21,7 @@ impl From<RegistryError> for ApiError {
             E::Disk(cause) => return cause.into(),
             E::NotFound { .. } | E::AlreadyUnloaded(_) => StatusCode::NOT_FOUND,
             E::Unloaded(_) | E::Conflict(_) => StatusCode::CONFLICT,
-            E::Precondition(_) => StatusCode::PRECONDITION_FAILED,
+            E::Precondition { .. } => StatusCode::PRECONDITION_FAILED,
             E::StorageLimit { .. } => StatusCode::TOO_MANY_REQUESTS,
             E::Cancelled => StatusCode::from_u16(CLIENT_LEFT).expect("it has three digits"),
             E::QueryFailed => StatusCode::INTERNAL_SERVER_ERROR,

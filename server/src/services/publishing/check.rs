@@ -57,10 +57,8 @@ impl Publisher {
         let chat_files = read_chat_files(quota, base, &folder, adapter.vocab_size()).await?;
         let read = move || {
             let fields = read_profile_file(&folder)?;
-            let (manifest, mut sizes) = (
-                Manifest::of_folder(&folder, stored_files())?,
-                BTreeMap::new(),
-            );
+            let manifest = Manifest::of_folder(&folder, stored_files())?;
+            let mut sizes = BTreeMap::new();
             for (name, digest) in &manifest.0 {
                 sizes.insert(digest.clone(), folder.join(name).metadata()?.len());
             }

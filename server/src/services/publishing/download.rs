@@ -18,7 +18,7 @@ use crate::stores::hub::{HubCommit, HubSettings, HubUrl, RetryBudget};
 use crate::stores::remote::RemoteFile;
 use crate::stores::storage::{ImportBucket, S3Url};
 
-/// Also gives the URL of the commit that was read.
+/// The version records the commit that was read, and not the branch.
 pub(super) async fn from_hub(
     quota: &Quota,
     hub: &HubSettings,
@@ -26,7 +26,7 @@ pub(super) async fn from_hub(
     token: Option<&str>,
     retry_budget: RetryBudget,
     staging: Staging,
-) -> Result<(Staged, String)> {
+) -> Result<Staged> {
     let folder = |depth| String::from_iter(url.folder[..depth].iter().map(|it| format!("{it}/")));
     let own = folder(url.folder.len());
     let config = format!("{own}{CONFIG_FILE}");
@@ -38,7 +38,7 @@ pub(super) async fn from_hub(
     for depth in 0..url.folder.len() {
         download.chat_files(&folder(depth)).await?;
     }
-    Ok((download.finish().await?, commit.url.to_string()))
+    download.finish(commit.url.to_string()).await
 }
 
 /// `url` is the adapter's folder, or one archive.
@@ -57,7 +57,7 @@ pub(super) async fn from_bucket(
     } else {
         download.adapter("", &url.to_string()).await?;
     }
-    download.finish().await
+    download.finish(url.to_string()).await
 }
 
 enum Remote<'a> {
@@ -84,11 +84,11 @@ impl<'a> Download<'a> {
         }
     }
 
-    async fn finish(self) -> Result<Staged> {
-        let Self { quota, staging, .. } = self;
-        Ok(quota
-            .spawn_blocking(Work::Admin, || staging.finish())
-            .await??)
+    async fn finish(self, source: String) -> Result<Staged> {
+        let finish = || self.staging.finish();
+        let mut staged = self.quota.spawn_blocking(Work::Admin, finish).await??;
+        staged.source = Some(source);
+        Ok(staged)
     }
 
     async fn adapter(&mut self, folder: &str, url: &str) -> Result<()> {

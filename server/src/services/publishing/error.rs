@@ -6,7 +6,7 @@ use loraloom_chat::ChatError;
 use tokio::task::JoinError;
 
 use super::base_check::WrongBase;
-use super::ignored_files::SlowTokenizer;
+use super::ignored_files::ADD_JSON;
 use super::{SourceError, StagingError};
 use crate::services::adapters::{LoadError, ProfileError};
 use crate::services::bases::NotServed;
@@ -28,8 +28,11 @@ pub(crate) enum PublishError {
     /// The weights do not fit, and `hint` says that their config names another base model.
     #[error("{cause} ({hint})")]
     WeightsOfOtherBase { cause: LoadError, hint: String },
-    #[error("{}", .0.refusal())]
-    UnnamedTokens(SlowTokenizer),
+    /// The weights have rows for added tokens, which only this file of a slow tokeniser defines.
+    #[error(
+        "the adapter adds tokens that only {0} can name, and that file is not read; {ADD_JSON}"
+    )]
+    UnnamedTokens(&'static str),
     /// The profile does not work with the new files.
     #[error("{cause}{}", inheritance_hint(*.inherited_field))]
     ProfileOfNewFiles {
@@ -68,7 +71,7 @@ pub(crate) enum PublishError {
 
 impl PublishError {
     pub(crate) fn is_precondition_failed(&self) -> bool {
-        matches!(self, Self::Registry(RegistryError::Precondition(_)))
+        matches!(self, Self::Registry(RegistryError::Precondition { .. }))
     }
 }
 

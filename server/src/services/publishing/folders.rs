@@ -10,7 +10,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use loraloom_chat::CHAT_FILES;
 use tokio::task::spawn_blocking;
 
-use super::publish::Candidate;
 use super::staging::Staged;
 use super::{PublishOptions, Publisher, Staging, download, name_only_files, used_files};
 use crate::services::quota::Quota;
@@ -66,10 +65,7 @@ impl AdapterFolder {
             return Ok(staging.copy_folder(&self.path)?);
         };
         let name_only = name_only_files().filter(|name| self.path.join(name).exists());
-        let own = used_files(&self.path)
-            .into_iter()
-            .chain(name_only)
-            .collect();
+        let own = Vec::from_iter(used_files(&self.path).into_iter().chain(name_only));
         for (folder, prefix, names) in [(parent, "", parents), (&self.path, "own/", own)] {
             for name in names {
                 if let Some(slot) = staging.slot(&format!("{prefix}{name}"))? {
@@ -129,7 +125,14 @@ impl Publisher {
             return warn_if_out_of_service(registry, tenant, name).await;
         }
 
-        let (staged, source) = self.stage_folder(quota, folder).await?;
+        let (hub, staging, local) = (&self.sources.hub, self.staging()?, folder.clone());
+        let staged = match folder.hub_url() {
+            Some(url) => {
+                let (token, retries) = (hub.operators_token(), RetryBudget::AT_START);
+                download::from_hub(quota, hub, &url, token.as_deref(), retries, staging).await?
+            }
+            None => spawn_blocking(move || local.copy(staging)).await??,
+        };
         let files = staged.folder.clone();
         let hash = move || Manifest::of_folder(&files, used_files(&files));
         let import = FolderImport {
@@ -137,43 +140,23 @@ impl Publisher {
             stamp,
             contents: spawn_blocking(hash).await??.digest(),
         };
-        if source.is_none() && last.is_some_and(|last| last.contents == import.contents) {
+        if staged.source.is_none() && last.is_some_and(|last| last.contents == import.contents) {
             registry.restamp_import(tenant, name, &import).await?;
             return warn_if_out_of_service(registry, tenant, name).await;
         }
-        let candidate = Candidate {
-            options: PublishOptions {
-                base_is_explicit: true,
-                ..PublishOptions::new(base.clone())
-            },
-            staged,
-            source,
+        let options = PublishOptions {
+            base_is_explicit: true,
             import: Some(import),
+            ..PublishOptions::new(base.clone())
         };
         let operator = Editor::command_line(tenant.clone());
-        let (version, processor) = self.publish(quota, &operator, name, candidate).await?;
+        let publishing = self.publish(quota, &operator, name, &staged, &options);
+        let (version, processor) = publishing.await?;
         tracing::info!("registered adapter {name}/{}", version.version);
         for warning in version.warnings.iter().chain(processor.warnings()) {
             tracing::warn!("adapter {name}: {warning}");
         }
         Ok(())
-    }
-
-    /// For a hub id, it also gives the URL of the commit that was read.
-    async fn stage_folder(
-        &self,
-        quota: &Quota,
-        folder: &AdapterFolder,
-    ) -> anyhow::Result<(Staged, Option<String>)> {
-        let (hub, staging) = (&self.sources.hub, self.staging()?);
-        let Some(url) = folder.hub_url() else {
-            let folder = folder.clone();
-            return Ok((spawn_blocking(move || folder.copy(staging)).await??, None));
-        };
-        let (token, retries) = (hub.operators_token(), RetryBudget::AT_START);
-        let download = download::from_hub(quota, hub, &url, token.as_deref(), retries, staging);
-        let (staged, commit) = download.await?;
-        Ok((staged, Some(commit)))
     }
 }
 

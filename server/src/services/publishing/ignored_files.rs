@@ -4,14 +4,14 @@ use std::path::Path;
 
 use loraloom_chat::CHAT_FILES;
 
-const ADD_JSON: &str =
+pub(super) const ADD_JSON: &str =
     "add a tokenizer.json: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)";
 pub(super) const SLOW_TOKENIZER_FILES: [&str; 3] = ["vocab.json", "merges.txt", "tokenizer.model"];
 
 /// The name of a file of what transformers calls a slow tokeniser, in an adapter that has no
 /// tokenizer.json.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct SlowTokenizer(&'static str);
+#[derive(Clone, Copy)]
+pub(super) struct SlowTokenizer(pub(super) &'static str);
 
 impl SlowTokenizer {
     /// `holds` says whether the adapter came with a file.
@@ -31,18 +31,9 @@ impl SlowTokenizer {
              {ADD_JSON}"
         )
     }
-
-    /// For weights that have rows for added tokens, which no file that is read defines.
-    pub(super) fn refusal(self) -> String {
-        let name = self.0;
-        format!(
-            "the adapter adds tokens that only {name} can name, and that file is not read; \
-             {ADD_JSON}"
-        )
-    }
 }
 
-/// For an adapter in a folder on this machine.
+/// The warnings about ignored files, for an adapter in a folder on this machine.
 pub(crate) fn folder_warnings(folder: &Path) -> Vec<String> {
     let slow = SlowTokenizer::in_folder(folder).map(SlowTokenizer::warning);
     slow.into_iter()

@@ -14,7 +14,6 @@ mod error;
 mod files;
 mod folders;
 mod ignored_files;
-mod options;
 mod profile;
 mod publish;
 mod revise;
@@ -31,8 +30,8 @@ use error::Result;
 pub(crate) use files::{looks_like_adapter, name_only_files, used_files};
 pub(crate) use folders::AdapterFolder;
 pub(crate) use ignored_files::{folder_warnings, warning_of_files_above};
-pub(crate) use options::PublishOptions;
 pub(crate) use profile::profile_fields;
+pub(crate) use publish::PublishOptions;
 pub(crate) use source::{Import, Source, SourceError, Sources};
 pub(crate) use staging::{MAX_UPLOAD_BYTES, Slot, Staging, StagingError, has_archive_name};
 

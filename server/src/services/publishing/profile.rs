@@ -107,20 +107,16 @@ pub(super) async fn inheritable(
     if profile.chat_template.is_none() || old_files.only(names()).0 == files.only(names()).0 {
         return Ok(profile);
     }
-    let old_chat_files = match loader
-        .stored_chat_files(quota, base, (old, old_files))
-        .await
-    {
-        Err(outage) if outage.is_unavailable() => {
-            return Err(outage);
-        }
+    let reading = loader.stored_chat_files(quota, base, (old, old_files));
+    let old = match reading.await {
+        Err(outage) if outage.is_unavailable() => return Err(outage),
         // Files that are lost, or that suit only another base model, must not bar an upload.
         read => read.ok(),
     };
     // The old profile's template would override the one that the new files bring.
     if base
         .chat_files
-        .brings_new_template(chat_files, old_chat_files.as_ref())
+        .brings_new_template(chat_files, old.as_ref())
     {
         profile.chat_template = None;
     }

@@ -1,25 +1,65 @@
 //! Makes a new version from staged files.
 
 use loraloom_chat::{ChatProcessor, Profile};
+use tokio_util::sync::CancellationToken;
 
 use super::check::CheckedFiles;
 use super::profile::{Fields, NewProfile, inheritable};
 use super::staging::Staged;
-use super::{PublishError, PublishOptions, Publisher, Result, Staging};
+use super::{PublishError, Publisher, Result, Staging};
 use crate::services::adapters::AdapterFiles;
+use crate::services::bases::Base;
 use crate::services::quota::{Quota, Work};
 use crate::stores::digest::Manifest;
 use crate::stores::names::AdapterRef;
-use crate::stores::registry::{Editor, FolderImport, NewVersion, Version};
+use crate::stores::registry::{
+    Editor, FolderImport, NewVersion, Precondition, RegistryError, Version,
+};
 
-/// Files that are to become a version.
-pub(super) struct Candidate {
-    pub(super) options: PublishOptions,
-    pub(super) staged: Staged,
-    /// The URL that the files came from.
-    pub(super) source: Option<String>,
-    /// Set if the operator named them at start-up. The tenant's storage limit then does not apply.
-    pub(super) import: Option<FolderImport>,
+/// What a caller says about a new version, apart from its files.
+pub(crate) struct PublishOptions {
+    pub(crate) base: Base,
+    /// The caller named `base`, so it holds even if the adapter's config names another.
+    pub(crate) base_is_explicit: bool,
+    /// Each field replaces that of the folder's own profile. If it is empty, nothing is inherited.
+    pub(crate) profile: Option<Fields>,
+    pub(crate) precondition: Precondition,
+    /// Set for vLLM's load route; see [`Version::is_copy`].
+    pub(crate) is_copy: bool,
+    /// Set if the operator named the files at start-up. The tenant's storage limit then does not
+    /// apply.
+    pub(crate) import: Option<FolderImport>,
+    /// If it is cancelled before the commit, nothing is stored.
+    pub(crate) cancellation: CancellationToken,
+}
+
+impl PublishOptions {
+    pub(crate) fn new(base: Base) -> Self {
+        Self {
+            base,
+            base_is_explicit: false,
+            profile: None,
+            precondition: Precondition::default(),
+            is_copy: false,
+            import: None,
+            cancellation: CancellationToken::new(),
+        }
+    }
+
+    /// Whether the caller still wants a version, given that the adapter's newest is `newest`.
+    pub(crate) fn check(&self, name: &str, newest: Option<&Version>) -> Result<(), RegistryError> {
+        self.check_not_cancelled()?;
+        // To vLLM's clients, a name that they have unloaded is free.
+        let newest = newest.filter(|newest| !(self.is_copy && newest.unloaded));
+        self.precondition.check_adapter(name, newest)
+    }
+
+    pub(super) fn check_not_cancelled(&self) -> Result<(), RegistryError> {
+        match self.cancellation.is_cancelled() {
+            true => Err(RegistryError::Cancelled),
+            false => Ok(()),
+        }
+    }
 }
 
 /// A version, with the chat processor that it has under `/v1`.
@@ -36,15 +76,8 @@ impl Publisher {
         options: PublishOptions,
     ) -> Result<Published> {
         let _permit = self.permit(&editor.id).await;
-        let candidate = Candidate {
-            options,
-            staged: quota
-                .spawn_blocking(Work::Admin, || staging.finish())
-                .await??,
-            source: None,
-            import: None,
-        };
-        self.publish(quota, editor, name, candidate).await
+        let staged = quota.spawn_blocking(Work::Admin, || staging.finish());
+        (self.publish(quota, editor, name, &staged.await??, &options)).await
     }
 
     /// Checks everything before it stores anything.
@@ -53,13 +86,12 @@ impl Publisher {
         quota: &Quota,
         editor: &Editor,
         name: &str,
-        candidate: Candidate,
+        staged: &Staged,
+        options: &PublishOptions,
     ) -> Result<Published> {
-        let Candidate {
-            options, staged, ..
-        } = &candidate;
         let files = self.check_files(quota, staged, options).await?;
-        let published = self.store(quota, editor, name, &candidate, &files).await;
+        let storing = self.store(quota, editor, name, staged, options, &files);
+        let published = storing.await;
         // Only a failure leaves a lease. If it cannot be dropped now, it expires.
         if let Ok(true) = quota.registry().drop_lease(&files.lease).await {
             self.blobs.collect_garbage().await;
@@ -79,15 +111,10 @@ impl Publisher {
         quota: &Quota,
         editor: &Editor,
         name: &str,
-        candidate: &Candidate,
+        staged: &Staged,
+        options: &PublishOptions,
         files: &CheckedFiles,
     ) -> Result<Published> {
-        let Candidate {
-            options,
-            staged,
-            source,
-            import,
-        } = candidate;
         let (registry, base, mut is_written) = (quota.registry(), &options.base, false);
         loop {
             let newest = registry.version(editor, &AdapterRef::newest(name)).await?;
@@ -102,15 +129,14 @@ impl Publisher {
                 && files.adapter.vocab_size() > first_added_token
                 && processor.token_name(first_added_token as u32).is_none()
             {
-                return Err(PublishError::UnnamedTokens(tokenizer));
+                return Err(PublishError::UnnamedTokens(tokenizer.0));
             }
             if !is_written {
-                if import.is_none() {
+                if options.import.is_none() {
                     registry.check_storage(editor, &files.lease).await?;
                 }
-                self.blobs
-                    .write(&files.lease, &staged.folder, &files.manifest)
-                    .await?;
+                let (lease, manifest) = (&files.lease, &files.manifest);
+                self.blobs.write(lease, &staged.folder, manifest).await?;
                 is_written = true;
             }
             let new = NewVersion {
@@ -126,7 +152,7 @@ impl Publisher {
                     profile: new.profile,
                     inherited: new.inherited,
                     replaced: new.replaced,
-                    source: source.clone(),
+                    source: staged.source.clone(),
                     is_copy: options.is_copy,
                     restores: None,
                     created_at: 0,
@@ -136,7 +162,7 @@ impl Publisher {
                 files: &files.manifest,
                 follows: newest.map(|(version, _)| version.version),
                 lease: Some(&files.lease),
-                import: import.as_ref(),
+                import: options.import.as_ref(),
                 cancellation: options.cancellation.clone(),
             };
             if let Some(version) = registry.add_version(editor, new).await? {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::publish::{Candidate, Published};
+use super::publish::Published;
 use super::staging::Staged;
 use super::{PublishOptions, Publisher, Result, download};
 use crate::services::quota::Quota;
@@ -81,52 +81,35 @@ impl Publisher {
         name: &str,
         import: Import,
     ) -> Result<Published> {
-        let Import {
-            source,
-            token,
-            options,
-        } = import;
         self.check_name(name)?;
         editor.scope.check_adapter_change(name)?;
-        if token.is_some() && !matches!(source, Source::Hub(_)) {
+        if import.token.is_some() && !matches!(import.source, Source::Hub(_)) {
             return Err(SourceError::NeedlessToken.into());
         }
         let _permit = self.permit(&editor.id).await;
         // The commit checks this too. Checking now saves the download for the requests that queued
         // behind another import of the same adapter.
-        let newest = quota
-            .registry()
-            .version(editor, &AdapterRef::newest(name))
-            .await?;
+        let (reference, options) = (AdapterRef::newest(name), &import.options);
+        let newest = quota.registry().version(editor, &reference).await?;
         options.check(name, newest.as_ref().map(|(version, _)| version))?;
-        let fetching = self.fetch(quota, editor, source, token.as_deref());
+        let fetching = self.fetch(quota, editor, import.source, import.token.as_deref());
         let fetched = options.cancellation.run_until_cancelled(fetching).await;
-        let (staged, source) = fetched.ok_or(RegistryError::Cancelled)??;
-        let candidate = Candidate {
-            options,
-            staged,
-            source,
-            import: None,
-        };
-        self.publish(quota, editor, name, candidate).await
+        let staged = fetched.ok_or(RegistryError::Cancelled)??;
+        self.publish(quota, editor, name, &staged, options).await
     }
 
-    /// Also gives the URL that the version records.
     async fn fetch(
         &self,
         quota: &Quota,
         editor: &Editor,
         source: Source,
         token: Option<&str>,
-    ) -> Result<(Staged, Option<String>)> {
+    ) -> Result<Staged> {
         let (Sources { hub, prefixes }, staging) = (&self.sources, self.staging()?);
         match source {
             Source::Hub(url) => {
                 let retries = RetryBudget::IN_A_REQUEST;
-                let download = download::from_hub(quota, hub, &url, token, retries, staging);
-                download
-                    .await
-                    .map(|(staged, commit)| (staged, Some(commit)))
+                download::from_hub(quota, hub, &url, token, retries, staging).await
             }
             Source::Bucket(url) => {
                 let client = prefixes.client(&editor.name, &url);
@@ -137,15 +120,14 @@ impl Publisher {
                 if !editor.trust_name && !prefixes.is_common(&url) {
                     return Err(SourceError::UntrustedName.into());
                 }
-                let staged = download::from_bucket(quota, client, &url, staging).await?;
-                Ok((staged, Some(url.to_string())))
+                download::from_bucket(quota, client, &url, staging).await
             }
             Source::Folder(folder) => {
                 let copy = move || {
                     let staged = folder.read_dir().and_then(|_| staging.copy_folder(&folder));
                     staged.map_err(|cause| SourceError::UnreadableFolder { folder, cause })
                 };
-                Ok((tokio::task::spawn_blocking(copy).await??, None))
+                Ok(tokio::task::spawn_blocking(copy).await??)
             }
         }
     }

@@ -73,18 +73,8 @@ impl Client {
         revision: &str,
         file: &str,
     ) -> anyhow::Result<Option<FileMetadata>> {
-        // The hub puts a file's metadata in the headers of its redirect to the CDN. Other
-        // redirects, such as those of a renamed repository or a mirror, must be followed to get
-        // there.
-        let has_metadata = |reply: &Response| {
-            let has = |name| header_text(reply, name).is_some();
-            has("x-linked-etag") || (has("x-repo-commit") && has("etag"))
-        };
         let path = self.path(revision, file);
-        let reply = self
-            .transport
-            .send(Method::HEAD, &path, 0, has_metadata)
-            .await?;
+        let reply = self.transport.send(Method::HEAD, &path, 0).await?;
         let text = |name| header_text(&reply, name);
         match (reply.status(), text("x-error-code")) {
             (StatusCode::NOT_FOUND, Some("EntryNotFound")) => return Ok(None),
@@ -134,10 +124,7 @@ impl Client {
         }
 
         let path = format!("api/models/{}/revision/{}", self.id, escaped(revision));
-        let mut reply = self
-            .transport
-            .send(Method::GET, &path, 0, |_| false)
-            .await?;
+        let mut reply = self.transport.send(Method::GET, &path, 0).await?;
         let mut body = Vec::new();
         while reply.status().is_success()
             && body.len() <= MAX_LISTING_BYTES
@@ -158,10 +145,7 @@ impl Client {
         offset: u64,
     ) -> anyhow::Result<Response> {
         let path = self.path(commit, file);
-        let reply = self
-            .transport
-            .send(Method::GET, &path, offset, |_| false)
-            .await?;
+        let reply = self.transport.send(Method::GET, &path, offset).await?;
         check_status(&reply)?;
         Ok(reply)
     }

@@ -112,11 +112,8 @@ impl Download<'_> {
         let is_part = self.remote.bytes.is_some_and(|bytes| received < bytes);
         let offset = if is_part { received } else { 0 };
         let mut reply = self.client.open(self.commit, self.file, offset).await?;
-        let offset = if reply.status() == StatusCode::PARTIAL_CONTENT {
-            offset
-        } else {
-            0
-        };
+        let is_resumed = reply.status() == StatusCode::PARTIAL_CONTENT;
+        let offset = if is_resumed { offset } else { 0 };
         let file = OpenOptions::new()
             .create(true)
             .append(true)

@@ -49,18 +49,15 @@ pub(crate) enum ModelSourceError {
     NotDownloaded(String, #[source] anyhow::Error),
 }
 
-/// The model's folder, downloaded first if it is on the hub.
+/// The model's folder, downloaded first if it is on the hub. A model that is wholly cached costs no
+/// network call.
 pub(crate) async fn locate(hub: &HubSettings, source: &ModelSource) -> anyhow::Result<PathBuf> {
-    let ModelSource { id, revision } = source;
-    match (Path::new(id).is_dir(), revision) {
-        (true, None) => Ok(id.into()),
-        (true, Some(_)) => bail!(ModelSourceError::FolderWithRevision(id.clone())),
-        (false, _) => fetch(hub, id, revision.as_deref().unwrap_or("main")).await,
-    }
-}
-
-/// The folder that holds model `id`. A model that is wholly cached costs no network call.
-async fn fetch(hub: &HubSettings, id: &str, revision: &str) -> anyhow::Result<PathBuf> {
+    let id = source.id.as_str();
+    let revision = match (Path::new(id).is_dir(), &source.revision) {
+        (true, None) => return Ok(id.into()),
+        (true, Some(_)) => bail!(ModelSourceError::FolderWithRevision(id.into())),
+        (false, revision) => revision.as_deref().unwrap_or("main"),
+    };
     ensure!(
         id.split('/').count() <= 2 && id.split('/').all(is_segment),
         ModelSourceError::NotAnId(id.into())
@@ -97,9 +94,9 @@ async fn fetch(hub: &HubSettings, id: &str, revision: &str) -> anyhow::Result<Pa
         true => RetryBudget::NONE,
         false => RetryBudget::AT_START,
     };
-    let cause = match download_missing(hub, id, revision, &repository, cached.clone(), retry_budget)
-        .await
-    {
+    let downloading =
+        download_missing(hub, id, revision, &repository, cached.clone(), retry_budget);
+    let cause = match downloading.await {
         Ok(folder) => return Ok(folder),
         Err(cause) => cause,
     };

@@ -73,21 +73,25 @@ impl Transport {
         })
     }
 
-    /// The reply at the end of the redirects, or the first redirect that `is_answer` accepts. `path`
-    /// is under the endpoint, and a body is asked for from byte `offset` on.
+    /// The reply at the end of the redirects or, for `HEAD`, the first with a file's metadata.
+    /// `path` is under the endpoint, and a body is asked for from byte `offset` on.
     pub(super) async fn send(
         &self,
         method: Method,
         path: &str,
         offset: u64,
-        is_answer: fn(&Response) -> bool,
     ) -> anyhow::Result<Response> {
         let mut url = self.endpoint.clone();
         url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
         for _ in 0..MAX_REDIRECTS {
             let reply = self.send_with_retries(&method, &url, offset).await?;
+            // The hub puts the metadata in the headers of its redirect to the CDN. Other redirects,
+            // such as those of a renamed repository or a mirror, must be followed to get there.
+            let has = |name| header_text(&reply, name).is_some();
+            let has_metadata = has("x-linked-etag") || (has("x-repo-commit") && has("etag"));
+            let is_answer = method == Method::HEAD && has_metadata;
             match header_text(&reply, "location") {
-                Some(next) if reply.status().is_redirection() && !is_answer(&reply) => {
+                Some(next) if reply.status().is_redirection() && !is_answer => {
                     url = url.join(next).context("the hub redirects to no URL")?;
                 }
                 _ => return Ok(reply),
@@ -137,10 +141,8 @@ impl Transport {
             Method::HEAD => self.for_heads.head(url.clone()),
             _ => self.for_bodies.get(url.clone()),
         };
-        if let Some(token) = self
-            .token
-            .as_ref()
-            .filter(|_| gets_token(&self.endpoint, url))
+        if let Some(token) = &self.token
+            && gets_token(&self.endpoint, url)
         {
             request = request.header(header::AUTHORIZATION, token);
         }
@@ -151,8 +153,8 @@ impl Transport {
     }
 }
 
-/// Only the endpoint and the hub itself get the token. A URL with a user name needs the same header
-/// for that.
+/// Only the endpoint and the hub itself get the token. A URL with a user name does not, since basic
+/// authentication uses the same header.
 fn gets_token(endpoint: &Url, url: &Url) -> bool {
     let origin = url.origin();
     let is_hub = HUB_ORIGINS.contains(&origin.ascii_serialization().as_str());

@@ -3,9 +3,10 @@
 use loraloom_chat::Profile;
 use serde::Serialize;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, FromRow, Row};
+use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
+use super::query::{FromRow, Params, fetch_optional};
 use super::{Page, PageRequest, Registry, RegistryError, Result, Tenant, from_column};
 use crate::stores::digest::Manifest;
 use crate::stores::names::is_name;
@@ -60,8 +61,8 @@ pub(crate) struct Version {
     pub(crate) warnings: Vec<String>,
 }
 
-impl FromRow<'_, AnyRow> for Version {
-    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+impl FromRow for Version {
+    fn from_row(row: AnyRow) -> sqlx::Result<Self> {
         Ok(Self {
             tenant_id: row.try_get("tenant_id")?,
             name: row.try_get("adapter")?,
@@ -114,23 +115,17 @@ impl Registry {
             return Ok(None);
         }
         // One statement, so that a concurrent delete cannot leave a version without its files.
-        let rows = sqlx::query(select_versions!(
+        let sql = select_versions!(
             ", f.name AS file_name, f.digest AS file_digest
              FROM versions v JOIN version_files f USING (tenant_id, adapter, version)
              WHERE v.tenant_id = $1 AND v.adapter = $2 AND v.version = COALESCE($3,
                  (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))"
-        ))
-        .bind(tenant_id)
-        .bind(name)
-        .bind(number)
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
-        let Some(first) = rows.first() else {
-            return Ok(None);
-        };
+        );
+        let rows: Vec<AnyRow> = self.fetch_all(sql, &[&tenant_id, &name, &number]).await?;
         let file = |row: &AnyRow| Ok((row.try_get("file_name")?, row.try_get("file_digest")?));
-        let files = rows.iter().map(file).collect::<sqlx::Result<_>>()?;
-        Ok(Some((Version::from_row(first)?, Manifest(files))))
+        let files = Manifest(rows.iter().map(file).collect::<sqlx::Result<_>>()?);
+        let version = rows.into_iter().next().map(Version::from_row).transpose()?;
+        Ok(version.map(|version| (version, files)))
     }
 
     pub(crate) async fn version_before(
@@ -139,12 +134,11 @@ impl Registry {
         name: &str,
         number: i64,
     ) -> Result<Option<i64>> {
-        let query = sqlx::query_scalar(
+        let sql =
             "SELECT version FROM versions WHERE tenant_id = $1 AND adapter = $2 AND version < $3
-             ORDER BY version DESC LIMIT 1",
-        );
-        let query = query.bind(&tenant.id).bind(name).bind(number);
-        Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+            ORDER BY version DESC LIMIT 1";
+        let params: Params = &[&tenant.id, &name, &number];
+        self.fetch_optional(sql, params).await
     }
 
     /// The newest version of each adapter.
@@ -153,16 +147,13 @@ impl Registry {
         tenant: &Tenant,
         page: &PageRequest,
     ) -> Result<Page<Version>> {
-        let rows = sqlx::query_as(select_versions!(
+        let sql = select_versions!(
             "FROM versions v WHERE tenant_id = $1 AND adapter > $2 AND version =
                  (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = v.adapter)
              ORDER BY adapter LIMIT $3"
-        ))
-        .bind(&tenant.id)
-        .bind(page.after()?)
-        .bind(page.rows()?)
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        );
+        let params: Params = &[&tenant.id, &page.after()?, &page.rows()?];
+        let rows = self.fetch_all(sql, params).await?;
         Ok(page.page(rows, |newest: &Version| newest.name.clone()))
     }
 
@@ -173,15 +164,12 @@ impl Registry {
         tenant: &Tenant,
         base_model: &str,
     ) -> Result<Vec<(String, i64, i64)>> {
-        let query = sqlx::query_as(
-            "SELECT v.adapter, v.version, v.created_at
-             FROM adapters a JOIN versions v ON v.tenant_id = a.tenant_id AND v.adapter = a.name
-             WHERE a.tenant_id = $1 AND a.unloaded_at IS NULL AND v.version =
-                 (SELECT MAX(version) FROM versions
-                  WHERE tenant_id = $1 AND adapter = a.name AND base_model = $2)",
-        );
-        let query = query.bind(&tenant.id).bind(base_model);
-        Ok(query.fetch_all(&mut *self.connection().await?).await?)
+        let sql = "SELECT v.adapter, v.version, v.created_at
+            FROM adapters a JOIN versions v ON v.tenant_id = a.tenant_id AND v.adapter = a.name
+            WHERE a.tenant_id = $1 AND a.unloaded_at IS NULL AND v.version =
+                (SELECT MAX(version) FROM versions
+                 WHERE tenant_id = $1 AND adapter = a.name AND base_model = $2)";
+        self.fetch_all(sql, &[&tenant.id, &base_model]).await
     }
 
     /// Oldest first.
@@ -191,16 +179,12 @@ impl Registry {
         name: &str,
         page: &PageRequest,
     ) -> Result<Page<Version>> {
-        let rows = sqlx::query_as(select_versions!(
+        let sql = select_versions!(
             "FROM versions v WHERE tenant_id = $1 AND adapter = $2 AND version > $3
              ORDER BY version LIMIT $4"
-        ))
-        .bind(&tenant.id)
-        .bind(name)
-        .bind(page.after_number()?)
-        .bind(page.rows()?)
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        );
+        let params: Params = &[&tenant.id, &name, &page.after_number()?, &page.rows()?];
+        let rows = self.fetch_all(sql, params).await?;
         Ok(page.page(rows, |row: &Version| row.version.to_string()))
     }
 }
@@ -215,15 +199,11 @@ pub(super) async fn find(
     if !is_name(name) {
         return Ok(None);
     }
-    sqlx::query_as(select_versions!(
+    let sql = select_versions!(
         "FROM versions v WHERE tenant_id = $1 AND adapter = $2 AND version = COALESCE($3,
              (SELECT MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2))"
-    ))
-    .bind(&tenant.id)
-    .bind(name)
-    .bind(number)
-    .fetch_optional(connection)
-    .await
+    );
+    fetch_optional(connection, sql, &[&tenant.id, &name, &number]).await
 }
 
 /// As [`find`], for a version that must exist.

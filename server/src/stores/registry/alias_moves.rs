@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::aliases::{all, find, rollback_target};
+use super::query::{Params, execute, fetch_one};
 use super::{
     Alias, Change, Conflict, Editor, Event, Portion, Precondition, Registry, RegistryError, Result,
     Subject, Tenant, adapters, deployments, now, to_column,
@@ -33,20 +34,16 @@ impl Registry {
         let current = find(&mut change, editor, adapter, alias, None).await?;
         let revision = current.as_ref().map(|current| current.revision);
         let is_back = matches!(movement, AliasMove::Back);
-        if is_back && current.is_none() {
-            return Err(Alias::not_found(adapter, alias));
+        // A rollback of a missing alias is "not found", whatever the precondition.
+        if !is_back || current.is_some() {
+            precondition.check(&format!("`{reference}`"), revision)?;
         }
-        precondition.check(&format!("`{reference}`"), revision)?;
         let (split, previous) = match (movement, current) {
             (AliasMove::To(split), Some(current)) if split == current.split => return Ok(current),
             (AliasMove::To(split), _) => (split, revision),
-            (AliasMove::Back, current) => {
-                let earlier = match current {
-                    Some(current) => {
-                        rollback_target(&mut change, editor, adapter, &current).await?
-                    }
-                    None => None,
-                };
+            (AliasMove::Back, None) => return Err(Alias::not_found(adapter, alias)),
+            (AliasMove::Back, Some(current)) => {
+                let earlier = rollback_target(&mut change, editor, adapter, &current).await?;
                 let alias = reference.clone();
                 let earlier = earlier.ok_or(Conflict::NothingToRollBack { alias })?;
                 (earlier.split, earlier.previous)
@@ -89,12 +86,8 @@ impl Registry {
         let current = find(&mut change, editor, adapter, alias, None).await?;
         let current = current.ok_or_else(|| Alias::not_found(adapter, alias))?;
         precondition.check(&format!("`{adapter}@{alias}`"), Some(current.revision))?;
-        sqlx::query("DELETE FROM alias_moves WHERE tenant_id = $1 AND adapter = $2 AND alias = $3")
-            .bind(&editor.id)
-            .bind(adapter)
-            .bind(alias)
-            .execute(&mut *change)
-            .await?;
+        let sql = "DELETE FROM alias_moves WHERE tenant_id = $1 AND adapter = $2 AND alias = $3";
+        execute(&mut change, sql, &[&editor.id, &adapter, &alias]).await?;
         let selector = Selector::Alias(alias.into());
         deployments::check_default_adapters(&mut change, editor, adapter, &selector).await?;
         let event = Event::new("alias.delete", Subject::Adapter(adapter));
@@ -109,39 +102,22 @@ async fn insert(
     split: &[Portion],
     previous: Option<i64>,
 ) -> sqlx::Result<Alias> {
-    let revision: i64 = sqlx::query_scalar(
-        "UPDATE adapters SET last_move = last_move + 1 WHERE tenant_id = $1 AND name = $2
-         RETURNING last_move",
-    )
-    .bind(&tenant.id)
-    .bind(adapter)
-    .fetch_one(&mut **change)
-    .await?;
-    let moved = sqlx::query_as(
+    let sql = "UPDATE adapters SET last_move = last_move + 1 WHERE tenant_id = $1 AND name = $2
+        RETURNING last_move";
+    let revision: i64 = fetch_one(change, sql, &[&tenant.id, &adapter]).await?;
+    let sql =
         "INSERT INTO alias_moves (tenant_id, adapter, alias, revision, split, previous, created_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7)
-         RETURNING alias, revision, split, previous, created_at",
-    )
-    .bind(&tenant.id)
-    .bind(adapter)
-    .bind(alias)
-    .bind(revision)
-    .bind(to_column(&split)?)
-    .bind(previous)
-    .bind(now())
-    .fetch_one(&mut **change)
-    .await?;
-    sqlx::query(
-        "DELETE FROM alias_moves
-         WHERE tenant_id = $1 AND adapter = $2 AND alias = $3 AND revision NOT IN (
-             SELECT revision FROM alias_moves WHERE tenant_id = $1 AND adapter = $2 AND alias = $3
-             ORDER BY revision DESC LIMIT $4)",
-    )
-    .bind(&tenant.id)
-    .bind(adapter)
-    .bind(alias)
-    .bind(KEPT_MOVES)
-    .execute(&mut **change)
-    .await?;
+        VALUES ($1, $2, $3, $4, $5, $6, $7)
+        RETURNING alias, revision, split, previous, created_at";
+    let (split, now) = (to_column(&split)?, now());
+    let params: Params = &[
+        &tenant.id, &adapter, &alias, &revision, &split, &previous, &now,
+    ];
+    let moved = fetch_one(change, sql, params).await?;
+    let sql = "DELETE FROM alias_moves
+        WHERE tenant_id = $1 AND adapter = $2 AND alias = $3 AND revision NOT IN (
+            SELECT revision FROM alias_moves WHERE tenant_id = $1 AND adapter = $2 AND alias = $3
+            ORDER BY revision DESC LIMIT $4)";
+    execute(change, sql, &[&tenant.id, &adapter, &alias, &KEPT_MOVES]).await?;
     Ok(moved)
 }

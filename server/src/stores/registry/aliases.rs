@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, FromRow, Row};
+use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
+use super::query::{FromRow, Params, fetch_all, fetch_optional};
 use super::{Page, PageRequest, Registry, RegistryError, Result, Tenant, adapters, from_column};
 use crate::stores::names::is_name;
 
@@ -50,8 +51,8 @@ pub(crate) struct Portion {
     pub(crate) weight: u32,
 }
 
-impl FromRow<'_, AnyRow> for Alias {
-    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+impl FromRow for Alias {
+    fn from_row(row: AnyRow) -> sqlx::Result<Self> {
         let split: Vec<Portion> = from_column(row.try_get("split")?)?;
         Ok(Self {
             name: row.try_get("alias")?,
@@ -129,16 +130,10 @@ impl Registry {
         alias: &str,
         page: &PageRequest,
     ) -> Result<Page<Alias>> {
-        let rows = sqlx::query_as(select_aliases!(
-            "alias = $3 AND revision > $4 ORDER BY revision LIMIT $5"
-        ))
-        .bind(&tenant.id)
-        .bind(adapter)
-        .bind(alias)
-        .bind(page.after_number()?)
-        .bind(page.rows()?)
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        let sql = select_aliases!("alias = $3 AND revision > $4 ORDER BY revision LIMIT $5");
+        let (after, limit) = (page.after_number()?, page.rows()?);
+        let params: Params = &[&tenant.id, &adapter, &alias, &after, &limit];
+        let rows = self.fetch_all(sql, params).await?;
         Ok(page.page(rows, |row: &Alias| row.revision.to_string()))
     }
 }
@@ -154,16 +149,10 @@ pub(super) async fn find(
     if !is_name(adapter) || !is_name(alias) {
         return Ok(None);
     }
-    sqlx::query_as(select_aliases!(
-        "alias = $3 AND revision = COALESCE($4, revision)
-         ORDER BY revision DESC LIMIT 1"
-    ))
-    .bind(&tenant.id)
-    .bind(adapter)
-    .bind(alias)
-    .bind(revision)
-    .fetch_optional(connection)
-    .await
+    let sql = select_aliases!(
+        "alias = $3 AND revision = COALESCE($4, revision) ORDER BY revision DESC LIMIT 1"
+    );
+    fetch_optional(connection, sql, &[&tenant.id, &adapter, &alias, &revision]).await
 }
 
 /// The revision of `alias` to which a rollback would return.
@@ -185,15 +174,12 @@ pub(super) async fn all(
     tenant: &Tenant,
     adapter: &str,
 ) -> sqlx::Result<Vec<Alias>> {
-    let mut aliases: Vec<Alias> = sqlx::query_as(select_aliases!(
+    let sql = select_aliases!(
         "revision IN (
              SELECT MAX(revision) FROM alias_moves WHERE tenant_id = $1 AND adapter = $2
              GROUP BY alias)"
-    ))
-    .bind(&tenant.id)
-    .bind(adapter)
-    .fetch_all(connection)
-    .await?;
+    );
+    let mut aliases: Vec<Alias> = fetch_all(connection, sql, &[&tenant.id, &adapter]).await?;
     aliases.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(aliases)
 }

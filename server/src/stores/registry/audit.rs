@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, FromRow, Row};
+use sqlx::{AssertSqlSafe, Row};
 use utoipa::ToSchema;
 
+use super::query::FromRow;
 use super::{Page, PageRequest, Registry, RegistryError, Result, Tenant, from_column};
 
 #[derive(Serialize, ToSchema)]
@@ -22,8 +23,8 @@ pub(crate) struct AuditEntry {
     details: Value,
 }
 
-impl FromRow<'_, AnyRow> for AuditEntry {
-    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+impl FromRow for AuditEntry {
+    fn from_row(row: AnyRow) -> sqlx::Result<Self> {
         Ok(Self {
             id: row.try_get("id")?,
             created_at: row.try_get("created_at")?,
@@ -46,9 +47,8 @@ pub(crate) enum Order {
 }
 
 impl Registry {
-    pub(super) async fn last_audit_id(&self) -> sqlx::Result<i64> {
-        let query = sqlx::query_scalar("SELECT last_id FROM audit_clock");
-        query.fetch_one(&mut *self.connection().await?).await
+    pub(super) async fn last_audit_id(&self) -> Result<i64> {
+        self.fetch_one("SELECT last_id FROM audit_clock", &[]).await
     }
 
     /// Every tenant's entries, or those of `tenant` alone: not those of a purged tenant of the same
@@ -68,16 +68,14 @@ impl Registry {
             after => after.parse().map_err(|_| RegistryError::BadCursor)?,
         };
         let owned = tenant.map_or("", |_| "AND tenant_id = $3");
-        let mut query = sqlx::query_as(AssertSqlSafe(format!(
+        let sql = AssertSqlSafe(format!(
             "SELECT id, created_at, tenant_name, actor, request_id, action, target, details
              FROM audit_log WHERE id {beyond} $1 {owned} ORDER BY id {direction} LIMIT $2"
-        )))
-        .bind(after)
-        .bind(page.rows()?);
-        if let Some(tenant) = tenant {
-            query = query.bind(&tenant.id);
-        }
-        let rows = query.fetch_all(&mut *self.connection().await?).await?;
+        ));
+        let rows = match (tenant, page.rows()?) {
+            (Some(tenant), limit) => self.fetch_all(sql, &[&after, &limit, &tenant.id]).await?,
+            (None, limit) => self.fetch_all(sql, &[&after, &limit]).await?,
+        };
         Ok(page.page(rows, |entry: &AuditEntry| entry.id.to_string()))
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::query::{Params, execute};
 use super::{Editor, Event, Registry, Result, Subject, now};
 
 #[derive(Debug, Clone)]
@@ -11,7 +12,7 @@ pub(crate) struct BaseWeights {
     pub(crate) source: String,
 }
 
-from_row!(BaseWeights { digest, source });
+from_row! { BaseWeights: digest, source }
 
 impl Registry {
     /// The weights that are recorded for `name`. If none are, it records `weights` first.
@@ -20,20 +21,13 @@ impl Registry {
         name: &str,
         weights: &BaseWeights,
     ) -> Result<BaseWeights> {
-        let insert = sqlx::query(
+        let sql =
             "INSERT INTO base_models (name, digest, source, created_at) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (name) DO NOTHING",
-        )
-        .bind(name)
-        .bind(&weights.digest)
-        .bind(&weights.source)
-        .bind(now());
-        self.write(insert).await?;
-        let query = sqlx::query_as("SELECT digest, source FROM base_models WHERE name = $1");
-        Ok(query
-            .bind(name)
-            .fetch_one(&mut *self.connection().await?)
-            .await?)
+            ON CONFLICT (name) DO NOTHING";
+        let params: Params = &[&name, &weights.digest, &weights.source, &now()];
+        self.write(sql, params).await?;
+        let sql = "SELECT digest, source FROM base_models WHERE name = $1";
+        self.fetch_one(sql, &[&name]).await
     }
 
     pub(crate) async fn replace_base_weights(
@@ -43,15 +37,9 @@ impl Registry {
         weights: &BaseWeights,
     ) -> Result<()> {
         let mut change = self.begin(editor).await?;
-        let replaced = sqlx::query(
-            "UPDATE base_models SET digest = $2, source = $3 WHERE name = $1 AND digest <> $2",
-        )
-        .bind(name)
-        .bind(&weights.digest)
-        .bind(&weights.source)
-        .execute(&mut *change)
-        .await?;
-        if replaced.rows_affected() == 0 {
+        let sql =
+            "UPDATE base_models SET digest = $2, source = $3 WHERE name = $1 AND digest <> $2";
+        if execute(&mut change, sql, &[&name, &weights.digest, &weights.source]).await? == 0 {
             // Another replica has just done it.
             return Ok(());
         }
@@ -62,30 +50,20 @@ impl Registry {
 
     /// How many adapters, of all tenants, have a version for base model `name`.
     pub(crate) async fn count_adapters_on(&self, name: &str) -> Result<i64> {
-        let query = sqlx::query_scalar(
-            "SELECT COUNT(*) FROM
-                 (SELECT DISTINCT tenant_id, adapter FROM versions WHERE base_model = $1) AS a",
-        );
-        Ok(query
-            .bind(name)
-            .fetch_one(&mut *self.connection().await?)
-            .await?)
+        let sql = "SELECT COUNT(*) FROM
+                (SELECT DISTINCT tenant_id, adapter FROM versions WHERE base_model = $1) AS a";
+        self.fetch_one(sql, &[&name]).await
     }
 
     /// The digest of weight files that had this `digest::stamp` at an earlier start.
     pub(crate) async fn stamped_digest(&self, stamp: &str) -> Result<Option<String>> {
-        let query = sqlx::query_scalar("SELECT digest FROM weight_stamps WHERE stamp = $1");
-        Ok(query
-            .bind(stamp)
-            .fetch_optional(&mut *self.connection().await?)
-            .await?)
+        let sql = "SELECT digest FROM weight_stamps WHERE stamp = $1";
+        self.fetch_optional(sql, &[&stamp]).await
     }
 
     pub(crate) async fn record_stamp(&self, stamp: &str, digest: &str) -> Result<()> {
-        let insert = sqlx::query(
-            "INSERT INTO weight_stamps (stamp, digest) VALUES ($1, $2)
-             ON CONFLICT (stamp) DO NOTHING",
-        );
-        self.write(insert.bind(stamp).bind(digest)).await
+        let sql = "INSERT INTO weight_stamps (stamp, digest) VALUES ($1, $2)
+            ON CONFLICT (stamp) DO NOTHING";
+        self.write(sql, &[&stamp, &digest]).await
     }
 }

@@ -9,6 +9,7 @@
 use sqlx::AnyConnection;
 
 use super::blobs::file_name;
+use super::query::{execute, fetch_all, fetch_optional};
 use super::{Change, Registry, Result, Tenant, new_id, now, storage_limit};
 
 /// The most blobs that one transaction, or one request, collects.
@@ -19,19 +20,13 @@ impl Registry {
     /// Then it marks as freed every blob that has neither a lease nor a version.
     pub(crate) async fn free_orphaned_blobs(&self, ended_run: &str) -> Result<()> {
         let mut transaction = self.transaction().await?;
-        sqlx::query("DELETE FROM blob_leases WHERE run = $1 OR expires_at < $2")
-            .bind(ended_run)
-            .bind(now())
-            .execute(&mut *transaction)
-            .await?;
+        let sql = "DELETE FROM blob_leases WHERE run = $1 OR expires_at < $2";
+        execute(&mut transaction, sql, &[&ended_run, &now()]).await?;
         transaction.commit_even_on_full_disk().await?;
-        let orphans: Vec<String> = sqlx::query_scalar(
-            "SELECT digest FROM blobs
-             WHERE NOT EXISTS (SELECT 1 FROM version_files f WHERE f.digest = blobs.digest)
-               AND NOT EXISTS (SELECT 1 FROM blob_leases l WHERE l.digest = blobs.digest)",
-        )
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        let sql = "SELECT digest FROM blobs
+            WHERE NOT EXISTS (SELECT 1 FROM version_files f WHERE f.digest = blobs.digest)
+              AND NOT EXISTS (SELECT 1 FROM blob_leases l WHERE l.digest = blobs.digest)";
+        let orphans: Vec<String> = self.fetch_all(sql, &[]).await?;
         for digests in orphans.chunks(GC_BATCH) {
             let mut transaction = self.transaction().await?;
             note_freed(&mut transaction, digests).await?;
@@ -42,34 +37,25 @@ impl Registry {
 
     /// Retires those of one batch of freed blobs that nothing uses. Says whether there may be more.
     pub(crate) async fn retire_freed_blobs(&self) -> Result<bool> {
-        let query = sqlx::query_as("SELECT digest, id FROM freed_blobs ORDER BY id DESC LIMIT $1");
-        let query = query.bind(GC_BATCH as i64);
-        let mut freed: Vec<(String, String)> =
-            query.fetch_all(&mut *self.connection().await?).await?;
+        let sql = "SELECT digest, id FROM freed_blobs ORDER BY id DESC LIMIT $1";
+        let mut freed: Vec<(String, String)> = self.fetch_all(sql, &[&(GC_BATCH as i64)]).await?;
         if freed.is_empty() {
             return Ok(false);
         }
         freed.sort_unstable();
         let mut transaction = self.transaction().await?;
         for (digest, id) in &freed {
-            let lock = sqlx::query("UPDATE blobs SET bytes = bytes WHERE digest = $1");
-            lock.bind(digest).execute(&mut *transaction).await?;
-            let suffix: Option<String> = sqlx::query_scalar(
-                "DELETE FROM blobs WHERE digest = $1
-                 AND NOT EXISTS (SELECT 1 FROM version_files WHERE digest = $1)
-                 AND NOT EXISTS (SELECT 1 FROM blob_leases WHERE digest = $1) RETURNING suffix",
-            )
-            .bind(digest)
-            .fetch_optional(&mut *transaction)
-            .await?;
+            let sql = "UPDATE blobs SET bytes = bytes WHERE digest = $1";
+            execute(&mut transaction, sql, &[&digest]).await?;
+            let sql = "DELETE FROM blobs WHERE digest = $1
+                AND NOT EXISTS (SELECT 1 FROM version_files WHERE digest = $1)
+                AND NOT EXISTS (SELECT 1 FROM blob_leases WHERE digest = $1) RETURNING suffix";
+            let suffix: Option<String> = fetch_optional(&mut transaction, sql, &[&digest]).await?;
             if let Some(suffix) = suffix {
                 retire(&mut transaction, &file_name(digest, &suffix)).await?;
             }
-            let seen = sqlx::query("DELETE FROM freed_blobs WHERE id = $1 AND digest = $2");
-            seen.bind(id)
-                .bind(digest)
-                .execute(&mut *transaction)
-                .await?;
+            let sql = "DELETE FROM freed_blobs WHERE id = $1 AND digest = $2";
+            execute(&mut transaction, sql, &[&id, &digest]).await?;
         }
         transaction.commit_even_on_full_disk().await?;
         Ok(freed.len() == GC_BATCH)
@@ -77,31 +63,25 @@ impl Registry {
 
     /// One batch of the retired file names that are yet to be removed from the store.
     pub(crate) async fn retired_blobs(&self) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
-            "SELECT name FROM retired_blobs WHERE removed_at IS NULL ORDER BY name LIMIT $1",
-        );
-        let query = query.bind(GC_BATCH as i64);
-        Ok(query.fetch_all(&mut *self.connection().await?).await?)
+        let sql = "SELECT name FROM retired_blobs WHERE removed_at IS NULL ORDER BY name LIMIT $1";
+        self.fetch_all(sql, &[&(GC_BATCH as i64)]).await
     }
 
     /// `names` must be in the order that [`Self::retired_blobs`] gave, or replicas could deadlock.
     pub(crate) async fn note_blobs_removed(&self, names: &[String]) -> Result<()> {
         let mut transaction = self.transaction().await?;
         for name in names {
-            let query = sqlx::query("UPDATE retired_blobs SET removed_at = $2 WHERE name = $1");
-            let query = query.bind(name).bind(now());
-            query.execute(&mut *transaction).await?;
+            let sql = "UPDATE retired_blobs SET removed_at = $2 WHERE name = $1";
+            execute(&mut transaction, sql, &[&name, &now()]).await?;
         }
         Ok(transaction.commit_even_on_full_disk().await?)
     }
 }
 
 pub(super) async fn retire(connection: &mut AnyConnection, name: &str) -> sqlx::Result<()> {
-    let query = sqlx::query(
-        "INSERT INTO retired_blobs (name) VALUES ($1)
-         ON CONFLICT (name) DO UPDATE SET removed_at = NULL",
-    );
-    query.bind(name).execute(connection).await.map(drop)
+    let sql = "INSERT INTO retired_blobs (name) VALUES ($1)
+        ON CONFLICT (name) DO UPDATE SET removed_at = NULL";
+    execute(connection, sql, &[&name]).await.map(drop)
 }
 
 /// Queues `digests`, which must be distinct, for the collector.
@@ -111,12 +91,8 @@ pub(super) async fn note_freed(
 ) -> sqlx::Result<()> {
     let id = new_id("freed");
     for digest in digests {
-        let query = sqlx::query("INSERT INTO freed_blobs (id, digest) VALUES ($1, $2)");
-        query
-            .bind(&id)
-            .bind(digest)
-            .execute(&mut *connection)
-            .await?;
+        let sql = "INSERT INTO freed_blobs (id, digest) VALUES ($1, $2)";
+        execute(connection, sql, &[&id, &digest]).await?;
     }
     Ok(())
 }
@@ -129,16 +105,11 @@ pub(super) async fn free_files(
     adapter: &str,
     number: Option<i64>,
 ) -> sqlx::Result<()> {
-    let mut digests: Vec<String> = sqlx::query_scalar(
-        "DELETE FROM version_files
-         WHERE tenant_id = $1 AND adapter = $2 AND version BETWEEN $3 AND $4 RETURNING digest",
-    )
-    .bind(&tenant.id)
-    .bind(adapter)
-    .bind(number.unwrap_or(0))
-    .bind(number.unwrap_or(i64::MAX))
-    .fetch_all(&mut **change)
-    .await?;
+    let (first, last) = (number.unwrap_or(0), number.unwrap_or(i64::MAX));
+    let sql = "DELETE FROM version_files
+        WHERE tenant_id = $1 AND adapter = $2 AND version BETWEEN $3 AND $4 RETURNING digest";
+    let mut digests: Vec<String> =
+        fetch_all(change, sql, &[&tenant.id, &adapter, &first, &last]).await?;
     digests.sort_unstable();
     digests.dedup();
     change.may_use_disk_reserve = true;

@@ -6,9 +6,10 @@ use sqlx::AnyConnection;
 
 use super::blob_gc::note_freed;
 use super::blobs::file_name;
+use super::query::{Params, execute, exists, fetch_all, fetch_one};
 use super::{Registry, RegistryError, Result, Tenant, new_id, now, storage_limit};
 
-/// How long the blobs of a replica that died, and never came back, stay in the store.
+/// After this long a lease expires, so that the blobs of a crashed replica's upload are collected.
 const LEASE_SECONDS: i64 = 3600;
 
 /// The blobs that one upload writes.
@@ -39,34 +40,22 @@ impl Registry {
         let (mut transaction, mut names) = (self.transaction().await?, BTreeMap::new());
         // In order of digest, so that two uploads that share blobs cannot deadlock.
         for (digest, &bytes) in &lease.blobs {
-            let mut suffix: String = sqlx::query_scalar(
-                "INSERT INTO blobs (digest, bytes, created_at) VALUES ($1, $2, $3)
-                 ON CONFLICT (digest) DO UPDATE SET bytes = $2 RETURNING suffix",
-            )
-            .bind(digest)
-            .bind(bytes as i64)
-            .bind(now())
-            .fetch_one(&mut *transaction)
-            .await?;
+            let sql = "INSERT INTO blobs (digest, bytes, created_at) VALUES ($1, $2, $3)
+                ON CONFLICT (digest) DO UPDATE SET bytes = $2 RETURNING suffix";
+            let mut suffix: String =
+                fetch_one(&mut transaction, sql, &[&digest, &(bytes as i64), &now()]).await?;
             // A statement of its own, because one that waited for a lock does not see the rows that
             // the lock's holder added.
-            let retired = sqlx::query("SELECT name FROM retired_blobs WHERE name = $1");
-            let retired = retired.bind(file_name(digest, &suffix));
-            if retired.fetch_optional(&mut *transaction).await?.is_some() {
+            let sql = "SELECT name FROM retired_blobs WHERE name = $1";
+            if exists(&mut transaction, sql, &[&file_name(digest, &suffix)]).await? {
                 suffix = format!(".{:016x}", rand::random::<u64>());
-                let rename = sqlx::query("UPDATE blobs SET suffix = $2 WHERE digest = $1");
-                let rename = rename.bind(digest).bind(&suffix);
-                rename.execute(&mut *transaction).await?;
+                let sql = "UPDATE blobs SET suffix = $2 WHERE digest = $1";
+                execute(&mut transaction, sql, &[&digest, &suffix]).await?;
             }
-            sqlx::query(
-                "INSERT INTO blob_leases (id, digest, run, expires_at) VALUES ($1, $2, $3, $4)",
-            )
-            .bind(&lease.id)
-            .bind(digest)
-            .bind(run)
-            .bind(now() + LEASE_SECONDS)
-            .execute(&mut *transaction)
-            .await?;
+            let sql =
+                "INSERT INTO blob_leases (id, digest, run, expires_at) VALUES ($1, $2, $3, $4)";
+            let params: Params = &[&lease.id, &digest, &run, &(now() + LEASE_SECONDS)];
+            execute(&mut transaction, sql, params).await?;
             names.insert(digest.clone(), file_name(digest, &suffix));
         }
         transaction.commit().await?;
@@ -76,8 +65,8 @@ impl Registry {
     /// Says whether there was a lease to drop. There is none once its version is committed.
     pub(crate) async fn drop_lease(&self, lease: &Lease) -> Result<bool> {
         let mut transaction = self.transaction().await?;
-        let query = sqlx::query_scalar("DELETE FROM blob_leases WHERE id = $1 RETURNING digest");
-        let digests: Vec<String> = query.bind(&lease.id).fetch_all(&mut *transaction).await?;
+        let sql = "DELETE FROM blob_leases WHERE id = $1 RETURNING digest";
+        let digests: Vec<String> = fetch_all(&mut transaction, sql, &[&lease.id]).await?;
         if digests.is_empty() {
             return Ok(false);
         }
@@ -87,10 +76,8 @@ impl Registry {
     }
 
     pub(crate) async fn is_blob_leased(&self, digest: &str) -> Result<bool> {
-        let query =
-            sqlx::query("SELECT id FROM blob_leases WHERE digest = $1 LIMIT 1").bind(digest);
-        let lease = query.fetch_optional(&mut *self.connection().await?).await?;
-        Ok(lease.is_some())
+        let sql = "SELECT id FROM blob_leases WHERE digest = $1 LIMIT 1";
+        Ok(exists(&mut *self.connection().await?, sql, &[&digest]).await?)
     }
 }
 
@@ -102,8 +89,8 @@ pub(super) async fn settle(
     tenant: &Tenant,
     lease: &Lease,
 ) -> Result<()> {
-    let query = sqlx::query("DELETE FROM blob_leases WHERE id = $1").bind(&lease.id);
-    if query.execute(&mut *change).await?.rows_affected() != lease.blobs.len() as u64 {
+    let sql = "DELETE FROM blob_leases WHERE id = $1";
+    if execute(change, sql, &[&lease.id]).await? != lease.blobs.len() as u64 {
         return Err(RegistryError::LeaseExpired);
     }
     Ok(storage_limit::charge(change, tenant, lease).await?)

@@ -1,6 +1,7 @@
 //! The `blobs` table: which files the store should hold, and which versions use them.
 
 use super::blob_gc::retire;
+use super::query::execute;
 use super::{Registry, Result};
 use crate::stores::digest::hex_part;
 
@@ -16,12 +17,7 @@ pub(crate) struct Blob {
     pub(crate) borrowed_from: Option<String>,
 }
 
-from_row!(Blob {
-    digest,
-    bytes,
-    suffix,
-    borrowed_from
-});
+from_row! { Blob: digest, bytes, suffix, borrowed_from }
 
 impl Blob {
     pub(crate) fn file_name(&self) -> String {
@@ -42,12 +38,7 @@ pub(crate) struct BlobReference {
     pub(crate) file: String,
 }
 
-from_row!(BlobReference {
-    tenant,
-    adapter,
-    version,
-    file
-});
+from_row! { BlobReference: tenant, adapter, version, file }
 
 macro_rules! select_used_blobs {
     ($rest:literal) => {
@@ -62,25 +53,24 @@ macro_rules! select_used_blobs {
 impl Registry {
     /// `None` if no version uses it.
     pub(crate) async fn used_blob(&self, digest: &str) -> Result<Option<Blob>> {
-        let query = sqlx::query_as(select_used_blobs!("AND digest = $1")).bind(digest);
-        Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+        let sql = select_used_blobs!("AND digest = $1");
+        self.fetch_optional(sql, &[&digest]).await
     }
 
     pub(crate) async fn used_blobs(&self) -> Result<Vec<Blob>> {
-        let query = sqlx::query_as(select_used_blobs!("ORDER BY digest"));
-        Ok(query.fetch_all(&mut *self.connection().await?).await?)
+        let sql = select_used_blobs!("ORDER BY digest");
+        self.fetch_all(sql, &[]).await
     }
 
     pub(crate) async fn borrowed_blobs(&self) -> Result<Vec<Blob>> {
-        let query = sqlx::query_as(select_used_blobs!("AND borrowed_from IS NOT NULL"));
-        Ok(query.fetch_all(&mut *self.connection().await?).await?)
+        let sql = select_used_blobs!("AND borrowed_from IS NOT NULL");
+        self.fetch_all(sql, &[]).await
     }
 
     pub(crate) async fn note_blob_copied(&self, blob: &Blob) -> Result<()> {
         let mut transaction = self.transaction().await?;
-        let query = "UPDATE blobs SET borrowed_from = NULL WHERE digest = $1 AND suffix = $2";
-        let query = sqlx::query(query).bind(&blob.digest).bind(&blob.suffix);
-        if query.execute(&mut *transaction).await?.rows_affected() == 0 {
+        let sql = "UPDATE blobs SET borrowed_from = NULL WHERE digest = $1 AND suffix = $2";
+        if execute(&mut transaction, sql, &[&blob.digest, &blob.suffix]).await? == 0 {
             // It was retired meanwhile, and the copy may have landed after the delete.
             retire(&mut transaction, &blob.file_name()).await?;
         }
@@ -88,12 +78,9 @@ impl Registry {
     }
 
     pub(crate) async fn blob_references(&self, digest: &str) -> Result<Vec<BlobReference>> {
-        let query = sqlx::query_as(
-            "SELECT t.name AS tenant, f.adapter, f.version, f.name AS file
-             FROM version_files f JOIN tenants t ON t.id = f.tenant_id
-             WHERE f.digest = $1 AND t.purged_at IS NULL ORDER BY 1, 2, 3, 4",
-        );
-        let query = query.bind(digest);
-        Ok(query.fetch_all(&mut *self.connection().await?).await?)
+        let sql = "SELECT t.name AS tenant, f.adapter, f.version, f.name AS file
+            FROM version_files f JOIN tenants t ON t.id = f.tenant_id
+            WHERE f.digest = $1 AND t.purged_at IS NULL ORDER BY 1, 2, 3, 4";
+        self.fetch_all(sql, &[&digest]).await
     }
 }

@@ -26,21 +26,6 @@ impl CacheTag {
     }
 }
 
-/// What one audit entry means for the caches.
-pub(super) enum Invalidation {
-    Tag(CacheTag),
-    /// A tenant's new limits or suspension. It replaces the tenant in cached answers, so that its
-    /// keys need not be read again.
-    Tenant(Tenant),
-}
-
-impl Invalidation {
-    /// `updated_tenant` is set if the change was to a tenant itself, and did not delete it.
-    pub(super) fn new(tag: CacheTag, updated_tenant: Option<Tenant>) -> Self {
-        updated_tenant.map_or(Self::Tag(tag), Self::Tenant)
-    }
-}
-
 /// An answer, with what [`Registry::is_current`] needs to check it.
 pub(crate) struct Cached<T> {
     pub(crate) value: T,
@@ -97,18 +82,18 @@ impl Invalidations {
     }
 
     /// Audit entry `id` may come twice, and out of order: once from its commit, and once from a poll.
-    pub(super) fn record(&self, id: i64, invalidation: Invalidation) {
+    ///
+    /// `updated_tenant` is set if the entry changed a tenant itself, and did not delete it. It
+    /// replaces the tenant in cached answers, so that its keys need not be read again.
+    pub(super) fn record(&self, id: i64, tag: CacheTag, updated_tenant: Option<Tenant>) {
         let mut changes = self.write();
-        match invalidation {
-            Invalidation::Tag(tag) => {
-                let last = changes.tags.entry(tag).or_default();
-                *last = id.max(*last);
+        if let Some(tenant) = updated_tenant {
+            if (changes.tenants.get(&tenant.id)).is_none_or(|(last, _)| *last < id) {
+                (changes.tenants).insert(tenant.id.clone(), (id, Arc::new(tenant)));
             }
-            Invalidation::Tenant(tenant) => {
-                if (changes.tenants.get(&tenant.id)).is_none_or(|(last, _)| *last < id) {
-                    (changes.tenants).insert(tenant.id.clone(), (id, Arc::new(tenant)));
-                }
-            }
+        } else {
+            let last = changes.tags.entry(tag).or_default();
+            *last = id.max(*last);
         }
         if changes.tags.len() + changes.tenants.len() > MAX_TAGS {
             changes.reset();
@@ -130,7 +115,7 @@ impl Invalidations {
 }
 
 impl Registry {
-    /// Rises whenever this replica makes a change, or reads of another replica's.
+    /// Rises whenever this replica makes a change, or finds another replica's in the audit log.
     pub(crate) fn change_count(&self) -> u64 {
         self.invalidations.count.load(Ordering::SeqCst)
     }
@@ -192,7 +177,7 @@ impl Registry {
     ) -> Result<Arc<Cached<T>>, E> {
         let reading = async {
             let resets = self.cache_resets();
-            let last_audit_id = self.last_audit_id().await.map_err(RegistryError::from)?;
+            let last_audit_id = self.last_audit_id().await?;
             let (value, tags) = read.await?;
             Ok(Arc::new(Cached {
                 value,
@@ -237,13 +222,13 @@ mod tests {
     #[test]
     fn only_a_later_change_to_its_own_tag_invalidates_an_answer() {
         let invalidations = Invalidations::default();
-        invalidations.record(5, Invalidation::Tag(adapter("acme", "support")));
-        invalidations.record(6, Invalidation::Tag(adapter("acme", "sales")));
-        invalidations.record(7, Invalidation::Tag(adapter("rival", "support")));
+        invalidations.record(5, adapter("acme", "support"), None);
+        invalidations.record(6, adapter("acme", "sales"), None);
+        invalidations.record(7, adapter("rival", "support"), None);
         assert!(invalidations.is_current(&answer(5)));
 
-        invalidations.record(9, Invalidation::Tag(adapter("acme", "support")));
-        invalidations.record(5, Invalidation::Tag(adapter("acme", "support")));
+        invalidations.record(9, adapter("acme", "support"), None);
+        invalidations.record(5, adapter("acme", "support"), None);
         assert!(!invalidations.is_current(&answer(8)));
         assert!(invalidations.is_current(&answer(9)));
     }
@@ -251,9 +236,9 @@ mod tests {
     #[test]
     fn forgetting_the_tags_invalidates_every_answer() {
         let invalidations = Invalidations::default();
-        invalidations.record(2, Invalidation::Tag(adapter("acme", "support")));
+        invalidations.record(2, adapter("acme", "support"), None);
         for number in 0..MAX_TAGS as u64 {
-            invalidations.record(3, Invalidation::Tag(CacheTag(number)));
+            invalidations.record(3, CacheTag(number), None);
         }
         assert!(invalidations.read().tags.is_empty());
         assert!(!invalidations.is_current(&answer(1)));

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
-use super::cached::{CacheTag, Invalidation};
+use super::cached::CacheTag;
+use super::query::{Params, execute, fetch_one};
 use super::{Registry, Result, Scope, Tenant, Transaction, now, tenants, to_column};
 
 /// Who makes a change, as the audit log names them.
@@ -121,17 +122,12 @@ impl Registry {
     /// write lock in SQLite, so what the change reads stays true until it commits.
     pub(super) async fn begin<'a>(&'a self, editor: &'a Editor) -> Result<Change<'a>> {
         let mut change = self.begin_unlocked(editor).await?;
-        // The sum of stored bytes stays valid only if the last change kept it up, which a change by
-        // 0.1.0 does not.
-        let locked = sqlx::query(
-            "UPDATE tenants SET revision = revision + 1, used_bytes_revision = revision + 1,
-                 used_bytes = CASE WHEN used_bytes_revision = revision THEN used_bytes END
-             WHERE id = $1 AND purged_at IS NULL",
-        )
-        .bind(&editor.id)
-        .execute(&mut *change)
-        .await?;
-        match locked.rows_affected() {
+        // A replica of 0.1.0 raises `revision` without updating `used_bytes`. The sum is then
+        // cleared here, and counted anew when it is next needed.
+        let sql = "UPDATE tenants SET revision = revision + 1, used_bytes_revision = revision + 1,
+                used_bytes = CASE WHEN used_bytes_revision = revision THEN used_bytes END
+            WHERE id = $1 AND purged_at IS NULL";
+        match execute(&mut change, sql, &[&editor.id]).await? {
             0 => Err(Tenant::not_found(&editor.name)),
             _ => Ok(change),
         }
@@ -156,34 +152,32 @@ impl Change<'_> {
             Subject::Tenant => tenants::by_id(&mut self, &tenant.id).await?,
             _ => None,
         };
-        let id =
-            sqlx::query_scalar("UPDATE audit_clock SET last_id = last_id + 1 RETURNING last_id")
-                .fetch_one(&mut *self)
-                .await?;
+        let sql = "UPDATE audit_clock SET last_id = last_id + 1 RETURNING last_id";
+        let id: i64 = fetch_one(&mut self, sql, &[]).await?;
         let (owner, kind, name) = event.subject.columns(tenant);
-        sqlx::query(
+        let sql =
             "INSERT INTO audit_log (id, created_at, tenant_id, tenant_name, actor, request_id,
-                                    action, target_kind, target, details)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
-        )
-        .bind(id)
-        .bind(now())
-        .bind(owner.map(|owner| owner.id.clone()))
-        .bind(owner.map(|owner| owner.name.clone()))
-        .bind(&*actor.name)
-        .bind(actor.request_id.as_deref().map(String::from))
-        .bind(event.action)
-        .bind(kind)
-        .bind(name)
-        .bind(to_column(&event.details)?)
-        .execute(&mut *self)
-        .await?;
+                                   action, target_kind, target, details)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+        let params: Params = &[
+            &id,
+            &now(),
+            &owner.map(|owner| &owner.id),
+            &owner.map(|owner| &owner.name),
+            &&*actor.name,
+            &actor.request_id.as_deref(),
+            &event.action,
+            &kind,
+            &name,
+            &to_column(&event.details)?,
+        ];
+        execute(&mut self, sql, params).await?;
         match self.may_use_disk_reserve || event.action.ends_with(".delete") {
             true => self.transaction.commit_even_on_full_disk().await?,
             false => self.transaction.commit().await?,
         }
-        let invalidation = Invalidation::new(event.subject.cache_tag(tenant), updated_tenant);
-        self.registry.invalidations.record(id, invalidation);
+        let tag = event.subject.cache_tag(tenant);
+        self.registry.invalidations.record(id, tag, updated_tenant);
         Ok(())
     }
 }

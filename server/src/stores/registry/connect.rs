@@ -13,6 +13,7 @@ use super::disk_reserve::DiskReserve;
 use super::outage::Health;
 use super::pool::Pool;
 use super::postgres::{Connected, Postgres, can_write};
+use super::query::fetch_optional;
 use super::{Registry, poll};
 
 const MAX_CONNECTIONS: u32 = 10;
@@ -75,10 +76,8 @@ impl Registry {
     async fn open(database: Database, outage_grace: Duration) -> anyhow::Result<Self> {
         sqlx::any::install_default_drivers();
         // A pool would retry a refused connection until its timeout, and then hide the cause.
-        let (mut first, connect_options) = database
-            .connect()
-            .await
-            .map_err(|cause| anyhow!("{cause}"))?;
+        let connected = database.connect().await;
+        let (mut first, connect_options) = connected.map_err(|cause| anyhow!("{cause}"))?;
         migrate(&database, &mut first).await?;
 
         let health = Arc::new(Health::new(outage_grace));
@@ -92,7 +91,12 @@ impl Registry {
             }),
         };
         let registry = Self {
-            pool: Pool::new(database, options.connect_lazy_with(connect_options)),
+            pool: Pool {
+                database: database.into(),
+                connections: options.connect_lazy_with(connect_options),
+                reserve: None,
+                permits: None,
+            },
             invalidations: Arc::default(),
             health,
             revoked: Arc::default(),
@@ -139,11 +143,8 @@ async fn migrate(database: &Database, connection: &mut AnyConnection) -> anyhow:
     }
     let migrated = migrator.run_direct(None, &mut *transaction, false).await;
     migrated.map_err(|cause| anyhow!("{cause}"))?;
-    let required: Option<i64> = sqlx::query_scalar(
-        "SELECT CAST(value AS BIGINT) FROM settings WHERE name = 'required_migration'",
-    )
-    .fetch_optional(&mut *transaction)
-    .await?;
+    let sql = "SELECT CAST(value AS BIGINT) FROM settings WHERE name = 'required_migration'";
+    let required: Option<i64> = fetch_optional(&mut transaction, sql, &[]).await?;
     ensure!(
         required.is_none_or(|version| migrator.version_exists(version)),
         "a newer version of Loraloom has upgraded it; run that version"

@@ -4,9 +4,10 @@ use loraloom_chat::Profile;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, FromRow, Row};
+use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
+use super::query::{FromRow, Params, execute, fetch_all, fetch_optional};
 use super::{
     Conflict, Editor, Event, Page, PageRequest, Precondition, Registry, RegistryError, Result,
     Subject, Tenant, Version, adapters, aliases, from_column, to_column,
@@ -36,8 +37,8 @@ pub(crate) struct Deployment {
     pub(crate) created_at: i64,
 }
 
-impl FromRow<'_, AnyRow> for Deployment {
-    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+impl FromRow for Deployment {
+    fn from_row(row: AnyRow) -> sqlx::Result<Self> {
         let adapter: Option<String> = row.try_get("adapter")?;
         let selector = match (
             row.try_get("adapter_version")?,
@@ -106,19 +107,12 @@ impl Registry {
         };
         let mut rows = Vec::new();
         for one in &implicit[listed..] {
-            rows.push(
-                self.deployment(tenant, &one.name, Some(one.clone()))
-                    .await?,
-            );
+            let found = self.deployment(tenant, &one.name, Some(one.clone()));
+            rows.push(found.await?);
         }
-        let stored: Vec<Deployment> = sqlx::query_as(select_deployments!(
-            "WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3"
-        ))
-        .bind(&tenant.id)
-        .bind(after)
-        .bind(page.rows()? + implicit.len() as i64)
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        let sql = select_deployments!("WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3");
+        let params: Params = &[&tenant.id, &after, &(page.rows()? + implicit.len() as i64)];
+        let stored: Vec<Deployment> = self.fetch_all(sql, params).await?;
         rows.extend(stored.into_iter().filter(|it| position(&it.name).is_none()));
         Ok(page.page(rows, |deployment| deployment.name.clone()))
     }
@@ -151,23 +145,22 @@ impl Registry {
             Some(Selector::Alias(alias)) => (None, Some(alias)),
             _ => (None, None),
         };
-        sqlx::query(
-            "INSERT INTO deployments (tenant_id, name, base_model, adapter, adapter_version,
-                                      adapter_alias, profile, created_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-             ON CONFLICT (tenant_id, name) DO UPDATE SET base_model = $3, adapter = $4,
-                 adapter_version = $5, adapter_alias = $6, profile = $7, created_at = $8",
-        )
-        .bind(&editor.id)
-        .bind(name)
-        .bind(&deployment.base_model)
-        .bind(adapter.map(|adapter| adapter.name.clone()))
-        .bind(number)
-        .bind(alias)
-        .bind(to_column(&deployment.profile)?)
-        .bind(deployment.created_at)
-        .execute(&mut *change)
-        .await?;
+        let sql = "INSERT INTO deployments (tenant_id, name, base_model, adapter, adapter_version,
+                                     adapter_alias, profile, created_at)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+            ON CONFLICT (tenant_id, name) DO UPDATE SET base_model = $3, adapter = $4,
+                adapter_version = $5, adapter_alias = $6, profile = $7, created_at = $8";
+        let params: Params = &[
+            &editor.id,
+            &name,
+            &deployment.base_model,
+            &adapter.map(|adapter| &adapter.name),
+            &number,
+            &alias,
+            &to_column(&deployment.profile)?,
+            &deployment.created_at,
+        ];
+        execute(&mut change, sql, params).await?;
         let details = json!({"base_model": deployment.base_model, "adapter": adapter});
         let event = Event::new("deployment.put", Subject::Deployment(name));
         change.commit(event.details(details)).await?;
@@ -185,11 +178,8 @@ impl Registry {
         let found = find(&mut change, editor, name, implicit).await?;
         let found = found.ok_or_else(|| Deployment::not_found(name))?;
         precondition.check(&format!("deployment `{name}`"), Some(found.tag()))?;
-        sqlx::query("DELETE FROM deployments WHERE tenant_id = $1 AND name = $2")
-            .bind(&editor.id)
-            .bind(name)
-            .execute(&mut *change)
-            .await?;
+        let sql = "DELETE FROM deployments WHERE tenant_id = $1 AND name = $2";
+        execute(&mut change, sql, &[&editor.id, &name]).await?;
         let event = Event::new("deployment.delete", Subject::Deployment(name));
         change.commit(event).await
     }
@@ -204,12 +194,8 @@ async fn find(
     if implicit.is_none() && !is_name(name) {
         return Ok(None);
     }
-    let stored: Option<Deployment> =
-        sqlx::query_as(select_deployments!("WHERE tenant_id = $1 AND name = $2"))
-            .bind(&tenant.id)
-            .bind(name)
-            .fetch_optional(connection)
-            .await?;
+    let sql = select_deployments!("WHERE tenant_id = $1 AND name = $2");
+    let stored: Option<Deployment> = fetch_optional(connection, sql, &[&tenant.id, &name]).await?;
     let overrides = |stored: &Deployment| {
         (implicit.as_ref()).is_none_or(|implicit| implicit.base_model == stored.base_model)
     };
@@ -248,13 +234,8 @@ pub(super) async fn check_default_adapters(
     adapter: &str,
     moved: &Selector,
 ) -> Result<()> {
-    let deployments: Vec<Deployment> = sqlx::query_as(select_deployments!(
-        "WHERE tenant_id = $1 AND adapter = $2 ORDER BY name"
-    ))
-    .bind(&tenant.id)
-    .bind(adapter)
-    .fetch_all(&mut *change)
-    .await?;
+    let sql = select_deployments!("WHERE tenant_id = $1 AND adapter = $2 ORDER BY name");
+    let deployments: Vec<Deployment> = fetch_all(change, sql, &[&tenant.id, &adapter]).await?;
     for deployment in &deployments {
         let Some(reference) = &deployment.adapter else {
             continue;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::LimitOutOfRange;
 use super::alias_moves::MAX_ALIASES;
 use super::page::MAX_PAGE_SIZE;
-use super::{LimitOutOfRange, PreconditionFailed};
 use crate::stores::disk::DiskError;
 use crate::stores::names::{AdapterRef, Quoted};
 
@@ -29,8 +29,11 @@ pub(crate) enum RegistryError {
     BadDefaultAdapter(Box<Self>),
     #[error(transparent)]
     Conflict(#[from] Conflict),
-    #[error(transparent)]
-    Precondition(#[from] PreconditionFailed),
+    #[error("{condition} does not hold, since {found}; read it again, and then retry")]
+    Precondition {
+        condition: &'static str,
+        found: String,
+    },
     #[error(
         "this version would add {} to the {} that the tenant stores, but its `storage_bytes` limit \
          is {}; delete old versions, or ask for a higher limit",

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use sqlx::AnyConnection;
 
+use super::query::{Params, execute, exists};
 use super::{Registry, Result, Tenant};
 
 #[derive(Debug)]
@@ -15,11 +16,7 @@ pub(crate) struct FolderImport {
     pub(crate) contents: String,
 }
 
-from_row!(FolderImport {
-    base_model,
-    stamp,
-    contents
-});
+from_row! { FolderImport: base_model, stamp, contents }
 
 impl Registry {
     pub(crate) async fn last_import(
@@ -27,12 +24,9 @@ impl Registry {
         tenant: &Tenant,
         adapter: &str,
     ) -> Result<Option<FolderImport>> {
-        let query = sqlx::query_as(
-            "SELECT base_model, stamp, contents FROM folder_imports
-             WHERE tenant_id = $1 AND adapter = $2",
-        );
-        let query = query.bind(&tenant.id).bind(adapter);
-        Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+        let sql = "SELECT base_model, stamp, contents FROM folder_imports
+            WHERE tenant_id = $1 AND adapter = $2";
+        self.fetch_optional(sql, &[&tenant.id, &adapter]).await
     }
 
     /// Each stamp by its adapter's name, for the adapters that were imported for `base_model` and
@@ -42,15 +36,12 @@ impl Registry {
         tenant: &Tenant,
         base_model: &str,
     ) -> Result<HashMap<String, String>> {
-        let query = sqlx::query_as(
-            "SELECT adapter, stamp FROM folder_imports AS imports
-             WHERE tenant_id = $1 AND base_model = $2 AND EXISTS (
-                 SELECT 1 FROM versions WHERE tenant_id = $1 AND adapter = imports.adapter)
-             AND EXISTS (SELECT 1 FROM adapters
-                 WHERE tenant_id = $1 AND name = imports.adapter AND unloaded_at IS NULL)",
-        );
-        let query = query.bind(&tenant.id).bind(base_model);
-        let stamps = query.fetch_all(&mut *self.connection().await?).await?;
+        let sql = "SELECT adapter, stamp FROM folder_imports AS imports
+            WHERE tenant_id = $1 AND base_model = $2 AND EXISTS (
+                SELECT 1 FROM versions WHERE tenant_id = $1 AND adapter = imports.adapter)
+            AND EXISTS (SELECT 1 FROM adapters
+                WHERE tenant_id = $1 AND name = imports.adapter AND unloaded_at IS NULL)";
+        let stamps = self.fetch_all(sql, &[&tenant.id, &base_model]).await?;
         Ok(stamps.into_iter().collect())
     }
 
@@ -61,15 +52,10 @@ impl Registry {
         adapter: &str,
         import: &FolderImport,
     ) -> Result<()> {
-        let update = sqlx::query(
-            "UPDATE folder_imports SET stamp = $3
-             WHERE tenant_id = $1 AND adapter = $2 AND contents = $4",
-        )
-        .bind(&tenant.id)
-        .bind(adapter)
-        .bind(&import.stamp)
-        .bind(&import.contents);
-        self.write(update).await
+        let sql = "UPDATE folder_imports SET stamp = $3
+            WHERE tenant_id = $1 AND adapter = $2 AND contents = $4";
+        let params: Params = &[&tenant.id, &adapter, &import.stamp, &import.contents];
+        self.write(sql, params).await
     }
 }
 
@@ -79,17 +65,10 @@ pub(super) async fn is_recorded(
     adapter: &str,
     import: &FolderImport,
 ) -> sqlx::Result<bool> {
-    let found = sqlx::query(
-        "SELECT stamp FROM folder_imports
-         WHERE tenant_id = $1 AND adapter = $2 AND base_model = $3 AND contents = $4",
-    )
-    .bind(&tenant.id)
-    .bind(adapter)
-    .bind(&import.base_model)
-    .bind(&import.contents)
-    .fetch_optional(change)
-    .await?;
-    Ok(found.is_some())
+    let sql = "SELECT stamp FROM folder_imports
+        WHERE tenant_id = $1 AND adapter = $2 AND base_model = $3 AND contents = $4";
+    let params: Params = &[&tenant.id, &adapter, &import.base_model, &import.contents];
+    exists(change, sql, params).await
 }
 
 pub(super) async fn record(
@@ -98,17 +77,15 @@ pub(super) async fn record(
     adapter: &str,
     import: &FolderImport,
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "INSERT INTO folder_imports (tenant_id, adapter, base_model, stamp, contents)
-         VALUES ($1, $2, $3, $4, $5)
-         ON CONFLICT (tenant_id, adapter) DO UPDATE SET base_model = $3, stamp = $4, contents = $5",
-    )
-    .bind(&tenant.id)
-    .bind(adapter)
-    .bind(&import.base_model)
-    .bind(&import.stamp)
-    .bind(&import.contents)
-    .execute(change)
-    .await?;
-    Ok(())
+    let sql = "INSERT INTO folder_imports (tenant_id, adapter, base_model, stamp, contents)
+        VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (tenant_id, adapter) DO UPDATE SET base_model = $3, stamp = $4, contents = $5";
+    let params: Params = &[
+        &tenant.id,
+        &adapter,
+        &import.base_model,
+        &import.stamp,
+        &import.contents,
+    ];
+    execute(change, sql, params).await.map(drop)
 }

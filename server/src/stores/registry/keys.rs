@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sqlx::Row;
 use sqlx::any::AnyRow;
-use sqlx::{FromRow, Row};
 use utoipa::ToSchema;
 
+use super::query::{FromRow, Params, execute, fetch_optional};
 use super::revocations::Revoked;
 use super::{
     Editor, Event, Page, PageRequest, Registry, RegistryError, Result, Scope, Subject, Tenant,
-    from_column, new_id, now, setting, tenants, to_column,
+    add_setting, from_column, new_id, now, put_setting, setting, tenants, to_column,
 };
 use crate::stores::names::is_name;
 
@@ -63,8 +64,8 @@ pub(crate) struct Key {
     created_at: i64,
 }
 
-impl FromRow<'_, AnyRow> for Key {
-    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+impl FromRow for Key {
+    fn from_row(row: AnyRow) -> sqlx::Result<Self> {
         let role = serde_json::from_value(row.try_get::<String, _>("role")?.into());
         Ok(Self {
             id: row.try_get("id")?,
@@ -94,7 +95,7 @@ impl Registry {
     /// Says whether this became the admin key, which it does only if there was none.
     pub(crate) async fn create_admin_key(&self, editor: &Editor, digest: &str) -> Result<bool> {
         let mut change = self.begin(editor).await?;
-        if !super::add_setting(&mut change, ADMIN_KEY_SETTING, digest).await? {
+        if !add_setting(&mut change, ADMIN_KEY_SETTING, digest).await? {
             return Ok(false);
         }
         let event = Event::new("admin_key.create", Subject::AdminKey);
@@ -107,7 +108,7 @@ impl Registry {
         if let Some(old) = setting(&mut change, ADMIN_KEY_SETTING).await? {
             change.revoke(Revoked::Key(old)).await?;
         }
-        super::put_setting(&mut change, ADMIN_KEY_SETTING, digest).await?;
+        put_setting(&mut change, ADMIN_KEY_SETTING, digest).await?;
         let event = Event::new("admin_key.rotate", Subject::AdminKey);
         change.commit(event).await
     }
@@ -127,22 +128,21 @@ impl Registry {
             created_at: now(),
         };
         let mut change = self.begin(editor).await?;
-        sqlx::query(
-            "INSERT INTO api_keys
-                 (id, tenant_id, digest, role, expires_at, scope, created_at, name, prefix)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-        )
-        .bind(&key.id)
-        .bind(&editor.id)
-        .bind(crate::stores::digest::of_bytes(secret))
-        .bind(key.grant.role.as_str())
-        .bind(key.grant.expires_at)
-        .bind(to_column(&key.grant.scope)?)
-        .bind(key.created_at)
-        .bind(key.name.clone())
-        .bind(key.prefix.clone())
-        .execute(&mut *change)
-        .await?;
+        let sql = "INSERT INTO api_keys
+                (id, tenant_id, digest, role, expires_at, scope, created_at, name, prefix)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+        let params: Params = &[
+            &key.id,
+            &editor.id,
+            &crate::stores::digest::of_bytes(secret),
+            &key.grant.role.as_str(),
+            &key.grant.expires_at,
+            &to_column(&key.grant.scope)?,
+            &key.created_at,
+            &key.name,
+            &key.prefix,
+        ];
+        execute(&mut change, sql, params).await?;
         let event = Event::new("key.create", Subject::Key(&key.id));
         let mut details = json!(key.grant);
         details["name"] = json!(key.name);
@@ -153,43 +153,33 @@ impl Registry {
 
     pub(crate) async fn key_by_digest(&self, digest: &str) -> Result<Option<(Tenant, Key)>> {
         let mut connection = self.connection().await?;
-        let row = sqlx::query(select_keys!("digest = $1"))
-            .bind(digest)
-            .fetch_optional(&mut *connection)
-            .await?;
-        let Some(row) = row else {
+        let sql = select_keys!("digest = $1");
+        let Some(row) = fetch_optional::<AnyRow>(&mut connection, sql, &[&digest]).await? else {
             return Ok(None);
         };
         let tenant = tenants::by_id(&mut connection, row.try_get("tenant_id")?).await?;
-        Ok(tenant.zip(Some(Key::from_row(&row)?)))
+        Ok(tenant.zip(Some(Key::from_row(row)?)))
     }
 
     pub(crate) async fn key(&self, tenant: &Tenant, id: &str) -> Result<Option<Key>> {
         if !is_name(id) {
             return Ok(None);
         }
-        let query = sqlx::query_as(select_keys!("tenant_id = $1 AND id = $2"));
-        let query = query.bind(&tenant.id).bind(id);
-        Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+        let sql = select_keys!("tenant_id = $1 AND id = $2");
+        self.fetch_optional(sql, &[&tenant.id, &id]).await
     }
 
     pub(crate) async fn keys(&self, tenant: &Tenant, page: &PageRequest) -> Result<Page<Key>> {
-        let rows = sqlx::query_as(select_keys!(
-            "tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3"
-        ))
-        .bind(&tenant.id)
-        .bind(page.after()?)
-        .bind(page.rows()?)
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        let sql = select_keys!("tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3");
+        let params: Params = &[&tenant.id, &page.after()?, &page.rows()?];
+        let rows = self.fetch_all(sql, params).await?;
         Ok(page.page(rows, |key: &Key| key.id.clone()))
     }
 
     pub(crate) async fn delete_key(&self, editor: &Editor, id: &str) -> Result<()> {
         let mut change = self.begin(editor).await?;
-        let query = "DELETE FROM api_keys WHERE tenant_id = $1 AND id = $2 RETURNING digest";
-        let query = sqlx::query_scalar(query).bind(&editor.id).bind(id);
-        let digest = query.fetch_optional(&mut *change).await?;
+        let sql = "DELETE FROM api_keys WHERE tenant_id = $1 AND id = $2 RETURNING digest";
+        let digest = fetch_optional(&mut change, sql, &[&editor.id, &id]).await?;
         let digest = digest.ok_or_else(|| Key::not_found(id))?;
         change.revoke(Revoked::Key(digest)).await?;
         let event = Event::new("key.delete", Subject::Key(id));

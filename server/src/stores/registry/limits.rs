@@ -56,34 +56,21 @@ pub(crate) struct LimitOutOfRange {
 impl LimitsPatch {
     /// `old`, with this patch applied.
     pub(crate) fn over(&self, old: Limits) -> Result<Limits, LimitOutOfRange> {
-        for (name, given, least, most) in [
-            (
-                "requests_per_minute",
-                self.requests_per_minute,
-                1,
-                MAX_LIMIT,
-            ),
-            ("tokens_per_minute", self.tokens_per_minute, 1, MAX_LIMIT),
-            (
-                "concurrent_requests",
-                self.concurrent_requests,
-                1,
-                MAX_LIMIT,
-            ),
-            ("storage_bytes", self.storage_bytes, 0, MAX_LIMIT),
-            ("weight", self.weight, 1, MAX_WEIGHT),
-        ] {
-            if let Some(Some(value)) = given
-                && !(least..=most).contains(&value)
-            {
-                return Err(LimitOutOfRange {
-                    name,
-                    least,
-                    most,
-                    value,
-                });
-            }
-        }
+        let check_range = |name, given: Option<Option<u64>>, least, most| match given.flatten() {
+            Some(value) if value < least || value > most => Err(LimitOutOfRange {
+                name,
+                least,
+                most,
+                value,
+            }),
+            _ => Ok(()),
+        };
+        let check = |name, given, least| check_range(name, given, least, MAX_LIMIT);
+        check("requests_per_minute", self.requests_per_minute, 1)?;
+        check("tokens_per_minute", self.tokens_per_minute, 1)?;
+        check("concurrent_requests", self.concurrent_requests, 1)?;
+        check("storage_bytes", self.storage_bytes, 0)?;
+        check_range("weight", self.weight, 1, MAX_WEIGHT)?;
         Ok(Limits {
             requests_per_minute: self.requests_per_minute.unwrap_or(old.requests_per_minute),
             tokens_per_minute: self.tokens_per_minute.unwrap_or(old.tokens_per_minute),

@@ -3,11 +3,11 @@
 //! One set of queries serves both, through sqlx's `Any` driver. The schema is in `migrations/`.
 //!
 //! Most files hold the queries of one table. Beneath them, `connect` and `pool` give connections,
-//! `change` commits a write with its audit entry, `poll` reads other replicas' entries, and `cached`
-//! tells from those entries whether a cached answer is still true.
+//! `query` runs statements, `change` commits a write with its audit entry, `poll` reads other
+//! replicas' entries, and `cached` tells from those entries whether a cached answer is still true.
 
 #[macro_use]
-mod from_row;
+mod query;
 
 mod adapters;
 mod alias_moves;
@@ -44,7 +44,7 @@ mod unloading;
 mod usage;
 mod versions;
 
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use sqlx::AnyConnection;
 
@@ -70,7 +70,8 @@ pub(crate) use page::{Page, PageRequest};
 pub(crate) use pins::VersionId;
 use pool::Transaction;
 pub(crate) use postgres::Postgres;
-pub(crate) use precondition::{Precondition, PreconditionFailed};
+pub(crate) use precondition::Precondition;
+use query::{execute, fetch_optional};
 pub(crate) use revocations::{Blocked, Revocation};
 pub(crate) use scope::{Names, Scope, ScopeError};
 pub(crate) use tenants::{DEFAULT_TENANT, Tenant};
@@ -83,7 +84,7 @@ pub(crate) struct Registry {
     pool: pool::Pool,
     invalidations: Arc<cached::Invalidations>,
     health: Arc<outage::Health>,
-    revoked: Arc<revocations::RevokedAccess>,
+    revoked: Arc<RwLock<revocations::RevokedAccess>>,
 }
 
 impl Registry {
@@ -102,8 +103,8 @@ impl Registry {
 }
 
 async fn setting(connection: &mut AnyConnection, name: &str) -> sqlx::Result<Option<String>> {
-    let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1");
-    query.bind(name).fetch_optional(connection).await
+    let sql = "SELECT value FROM settings WHERE name = $1";
+    fetch_optional(connection, sql, &[&name]).await
 }
 
 /// Adds a setting unless it exists, and says whether it did. Of replicas that start together, only
@@ -113,26 +114,14 @@ async fn add_setting(
     name: &str,
     value: &str,
 ) -> sqlx::Result<bool> {
-    let query = "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING";
-    let added = sqlx::query(query)
-        .bind(name)
-        .bind(value)
-        .execute(connection)
-        .await?;
-    Ok(added.rows_affected() > 0)
+    let sql = "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING";
+    Ok(execute(connection, sql, &[&name, &value]).await? > 0)
 }
 
 async fn put_setting(connection: &mut AnyConnection, name: &str, value: &str) -> sqlx::Result<()> {
-    let query = sqlx::query(
-        "INSERT INTO settings (name, value) VALUES ($1, $2)
-         ON CONFLICT (name) DO UPDATE SET value = $2",
-    );
-    query
-        .bind(name)
-        .bind(value)
-        .execute(connection)
-        .await
-        .map(drop)
+    let sql = "INSERT INTO settings (name, value) VALUES ($1, $2)
+        ON CONFLICT (name) DO UPDATE SET value = $2";
+    execute(connection, sql, &[&name, &value]).await.map(drop)
 }
 
 /// A string that sorts before every id made in or after `second`, and after the earlier ones.

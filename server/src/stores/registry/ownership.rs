@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use super::connect::{Database, is_sqlite};
+use super::query::{Params, execute, exists, fetch_one, fetch_optional};
 use super::{Registry, Result, from_column, new_id, put_setting, to_column};
 use crate::stores::disk::DiskError;
 
 const INHERITED_SETTING: &str = "inherited_revocations";
 
 /// What identifies a database and is in no dump of it. It is stored in the column `keeper`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DatabaseIdentity {
     /// SQLite's inode and creation time, or Postgres's system identifier and object ids.
     database: String,
@@ -63,7 +64,7 @@ impl Ownership {
 /// The folders whose revocations a new copy is yet to apply.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct InheritedRevocations {
-    /// The original's.
+    /// The folder of the registry that was copied.
     folder: String,
     /// Sorts before the folders that were made after the last change that the copy knows of.
     later: String,
@@ -103,15 +104,12 @@ impl Registry {
     pub(crate) async fn may_be_unmarked_copy(&self) -> Result<bool> {
         let mut connection = self.connection().await?;
         if is_sqlite(&connection) {
-            let query = sqlx::query_scalar("SELECT COUNT(*) FROM blob_stores");
-            let stores: i64 = query.fetch_one(&mut *connection).await?;
-            return Ok(stores == 0);
+            return Ok(!exists(&mut connection, "SELECT store FROM blob_stores", &[]).await?);
         }
-        let query = sqlx::query_scalar(
+        let sql =
             "SELECT COUNT(DISTINCT writer) < COUNT(*) AND NOT EXISTS (SELECT FROM blob_stores)
-             FROM (SELECT xmin::text AS writer FROM audit_log ORDER BY id DESC LIMIT 2) AS newest",
-        );
-        Ok(query.fetch_one(&mut *connection).await?)
+            FROM (SELECT xmin::text AS writer FROM audit_log ORDER BY id DESC LIMIT 2) AS newest";
+        Ok(fetch_one(&mut connection, sql, &[]).await?)
     }
 
     /// Records the present database as the owner, and gives a copy a new folder. `false` means that
@@ -123,19 +121,15 @@ impl Registry {
         is_copy: bool,
     ) -> Result<bool> {
         let mut transaction = self.transaction().await?;
-        let lock = sqlx::query("UPDATE settings SET value = value WHERE name = 'registry_id'");
-        lock.execute(&mut *transaction).await?;
+        let sql = "UPDATE settings SET value = value WHERE name = 'registry_id'";
+        execute(&mut transaction, sql, &[]).await?;
         if recorded(&mut transaction, store).await? != ownership.recorded {
             return Ok(false);
         }
-        sqlx::query(
-            "INSERT INTO blob_stores (store, keeper) VALUES ($1, $2)
-             ON CONFLICT (store) DO UPDATE SET keeper = $2",
-        )
-        .bind(store)
-        .bind(to_column(&ownership.updated())?)
-        .execute(&mut *transaction)
-        .await?;
+        let sql = "INSERT INTO blob_stores (store, keeper) VALUES ($1, $2)
+            ON CONFLICT (store) DO UPDATE SET keeper = $2";
+        let params: Params = &[&store, &to_column(&ownership.updated())?];
+        execute(&mut transaction, sql, params).await?;
         if is_copy {
             move_to_new_folder(&mut transaction, &ownership.folder).await?;
         }
@@ -149,59 +143,58 @@ impl Registry {
     }
 
     pub(crate) async fn clear_inherited_revocations(&self) -> Result<()> {
-        let query = sqlx::query("DELETE FROM settings WHERE name = $1");
-        self.write(query.bind(INHERITED_SETTING)).await
+        let sql = "DELETE FROM settings WHERE name = $1";
+        self.write(sql, &[&INHERITED_SETTING]).await
     }
 }
 
 impl Database {
     async fn identity(&self, connection: &mut AnyConnection) -> Result<DatabaseIdentity> {
-        let ((database, started), addresses) = match self {
+        Ok(match self {
             Self::Sqlite(file) => {
                 let file = tokio::fs::metadata(file).await.map_err(DiskError::from)?;
                 let created = file.created().ok().and_then(|it| it.try_into().ok());
                 let created = created.unwrap_or(jiff::Timestamp::UNIX_EPOCH);
-                (
-                    (format!("{} {created}", file.ino()), String::new()),
-                    Vec::new(),
-                )
+                DatabaseIdentity {
+                    database: format!("{} {created}", file.ino()),
+                    ..DatabaseIdentity::default()
+                }
             }
             Self::Postgres(postgres) => {
-                let query = sqlx::query_as(
+                let sql =
                     "SELECT concat_ws(' ', system_identifier, d.oid, 'settings'::regclass::oid),
                             extract(epoch FROM pg_postmaster_start_time())::text
-                     FROM pg_control_system(), pg_database d WHERE datname = current_database()",
-                );
-                (query.fetch_one(connection).await?, postgres.addresses())
+                    FROM pg_control_system(), pg_database d WHERE datname = current_database()";
+                let (database, started) = fetch_one(connection, sql, &[]).await?;
+                DatabaseIdentity {
+                    database,
+                    started,
+                    addresses: postgres.addresses().collect(),
+                }
             }
-        };
-        Ok(DatabaseIdentity {
-            database,
-            started,
-            addresses: addresses.into_iter().collect(),
         })
     }
 }
 
 /// The setting `blob_folder` or, in a registry that was never a copy, its id.
 async fn folder(connection: &mut AnyConnection) -> sqlx::Result<String> {
-    let query = "SELECT value FROM settings WHERE name IN ('blob_folder', 'registry_id')
-                 ORDER BY name LIMIT 1";
-    sqlx::query_scalar(query).fetch_one(connection).await
+    let sql = "SELECT value FROM settings WHERE name IN ('blob_folder', 'registry_id')
+        ORDER BY name LIMIT 1";
+    fetch_one(connection, sql, &[]).await
 }
 
 async fn recorded(
     connection: &mut AnyConnection,
     store: &str,
 ) -> sqlx::Result<Option<DatabaseIdentity>> {
-    let query = sqlx::query_scalar("SELECT keeper FROM blob_stores WHERE store = $1");
-    let json: Option<String> = query.bind(store).fetch_optional(connection).await?;
+    let sql = "SELECT keeper FROM blob_stores WHERE store = $1";
+    let json: Option<String> = fetch_optional(connection, sql, &[&store]).await?;
     json.as_deref().map(from_column).transpose()
 }
 
 async fn move_to_new_folder(connection: &mut AnyConnection, folder: &str) -> sqlx::Result<()> {
-    let borrow = sqlx::query("UPDATE blobs SET borrowed_from = $1 WHERE borrowed_from IS NULL");
-    borrow.bind(folder).execute(&mut *connection).await?;
+    let sql = "UPDATE blobs SET borrowed_from = $1 WHERE borrowed_from IS NULL";
+    execute(connection, sql, &[&folder]).await?;
     for statement in [
         "DELETE FROM blob_leases",
         "DELETE FROM retired_blobs",
@@ -210,10 +203,10 @@ async fn move_to_new_folder(connection: &mut AnyConnection, folder: &str) -> sql
         "INSERT INTO settings (name, value) VALUES ('required_migration', '3')
          ON CONFLICT (name) DO NOTHING",
     ] {
-        sqlx::query(statement).execute(&mut *connection).await?;
+        execute(connection, statement, &[]).await?;
     }
-    let query = sqlx::query_scalar("SELECT created_at FROM audit_log ORDER BY id DESC LIMIT 1");
-    let changed_at: Option<i64> = query.fetch_optional(&mut *connection).await?;
+    let sql = "SELECT created_at FROM audit_log ORDER BY id DESC LIMIT 1";
+    let changed_at: Option<i64> = fetch_optional(connection, sql, &[]).await?;
     let inherited = InheritedRevocations {
         folder: folder.into(),
         later: super::first_id_at("registry", changed_at.unwrap_or(0)),

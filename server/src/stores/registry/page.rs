@@ -78,11 +78,8 @@ impl PageRequest {
         let wanted = self.rows()?;
         let (mut rows, mut after) = (Vec::new(), self.after.clone());
         loop {
-            let page = fetch(Self::new(
-                Some(wanted.clamp(DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)),
-                after,
-            ))
-            .await?;
+            let limit = wanted.clamp(DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE);
+            let page = fetch(Self::new(Some(limit), after)).await?;
             rows.extend(page.data.into_iter().filter(|row| visible(row).is_some()));
             after = page.next;
             if after.is_none() || rows.len() as i64 >= wanted {

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde_json::json;
+use sqlx::Row;
+use sqlx::any::AnyRow;
 
+use super::query::{FromRow, Params, execute};
 use super::{
     Editor, Event, Page, PageRequest, Portion, Registry, Result, Subject, Tenant, Version,
     adapters, aliases, from_column, now, resolve,
@@ -22,6 +25,8 @@ pub(crate) struct VersionId {
     pub(crate) adapter: String,
     pub(crate) version: i64,
 }
+
+from_row! { VersionId: tenant_id, adapter, version }
 
 impl VersionId {
     pub(crate) fn new(tenant: &Tenant, adapter: &str, version: i64) -> Self {
@@ -80,30 +85,27 @@ impl Registry {
     /// [`Self::versions_in_service`] of every pinned adapter that is loaded, the earliest pin
     /// first. A version may come twice.
     pub(crate) async fn pinned_versions(&self) -> Result<Vec<VersionId>> {
-        let rows: Vec<(String, String, i64, Option<String>)> = sqlx::query_as(
-            "SELECT a.tenant_id, a.name, v.version, m.split
-             FROM adapters a JOIN versions v
-                 ON v.tenant_id = a.tenant_id AND v.adapter = a.name AND v.version =
-                     (SELECT MAX(version) FROM versions WHERE tenant_id = v.tenant_id
-                      AND adapter = v.adapter AND base_model = v.base_model)
-             LEFT JOIN alias_moves m
-                 ON m.tenant_id = a.tenant_id AND m.adapter = a.name AND m.revision =
-                     (SELECT MAX(revision) FROM alias_moves
-                      WHERE tenant_id = m.tenant_id AND adapter = m.adapter AND alias = m.alias)
-             WHERE a.pinned_at IS NOT NULL AND a.unloaded_at IS NULL
-             ORDER BY a.pinned_at, a.tenant_id, a.name, v.version DESC, m.alias",
-        )
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        let sql = "SELECT v.tenant_id, v.adapter, v.version, m.split
+            FROM adapters a JOIN versions v
+                ON v.tenant_id = a.tenant_id AND v.adapter = a.name AND v.version =
+                    (SELECT MAX(version) FROM versions WHERE tenant_id = v.tenant_id
+                     AND adapter = v.adapter AND base_model = v.base_model)
+            LEFT JOIN alias_moves m
+                ON m.tenant_id = a.tenant_id AND m.adapter = a.name AND m.revision =
+                    (SELECT MAX(revision) FROM alias_moves
+                     WHERE tenant_id = m.tenant_id AND adapter = m.adapter AND alias = m.alias)
+            WHERE a.pinned_at IS NOT NULL AND a.unloaded_at IS NULL
+            ORDER BY a.pinned_at, a.tenant_id, a.name, v.version DESC, m.alias";
         let mut ids = Vec::new();
-        for (tenant_id, adapter, newest, split) in rows {
-            let split: Vec<Portion> = from_column(split.as_deref().unwrap_or("[]"))?;
-            let numbers = split.iter().map(|portion| portion.version).chain([newest]);
-            ids.extend(numbers.map(|version| VersionId {
-                tenant_id: tenant_id.clone(),
-                adapter: adapter.clone(),
-                version,
+        for row in self.fetch_all::<AnyRow>(sql, &[]).await? {
+            let split: Option<&str> = row.try_get("split")?;
+            let split: Vec<Portion> = from_column(split.unwrap_or("[]"))?;
+            let newest = VersionId::from_row(row)?;
+            ids.extend(split.iter().map(|portion| VersionId {
+                version: portion.version,
+                ..newest.clone()
             }));
+            ids.push(newest);
         }
         Ok(ids)
     }
@@ -113,25 +115,17 @@ impl Registry {
         tenant: &Tenant,
         page: &PageRequest,
     ) -> Result<Page<String>> {
-        let names = sqlx::query_scalar(
-            "SELECT name FROM adapters
-             WHERE tenant_id = $1 AND name > $2 AND pinned_at IS NOT NULL ORDER BY name LIMIT $3",
-        )
-        .bind(&tenant.id)
-        .bind(page.after()?)
-        .bind(page.rows()?)
-        .fetch_all(&mut *self.connection().await?)
-        .await?;
+        let sql = "SELECT name FROM adapters
+            WHERE tenant_id = $1 AND name > $2 AND pinned_at IS NOT NULL ORDER BY name LIMIT $3";
+        let params: Params = &[&tenant.id, &page.after()?, &page.rows()?];
+        let names = self.fetch_all(sql, params).await?;
         Ok(page.page(names, String::clone))
     }
 
     pub(crate) async fn pinned_at(&self, tenant: &Tenant, adapter: &str) -> Result<Option<i64>> {
-        let query = sqlx::query_scalar(
-            "SELECT pinned_at FROM adapters
-             WHERE tenant_id = $1 AND name = $2 AND pinned_at IS NOT NULL",
-        );
-        let query = query.bind(&tenant.id).bind(adapter);
-        Ok(query.fetch_optional(&mut *self.connection().await?).await?)
+        let sql = "SELECT pinned_at FROM adapters
+            WHERE tenant_id = $1 AND name = $2 AND pinned_at IS NOT NULL";
+        self.fetch_optional(sql, &[&tenant.id, &adapter]).await
     }
 
     pub(crate) async fn set_pinned(
@@ -145,22 +139,15 @@ impl Registry {
         if is_pinned {
             newest.require_loaded()?;
         }
-        let changed = sqlx::query(
-            "UPDATE adapters SET pinned_at = $3
-             WHERE tenant_id = $1 AND name = $2 AND (pinned_at IS NULL) <> ($3 IS NULL)",
-        )
-        .bind(&editor.id)
-        .bind(adapter)
-        .bind(is_pinned.then(now))
-        .execute(&mut *change)
-        .await?;
-        if changed.rows_affected() == 0 {
+        let sql = "UPDATE adapters SET pinned_at = $3
+            WHERE tenant_id = $1 AND name = $2 AND (pinned_at IS NULL) <> ($3 IS NULL)";
+        let params: Params = &[&editor.id, &adapter, &is_pinned.then(now)];
+        if execute(&mut change, sql, params).await? == 0 {
             return Ok(());
         }
         let action = if is_pinned { "pin.put" } else { "pin.delete" };
-        change
-            .commit(Event::new(action, Subject::Adapter(adapter)))
-            .await
+        let event = Event::new(action, Subject::Adapter(adapter));
+        change.commit(event).await
     }
 
     pub(crate) async fn request_preload(
@@ -172,41 +159,27 @@ impl Registry {
         let mut change = self.begin(editor).await?;
         let found = adapters::require(&mut change, editor, adapter, Some(version)).await?;
         found.require_loaded()?;
-        sqlx::query(
+        let sql =
             "INSERT INTO preloads (tenant_id, adapter, version, expires_at) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (tenant_id, adapter, version) DO UPDATE SET expires_at = $4",
-        )
-        .bind(&editor.id)
-        .bind(adapter)
-        .bind(version)
-        .bind(now() + PRELOAD_SECONDS)
-        .execute(&mut *change)
-        .await?;
+            ON CONFLICT (tenant_id, adapter, version) DO UPDATE SET expires_at = $4";
+        let params: Params = &[&editor.id, &adapter, &version, &(now() + PRELOAD_SECONDS)];
+        execute(&mut change, sql, params).await?;
         let event = Event::new("version.preload", Subject::Adapter(adapter));
-        change
-            .commit(event.details(json!({"version": version})))
-            .await
+        let details = json!({"version": version});
+        change.commit(event.details(details)).await
     }
 
     /// The requests to preload, each with its expiry, which tells a repeated request from the one
     /// before.
     pub(crate) async fn preloads(&self) -> Result<Vec<(VersionId, i64)>> {
-        let query = sqlx::query_as(
+        let sql =
             "SELECT tenant_id, adapter, version, expires_at FROM preloads WHERE expires_at > $1
-             ORDER BY expires_at",
-        );
-        let rows: Vec<(String, String, i64, i64)> = query
-            .bind(now())
-            .fetch_all(&mut *self.connection().await?)
-            .await?;
-        let request = |(tenant_id, adapter, version, expires_at)| {
-            let id = VersionId {
-                tenant_id,
-                adapter,
-                version,
-            };
-            (id, expires_at)
-        };
-        Ok(rows.into_iter().map(request).collect())
+            ORDER BY expires_at";
+        let mut preloads = Vec::new();
+        for row in self.fetch_all::<AnyRow>(sql, &[&now()]).await? {
+            let expires_at = row.try_get("expires_at")?;
+            preloads.push((VersionId::from_row(row)?, expires_at));
+        }
+        Ok(preloads)
     }
 }

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use sqlx::{AnyConnection, Connection};
 
-use super::cached::{CacheTag, Invalidation, Invalidations};
+use super::cached::{CacheTag, Invalidations};
 use super::change::TENANT_KIND;
 use super::connect::is_sqlite;
 use super::outage::Health;
 use super::pool::Pool;
 use super::postgres::can_write;
+use super::query::{fetch_all, fetch_optional};
 use super::{Registry, tenants};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -30,13 +31,7 @@ struct Entry {
     target: String,
 }
 
-from_row!(Entry {
-    id,
-    created_at,
-    tenant_id,
-    target_kind,
-    target
-});
+from_row! { Entry: id, created_at, tenant_id, target_kind, target }
 
 struct Poller {
     pool: Pool,
@@ -114,14 +109,10 @@ impl Poller {
         connection: &mut AnyConnection,
         invalidations: &Invalidations,
     ) -> sqlx::Result<bool> {
-        let entries: Vec<Entry> = sqlx::query_as(
-            "SELECT id, created_at, tenant_id, target_kind, target FROM audit_log
-             WHERE id >= $1 ORDER BY id LIMIT $2",
-        )
-        .bind(self.last_seen.as_ref().map_or(0, |entry| entry.id))
-        .bind(ENTRIES_PER_QUERY)
-        .fetch_all(&mut *connection)
-        .await?;
+        let sql = "SELECT id, created_at, tenant_id, target_kind, target FROM audit_log
+            WHERE id >= $1 ORDER BY id LIMIT $2";
+        let first = self.last_seen.as_ref().map_or(0, |entry| entry.id);
+        let entries: Vec<Entry> = fetch_all(connection, sql, &[&first, &ENTRIES_PER_QUERY]).await?;
         let more = entries.len() as i64 == ENTRIES_PER_QUERY;
         let mut entries = entries.into_iter();
         if self.last_seen.is_some() && entries.next() != self.last_seen {
@@ -139,12 +130,9 @@ impl Poller {
                 }
                 _ => None,
             };
-            let tag = CacheTag::new(
-                entry.tenant_id.as_deref(),
-                &entry.target_kind,
-                &entry.target,
-            );
-            invalidations.record(entry.id, Invalidation::new(tag, updated_tenant));
+            let tenant_id = entry.tenant_id.as_deref();
+            let tag = CacheTag::new(tenant_id, &entry.target_kind, &entry.target);
+            invalidations.record(entry.id, tag, updated_tenant);
             self.last_seen = Some(entry);
         }
         Ok(more)
@@ -152,10 +140,7 @@ impl Poller {
 }
 
 async fn last_entry(connection: &mut AnyConnection) -> sqlx::Result<Option<Entry>> {
-    sqlx::query_as(
-        "SELECT id, created_at, tenant_id, target_kind, target FROM audit_log
-         ORDER BY id DESC LIMIT 1",
-    )
-    .fetch_optional(connection)
-    .await
+    let sql = "SELECT id, created_at, tenant_id, target_kind, target FROM audit_log
+        ORDER BY id DESC LIMIT 1";
+    fetch_optional(connection, sql, &[]).await
 }

@@ -26,18 +26,7 @@ pub(super) struct Pool {
     /// `None` for Postgres.
     pub(super) reserve: Option<Arc<DiskReserve>>,
     /// `None` until [`Registry::with_permits`], as during start-up and in one-off commands.
-    permits: Option<Arc<Semaphore>>,
-}
-
-impl Pool {
-    pub(super) fn new(database: Database, connections: AnyPool) -> Self {
-        Self {
-            database: database.into(),
-            connections,
-            reserve: None,
-            permits: None,
-        }
-    }
+    pub(super) permits: Option<Arc<Semaphore>>,
 }
 
 impl Database {
@@ -107,16 +96,6 @@ impl Registry {
             reserve: self.pool.reserve.clone(),
             _permit,
         })
-    }
-
-    /// Runs one statement in a [`Self::transaction`] of its own.
-    pub(super) async fn write(
-        &self,
-        query: sqlx::query::Query<'_, Any, sqlx::any::AnyArguments>,
-    ) -> super::Result<()> {
-        let mut transaction = self.transaction().await?;
-        query.execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use utoipa::IntoParams;
 
-use super::{Result, Version};
+use super::{RegistryError, Result, Version};
 
 /// The default always holds.
 #[derive(Default, IntoParams)]
@@ -30,15 +30,11 @@ impl Precondition {
     /// An adapter's ETag is the number of its newest version.
     pub(crate) fn check_adapter(&self, name: &str, newest: Option<&Version>) -> Result<()> {
         let tag = newest.map(|newest| newest.version);
-        Ok(self.check(&format!("`{name}`"), tag)?)
+        self.check(&format!("`{name}`"), tag)
     }
 
     /// `current` is the tag of `what`, or `None` if there is no such thing yet.
-    pub(super) fn check(
-        &self,
-        what: &str,
-        current: Option<impl Display>,
-    ) -> Result<(), PreconditionFailed> {
+    pub(super) fn check(&self, what: &str, current: Option<impl Display>) -> Result<()> {
         let current = current.map(|tag| tag.to_string());
         let matches = |tags: &Vec<String>| {
             let mut tags = tags.iter();
@@ -51,22 +47,10 @@ impl Precondition {
         } else {
             return Ok(());
         };
-        let what = what.into();
-        Err(PreconditionFailed {
-            condition,
-            what,
-            current,
-        })
+        let state = current.map_or("does not exist".into(), |tag| {
+            format!("has the ETag \"{tag}\"")
+        });
+        let found = format!("{what} {state}");
+        Err(RegistryError::Precondition { condition, found })
     }
-}
-
-#[derive(Debug, Clone, thiserror::Error)]
-#[error(
-    "{condition} does not hold, since {what} {}; read it again, and then retry",
-    .current.as_ref().map_or("does not exist".into(), |tag| format!("has the ETag \"{tag}\""))
-)]
-pub(crate) struct PreconditionFailed {
-    condition: &'static str,
-    what: String,
-    current: Option<String>,
 }

@@ -2,6 +2,7 @@
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+use super::query::{execute, fetch_all};
 use super::revocations::Revoked;
 use super::{Editor, Event, Registry, Result, Subject, blob_gc, now};
 
@@ -18,6 +19,9 @@ const OWNED: [(&str, &[&str]); 6] = [
     ("usage", &["day", "base_model", "adapter"]),
 ];
 
+pub(super) const RECORD_PURGED_NAME: &str =
+    "INSERT INTO purged_names (name) VALUES ($1) ON CONFLICT (name) DO NOTHING";
+
 impl Registry {
     /// Makes the tenant unreachable and frees its name. [`Self::continue_purge`] then deletes all
     /// that it owns, apart from its entries in the audit log.
@@ -25,21 +29,16 @@ impl Registry {
         let mut change = self.begin(editor).await?;
         // No valid name holds a `~`. The suspension is for replicas of 0.1.0, which do not read
         // `purged_at`.
-        sqlx::query(
-            "UPDATE tenants SET name = '~' || id, suspended = 1, purged_at = $2 WHERE id = $1",
-        )
-        .bind(&editor.id)
-        .bind(now())
-        .execute(&mut *change)
-        .await?;
+        let sql =
+            "UPDATE tenants SET name = '~' || id, suspended = 1, purged_at = $2 WHERE id = $1";
+        execute(&mut change, sql, &[&editor.id, &now()]).await?;
         for statement in [
             "UPDATE adapters SET pinned_at = NULL WHERE tenant_id = $1 AND pinned_at IS NOT NULL",
             "DELETE FROM preloads WHERE tenant_id = $1",
         ] {
-            let query = sqlx::query(statement).bind(&editor.id);
-            query.execute(&mut *change).await?;
+            execute(&mut change, statement, &[&editor.id]).await?;
         }
-        record_purged_name(&mut change, &editor.name).await?;
+        execute(&mut change, RECORD_PURGED_NAME, &[&editor.name]).await?;
         let (tenant_id, name) = (editor.id.clone(), editor.name.clone());
         change.revoke(Revoked::Purge { tenant_id, name }).await?;
         let event = Event::new("tenant.delete", Subject::Tenant);
@@ -48,39 +47,28 @@ impl Registry {
 
     /// Deletes some of what the last tenant to be purged still owns. Says whether there was one.
     pub(crate) async fn continue_purge(&self) -> Result<bool> {
-        let query = sqlx::query_scalar(
-            "SELECT id FROM tenants WHERE purged_at IS NOT NULL ORDER BY purged_at DESC LIMIT 1",
-        );
-        let id: Option<String> = query.fetch_optional(&mut *self.connection().await?).await?;
-        let Some(id) = id else {
+        let sql =
+            "SELECT id FROM tenants WHERE purged_at IS NOT NULL ORDER BY purged_at DESC LIMIT 1";
+        let Some(id) = self.fetch_optional::<String>(sql, &[]).await? else {
             return Ok(false);
         };
         let mut transaction = self.transaction().await?;
-        let lock = sqlx::query("UPDATE tenants SET revision = revision + 1 WHERE id = $1");
-        lock.bind(&id).execute(&mut *transaction).await?;
+        let sql = "UPDATE tenants SET revision = revision + 1 WHERE id = $1";
+        execute(&mut transaction, sql, &[&id]).await?;
         if delete_some(&mut transaction, &id).await? {
-            let query = sqlx::query("DELETE FROM tenants WHERE id = $1");
-            query.bind(&id).execute(&mut *transaction).await?;
+            let sql = "DELETE FROM tenants WHERE id = $1";
+            execute(&mut transaction, sql, &[&id]).await?;
         }
         transaction.commit_even_on_full_disk().await?;
         Ok(true)
     }
 }
 
-pub(super) async fn record_purged_name(
-    connection: &mut AnyConnection,
-    name: &str,
-) -> sqlx::Result<()> {
-    let query = "INSERT INTO purged_names (name) VALUES ($1) ON CONFLICT (name) DO NOTHING";
-    let query = sqlx::query(query).bind(name);
-    query.execute(connection).await.map(drop)
-}
-
 /// Deletes one step's rows, and says whether they were the tenant's last.
 async fn delete_some(connection: &mut AnyConnection, tenant_id: &str) -> sqlx::Result<bool> {
     let files = first_rows("version_files", &["adapter", "version", "name"]);
-    let query = sqlx::query_scalar(AssertSqlSafe(format!("DELETE {files} RETURNING digest")));
-    let mut digests: Vec<String> = query.bind(tenant_id).fetch_all(&mut *connection).await?;
+    let sql = AssertSqlSafe(format!("DELETE {files} RETURNING digest"));
+    let mut digests: Vec<String> = fetch_all(connection, sql, &[&tenant_id]).await?;
     let mut deleted = digests.len() as u64;
     digests.sort_unstable();
     digests.dedup();
@@ -89,9 +77,8 @@ async fn delete_some(connection: &mut AnyConnection, tenant_id: &str) -> sqlx::R
         if deleted == ROWS_PER_STEP {
             break;
         }
-        let query = sqlx::query(AssertSqlSafe(format!("DELETE {}", first_rows(table, key))));
-        let outcome = query.bind(tenant_id).execute(&mut *connection).await?;
-        deleted = outcome.rows_affected();
+        let sql = AssertSqlSafe(format!("DELETE {}", first_rows(table, key)));
+        deleted = execute(connection, sql, &[&tenant_id]).await?;
     }
     Ok(deleted < ROWS_PER_STEP)
 }

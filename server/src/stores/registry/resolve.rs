@@ -2,6 +2,7 @@
 
 use sqlx::AnyConnection;
 
+use super::query::fetch_all;
 use super::{Alias, Registry, Result, Tenant, Version, aliases};
 use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, Selector};
@@ -52,7 +53,8 @@ impl Registry {
     ///
     /// Replicas and deployments may serve different base models, and a version for one must not take
     /// a name out of service on the others. So the name falls back to the last version that it had
-    /// for `bases`. If there never was one, this gives the others, for a refusal to name their base.
+    /// for `bases`. If there never was one, this gives the versions for other base models, so that
+    /// the error can name theirs.
     pub(crate) async fn weighted_versions_on(
         &self,
         tenant: &Tenant,
@@ -134,12 +136,7 @@ pub(super) async fn newest_by_base(
     tenant: &Tenant,
     adapter: &str,
 ) -> sqlx::Result<Vec<(String, i64)>> {
-    sqlx::query_as(
-        "SELECT base_model, MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2
-         GROUP BY base_model",
-    )
-    .bind(&tenant.id)
-    .bind(adapter)
-    .fetch_all(connection)
-    .await
+    let sql = "SELECT base_model, MAX(version) FROM versions WHERE tenant_id = $1 AND adapter = $2
+        GROUP BY base_model";
+    fetch_all(connection, sql, &[&tenant.id, &adapter]).await
 }

@@ -4,16 +4,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::sync::{PoisonError, RwLock};
+use std::sync::PoisonError;
 
-use sqlx::AnyConnection;
-
-use super::{
-    Actor, Change, Editor, Event, Registry, Result, Subject, Tenant, first_id_at, new_id, purge,
-};
+use super::query::execute;
+use super::{Change, Editor, Event, Registry, Result, Subject, Tenant, first_id_at, new_id, purge};
 use crate::stores::digest;
 
 const ID_KIND: &str = "at";
+/// Records a revocation as applied. Only the first replica to do so changes a row.
+const CLAIM: &str = "INSERT INTO revocations (id) VALUES ($1) ON CONFLICT (id) DO NOTHING";
 
 #[derive(Clone)]
 pub(super) enum Revoked {
@@ -29,8 +28,8 @@ pub(super) enum Revoked {
     },
 }
 
-/// Stored as an empty file whose name, its `Display` form, holds all of it. So one listing reads a
-/// thousand.
+/// Stored as an empty file that is named by its `Display` form, so that listing a folder reads them
+/// all, with no request for each.
 #[derive(Clone)]
 pub(crate) struct Revocation {
     pub(crate) id: String,
@@ -82,10 +81,7 @@ pub(crate) enum Blocked {
 
 /// The revocations that this replica has read in the blob store.
 #[derive(Default)]
-pub(super) struct RevokedAccess(RwLock<Lists>);
-
-#[derive(Default)]
-struct Lists {
+pub(super) struct RevokedAccess {
     keys: HashSet<String>,
     /// By id, as of the last listing.
     tenants: HashMap<String, Blocked>,
@@ -93,47 +89,40 @@ struct Lists {
 
 impl Change<'_> {
     pub(super) async fn revoke(&mut self, revoked: Revoked) -> sqlx::Result<()> {
-        let id = new_id(ID_KIND);
-        let query = sqlx::query("INSERT INTO revocations (id, unstored) VALUES ($1, $2)");
-        let query = query
-            .bind(id.clone())
-            .bind(Revocation { id, revoked }.to_string());
         self.may_use_disk_reserve = true;
-        query.execute(&mut **self).await.map(drop)
+        let id = new_id(ID_KIND);
+        let revocation = Revocation { id, revoked };
+        let sql = "INSERT INTO revocations (id, unstored) VALUES ($1, $2)";
+        execute(self, sql, &[&revocation.id, &revocation.to_string()]).await?;
+        Ok(())
     }
 }
 
 impl Registry {
     pub(crate) fn is_key_revoked(&self, digest: &str) -> bool {
-        let lists = self.revoked.0.read();
-        lists
-            .unwrap_or_else(PoisonError::into_inner)
-            .keys
-            .contains(digest)
+        let lists = self.revoked.read();
+        let lists = lists.unwrap_or_else(PoisonError::into_inner);
+        lists.keys.contains(digest)
     }
 
     /// `None` while the database is up, since the tenant's row then decides.
     pub(crate) fn blocked_during_outage(&self, tenant: &Tenant) -> Option<Blocked> {
-        let lists = self.is_down().then(|| self.revoked.0.read())?;
+        let lists = self.is_down().then(|| self.revoked.read())?;
         let lists = lists.unwrap_or_else(PoisonError::into_inner);
         lists.tenants.get(&tenant.id).copied()
     }
 
     /// Those that are yet to be written to the blob store.
     pub(crate) async fn unstored_revocations(&self) -> Result<Vec<Revocation>> {
-        let query = "SELECT unstored FROM revocations WHERE unstored IS NOT NULL ORDER BY id";
-        let names: Vec<String> = sqlx::query_scalar(query)
-            .fetch_all(&mut *self.connection().await?)
-            .await?;
-        Ok(names
-            .iter()
-            .filter_map(|it| Revocation::parse(it))
-            .collect())
+        let sql = "SELECT unstored FROM revocations WHERE unstored IS NOT NULL ORDER BY id";
+        let names: Vec<String> = self.fetch_all(sql, &[]).await?;
+        let parsed = names.iter().filter_map(|name| Revocation::parse(name));
+        Ok(parsed.collect())
     }
 
     pub(crate) async fn note_revocation_stored(&self, id: &str) -> Result<()> {
-        let query = sqlx::query("UPDATE revocations SET unstored = NULL WHERE id = $1");
-        self.write(query.bind(id)).await
+        let sql = "UPDATE revocations SET unstored = NULL WHERE id = $1";
+        self.write(sql, &[&id]).await
     }
 
     /// Makes `listed`, which is in order of id, known to this replica. It needs no database.
@@ -143,7 +132,7 @@ impl Registry {
             _ => None,
         });
         let tenants = blocked_tenants(listed);
-        let lists = self.revoked.0.write();
+        let lists = self.revoked.write();
         let mut lists = lists.unwrap_or_else(PoisonError::into_inner);
         lists.keys.extend(keys);
         lists.tenants = tenants;
@@ -154,10 +143,8 @@ impl Registry {
         let Some(first) = listed.first() else {
             return Ok(());
         };
-        let done: Vec<String> = sqlx::query_scalar("SELECT id FROM revocations WHERE id >= $1")
-            .bind(&first.id)
-            .fetch_all(&mut *self.connection().await?)
-            .await?;
+        let sql = "SELECT id FROM revocations WHERE id >= $1";
+        let done: Vec<String> = self.fetch_all(sql, &[&first.id]).await?;
         let (done, blocked) = (HashSet::<_>::from_iter(done), blocked_tenants(listed));
         for Revocation { id, revoked } in listed.iter().filter(|it| !done.contains(&it.id)) {
             match revoked {
@@ -166,9 +153,7 @@ impl Registry {
                     self.replay_suspension(id, tenant_id).await?;
                 }
                 Revoked::Purge { tenant_id, name } => {
-                    let mut transaction = self.transaction().await?;
-                    purge::record_purged_name(&mut transaction, name).await?;
-                    transaction.commit().await?;
+                    self.write(purge::RECORD_PURGED_NAME, &[&name]).await?;
                     self.replay_purge(tenant_id).await?;
                     if blocked.contains_key(tenant_id) {
                         self.replay_suspension(id, tenant_id).await?;
@@ -176,9 +161,7 @@ impl Registry {
                 }
                 Revoked::Suspension(_) | Revoked::Resumption(_) => {}
             }
-            let mut transaction = self.transaction().await?;
-            claim(&mut transaction, id).await?;
-            transaction.commit().await?;
+            self.write(CLAIM, &[&id]).await?;
         }
         Ok(())
     }
@@ -195,8 +178,7 @@ impl Registry {
         };
         let editor = as_restore(tenant);
         let mut change = self.begin(&editor).await?;
-        let query = sqlx::query(statement).bind(digest);
-        if query.execute(&mut *change).await?.rows_affected() == 0 {
+        if execute(&mut change, statement, &[&digest]).await? == 0 {
             return Ok(());
         }
         let event = match &key {
@@ -214,13 +196,9 @@ impl Registry {
 
     /// Deletes the tenant's keys but not its data, which may be what the restore is for.
     async fn replay_purge(&self, tenant_id: &str) -> Result<()> {
-        let digests: Vec<String> =
-            sqlx::query_scalar("SELECT digest FROM api_keys WHERE tenant_id = $1")
-                .bind(tenant_id)
-                .fetch_all(&mut *self.connection().await?)
-                .await?;
-        for digest in &digests {
-            self.replay_key(digest).await?;
+        let sql = "SELECT digest FROM api_keys WHERE tenant_id = $1";
+        for digest in self.fetch_all::<String>(sql, &[&tenant_id]).await? {
+            self.replay_key(&digest).await?;
         }
         Ok(())
     }
@@ -231,11 +209,11 @@ impl Registry {
         };
         let mut change = self.begin(&editor).await?;
         // Claimed in the same transaction, so that it happens once and the operator can lift it.
-        if !claim(&mut change, id).await? {
+        if execute(&mut change, CLAIM, &[&id]).await? == 0 {
             return Ok(());
         }
-        let query = sqlx::query("UPDATE tenants SET suspended = 1 WHERE id = $1");
-        query.bind(tenant_id).execute(&mut *change).await?;
+        let sql = "UPDATE tenants SET suspended = 1 WHERE id = $1";
+        execute(&mut change, sql, &[&tenant_id]).await?;
         let name = &editor.name;
         tracing::warn!("tenant {name} is suspended, since it lost its access after the backup");
         let event = Event::new("tenant.update", Subject::Tenant);
@@ -258,18 +236,7 @@ fn blocked_tenants(listed: &[Revocation]) -> HashMap<String, Blocked> {
 }
 
 fn as_restore(tenant: Tenant) -> Editor {
-    let actor = Actor {
-        name: "restore".into(),
-        request_id: None,
-    };
-    Editor {
-        actor,
-        ..Editor::command_line(tenant)
-    }
-}
-
-/// Records the revocation `id` as applied, and says whether this replica was the first to.
-async fn claim(connection: &mut AnyConnection, id: &str) -> sqlx::Result<bool> {
-    let query = sqlx::query("INSERT INTO revocations (id) VALUES ($1) ON CONFLICT (id) DO NOTHING");
-    Ok(query.bind(id).execute(connection).await?.rows_affected() > 0)
+    let mut editor = Editor::command_line(tenant);
+    editor.actor.name = "restore".into();
+    editor
 }

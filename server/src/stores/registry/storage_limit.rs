@@ -4,7 +4,11 @@
 
 use sqlx::AnyConnection;
 
+use super::query::{execute, exists, fetch_optional};
 use super::{Lease, Registry, RegistryError, Result, Tenant, tenants};
+
+const USES_BLOB: &str =
+    "SELECT digest FROM version_files WHERE digest = $1 AND tenant_id = $2 LIMIT 1";
 
 /// An SQL expression for a query on `tenants`, with the tenant's id as `$1`: the running sum or, if
 /// that is out of date, a new count.
@@ -28,20 +32,13 @@ pub(super) async fn check(
     tenant: &Tenant,
     lease: &Lease,
 ) -> Result<()> {
-    // A long upload may have begun under another limit.
+    // Read again, since the limit may have changed during a long upload.
     let current = tenants::by_id(connection, &tenant.id).await?;
     let Some(limit) = current.and_then(|tenant| tenant.limits.storage_bytes) else {
         return Ok(());
     };
-    let query = sqlx::query_scalar(concat!(
-        "SELECT ",
-        used_bytes!(),
-        " FROM tenants WHERE id = $1"
-    ));
-    let used: Option<i64> = query
-        .bind(&tenant.id)
-        .fetch_optional(&mut *connection)
-        .await?;
+    let sql = concat!("SELECT ", used_bytes!(), " FROM tenants WHERE id = $1");
+    let used: Option<i64> = fetch_optional(connection, sql, &[&tenant.id]).await?;
     let used = used.unwrap_or(0) as u64;
     let added = new_bytes(connection, tenant, lease).await?;
     if added == 0 || used + added <= limit {
@@ -57,13 +54,13 @@ pub(super) async fn charge(
     lease: &Lease,
 ) -> sqlx::Result<()> {
     let added = new_bytes(change, tenant, lease).await?;
-    let query = concat!(
+    let sql = concat!(
         "UPDATE tenants SET used_bytes = $2 + ",
         used_bytes!(),
         " WHERE id = $1"
     );
-    let query = sqlx::query(query).bind(&tenant.id).bind(added as i64);
-    query.execute(change).await.map(drop)
+    execute(change, sql, &[&tenant.id, &(added as i64)]).await?;
+    Ok(())
 }
 
 /// Takes distinct `digests` out of the sum, unless the tenant still uses them. Call it after their
@@ -74,16 +71,10 @@ pub(super) async fn refund(
     digests: &[String],
 ) -> sqlx::Result<()> {
     for digest in digests {
-        if !uses_blob(change, tenant, digest).await? {
-            let query = sqlx::query(
-                "UPDATE tenants SET used_bytes = used_bytes - (SELECT bytes FROM blobs WHERE digest = $2)
-                 WHERE id = $1",
-            );
-            query
-                .bind(&tenant.id)
-                .bind(digest)
-                .execute(&mut *change)
-                .await?;
+        if !exists(change, USES_BLOB, &[&digest, &tenant.id]).await? {
+            let sql = "UPDATE tenants SET used_bytes = used_bytes -
+                (SELECT bytes FROM blobs WHERE digest = $2) WHERE id = $1";
+            execute(change, sql, &[&tenant.id, &digest]).await?;
         }
     }
     Ok(())
@@ -96,19 +87,9 @@ async fn new_bytes(
 ) -> sqlx::Result<u64> {
     let mut sum = 0;
     for (digest, bytes) in &lease.blobs {
-        if !uses_blob(connection, tenant, digest).await? {
+        if !exists(connection, USES_BLOB, &[&digest, &tenant.id]).await? {
             sum += bytes;
         }
     }
     Ok(sum)
-}
-
-async fn uses_blob(
-    connection: &mut AnyConnection,
-    tenant: &Tenant,
-    digest: &str,
-) -> sqlx::Result<bool> {
-    let query = "SELECT digest FROM version_files WHERE digest = $1 AND tenant_id = $2 LIMIT 1";
-    let query = sqlx::query(query).bind(digest).bind(&tenant.id);
-    Ok(query.fetch_optional(connection).await?.is_some())
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, FromRow, Row};
+use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
+use super::query::{FromRow, Params, execute, exists, fetch_optional};
 use super::revocations::Revoked;
 use super::{
     Actor, Editor, Event, LimitOutOfRange, Limits, Page, PageRequest, Registry, RegistryError,
@@ -42,8 +43,8 @@ pub(crate) struct Tenant {
     pub(crate) limits: Limits,
 }
 
-impl FromRow<'_, AnyRow> for Tenant {
-    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+impl FromRow for Tenant {
+    fn from_row(row: AnyRow) -> sqlx::Result<Self> {
         let limit = |name: &str| -> sqlx::Result<_> {
             Ok(row.try_get::<Option<i64>, _>(name)?.map(i64::cast_unsigned))
         };
@@ -78,13 +79,8 @@ impl Registry {
                 return Ok(tenant);
             }
             // If another replica creates it first, the next round finds that one.
-            self.create_tenant(
-                DEFAULT_TENANT,
-                Limits::default(),
-                None,
-                Actor::command_line(),
-            )
-            .await?;
+            let (limits, actor) = (Limits::default(), Actor::command_line());
+            (self.create_tenant(DEFAULT_TENANT, limits, None, actor)).await?;
         }
     }
 
@@ -109,22 +105,15 @@ impl Registry {
             scope: Arc::default(),
         };
         let mut change = self.begin_unlocked(&editor).await?;
-        let inserted = sqlx::query(
-            "INSERT INTO tenants (id, name, revision, created_at) VALUES ($1, $2, 0, $3)
-             ON CONFLICT (name) DO NOTHING",
-        )
-        .bind(&editor.id)
-        .bind(name)
-        .bind(editor.created_at)
-        .execute(&mut *change)
-        .await?;
-        if inserted.rows_affected() == 0 {
+        let sql = "INSERT INTO tenants (id, name, revision, created_at) VALUES ($1, $2, 0, $3)
+            ON CONFLICT (name) DO NOTHING";
+        if execute(&mut change, sql, &[&editor.id, &name, &editor.created_at]).await? == 0 {
             return Ok(None);
         }
         // This is read after the insert, because the insert waits for any purge of this name to
         // commit.
-        let purged = sqlx::query("SELECT name FROM purged_names WHERE name = $1").bind(name);
-        let is_unused = purged.fetch_optional(&mut *change).await?.is_none();
+        let sql = "SELECT name FROM purged_names WHERE name = $1";
+        let is_unused = !exists(&mut change, sql, &[&name]).await?;
         let tenant = Tenant {
             trust_name: trust_name.unwrap_or(is_unused),
             ..editor.tenant.clone()
@@ -140,11 +129,8 @@ impl Registry {
         if !is_name(name) {
             return Ok(None);
         }
-        let query = sqlx::query_as(select_tenants!("name = $1"));
-        Ok(query
-            .bind(name)
-            .fetch_optional(&mut *self.connection().await?)
-            .await?)
+        let sql = select_tenants!("name = $1");
+        self.fetch_optional(sql, &[&name]).await
     }
 
     pub(crate) async fn tenant_by_id(&self, id: &str) -> Result<Option<Tenant>> {
@@ -152,11 +138,9 @@ impl Registry {
     }
 
     pub(crate) async fn tenants(&self, page: &PageRequest) -> Result<Page<Tenant>> {
-        let rows = sqlx::query_as(select_tenants!("name > $1 ORDER BY name LIMIT $2"))
-            .bind(page.after()?)
-            .bind(page.rows()?)
-            .fetch_all(&mut *self.connection().await?)
-            .await?;
+        let sql = select_tenants!("name > $1 ORDER BY name LIMIT $2");
+        let params: Params = &[&page.after()?, &page.rows()?];
+        let rows = self.fetch_all(sql, params).await?;
         Ok(page.page(rows, |tenant: &Tenant| tenant.name.clone()))
     }
 
@@ -190,27 +174,23 @@ pub(super) async fn by_id(
     connection: &mut AnyConnection,
     id: &str,
 ) -> sqlx::Result<Option<Tenant>> {
-    let query = sqlx::query_as(select_tenants!("id = $1"));
-    query.bind(id).fetch_optional(connection).await
+    fetch_optional(connection, select_tenants!("id = $1"), &[&id]).await
 }
 
 async fn store_settings(connection: &mut AnyConnection, tenant: &Tenant) -> sqlx::Result<()> {
     let limits = tenant.limits;
-    sqlx::query(
-        "UPDATE tenants SET suspended = $2, requests_per_minute = $3, tokens_per_minute = $4,
-                            concurrent_requests = $5, storage_bytes = $6, weight = $7,
-                            trust_name = $8
-         WHERE id = $1",
-    )
-    .bind(&tenant.id)
-    .bind(i64::from(tenant.suspended))
-    .bind(limits.requests_per_minute.map(u64::cast_signed))
-    .bind(limits.tokens_per_minute.map(u64::cast_signed))
-    .bind(limits.concurrent_requests.map(u64::cast_signed))
-    .bind(limits.storage_bytes.map(u64::cast_signed))
-    .bind(limits.weight.map(i64::from))
-    .bind(i64::from(tenant.trust_name))
-    .execute(connection)
-    .await?;
-    Ok(())
+    let sql = "UPDATE tenants SET suspended = $2, requests_per_minute = $3, tokens_per_minute = $4,
+            concurrent_requests = $5, storage_bytes = $6, weight = $7, trust_name = $8
+        WHERE id = $1";
+    let params: Params = &[
+        &tenant.id,
+        &i64::from(tenant.suspended),
+        &limits.requests_per_minute.map(u64::cast_signed),
+        &limits.tokens_per_minute.map(u64::cast_signed),
+        &limits.concurrent_requests.map(u64::cast_signed),
+        &limits.storage_bytes.map(u64::cast_signed),
+        &limits.weight.map(i64::from),
+        &i64::from(tenant.trust_name),
+    ];
+    execute(connection, sql, params).await.map(drop)
 }

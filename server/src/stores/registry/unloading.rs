@@ -3,6 +3,7 @@
 use serde_json::json;
 use sqlx::AnyConnection;
 
+use super::query::{execute, fetch_all, fetch_optional};
 use super::{
     Conflict, Editor, Event, Precondition, Registry, RegistryError, Result, Subject, Tenant,
     Unloaded, Version, adapters, aliases, now, versions,
@@ -53,31 +54,24 @@ impl Registry {
         set_unloaded_at(&mut change, editor, name, Some(now())).await?;
         let mut copies = Vec::new();
         if action == LoadAction::UnloadAndDeleteCopies {
-            let query = sqlx::query_scalar(
-                "SELECT version FROM versions
-                 WHERE tenant_id = $1 AND adapter = $2 AND is_copy = 1 ORDER BY version",
-            );
-            let query = query.bind(&editor.id).bind(name);
-            copies = query.fetch_all(&mut *change).await?;
+            let sql = "SELECT version FROM versions
+                WHERE tenant_id = $1 AND adapter = $2 AND is_copy = 1 ORDER BY version";
+            copies = fetch_all(&mut change, sql, &[&editor.id, &name]).await?;
         }
         for &number in &copies {
             versions::remove(&mut change, editor, name, Some(number)).await?;
         }
         let event = Event::new("adapter.unload", Subject::Adapter(name));
-        change
-            .commit(event.details(json!({"deleted_versions": copies})))
-            .await
+        let details = json!({"deleted_versions": copies});
+        change.commit(event.details(details)).await
     }
 
     /// The versions of `adapter` that a request can name.
     pub(crate) async fn loaded_versions(&self, tenant: &Tenant, adapter: &str) -> Result<Vec<i64>> {
-        let query = sqlx::query_scalar(
-            "SELECT v.version
-             FROM adapters a JOIN versions v ON v.tenant_id = a.tenant_id AND v.adapter = a.name
-             WHERE a.tenant_id = $1 AND a.name = $2 AND a.unloaded_at IS NULL",
-        );
-        let query = query.bind(&tenant.id).bind(adapter);
-        Ok(query.fetch_all(&mut *self.connection().await?).await?)
+        let sql = "SELECT v.version
+            FROM adapters a JOIN versions v ON v.tenant_id = a.tenant_id AND v.adapter = a.name
+            WHERE a.tenant_id = $1 AND a.name = $2 AND a.unloaded_at IS NULL";
+        self.fetch_all(sql, &[&tenant.id, &adapter]).await
     }
 }
 
@@ -87,12 +81,8 @@ pub(super) async fn set_unloaded_at(
     name: &str,
     unloaded_at: Option<i64>,
 ) -> sqlx::Result<()> {
-    sqlx::query("UPDATE adapters SET unloaded_at = $3 WHERE tenant_id = $1 AND name = $2")
-        .bind(&tenant.id)
-        .bind(name)
-        .bind(unloaded_at)
-        .execute(change)
-        .await?;
+    let sql = "UPDATE adapters SET unloaded_at = $3 WHERE tenant_id = $1 AND name = $2";
+    execute(change, sql, &[&tenant.id, &name, &unloaded_at]).await?;
     Ok(())
 }
 
@@ -101,11 +91,9 @@ async fn refuse_if_used(change: &mut AnyConnection, tenant: &Tenant, name: &str)
         let (alias, adapter) = (format!("{name}@{}", alias.name), name.into());
         return Err(Conflict::UnloadOfAliased { alias, adapter }.into());
     }
-    let query = sqlx::query_scalar::<_, String>(
-        "SELECT name FROM deployments WHERE tenant_id = $1 AND adapter = $2 ORDER BY name LIMIT 1",
-    );
-    let query = query.bind(&tenant.id).bind(name);
-    match query.fetch_optional(change).await? {
+    let sql =
+        "SELECT name FROM deployments WHERE tenant_id = $1 AND adapter = $2 ORDER BY name LIMIT 1";
+    match fetch_optional(change, sql, &[&tenant.id, &name]).await? {
         Some(deployment) => Err(RegistryError::Conflict(Conflict::DefaultAdapter {
             adapter: name.into(),
             deployment,

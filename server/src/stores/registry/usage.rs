@@ -1,8 +1,10 @@
 //! Usage by tenant, day and adapter. Every replica adds to the same rows.
 
 use serde::{Deserialize, Serialize};
-use sqlx::AssertSqlSafe;
+use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
 
+use super::query::{FromRow, Params, execute};
 use super::{Registry, Result, Tenant, new_id, now};
 
 /// In the order of [`Counts::columns`].
@@ -37,19 +39,6 @@ pub(crate) struct Counts {
     pub(crate) first_token_us: i64,
     pub(crate) last_token_us: i64,
 }
-
-from_row!(Counts {
-    requests,
-    prompt_tokens,
-    completion_tokens,
-    finished_stop,
-    finished_length,
-    finished_tool_calls,
-    finished_cancelled,
-    finished_error,
-    first_token_us,
-    last_token_us
-});
 
 impl Counts {
     pub(crate) fn add(&mut self, mut other: Self) {
@@ -122,20 +111,31 @@ pub(crate) struct UsageRow {
     pub(crate) counts: Counts,
 }
 
-from_row!(UsageRow { day, base_model, adapter; ..counts });
+impl FromRow for UsageRow {
+    fn from_row(row: AnyRow) -> sqlx::Result<Self> {
+        let mut counts = Counts::default();
+        for (name, count) in COUNTS.into_iter().zip(counts.columns()) {
+            *count = row.try_get(name)?;
+        }
+        Ok(Self {
+            day: row.try_get("day")?,
+            base_model: row.try_get("base_model")?,
+            adapter: row.try_get("adapter")?,
+            counts,
+        })
+    }
+}
 
 impl Registry {
     /// Does nothing if the batch was added before. The error is the database's own and is not
     /// logged, since the caller retries all through an outage.
     pub(crate) async fn add_usage(&self, batch: &UsageBatch) -> anyhow::Result<()> {
         let mut transaction = self.transaction().await?;
-        let claimed = sqlx::query(
-            "INSERT INTO usage_writers (id, last_batch, written_at) VALUES ($1, $2, $3)
-             ON CONFLICT (id) DO UPDATE SET last_batch = $2, written_at = $3
-             WHERE usage_writers.last_batch < $2",
-        );
-        let claimed = claimed.bind(&batch.writer).bind(batch.number).bind(now());
-        if claimed.execute(&mut *transaction).await?.rows_affected() == 0 {
+        let sql = "INSERT INTO usage_writers (id, last_batch, written_at) VALUES ($1, $2, $3)
+            ON CONFLICT (id) DO UPDATE SET last_batch = $2, written_at = $3
+            WHERE usage_writers.last_batch < $2";
+        let params: Params = &[&batch.writer, &batch.number, &now()];
+        if execute(&mut transaction, sql, params).await? == 0 {
             return Ok(transaction.commit().await?);
         }
         for rows in batch.rows.chunks(ROWS_PER_STATEMENT) {
@@ -151,10 +151,8 @@ impl Registry {
             query.execute(&mut *transaction).await?;
         }
         if batch.number == 1 {
-            sqlx::query("DELETE FROM usage_writers WHERE written_at < $1")
-                .bind(now() - WRITER_LIFE_SECONDS)
-                .execute(&mut *transaction)
-                .await?;
+            let sql = "DELETE FROM usage_writers WHERE written_at < $1";
+            execute(&mut transaction, sql, &[&(now() - WRITER_LIFE_SECONDS)]).await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -166,13 +164,12 @@ impl Registry {
         from: &str,
         to: &str,
     ) -> Result<Vec<UsageRow>> {
-        let query = sqlx::query_as(AssertSqlSafe(format!(
+        let sql = AssertSqlSafe(format!(
             "SELECT day, base_model, adapter, {} FROM usage
              WHERE tenant_id = $1 AND day >= $2 AND day <= $3",
             COUNTS.join(", ")
-        )));
-        let query = query.bind(&tenant.id).bind(from).bind(to);
-        let mut rows: Vec<UsageRow> = query.fetch_all(&mut *self.connection().await?).await?;
+        ));
+        let mut rows: Vec<UsageRow> = self.fetch_all(sql, &[&tenant.id, &from, &to]).await?;
         // The two databases collate differently.
         rows.sort_by(|a, b| {
             (&a.day, &a.base_model, &a.adapter).cmp(&(&b.day, &b.base_model, &b.adapter))

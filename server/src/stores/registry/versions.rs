@@ -3,6 +3,7 @@
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::query::{Params, execute, fetch_one};
 use super::{
     Change, Conflict, Editor, Event, FolderImport, Lease, Precondition, Registry, RegistryError,
     Result, Subject, Tenant, Version, adapters, aliases, blob_gc, blob_leases, deployments,
@@ -12,7 +13,7 @@ use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, Selector};
 
 pub(crate) struct NewVersion<'a> {
-    /// Its number and its time are still to be set.
+    /// [`Registry::add_version`] sets its `version` and `created_at`.
     pub(crate) version: Version,
     pub(crate) files: &'a Manifest,
     /// The newest version when this one was prepared. It is added only if that is still the newest.
@@ -56,15 +57,10 @@ impl Registry {
             blob_leases::settle(&mut change, editor, lease).await?;
         }
         version.created_at = now();
-        version.version = sqlx::query_scalar(
-            "INSERT INTO adapters (tenant_id, name, last_version) VALUES ($1, $2, 1)
-             ON CONFLICT (tenant_id, name) DO UPDATE SET last_version = adapters.last_version + 1
-             RETURNING last_version",
-        )
-        .bind(&editor.id)
-        .bind(name)
-        .fetch_one(&mut *change)
-        .await?;
+        let sql = "INSERT INTO adapters (tenant_id, name, last_version) VALUES ($1, $2, 1)
+            ON CONFLICT (tenant_id, name) DO UPDATE SET last_version = adapters.last_version + 1
+            RETURNING last_version";
+        version.version = fetch_one(&mut change, sql, &[&editor.id, &name]).await?;
         insert(&mut change, editor, &version, new.files).await?;
         // New files put an adapter back in service. A new profile or a rollback does not.
         version.unloaded = newest.is_some_and(|newest| newest.unloaded);
@@ -138,23 +134,13 @@ pub(super) async fn remove(
     number: Option<i64>,
 ) -> sqlx::Result<()> {
     blob_gc::free_files(change, tenant, name, number).await?;
-    sqlx::query(
-        "DELETE FROM versions
-         WHERE tenant_id = $1 AND adapter = $2 AND version = COALESCE($3, version)",
-    )
-    .bind(&tenant.id)
-    .bind(name)
-    .bind(number)
-    .execute(&mut **change)
-    .await?;
-    sqlx::query(
-        "UPDATE adapters SET pinned_at = NULL, unloaded_at = NULL WHERE tenant_id = $1 AND name = $2
-         AND NOT EXISTS (SELECT 1 FROM versions WHERE tenant_id = $1 AND adapter = $2)",
-    )
-    .bind(&tenant.id)
-    .bind(name)
-    .execute(&mut **change)
-    .await?;
+    let sql = "DELETE FROM versions
+        WHERE tenant_id = $1 AND adapter = $2 AND version = COALESCE($3, version)";
+    execute(change, sql, &[&tenant.id, &name, &number]).await?;
+    let sql = "UPDATE adapters SET pinned_at = NULL, unloaded_at = NULL
+        WHERE tenant_id = $1 AND name = $2
+        AND NOT EXISTS (SELECT 1 FROM versions WHERE tenant_id = $1 AND adapter = $2)";
+    execute(change, sql, &[&tenant.id, &name]).await?;
     Ok(())
 }
 
@@ -164,42 +150,34 @@ async fn insert(
     version: &Version,
     files: &Manifest,
 ) -> sqlx::Result<()> {
-    sqlx::query(
-        "INSERT INTO versions (tenant_id, adapter, version, base_model, base_digest, digest,
-                               lora_rank, vocab_size, profile, warnings, source, restores,
-                               created_at, inherited, replaced, is_copy)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)",
-    )
-    .bind(&tenant.id)
-    .bind(&version.name)
-    .bind(version.version)
-    .bind(&version.base_model)
-    .bind(&version.base_digest)
-    .bind(&version.digest)
-    .bind(version.rank)
-    .bind(version.vocab_size)
-    .bind(to_column(&version.profile)?)
-    .bind(to_column(&version.warnings)?)
-    .bind(version.source.clone())
-    .bind(version.restores)
-    .bind(version.created_at)
-    .bind(to_column(&version.inherited)?)
-    .bind(to_column(&version.replaced)?)
-    .bind(i64::from(version.is_copy))
-    .execute(&mut **change)
-    .await?;
+    let sql = "INSERT INTO versions (tenant_id, adapter, version, base_model, base_digest, digest,
+                              lora_rank, vocab_size, profile, warnings, source, restores,
+                              created_at, inherited, replaced, is_copy)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
+    let params: Params = &[
+        &tenant.id,
+        &version.name,
+        &version.version,
+        &version.base_model,
+        &version.base_digest,
+        &version.digest,
+        &version.rank,
+        &version.vocab_size,
+        &to_column(&version.profile)?,
+        &to_column(&version.warnings)?,
+        &version.source,
+        &version.restores,
+        &version.created_at,
+        &to_column(&version.inherited)?,
+        &to_column(&version.replaced)?,
+        &i64::from(version.is_copy),
+    ];
+    execute(change, sql, params).await?;
     for (name, digest) in &files.0 {
-        sqlx::query(
-            "INSERT INTO version_files (tenant_id, adapter, version, name, digest)
-             VALUES ($1, $2, $3, $4, $5)",
-        )
-        .bind(&tenant.id)
-        .bind(&version.name)
-        .bind(version.version)
-        .bind(name)
-        .bind(digest)
-        .execute(&mut **change)
-        .await?;
+        let sql = "INSERT INTO version_files (tenant_id, adapter, version, name, digest)
+            VALUES ($1, $2, $3, $4, $5)";
+        let params: Params = &[&tenant.id, &version.name, &version.version, &name, &digest];
+        execute(change, sql, params).await?;
     }
     Ok(())
 }

@@ -57,10 +57,8 @@ impl Backend {
     /// It lists the registry's folder, so that a wrong bucket or key stops the start, and not the
     /// first upload.
     pub(crate) async fn bucket(url: &S3Url, registry_id: &str) -> anyhow::Result<Self> {
-        let (store, folder) = (
-            PrefixStore::new(url.client()?, url.key("")?),
-            registry_id.into(),
-        );
+        let store = PrefixStore::new(url.client()?, url.key("")?);
+        let folder = registry_id.into();
         let listing = tokio::time::timeout(CALL_TIMEOUT, store.list_with_delimiter(Some(&folder)));
         let listing = listing.await.context("the store does not answer")?;
         listing.map_err(super::s3::with_root_cause)?;

@@ -14,7 +14,6 @@ use tokio::sync::Notify;
 
 use super::backend::if_found;
 use super::data_dir::RunIds;
-use super::error::Damage;
 use super::{Backend, Result, StorageError};
 use crate::stores::digest::{Manifest, hex_part};
 use crate::stores::lru;
@@ -101,7 +100,7 @@ impl Blobs {
             };
             let (own, blob) = self.registry.unless_down(asking).await?;
             let found = self.find(&own, &blob.ok_or(StorageError::Deleted)?).await?;
-            let found = found.ok_or_else(|| StorageError::lost(name, digest, Damage::Missing))?;
+            let found = found.ok_or_else(|| StorageError::lost(name, digest, "is missing from"))?;
             let place = found.meta.location.clone();
             self.locations.insert(digest.clone(), place).await;
             copy_out(found, &target).await?;
@@ -116,7 +115,7 @@ impl Blobs {
             .await
             .map_err(io::Error::from)??;
         match (files.0.iter()).find(|&(name, digest)| found.0.get(name) != Some(digest)) {
-            Some((name, digest)) => Err(StorageError::lost(name, digest, Damage::Damaged)),
+            Some((name, digest)) => Err(StorageError::lost(name, digest, "is damaged in")),
             None => Ok(()),
         }
     }

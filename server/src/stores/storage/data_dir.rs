@@ -20,7 +20,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct DataDir {
     path: PathBuf,
-    /// Proves that no other server is writing here. The system releases it however we exit.
+    /// Proves that no other server is writing here. The system releases it even after a crash.
     _lock: File,
     run_ids: RunIds,
 }

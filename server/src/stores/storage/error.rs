@@ -13,22 +13,15 @@ pub(super) type Result<T, E = StorageError> = std::result::Result<T, E>;
 pub(crate) enum StorageError {
     #[error("the adapter was deleted while it was being loaded")]
     Deleted,
+    /// `damage` is "is missing from" or "is damaged in".
     #[error("the adapter's {file} {damage} storage; upload it again to repair it")]
-    Lost { file: String, damage: Damage },
+    Lost { file: String, damage: &'static str },
     #[error("the store of adapters' files cannot be used; try again shortly")]
     Unavailable,
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]
     Registry(#[from] RegistryError),
-}
-
-#[derive(Debug, Clone, Copy, thiserror::Error)]
-pub(crate) enum Damage {
-    #[error("is missing from")]
-    Missing,
-    #[error("is damaged in")]
-    Damaged,
 }
 
 impl StorageError {
@@ -40,7 +33,7 @@ impl StorageError {
         }
     }
 
-    pub(super) fn lost(file: &str, digest: &str, damage: Damage) -> Self {
+    pub(super) fn lost(file: &str, digest: &str, damage: &'static str) -> Self {
         tracing::error!(
             "{digest} {damage} the blob store; replicas must share one --blob-url, and `loraloom \
              verify` lists all such blobs"

@@ -108,15 +108,10 @@ impl Blobs {
     /// Removes what crashed uploads left.
     async fn sweep(&self) {
         let sweeping = async {
-            self.registry
-                .free_orphaned_blobs(&self.run_ids.previous)
-                .await?;
-            let folder = self
-                .backend
-                .root
-                .as_ref()
-                .map(|root| root.join(self.folder()));
-            let partial = move || folder.map_or(Ok(Vec::new()), |folder| partial_files(&folder));
+            let ended_run = &self.run_ids.previous;
+            self.registry.free_orphaned_blobs(ended_run).await?;
+            let (root, own) = (self.backend.root.clone(), self.folder());
+            let partial = move || root.map_or(Ok(Vec::new()), |it| partial_files(&it.join(own)));
             let partial = tokio::task::spawn_blocking(partial).await;
             for (digest, file) in partial.map_err(io::Error::from)?? {
                 if !self.registry.is_blob_leased(&digest).await? {

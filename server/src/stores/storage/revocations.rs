@@ -71,18 +71,14 @@ impl Blobs {
                 tokio::time::sleep(LIST_INTERVAL_IN_OUTAGE - POLL_INTERVAL).await;
                 continue;
             }
-            let (new_resets, new_changes) = (
-                self.registry.cache_resets(),
-                Some(self.registry.change_count()),
-            );
+            let new_resets = self.registry.cache_resets();
+            let new_changes = Some(self.registry.change_count());
             let is_due = listed_at.elapsed() > LIST_INTERVAL;
             // The change may have come from a replica that cannot reach the store, or from a
             // command, which has none.
             if std::mem::replace(&mut changes, new_changes) != new_changes || is_due {
-                _ = self
-                    .registry
-                    .unless_down(self.try_to_store_revocations())
-                    .await;
+                let storing = self.try_to_store_revocations();
+                _ = self.registry.unless_down(storing).await;
             }
             if new_resets != resets || is_due {
                 let started = now();

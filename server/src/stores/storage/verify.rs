@@ -95,11 +95,8 @@ impl Blobs {
         for folder in originals.chain((all > 0).then_some(own)) {
             let mut files = self.backend.store.list(Some(&location(&folder, "")));
             while let Some(file) = with_timeout(files.try_next()).await? {
-                sizes.extend(
-                    file.location
-                        .filename()
-                        .map(|it| (it.to_owned(), file.size)),
-                );
+                let name = file.location.filename().unwrap_or_default();
+                sizes.insert(name.to_owned(), file.size);
             }
         }
         let is_lost = |blob: &Blob| sizes.get(&blob.file_name()) != Some(&(blob.bytes as u64));
@@ -110,9 +107,7 @@ impl Blobs {
         }
         // Another replica may have deleted some meanwhile.
         let blobs = self.registry.used_blobs().await?.into_iter();
-        Ok((
-            blobs.filter(|it| lost.contains(&it.file_name())).count(),
-            all,
-        ))
+        let still_lost = blobs.filter(|it| lost.contains(&it.file_name()));
+        Ok((still_lost.count(), all))
     }
 }

@@ -49,6 +49,7 @@ impl Staging {
         }
         Ok(Staged {
             folder: folder.path.clone(),
+            source: None,
             warnings: Vec::from_iter(slow_tokenizer.map(SlowTokenizer::warning)),
             slow_tokenizer,
             _scratch: self.scratch,

@@ -68,6 +68,8 @@ impl Slot {
 /// The one adapter that was chosen. Its folder is removed when this is dropped.
 pub(super) struct Staged {
     pub(super) folder: PathBuf,
+    /// The URL that the files came from, which the version records.
+    pub(super) source: Option<String>,
     pub(super) warnings: Vec<String>,
     pub(super) slow_tokenizer: Option<SlowTokenizer>,
     _scratch: Scratch,
@@ -143,6 +145,7 @@ impl Staging {
         }
         Ok(Staged {
             folder,
+            source: None,
             warnings: folder_warnings(source),
             slow_tokenizer: SlowTokenizer::in_folder(source),
             _scratch: self.scratch,

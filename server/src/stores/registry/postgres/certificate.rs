@@ -53,11 +53,8 @@ impl ServerCertVerifier for Verifier {
         if let Some(trust) = &self.trust {
             let (mut roots, mut path) = (RootCertStore::empty(), intermediates.to_vec());
             for given in &trust.certificates {
-                let parsed = parse(given).ok();
-                match parsed
-                    .map(|it| it.tbs_certificate)
-                    .filter(|it| is_valid(it, now))
-                {
+                let parsed = parse(given).ok().map(|it| it.tbs_certificate);
+                match parsed.filter(|it| is_valid(it, now)) {
                     Some(root) if root.subject == root.issuer => {
                         let is_own_root = given == der;
                         if trust.revocations.is_empty()
@@ -100,12 +97,8 @@ impl ServerCertVerifier for Verifier {
         let mut schemes = self.algorithms.mapping.iter();
         let found = schemes.find(|(scheme, _)| *scheme == signed.scheme);
         let algorithms = found.map_or(&[][..], |(_, algorithms)| algorithms);
-        match has_signed(
-            &parse(der)?.tbs_certificate,
-            algorithms,
-            message,
-            signed.signature(),
-        ) {
+        let signer = parse(der)?.tbs_certificate;
+        match has_signed(&signer, algorithms, message, signed.signature()) {
             true => Ok(HandshakeSignatureValid::assertion()),
             false => Err(CertificateError::BadSignature.into()),
         }

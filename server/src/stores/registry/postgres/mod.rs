@@ -41,9 +41,9 @@ impl Postgres {
     }
 
     /// Each as `HOST:PORT`.
-    pub(super) fn addresses(&self) -> Vec<String> {
+    pub(super) fn addresses(&self) -> impl Iterator<Item = String> {
         let hosts = self.settings.hosts.iter();
-        hosts.map(|it| format!("{}:{}", it.name, it.port)).collect()
+        hosts.map(|it| format!("{}:{}", it.name, it.port))
     }
 
     /// Connects to a server that can write if there is one, and otherwise to a standby, which
@@ -53,12 +53,8 @@ impl Postgres {
         let attempt = async |host: usize| {
             tokio::time::sleep(HEAD_START * host as u32).await;
             let trying = tokio::time::timeout(self.settings.connect_timeout, self.try_host(host));
-            (
-                host,
-                trying
-                    .await
-                    .unwrap_or(Err("the database does not answer".into())),
-            )
+            let silent = Err("the database does not answer".into());
+            (host, trying.await.unwrap_or(silent))
         };
         let mut attempts = FuturesUnordered::from_iter((0..count).map(attempt));
         let (mut chosen, mut failures) = (None, Vec::new());
@@ -109,10 +105,8 @@ impl Postgres {
             // fault must not cost later connections their encryption. Class 28 is pg_hba.conf's
             // refusal, and 08P01 PgBouncer's.
             let code = refusal.and_then(|it| it.code()).unwrap_or_default();
-            if ![TLS_FAILED, "28", "08P01"]
-                .iter()
-                .any(|it| code.starts_with(it))
-            {
+            let refusals = [TLS_FAILED, "28", "08P01"];
+            if !refusals.iter().any(|it| code.starts_with(it)) {
                 break;
             }
         }

@@ -74,14 +74,11 @@ struct Unpacker<'a> {
 impl Unpacker<'_> {
     fn zip(&mut self, mut file: BufReader<File>) -> Result<()> {
         let mut end = Vec::new();
-        file.seek(SeekFrom::Start(
-            self.length.saturating_sub(MAX_ZIP_END_BYTES),
-        ))?;
+        let start = self.length.saturating_sub(MAX_ZIP_END_BYTES);
+        file.seek(SeekFrom::Start(start))?;
         file.read_to_end(&mut end)?;
-        if !end
-            .windows(22)
-            .any(|record| record.starts_with(b"PK\x05\x06"))
-        {
+        let is_end_record = |record: &[u8]| record.starts_with(b"PK\x05\x06");
+        if !end.windows(22).any(is_end_record) {
             return Err(ArchiveError::CutOff.into());
         }
         let budget = Cell::new(MAX_ZIP_DIRECTORY_BYTES);
@@ -190,11 +187,7 @@ impl Unpacker<'_> {
         };
         // One byte more than claimed is enough to show a false claim.
         let (mut entry, mut copied) = (entry.take(size + 1), 0);
-        loop {
-            let read = entry.read(&mut self.buffer).map_err(ArchiveError::from)?;
-            if read == 0 {
-                break;
-            }
+        while let read @ 1.. = entry.read(&mut self.buffer).map_err(ArchiveError::from)? {
             copied += read as u64;
             if let Some(file) = &mut file {
                 file.write_all(&self.buffer[..read])?;

@@ -62,13 +62,10 @@ impl Seek for ZipCountGuard {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = self.0.seek(to)?;
         let ahead = self.0.fill_buf()?;
+        let is_too_many = |count: &[u8; 8]| u64::from_le_bytes(*count) > MAX_ENTRIES as u64;
         if ahead.starts_with(b"PK\x06\x06")
             && let Some(counts) = ahead.get(24..40)
-            && counts
-                .as_chunks()
-                .0
-                .iter()
-                .any(|&n| u64::from_le_bytes(n) > MAX_ENTRIES as u64)
+            && counts.as_chunks().0.iter().any(is_too_many)
         {
             return Err(io::Error::other(ArchiveError::ManyFiles));
         }
