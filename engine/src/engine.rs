@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use crate::adapter::{AdapterLoader, BaseModel};
+use crate::adapter::{AdapterLoader, BaseModel, untrained_tokens};
 use crate::devices::with_backend;
 use crate::model::{ModelConfig, Shard};
 use crate::startup::{self, Parts};
@@ -96,12 +96,12 @@ impl Engine {
     /// Reads and checks the adapter in `folder`, which may be deleted afterwards. It blocks, but
     /// never holds up running requests.
     pub fn load_adapter(&self, folder: &Path) -> Result<Adapter, AdapterError> {
-        self.adapters.load(folder)
+        self.adapters.load(folder, false)
     }
 
     /// As [`Self::load_adapter`], with the limits that an adapter must meet to be stored.
     pub fn load_new_adapter(&self, folder: &Path) -> Result<Adapter, AdapterError> {
-        self.adapters.load_new(folder)
+        self.adapters.load(folder, true)
     }
 
     /// Makes one adapter of several, as [`Self::load_adapter`] makes one of a folder. Meanwhile the
@@ -132,7 +132,7 @@ impl Engine {
         adapter: Option<&Adapter>,
         ids: &[u32],
     ) -> Result<Vec<u32>, LoadError> {
-        self.adapters.untrained_tokens(adapter, ids)
+        untrained_tokens(&self.adapters.base, adapter, ids)
     }
 
     /// Holds a slot in the queue for a request that is still being prepared. Drop it just before
@@ -156,7 +156,7 @@ impl Engine {
         request: Request,
         count: usize,
     ) -> Result<Vec<TokenStream>, SubmitError> {
-        assert!((request.adapter.iter()).all(|adapter| self.adapters.has_loaded(adapter)));
+        assert!((request.adapter.iter()).all(|adapter| adapter.is_in(&self.adapters.store)));
         self.queue.submit(request, count)
     }
 }

@@ -106,7 +106,11 @@ pub(crate) fn load<B: Backend>(
             Box::new(runner),
             speculation,
         ),
-        adapters: AdapterLoader::new(base, store, adapter_bytes),
+        adapters: AdapterLoader {
+            base,
+            store,
+            device_bytes: adapter_bytes,
+        },
     })
 }
 

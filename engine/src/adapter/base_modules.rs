@@ -32,10 +32,8 @@ impl<'a> BaseModules<'a> {
     /// The modules that `tensor` updates: several, if the trainer fuses them.
     pub(super) fn find(&self, tensor: &str, name: &TensorName) -> Result<Vec<(String, RowOrder)>> {
         let modules = trainers::modules(&name.module, &self.base.config);
-        match modules
-            .iter()
-            .find(|(module, order)| !self.fits(module, *order, name.role))
-        {
+        let misfit = (modules.iter()).find(|(module, order)| !self.fits(module, *order, name.role));
+        match misfit {
             None => Ok(modules),
             Some((module, _)) => Err(AdapterError::UnknownModule {
                 tensor: excerpt(tensor),

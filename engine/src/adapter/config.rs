@@ -42,7 +42,6 @@ const CONVERTIBLE_INITIALISATIONS: [&str; 5] = ["astra", "corda", "lora_ga", "ol
 
 #[derive(Default)]
 pub(super) struct AdapterConfig {
-    pub(super) base_model: Option<String>,
     pub(super) rank: usize,
     pub(super) rank_pattern: Patterns<usize>,
     pub(super) alpha: f64,
@@ -115,8 +114,9 @@ impl AdapterConfig {
         for (_, rank) in &ranks {
             check_rank("rank_pattern", *rank)?;
         }
+        // Often a local path, so it decides nothing here.
+        fields.take::<String>("base_model_name_or_path")?;
         let config = Self {
-            base_model: fields.take_label("base_model_name_or_path")?,
             rank: check_rank("r", fields.take_or("r", 8)?)?,
             rank_pattern: Patterns::new("rank_pattern", ranks)?,
             alpha: fields.take_or("lora_alpha", 8.0)?,
@@ -160,8 +160,8 @@ impl AdapterConfig {
             "{CONFIG_FILE}: `lora_parameters.alpha` is ignored, as in MLX; if an early MLX trained this adapter, multiply `scale` by {alpha} / {rank}"
         ));
         lora.refuse_the_rest(&["dropout", "keys"])?;
+        fields.take::<String>("model")?;
         Ok(Self {
-            base_model: fields.take_label("model")?,
             rank: check_rank("lora_parameters.rank", rank)?,
             alpha: scale * rank as f64,
             use_dora: kind.as_deref() == Some("dora"),
@@ -176,11 +176,8 @@ impl AdapterConfig {
     /// they use another trainer's.
     pub(super) fn translate_names(&mut self, saved: &StateDict, layout: &Layout) {
         let norms = layout.norms.iter().map(|norm| norm.name.as_str());
-        for module in layout
-            .linear_names()
-            .chain(norms)
-            .chain([Layout::EMBEDDING])
-        {
+        let modules = layout.linear_names().chain(norms);
+        for module in modules.chain([Layout::EMBEDDING]) {
             let name = saved.trainer_name(module);
             if name == module {
                 continue;
@@ -188,14 +185,9 @@ impl AdapterConfig {
             if self.saves(name) {
                 self.modules_to_save.push(module.into());
             }
-            let end = self
-                .trainable_tokens
-                .keys()
-                .find(|end| matches_suffix(name, end));
-            if let Some(ids) = end
-                .cloned()
-                .and_then(|end| self.trainable_tokens.remove(&end))
-            {
+            let listed = |end: &String, _: &mut _| matches_suffix(name, end);
+            let found = self.trainable_tokens.extract_if(.., listed).next();
+            if let Some((_, ids)) = found {
                 self.trainable_tokens.insert(module.into(), ids);
             }
         }

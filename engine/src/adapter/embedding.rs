@@ -1,5 +1,6 @@
 //! An adapter's changes to the embedding, which the host applies to each step's tokens.
 
+use std::iter::zip;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -52,29 +53,21 @@ impl Embedding {
             update: None,
             dora: None,
         };
-        let Some(lora) = source.loras.read(Layout::EMBEDDING, [width, size])? else {
+        let Some(lora) = Lora::read(source, Layout::EMBEDDING, [width, size])? else {
             return Ok((size > base_tokens || !embedding.rows.ids.is_empty()).then_some(embedding));
         };
         report.lora(Layout::EMBEDDING, &lora);
         let (a, b, scale) = (lora.a.transposed(), lora.b.transposed(), lora.scale);
         if let Some(magnitude) = &lora.magnitude {
             let base_table = source.base.embedding_table()?;
-            let saved = table
-                .saved
-                .map(|saved| saved.rows([size, width], 0..size))
-                .transpose()?;
-            let norms = saved
-                .as_ref()
-                .unwrap_or(&base_table)
-                .updated_norms(&a, &b, scale);
+            let saved = table.saved.map(|saved| saved.rows([size, width], 0..size));
+            let saved = saved.transpose()?;
+            let norms = (saved.as_ref().unwrap_or(&base_table)).updated_norms(&a, &b, scale);
             let gains = Lora::gains(magnitude, &norms.columns, Layout::EMBEDDING)?;
             embedding.dora = Some(Dora { gains, base_table });
         }
-        embedding.update = Some(Update {
-            a,
-            b: b.to_f32(),
-            scale,
-        });
+        let b = b.to_f32();
+        embedding.update = Some(Update { a, b, scale });
         Ok(Some(embedding))
     }
 
@@ -113,10 +106,8 @@ impl Embedding {
                 continue;
             }
             batch.patched_rows.push(row as u32);
-            let start = batch.patches.len();
-            batch
-                .patches
-                .resize(start + self.rows.values.columns(), 0.0);
+            let (start, width) = (batch.patches.len(), self.rows.values.columns());
+            batch.patches.resize(start + width, 0.0);
             let patch = &mut batch.patches[start..];
             match (own, &self.dora) {
                 (Some(own), _) => self.rows.values.add_row_to(own, 1.0, patch),
@@ -131,10 +122,7 @@ impl Embedding {
                 a.add_product_to(token, b, *scale, patch);
             }
             if let Some(Dora { gains, .. }) = &self.dora {
-                patch
-                    .iter_mut()
-                    .zip(gains)
-                    .for_each(|(value, gain)| *value *= gain);
+                zip(patch, gains).for_each(|(value, gain)| *value *= gain);
             }
         }
     }

@@ -40,14 +40,6 @@ impl Fields {
         Ok(self.take(name)?.unwrap_or(false))
     }
 
-    /// Text that is only displayed, cut to one short line.
-    pub(super) fn take_label(&mut self, name: &str) -> Result<Option<String>> {
-        let text = self.take::<String>(name)?.map(excerpt);
-        Ok(text
-            .map(|text| text.trim().to_owned())
-            .filter(|text| !text.is_empty()))
-    }
-
     /// An object's entries, in the file's order.
     pub(super) fn take_entries<T: DeserializeOwned>(
         &mut self,

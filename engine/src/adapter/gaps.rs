@@ -32,10 +32,8 @@ pub(super) fn find(module: &str, Lora { a, b, .. }: &Lora) -> Option<String> {
         (b_columns, "columns", 'B'),
     ];
     axes.into_iter().find_map(|(lines, kind, matrix)| {
-        let (zeros, all) = (
-            lines.iter().filter(|&&is_zero| is_zero).count(),
-            lines.len(),
-        );
+        let zeros = lines.iter().filter(|&&is_zero| is_zero).count();
+        let all = lines.len();
         (zeros > 0 && zeros >= all / ONE_IN)
             .then(|| format!("{zeros} of the {all} {kind} of {matrix} are zero in `{module}`"))
     })

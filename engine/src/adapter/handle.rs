@@ -28,7 +28,6 @@ pub(crate) struct AdapterInfo {
     pub(crate) vocab_size: usize,
     pub(crate) warnings: Vec<String>,
     pub(crate) changes: Vec<String>,
-    pub(crate) base_model_hint: Option<String>,
     pub(crate) embedding: Option<Embedding>,
 }
 
@@ -96,11 +95,6 @@ impl Adapter {
         &self.info().changes
     }
 
-    /// The base model that its config names. That is often a local path, so it decides nothing.
-    pub fn base_model_hint(&self) -> Option<&str> {
-        self.info().base_model_hint.as_deref()
-    }
-
     /// Identifies the weights, before their first request, so that a later copy of them finds their
     /// cached prefixes. Different weights must never be given one digest.
     pub fn set_digest(&self, digest: &str) {
@@ -131,7 +125,7 @@ impl Adapter {
         self.0.stored_bytes
     }
 
-    pub(super) fn is_in(&self, store: &Arc<dyn AdapterStore>) -> bool {
+    pub(crate) fn is_in(&self, store: &Arc<dyn AdapterStore>) -> bool {
         Weak::ptr_eq(&self.0.store, &Arc::downgrade(store))
     }
 }

@@ -4,6 +4,7 @@
 //! model's `b₀`, `g` is DoRA's gain and `c` is `lora_B.bias`. The device has `W x + b₀` already, so
 //! that and B are each multiplied by `g`, and the shift is `b − g ⊙ b₀ + s · c`.
 
+use std::iter::zip;
 use std::ops::Range;
 
 use loraloom_kernels::{Affine, HostMatrix, LinearUpdate, LoraPair, ReplacedOutputs};
@@ -115,10 +116,8 @@ impl<'a> UpdateBuilder<'a> {
     }
 
     fn shift(&mut self, module: &Module, scale: f32, values: Vec<f32>) {
-        let shifts = self.affine().shift[module.first_output..].iter_mut();
-        shifts
-            .zip(values)
-            .for_each(|(shift, value)| *shift += scale * value);
+        let shifts = &mut self.affine().shift[module.first_output..];
+        zip(shifts, values).for_each(|(shift, value)| *shift += scale * value);
     }
 
     /// `stored` is the base checkpoint's module that holds `module`: itself, or a fused one.
@@ -127,8 +126,7 @@ impl<'a> UpdateBuilder<'a> {
         let first_row = first_output - stored.first_output;
         let rows = first_row..first_row + module.outputs;
         let mut gains = None;
-        if let Some(mut lora) =
-            (self.source.loras).read(name, [module.outputs, self.layer.inputs])?
+        if let Some(mut lora) = Lora::read(self.source, name, [module.outputs, self.layer.inputs])?
         {
             report.lora(name, &lora);
             if let Some(magnitude) = &lora.magnitude {
@@ -160,7 +158,7 @@ impl<'a> UpdateBuilder<'a> {
         on_device.resize(module.outputs, 0.0);
         let mut bias = saved.unwrap_or_else(|| on_device.clone());
         if bias != on_device {
-            report.saved_bias(name);
+            report.biases.add(name);
         }
         // The device computes these outputs from the adapter's rows, without a bias.
         for &output in replaced {

@@ -1,13 +1,15 @@
 //! One module's low-rank update, read and checked against the config.
 
 use std::collections::BTreeMap;
+use std::iter::zip;
 
 use loraloom_kernels::HostMatrix;
 
+use super::bind::Source;
 use super::config::{AdapterConfig, CONFIG_FILE};
 use super::error::MERGE_INTO_BASE;
 use super::names::Role;
-use super::state_dict::StateDict;
+use super::state_dict::{StateDict, Tensor};
 use super::{AdapterError, Result};
 use crate::model::{Layout, ModelConfig};
 
@@ -22,36 +24,17 @@ pub(super) struct Lora {
     pub(super) magnitude: Option<Vec<f32>>,
 }
 
-impl Lora {
-    /// DoRA's factor for each output, given the norms of the updated weight.
-    pub(super) fn gains(magnitude: &[f32], norms: &[f32], module: &str) -> Result<Vec<f32>> {
-        let gains: Vec<_> = magnitude
-            .iter()
-            .zip(norms)
-            .map(|(m, norm)| m / norm)
-            .collect();
-        if gains.iter().chain(norms).any(|value| !value.is_finite()) {
-            return Err(AdapterError::Unsupported(format!(
-                "DoRA cannot normalise `{module}`, since the norm of one of its outputs is zero or overflows; train without DoRA on that module"
-            )));
-        }
-        Ok(gains)
-    }
-}
-
-pub(super) struct LoraReader<'a> {
-    config: &'a AdapterConfig,
-    saved: &'a StateDict,
-    /// The rank and the alpha of each adapted module.
-    settings: BTreeMap<&'a str, (usize, f64)>,
+/// What the config says of the modules that have a LoRA.
+pub(super) struct LoraSettings {
+    ranks_and_alphas: BTreeMap<String, (usize, f64)>,
     /// Whether the head has no LoRA of its own, and is tied to the embedding's, transposed.
     head_is_tied: bool,
 }
 
-impl<'a> LoraReader<'a> {
+impl LoraSettings {
     pub(super) fn new(
-        config: &'a AdapterConfig,
-        saved: &'a StateDict,
+        config: &AdapterConfig,
+        saved: &StateDict,
         model: &ModelConfig,
     ) -> Result<Self> {
         let mut modules = saved.adapted_modules();
@@ -63,35 +46,34 @@ impl<'a> LoraReader<'a> {
         let names = Vec::from_iter(modules.iter().map(|module| saved.trainer_name(module)));
         let ranks = config.rank_pattern.resolve(&names, config.rank)?;
         let alphas = config.alpha_pattern.resolve(&names, config.alpha)?;
-        let settings = modules
-            .into_iter()
-            .zip(ranks.into_iter().zip(alphas))
-            .collect();
+        let modules = modules.into_iter().map(String::from);
         Ok(Self {
-            config,
-            saved,
-            settings,
+            ranks_and_alphas: modules.zip(zip(ranks, alphas)).collect(),
             head_is_tied,
         })
     }
 
     pub(super) fn adapts(&self, module: &str) -> bool {
-        self.settings.contains_key(module)
+        self.ranks_and_alphas.contains_key(module)
     }
+}
 
-    pub(super) fn read(&self, module: &str, [outputs, inputs]: [usize; 2]) -> Result<Option<Lora>> {
-        let Some(&(rank, alpha)) = self.settings.get(module) else {
+impl Lora {
+    /// `None` unless the adapter has a LoRA on `module`.
+    pub(super) fn read(source: &Source, module: &str, shape: [usize; 2]) -> Result<Option<Self>> {
+        let (config, saved, [outputs, inputs]) = (&source.config, &source.saved, shape);
+        let Some(&(rank, alpha)) = source.loras.ranks_and_alphas.get(module) else {
             return Ok(None);
         };
         let needed_by = format!("this base model, at the config's rank {rank},");
-        let matrix = |module, role, shape| match self.saved.get(module, role) {
+        let matrix = |module, role, shape| match saved.get(module, role) {
             Some(tensor) if role == Role::B => tensor.outputs(shape, &needed_by),
             Some(tensor) => tensor.matrix(shape, &needed_by),
             None => Err(AdapterError::Inconsistent(format!(
                 "`{module}` has no `lora_{role:?}`, though A and B come in pairs; save the adapter again"
             ))),
         };
-        let (a, b) = if module == Layout::HEAD && self.head_is_tied {
+        let (a, b) = if module == Layout::HEAD && source.loras.head_is_tied {
             (
                 matrix(Layout::EMBEDDING, Role::B, [inputs, rank])?.transposed(),
                 matrix(Layout::EMBEDDING, Role::A, [rank, outputs])?.transposed(),
@@ -102,28 +84,23 @@ impl<'a> LoraReader<'a> {
                 matrix(module, Role::B, [outputs, rank])?,
             )
         };
-        let scale = (alpha
-            / if self.config.use_rslora {
-                (rank as f64).sqrt()
-            } else {
-                rank as f64
-            }) as f32;
+        let divisor = match config.use_rslora {
+            true => (rank as f64).sqrt(),
+            false => rank as f64,
+        };
+        let scale = (alpha / divisor) as f32;
         if !scale.is_finite() {
             return Err(AdapterError::Config(format!(
                 "{CONFIG_FILE}: the alpha {alpha:e} overflows; restore the value used in training"
             )));
         }
-        if module == Layout::EMBEDDING
-            && self
-                .saved
-                .get(module, Role::Magnitude)
-                .is_some_and(|tensor| tensor.is_mlx)
-        {
+        let magnitude = saved.get(module, Role::Magnitude);
+        if module == Layout::EMBEDDING && magnitude.is_some_and(Tensor::is_mlx) {
             return Err(AdapterError::OnlyAsBaseModel(format!(
                 "MLX's DoRA on the embedding is not served, since it differs from peft's; {MERGE_INTO_BASE}"
             )));
         }
-        let vector = |role, option: &str, is_on: bool| match (self.saved.get(module, role), is_on) {
+        let vector = |role, option: &str, is_on: bool| match (saved.get(module, role), is_on) {
             (Some(tensor), true) => tensor.output_vector(outputs).map(Some),
             (None, false) => Ok(None),
             (Some(tensor), false) => Err(AdapterError::Inconsistent(format!(
@@ -134,12 +111,23 @@ impl<'a> LoraReader<'a> {
                 "`{option}` is on in {CONFIG_FILE}, but `{module}` has no tensor for it; save the adapter and its config again"
             ))),
         };
-        Ok(Some(Lora {
+        Ok(Some(Self {
             a,
             b,
             scale,
-            bias: vector(Role::LoraBias, "lora_bias", self.config.lora_bias)?,
-            magnitude: vector(Role::Magnitude, "use_dora", self.config.use_dora)?,
+            bias: vector(Role::LoraBias, "lora_bias", config.lora_bias)?,
+            magnitude: vector(Role::Magnitude, "use_dora", config.use_dora)?,
         }))
+    }
+
+    /// DoRA's factor for each output, given the norms of the updated weight.
+    pub(super) fn gains(magnitude: &[f32], norms: &[f32], module: &str) -> Result<Vec<f32>> {
+        let gains = Vec::from_iter(zip(magnitude, norms).map(|(m, norm)| m / norm));
+        if gains.iter().chain(norms).any(|value| !value.is_finite()) {
+            return Err(AdapterError::Unsupported(format!(
+                "DoRA cannot normalise `{module}`, since the norm of one of its outputs is zero or overflows; train without DoRA on that module"
+            )));
+        }
+        Ok(gains)
     }
 }

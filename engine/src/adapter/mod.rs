@@ -31,43 +31,27 @@ use bytesize::ByteSize;
 use loraloom_kernels::AdapterWeights;
 
 pub(crate) use base::BaseModel;
+use bind::Source;
 pub use error::AdapterError;
 use error::Result;
 pub use handle::Adapter;
 pub(crate) use handle::{AdapterId, AdapterInfo, AdapterStore};
 pub use merge::{Elementwise, MergeMember, MergeMethod, Pruning, SignElection};
-
-use crate::model::LoadError;
+pub(crate) use untrained::untrained_tokens;
 
 /// Loads adapters for one engine, whatever its back end.
 pub(crate) struct AdapterLoader {
     pub(crate) base: BaseModel,
-    store: Arc<dyn AdapterStore>,
+    pub(crate) store: Arc<dyn AdapterStore>,
     /// The device's memory for adapters, where it has its own.
-    device_bytes: Option<usize>,
+    pub(crate) device_bytes: Option<usize>,
 }
 
 impl AdapterLoader {
-    pub(crate) fn new(
-        base: BaseModel,
-        store: Arc<dyn AdapterStore>,
-        device_bytes: Option<usize>,
-    ) -> Self {
-        Self {
-            base,
-            store,
-            device_bytes,
-        }
-    }
-
-    pub(crate) fn load(&self, folder: &Path) -> Result<Adapter, AdapterError> {
-        let (weights, facts) = bind::read(folder, &self.base)?;
-        self.register(&weights, facts)
-    }
-
-    pub(crate) fn load_new(&self, folder: &Path) -> Result<Adapter, AdapterError> {
-        bind::AdapterFiles::new(folder, &self.base)?.check_pattern_cost()?;
-        self.load(folder)
+    /// An adapter that `is_new` must also meet the limits for being stored.
+    pub(crate) fn load(&self, folder: &Path, is_new: bool) -> Result<Adapter> {
+        let (weights, info) = bind::read(&Source::open(folder, &self.base, is_new)?)?;
+        self.register(&weights, info)
     }
 
     pub(crate) fn merge(
@@ -75,9 +59,9 @@ impl AdapterLoader {
         members: &[MergeMember],
         method: MergeMethod,
         max_bytes: usize,
-    ) -> Result<Adapter, AdapterError> {
-        let (weights, facts) = merge::merge(members, method, max_bytes, &self.base)?;
-        self.register(&weights, facts)
+    ) -> Result<Adapter> {
+        let (weights, info) = merge::merge(members, method, max_bytes, &self.base)?;
+        self.register(&weights, info)
     }
 
     /// Hands `weights` to the runner's store.
@@ -90,17 +74,5 @@ impl AdapterLoader {
             }),
             _ => Ok(adapter),
         }
-    }
-
-    pub(crate) fn untrained_tokens(
-        &self,
-        adapter: Option<&Adapter>,
-        ids: &[u32],
-    ) -> Result<Vec<u32>, LoadError> {
-        untrained::tokens(&self.base, adapter.map(Adapter::info), ids)
-    }
-
-    pub(crate) fn has_loaded(&self, adapter: &Adapter) -> bool {
-        adapter.is_in(&self.store)
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::config::{AdapterConfig, CONFIG_FILE};
 use super::patterns::Patterns;
+use super::state_dict::StateDict;
 use super::{AdapterError, Result};
 
 static POOL: Pool = Pool::new();
@@ -39,14 +40,17 @@ impl Job for MatchPatterns {
     }
 }
 
-pub(super) fn check(config: &AdapterConfig, modules: &[&str]) -> Result<()> {
+pub(super) fn check(config: &AdapterConfig, saved: &StateDict) -> Result<()> {
+    let modules = saved.adapted_modules().into_iter();
     let job = MatchPatterns {
         regexes: [
             config.rank_pattern.regexes(),
             config.alpha_pattern.regexes(),
         ]
         .concat(),
-        modules: modules.iter().map(|&module| module.into()).collect(),
+        modules: modules
+            .map(|name| saved.trainer_name(name).into())
+            .collect(),
     };
     if job.regexes.is_empty() {
         return Ok(());

@@ -1,5 +1,7 @@
 //! `rank_pattern` and `alpha_pattern`: users' regexes, and the modules that they match.
 
+use std::iter::zip;
+
 use fancy_regex::RegexBuilder;
 
 use super::config::CONFIG_FILE;
@@ -45,18 +47,15 @@ impl<T: Copy> Patterns<T> {
     pub(super) fn resolve(&self, modules: &[&str], default: T) -> Result<Vec<T>> {
         let mut values = vec![None; modules.len()];
         for (key, value) in &self.entries {
-            let unusable = |cause| {
-                Err(AdapterError::Config(format!(
+            let unusable = |cause: fancy_regex::Error| {
+                AdapterError::Config(format!(
                     "{CONFIG_FILE}: the key `{}` of `{}` cannot be used as a regex ({}); simplify it, or name the modules",
                     excerpt(key),
                     self.field,
                     excerpt(cause)
-                )))
+                ))
             };
-            let open = values
-                .iter_mut()
-                .zip(modules)
-                .filter(|(value, _)| value.is_none());
+            let open = zip(&mut values, modules).filter(|(value, _)| value.is_none());
             if let Some(plain) = PlainKey::parse(key) {
                 open.filter(|(_, module)| plain.matches(module))
                     .for_each(|(slot, _)| *slot = Some(*value));
@@ -65,22 +64,13 @@ impl<T: Copy> Patterns<T> {
             let regex = RegexBuilder::new(&format!(r"^(?:(.*\.)?({key})$)"))
                 .backtrack_limit(MAX_BACKTRACKS)
                 .delegate_size_limit(MAX_COMPILED_BYTES)
-                .build();
-            let regex = match regex {
-                Ok(regex) => regex,
-                Err(cause) => return unusable(cause),
-            };
+                .build()
+                .map_err(unusable)?;
             for (slot, module) in open {
-                match regex.is_match(module) {
-                    Ok(matches) => *slot = matches.then_some(*value),
-                    Err(cause) => return unusable(cause),
-                }
+                *slot = regex.is_match(module).map_err(unusable)?.then_some(*value);
             }
         }
-        Ok(values
-            .into_iter()
-            .map(|value| value.unwrap_or(default))
-            .collect())
+        Ok(values.iter().map(|it| it.unwrap_or(default)).collect())
     }
 }
 
@@ -116,11 +106,7 @@ impl PlainKey {
         };
         let (before, end) = module.as_bytes().split_at(start);
         (before.is_empty() || (!self.is_whole_name && before.ends_with(b".")))
-            && self
-                .bytes
-                .iter()
-                .zip(end)
-                .all(|(wanted, byte)| wanted.is_none_or(|wanted| wanted == *byte))
+            && zip(&self.bytes, end).all(|(wanted, byte)| wanted.is_none_or(|it| it == *byte))
     }
 }
 

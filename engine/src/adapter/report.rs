@@ -18,21 +18,22 @@ pub(super) struct Report {
     is_trained: bool,
     /// A description of each module whose A or B is all or partly zero.
     gaps: Vec<String>,
-    biases: Modules,
-    norms: Modules,
+    /// Those that it saved, and that differ from the base model's.
+    pub(super) biases: Modules,
+    pub(super) norms: Modules,
     vocabulary_changes: Vec<String>,
     vocabulary_warnings: Vec<String>,
 }
 
 #[derive(Default)]
-struct Modules {
+pub(super) struct Modules {
     count: usize,
     /// The last part of each name.
     kinds: BTreeSet<String>,
 }
 
 impl Modules {
-    fn add(&mut self, module: &str) {
+    pub(super) fn add(&mut self, module: &str) {
         self.count += 1;
         self.kinds
             .extend(module.rsplit('.').next().map(String::from));
@@ -52,26 +53,13 @@ impl Report {
         self.is_dora |= lora.magnitude.is_some();
         self.has_lora_bias |= lora.bias.is_some();
         // It is A that starts at zero on an embedding.
-        match [('B', &lora.b), ('A', &lora.a)]
-            .into_iter()
-            .find(|(_, matrix)| matrix.is_zero())
-        {
-            Some((name, _)) => self
-                .gaps
-                .push(format!("all of {name} is zero in `{module}`")),
-            None => {
-                self.is_trained = true;
-                self.gaps.extend(gaps::find(module, lora));
-            }
-        }
-    }
-
-    pub(super) fn saved_bias(&mut self, module: &str) {
-        self.biases.add(module);
-    }
-
-    pub(super) fn saved_norm(&mut self, module: &str) {
-        self.norms.add(module);
+        let matrices = [('B', &lora.b), ('A', &lora.a)];
+        let zero = matrices.into_iter().find(|(_, matrix)| matrix.is_zero());
+        self.is_trained |= zero.is_none();
+        self.gaps.extend(match zero {
+            Some((name, _)) => Some(format!("all of {name} is zero in `{module}`")),
+            None => gaps::find(module, lora),
+        });
     }
 
     pub(super) fn vocabulary(&mut self, embedding: &Table, head: &Table, base_size: usize) {
@@ -121,19 +109,10 @@ impl Report {
                 span(&self.scales)
             )
         });
-        let biases = self
-            .biases
-            .describe()
-            .map(|modules| format!("replaces the bias of {modules}"));
-        let norms = self
-            .norms
-            .describe()
-            .map(|modules| format!("replaces the norm in {modules}"));
-        [lora, biases, norms]
-            .into_iter()
-            .flatten()
-            .chain(self.vocabulary_changes.clone())
-            .collect()
+        let biases = (self.biases.describe()).map(|all| format!("replaces the bias of {all}"));
+        let norms = (self.norms.describe()).map(|all| format!("replaces the norm in {all}"));
+        let changes = [lora, biases, norms].into_iter().flatten();
+        changes.chain(self.vocabulary_changes.clone()).collect()
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
@@ -157,12 +136,8 @@ impl Report {
                 self.adapted.count
             )
         });
-        no_effect
-            .map(String::from)
-            .into_iter()
-            .chain(gaps)
-            .chain(self.vocabulary_warnings.clone())
-            .collect()
+        let warnings = no_effect.map(String::from).into_iter().chain(gaps);
+        warnings.chain(self.vocabulary_warnings.clone()).collect()
     }
 }
 

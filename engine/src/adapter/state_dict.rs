@@ -40,9 +40,7 @@ struct Entry {
 #[derive(Clone, Copy)]
 pub(super) struct Tensor<'a> {
     file: &'a SafetensorsFile,
-    name: &'a str,
-    pub(super) is_mlx: bool,
-    order: RowOrder,
+    entry: &'a Entry,
 }
 
 impl StateDict {
@@ -110,21 +108,14 @@ impl StateDict {
 
     pub(super) fn get(&self, module: &str, role: Role) -> Option<Tensor<'_>> {
         let entry = self.modules.get(module)?.get(&role)?;
-        Some(Tensor {
-            file: &self.file,
-            name: &entry.name,
-            is_mlx: entry.is_mlx,
-            order: entry.order,
-        })
+        let file = &self.file;
+        Some(Tensor { file, entry })
     }
 
     /// The trainer's name for `module`, which is the name that the config uses.
     pub(super) fn trainer_name<'a>(&'a self, module: &'a str) -> &'a str {
-        let entry = self
-            .modules
-            .get(module)
-            .and_then(|roles| roles.values().next());
-        entry.map_or(module, |entry| &entry.module)
+        let mut entries = self.modules.get(module).into_iter().flatten();
+        entries.next().map_or(module, |(_, entry)| &entry.module)
     }
 
     /// The saved weight or bias that `module` computes with.
@@ -138,36 +129,38 @@ impl StateDict {
     pub(super) fn adapted_modules(&self) -> Vec<&str> {
         let is_lora =
             |role: &Role| matches!(role, Role::A | Role::B | Role::LoraBias | Role::Magnitude);
-        let adapted = self
-            .modules
-            .iter()
-            .filter(|(_, roles)| roles.keys().any(is_lora));
+        let adapted = (self.modules.iter()).filter(|(_, roles)| roles.keys().any(is_lora));
         adapted.map(|(module, _)| module.as_str()).collect()
     }
 }
 
 impl Tensor<'_> {
+    pub(super) fn is_mlx(self) -> bool {
+        self.entry.is_mlx
+    }
+
     /// Shortened for a message.
     pub(super) fn name(self) -> String {
-        excerpt(self.name)
+        excerpt(&self.entry.name)
     }
 
     /// In peft's orientation, so reversed for MLX.
     pub(super) fn shape(self) -> Vec<usize> {
-        let mut shape = self.file.shape(self.name).unwrap_or_default().to_vec();
-        if self.is_mlx {
+        let saved = self.file.shape(&self.entry.name);
+        let mut shape = saved.unwrap_or_default().to_vec();
+        if self.is_mlx() {
             shape.reverse();
         }
         shape
     }
 
     /// `needed_by` is the subject of "needs", for a message.
-    pub(super) fn check_shape(self, expected: &[usize], needed_by: &str) -> Result<()> {
+    fn check_shape(self, expected: &[usize], needed_by: &str) -> Result<()> {
         let (mut found, mut expected) = (self.shape(), expected.to_vec());
         if found == expected {
             return Ok(());
         }
-        if self.is_mlx {
+        if self.is_mlx() {
             found.reverse();
             expected.reverse();
         }
@@ -182,23 +175,19 @@ impl Tensor<'_> {
     pub(super) fn matrix(self, shape: [usize; 2], needed_by: &str) -> Result<HostMatrix> {
         self.check_shape(&shape, needed_by)?;
         let matrix = self.read(0..usize::MAX)?;
-        Ok(if self.is_mlx {
-            matrix.transposed()
-        } else {
-            matrix
-        })
+        match self.is_mlx() {
+            true => Ok(matrix.transposed()),
+            false => Ok(matrix),
+        }
     }
 
     /// Reads a matrix with a row for each output, and puts the rows in transformers' order.
-    pub(super) fn outputs(
-        self,
-        [outputs, columns]: [usize; 2],
-        needed_by: &str,
-    ) -> Result<HostMatrix> {
-        if self.order == RowOrder::Same {
-            return self.matrix([outputs, columns], needed_by);
+    pub(super) fn outputs(self, shape: [usize; 2], needed_by: &str) -> Result<HostMatrix> {
+        let [outputs, columns] = shape;
+        if self.entry.order == RowOrder::Same {
+            return self.matrix(shape, needed_by);
         }
-        let (count, rows) = self.order.rows(outputs);
+        let (count, rows) = self.entry.order.rows(outputs);
         let saved = self.matrix([count, columns], needed_by)?;
         let rows = Vec::from_iter(rows.into_iter().map(|row| (&saved, row)));
         Ok(HostMatrix::gather(&rows, columns))
@@ -206,7 +195,7 @@ impl Tensor<'_> {
 
     /// Reads a vector with a value for each output, and puts them in transformers' order.
     pub(super) fn output_vector(self, outputs: usize) -> Result<Vec<f32>> {
-        let (count, rows) = self.order.rows(outputs);
+        let (count, rows) = self.entry.order.rows(outputs);
         let saved = self.vector(count)?;
         Ok(rows.into_iter().map(|row| saved[row]).collect())
     }
@@ -223,7 +212,7 @@ impl Tensor<'_> {
     }
 
     fn read(self, rows: Range<usize>) -> Result<HostMatrix> {
-        let matrix = self.file.read_rows(self.name, rows)?;
+        let matrix = self.file.read_rows(&self.entry.name, rows)?;
         if !matrix.is_finite() {
             let tensor = self.name();
             return Err(AdapterError::NotFinite { tensor });

@@ -3,7 +3,9 @@
 //! Weight decay drives a base model's unused rows to zero, and `resize_token_embeddings` starts new
 //! rows at the table's mean. A row that was started at random cannot be told from a trained one.
 
-use super::{AdapterInfo, BaseModel};
+use std::iter::zip;
+
+use super::{Adapter, BaseModel};
 use crate::model::{Layout, LoadError};
 
 /// This many rows put the mean within about 4% of a typical row's distance from it.
@@ -28,10 +30,7 @@ impl EmbeddingStats {
         let mut mean = vec![0.0; width];
         rows.iter()
             .for_each(|row| row.add_row_to(0, 1.0 / count as f32, &mut mean));
-        let mut distances: Vec<_> = rows
-            .iter()
-            .map(|row| distance(&row.to_f32(), &mean))
-            .collect();
+        let mut distances = Vec::from_iter(rows.iter().map(|row| distance(&row.to_f32(), &mean)));
         distances.sort_by(f32::total_cmp);
         Ok(Self {
             mean,
@@ -64,20 +63,17 @@ pub(super) fn mean_row(base: &BaseModel) -> Result<&[f32], LoadError> {
 }
 
 fn distance(a: &[f32], b: &[f32]) -> f32 {
-    a.iter()
-        .zip(b)
-        .map(|(a, b)| (a - b) * (a - b))
-        .sum::<f32>()
-        .sqrt()
+    let squares = zip(a, b).map(|(a, b)| (a - b) * (a - b));
+    squares.sum::<f32>().sqrt()
 }
 
-pub(super) fn tokens(
+pub(crate) fn untrained_tokens(
     base: &BaseModel,
-    adapter: Option<&AdapterInfo>,
+    adapter: Option<&Adapter>,
     ids: &[u32],
 ) -> Result<Vec<u32>, LoadError> {
-    let vocab_size = adapter.map_or(base.config.vocab_size, |adapter| adapter.vocab_size);
-    let embedding = adapter.and_then(|adapter| adapter.embedding.as_ref());
+    let vocab_size = adapter.map_or(base.config.vocab_size, Adapter::vocab_size);
+    let embedding = adapter.and_then(|adapter| adapter.info().embedding.as_ref());
     let is_untrained = |id: u32| {
         let index = id as usize;
         if index >= vocab_size {

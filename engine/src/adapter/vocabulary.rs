@@ -62,7 +62,7 @@ pub(super) struct Table<'a> {
 type Tokens<'a> = (&'a [u32], HostMatrix);
 
 /// The embedding and the head.
-pub(super) fn read<'a>(source: &Source<'a>) -> Result<[Table<'a>; 2]> {
+pub(super) fn read<'a>(source: &'a Source) -> Result<[Table<'a>; 2]> {
     let is_tied = source.base.config.tied_head;
     let [embedding_tokens, head_tokens] = trainable_tokens(source)?;
     let head_tokens = head_tokens.or_else(|| embedding_tokens.clone().filter(|_| is_tied));
@@ -125,8 +125,8 @@ impl<'a> Table<'a> {
 }
 
 /// The matrices that the embedding and the head compute with, where they were saved.
-fn saved_matrices<'a>(source: &Source<'a>) -> Result<[Option<Tensor<'a>>; 2]> {
-    let (base, config, saved) = (source.base, source.config, source.saved);
+fn saved_matrices<'a>(source: &'a Source) -> Result<[Option<Tensor<'a>>; 2]> {
+    let (base, config, saved) = (source.base, &source.config, &source.saved);
     let is_tied = base.config.tied_head;
     let weight = |module, owner| saved.get(module, Role::Weight(owner));
     let copies_are_tied =
@@ -156,35 +156,26 @@ fn saved_matrices<'a>(source: &Source<'a>) -> Result<[Option<Tensor<'a>>; 2]> {
 }
 
 /// The saved rows of `trainable_token_indices`, for the embedding and for the head.
-fn trainable_tokens<'a>(source: &Source<'a>) -> Result<[Option<Tokens<'a>>; 2]> {
-    let (base, config, saved) = (source.base, source.config, source.saved);
+fn trainable_tokens<'a>(source: &'a Source) -> Result<[Option<Tokens<'a>>; 2]> {
+    let (base, config, saved) = (source.base, &source.config, &source.saved);
     let lists = &config.trainable_tokens;
-    if let Some(end) = lists
-        .keys()
-        .find(|end| !matches_suffix(EMBEDDING, end) && !matches_suffix(HEAD, end))
-    {
+    let is_table = |end: &str| matches_suffix(EMBEDDING, end) || matches_suffix(HEAD, end);
+    if let Some(end) = lists.keys().find(|end| !is_table(end)) {
         return Err(AdapterError::Config(format!(
             "{CONFIG_FILE}: `trainable_token_indices` names `{}`; only embed_tokens and lm_head have tokens",
             excerpt(end)
         )));
     }
     let listed = |module| {
-        lists
-            .iter()
-            .find(|(end, _)| matches_suffix(module, end))
-            .map(|(_, ids)| &ids[..])
+        let found = lists.iter().find(|(end, _)| matches_suffix(module, end));
+        found.map(|(_, ids)| &ids[..])
     };
     let head_is_tied = base.config.tied_head && listed(HEAD) == listed(EMBEDDING);
     let tokens = |module| match (listed(module), saved.get(module, Role::Tokens)) {
         (Some(ids), Some(tensor)) => {
             let shape = [ids.len(), base.config.hidden_size];
-            Ok(Some((
-                ids,
-                tensor.matrix(
-                    shape,
-                    "this base model, with these `trainable_token_indices`,",
-                )?,
-            )))
+            let needed_by = "this base model, with these `trainable_token_indices`,";
+            Ok(Some((ids, tensor.matrix(shape, needed_by)?)))
         }
         (None | Some([]), None) => Ok(None),
         (Some(_), None) if module == HEAD && head_is_tied => Ok(None),
@@ -209,7 +200,7 @@ fn trainable_tokens<'a>(source: &Source<'a>) -> Result<[Option<Tokens<'a>>; 2]> 
 /// to hold the trainable tokens.
 fn size(source: &Source, last_trainable: Option<u32>) -> Result<usize> {
     let [base_size, width] = source.base.table_shape();
-    let saved = source.saved;
+    let saved = &source.saved;
     // Each tensor that has the vocabulary as an axis, and that axis.
     let tensors = [
         (saved.parameter(EMBEDDING, Role::Weight), 0),
@@ -218,10 +209,8 @@ fn size(source: &Source, last_trainable: Option<u32>) -> Result<usize> {
         (saved.get(HEAD, Role::B), 0),
     ];
     let mut declared = tensors.into_iter().filter_map(|(tensor, axis)| {
-        Some((
-            tensor?,
-            *tensor?.shape().get(axis).filter(|&&size| size > 0)?,
-        ))
+        let size = *tensor?.shape().get(axis)?;
+        (size > 0).then_some((tensor?, size))
     });
     let needed = last_trainable.map_or(0, |id| id as usize + 1);
     let size = match declared.next() {

@@ -15,62 +15,40 @@ impl BufferId {
     pub(super) const FROM_FEED_FORWARD: Self = Self(3);
 }
 
-#[derive(PartialEq)]
-struct BufferSpec {
-    name: &'static str,
-    width: usize,
-    precision: Precision,
-}
+/// A buffer's name, width and precision.
+type BufferSpec = (&'static str, usize, Precision);
 
 /// The buffers that a model's layers have declared.
 pub(super) struct BufferList(Vec<BufferSpec>);
 
 impl BufferList {
     pub(super) fn new(hidden_size: usize) -> Self {
-        let mut list = Self(Vec::new());
-        // Rounding the residual at every layer would add up, and it outgrows float16 in some models.
-        list.add("residual", hidden_size, Precision::Full);
-        list.add("normed", hidden_size, Precision::Model);
-        list.add("from mixer", hidden_size, Precision::Full);
-        list.add("from feed-forward", hidden_size, Precision::Full);
-        list
+        Self(vec![
+            // Rounding the residual at every layer would add up, and it outgrows float16 in some
+            // models.
+            ("residual", hidden_size, Precision::Full),
+            ("normed", hidden_size, Precision::Model),
+            ("from mixer", hidden_size, Precision::Full),
+            ("from feed-forward", hidden_size, Precision::Full),
+        ])
     }
 
     /// The buffer with this name, width and precision, which is added if it is new.
-    pub(super) fn shared(
-        &mut self,
-        name: &'static str,
-        width: usize,
-        precision: Precision,
-    ) -> BufferId {
-        let wanted = BufferSpec {
-            name,
-            width,
-            precision,
-        };
-        let found = self.0.iter().position(|spec| *spec == wanted);
-        found.map_or_else(|| self.add(name, width, precision), BufferId)
+    pub(super) fn shared(&mut self, spec: BufferSpec) -> BufferId {
+        let found = self.0.iter().position(|other| *other == spec);
+        found.map_or_else(|| self.add(spec), BufferId)
     }
 
-    pub(super) fn add(
-        &mut self,
-        name: &'static str,
-        width: usize,
-        precision: Precision,
-    ) -> BufferId {
-        self.0.push(BufferSpec {
-            name,
-            width,
-            precision,
-        });
+    pub(super) fn add(&mut self, spec: BufferSpec) -> BufferId {
+        self.0.push(spec);
         BufferId(self.0.len() - 1)
     }
 
     /// What one token takes in all of them, on a device with 16-bit activations.
     pub(super) fn row_bytes(&self) -> usize {
-        let bytes = self.0.iter().map(|spec| match spec.precision {
-            Precision::Model => 2 * spec.width,
-            Precision::Full => 4 * spec.width,
+        let bytes = self.0.iter().map(|&(_, width, precision)| match precision {
+            Precision::Model => 2 * width,
+            Precision::Full => 4 * width,
         });
         bytes.sum()
     }
@@ -80,10 +58,10 @@ impl BufferList {
         backend: &B,
         rows: usize,
     ) -> Result<Buffers<B>, KernelError> {
-        let allocate = |spec: &BufferSpec| backend.new_buffer(rows, spec.width, spec.precision);
-        Ok(Buffers(
-            self.0.iter().map(allocate).collect::<Result<_, _>>()?,
-        ))
+        let allocate =
+            |&(_, width, precision): &BufferSpec| backend.new_buffer(rows, width, precision);
+        let buffers: Result<_, _> = self.0.iter().map(allocate).collect();
+        buffers.map(Buffers)
     }
 }
 

@@ -161,7 +161,7 @@ impl LayoutBuilder<'_> {
         width: usize,
         precision: Precision,
     ) -> BufferId {
-        self.layout.buffers.shared(name, width, precision)
+        self.layout.buffers.shared((name, width, precision))
     }
 
     /// The buffer that holds each row's cosines and sines under `rope`.
@@ -170,7 +170,7 @@ impl LayoutBuilder<'_> {
         if let Some(&(_, angles)) = ropes.iter().find(|(other, _)| Arc::ptr_eq(other, rope)) {
             return angles;
         }
-        let angles = buffers.add("angles", rope.width(), Precision::Full);
+        let angles = buffers.add(("angles", rope.width(), Precision::Full));
         ropes.push((Arc::clone(rope), angles));
         angles
     }

@@ -1,6 +1,7 @@
 //! Rotary position embeddings (RoPE): their frequencies under each kind of scaling.
 
 use std::f64::consts::TAU;
+use std::iter::zip;
 use std::sync::Arc;
 
 use super::ConfigError;
@@ -175,6 +176,10 @@ impl Scaling<'_> {
         Ok(self.parameters.get("factor")?.unwrap_or(implied))
     }
 
+    fn attention_factor(&self, implied: f64) -> Result<f32> {
+        Ok((self.parameters.get("attention_factor")?).unwrap_or(implied as f32))
+    }
+
     /// Slows the pairs that turn few times over the original context, and keeps the fast ones.
     fn llama3(&self, rope: &mut Rope) -> Result<()> {
         let factor: f64 = self.parameters.require("factor")?;
@@ -213,9 +218,7 @@ impl Scaling<'_> {
             (Some(own), Some(all)) => growth(own) / growth(all),
             _ => growth(1.0),
         };
-        rope.attention_factor = parameters
-            .get("attention_factor")?
-            .unwrap_or(implied as f32);
+        rope.attention_factor = self.attention_factor(implied)?;
         rope.extended_context = ((self.original as f64 * factor) as usize).min(1 << 24);
         Ok(())
     }
@@ -226,20 +229,13 @@ impl Scaling<'_> {
             ensure(factors.len() == self.width / 2, || {
                 format!("`{name}` must have {} entries", self.width / 2)
             })?;
-            let pairs = rope.frequencies.iter().zip(factors);
-            Ok::<Vec<f64>, ConfigError>(
-                pairs
-                    .map(|(frequency, factor)| frequency / factor)
-                    .collect(),
-            )
+            let slowed = zip(&rope.frequencies, factors).map(|(speed, factor)| speed / factor);
+            Ok::<Vec<f64>, ConfigError>(slowed.collect())
         };
         let (short, long) = (slowed_by("short_factor")?, slowed_by("long_factor")?);
         (rope.frequencies, rope.long) = (short, Some((self.original, long)));
         let implied = (1.0 + self.factor()?.max(1.0).ln() / (self.original as f64).ln()).sqrt();
-        rope.attention_factor = self
-            .parameters
-            .get("attention_factor")?
-            .unwrap_or(implied as f32);
+        rope.attention_factor = self.attention_factor(implied)?;
         Ok(())
     }
 }

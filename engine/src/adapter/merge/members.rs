@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use loraloom_kernels::{AdapterWeights, LinearUpdate, LoraPair};
 
 use super::MergeMember;
-use crate::adapter::bind::{self, AdapterFiles, Source};
+use crate::adapter::bind::{self, Source};
 use crate::adapter::report::Report;
 use crate::adapter::{AdapterError, AdapterInfo, BaseModel, Result, linear};
 use crate::model::Module;
@@ -23,12 +23,8 @@ pub(super) fn each_module(
     base: &BaseModel,
     mut visit: impl FnMut(usize, Vec<MemberLora>) -> Result<()>,
 ) -> Result<()> {
-    let opened = members
-        .iter()
-        .map(|member| AdapterFiles::new(member.folder, base));
-    let opened = opened.collect::<Result<Vec<_>>>()?;
-    let sources = opened.iter().map(|opened| opened.source(base));
-    let sources = sources.collect::<Result<Vec<_>>>()?;
+    let open = |member: &MergeMember| Source::open(member.folder, base, false);
+    let sources = members.iter().map(open).collect::<Result<Vec<_>>>()?;
     let mut visit_linear = |id, updates: Vec<LinearUpdate>| {
         let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (member, update) in updates.into_iter().enumerate() {
@@ -64,7 +60,7 @@ pub(super) fn each_module(
         visit_linear(id, sources.iter().map(read).collect::<Result<_>>()?)?;
     }
     let mut heads = Vec::new();
-    for (member, source) in members.iter().zip(sources) {
+    for (member, source) in members.iter().zip(&sources) {
         let (rest, info) = bind::finish(source, Vec::new(), Report::default())?;
         if let Some(change) = other_change(&rest, &info, base) {
             return not_plain(member, change);

@@ -35,11 +35,6 @@ pub(crate) struct AttentionConfig {
 impl AttentionConfig {
     pub(crate) const QKV: [&str; 3] = ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"];
 
-    /// The widths of the queries, the keys and the values.
-    pub(crate) fn qkv_widths(&self) -> [usize; 3] {
-        [self.heads, self.kv_heads, self.kv_heads].map(|heads| heads * self.head_size)
-    }
-
     pub(super) fn cache(&self) -> CacheSpec {
         self.window
             .map_or(CacheSpec::Full, CacheSpec::SlidingWindow)
@@ -66,14 +61,15 @@ impl Attention {
         layout: &mut LayoutBuilder,
     ) -> Self {
         let (hidden, block) = (layout.hidden_size(), config.head_size);
-        let ([q, k, v], [queries, keys, values]) = (AttentionConfig::QKV, config.qkv_widths());
+        let [q, k, v] = AttentionConfig::QKV;
+        let (queries, keys) = (config.heads * block, config.kv_heads * block);
         let norms = ["self_attn.q_norm", "self_attn.k_norm"];
         Self {
             config: config.clone(),
             cache,
             qkv_proj: layout.linear(LinearSpec {
                 inputs: hidden,
-                parts: &[(q, queries), (k, keys), (v, values)],
+                parts: &[(q, queries), (k, keys), (v, keys)],
                 fused_as: config.fused_qkv,
                 has_bias: config.qkv_bias,
                 axis: ShardAxis::Column { block },
@@ -88,7 +84,7 @@ impl Attention {
             }),
             angles: layout.rotary_angles(&config.rope),
             // Queries and keys are rounded only once rotated, because attention magnifies their errors.
-            qkv: layout.buffer("qkv", queries + keys + values, Precision::Full),
+            qkv: layout.buffer("qkv", queries + 2 * keys, Precision::Full),
             attended: layout.buffer("attended", queries, Precision::Model),
         }
     }

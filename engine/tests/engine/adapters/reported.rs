@@ -133,12 +133,3 @@ fn matrices_that_a_sharded_run_saved_in_part() {
     let pads: Lost = |row, column, rows| if rows < 64 { row > 1 } else { column > 1 };
     assert_eq!(warnings("lora_", pads), [""; 0]);
 }
-
-#[test]
-fn the_base_models_name_is_one_clean_line() {
-    let engine = engine("qwen2");
-    for (name, hint) in [(" org/a\nb\0", Some("org/a b")), ("", None)] {
-        let files = Files::of("qwen2", "lora").configured(json!({"base_model_name_or_path": name}));
-        assert_eq!(files.load(&engine).unwrap().base_model_hint(), hint);
-    }
-}
