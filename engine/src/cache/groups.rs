@@ -42,6 +42,26 @@ impl CacheSpec {
     }
 }
 
+/// The longest prefix, of up to `end` pages, for which each group has every page that the next
+/// position reads. It asks `is_cached(group, index)` at most once about each page.
+pub(super) fn longest_hit(
+    specs: &[CacheSpec],
+    mut end: usize,
+    mut is_cached: impl FnMut(usize, usize) -> bool,
+) -> usize {
+    // Each group is known to have its pages from here to `end`.
+    let mut checked_from = vec![end; specs.len()];
+    // Every prefix that ends between a missing page and `end` needs that page too.
+    while let Some(missing) = specs.iter().enumerate().find_map(|(group, spec)| {
+        let first = spec.first_page(end * PAGE_TOKENS);
+        let checked = std::mem::replace(&mut checked_from[group], first);
+        (first..checked.min(end)).find(|&index| !is_cached(group, index))
+    }) {
+        end = missing;
+    }
+    end
+}
+
 /// Where a layer's keys and values lie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct CacheSlot {
@@ -128,6 +148,28 @@ mod tests {
         let plain = CacheGroups::new(&[Full; 6], 1, 16);
         assert_eq!((plain.specs.len(), plain.page.layers), (1, 6));
         assert_eq!(groups.token_bytes(), plain.token_bytes());
+    }
+
+    #[test]
+    fn the_longest_hit_is_found_with_one_look_at_each_page() {
+        const PAGES: usize = 6;
+        let specs = [Full, SlidingWindow(33), SlidingWindow(2)];
+        for cached in 0..1u32 << (specs.len() * PAGES) {
+            let bit = |group: usize, index: usize| 1 << (group * PAGES + index);
+            let is_hit = |&end: &usize| {
+                specs.iter().enumerate().all(|(group, spec)| {
+                    let mut needed = spec.first_page(end * PAGE_TOKENS)..end;
+                    needed.all(|index| cached & bit(group, index) != 0)
+                })
+            };
+            let mut seen = 0;
+            let found = longest_hit(&specs, PAGES, |group, index| {
+                assert_eq!(seen & bit(group, index), 0, "{cached:b}");
+                seen |= bit(group, index);
+                cached & bit(group, index) != 0
+            });
+            assert_eq!(Some(found), (0..=PAGES).rfind(is_hit), "{cached:b}");
+        }
     }
 
     #[test]

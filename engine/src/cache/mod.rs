@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 
 use loraloom_kernels::PAGE_TOKENS;
 
+use groups::longest_hit;
 pub(crate) use groups::{CacheGroups, CacheSlot, CacheSpec};
 pub(crate) use hashes::PageHashes;
 use pool::PagePool;
@@ -135,13 +136,8 @@ impl KvCache {
         limit: usize,
     ) -> SequencePages {
         let find = |group, index| self.pool.find(hashes.key(index, group, long_rope));
-        let mut end = hashes.len().min(limit / PAGE_TOKENS);
-        // Every prefix that ends between a missing page and `end` needs that page too.
-        while let Some(missing) = self.specs.iter().enumerate().find_map(|(group, spec)| {
-            (spec.first_page(end * PAGE_TOKENS)..end).find(|&index| find(group, index).is_none())
-        }) {
-            end = missing;
-        }
+        let end = hashes.len().min(limit / PAGE_TOKENS);
+        let end = longest_hit(&self.specs, end, |group, at| find(group, at).is_some());
         self.prefix(end * PAGE_TOKENS, |group, index| {
             find(group, index).expect("none is missing")
         })
