@@ -47,18 +47,13 @@ impl Engine {
     }
 
     pub(crate) fn spawn(parts: Parts) -> Result<Self, StartError> {
-        let Parts {
-            info,
-            adapters,
-            queue,
-            worker,
-        } = parts;
         let thread = std::thread::Builder::new().name("engine".into());
+        let thread = thread.spawn(|| parts.worker.run());
         Ok(Self {
-            info: Arc::new(info),
-            adapters: Arc::new(adapters),
-            queue,
-            thread: Arc::new(thread.spawn(|| worker.run()).map_err(StartError::Thread)?),
+            info: Arc::new(parts.info),
+            adapters: Arc::new(parts.adapters),
+            queue: parts.queue,
+            thread: Arc::new(thread.map_err(StartError::Thread)?),
         })
     }
 

@@ -54,37 +54,22 @@ impl Request {
         max_model_len: usize,
     ) -> Result<(), SubmitError> {
         self.sampling.validate()?;
-        require(
-            !self.prompt.is_empty(),
-            "prompt",
-            "at least one token",
-            "empty",
-        )?;
+        let prompt = self.prompt.len();
+        require(prompt > 0, "prompt", "at least one token", "empty")?;
         // Scoring alone may fill the context; generating needs room for one token.
-        if self.prompt.len() + self.max_tokens.min(1) > max_model_len {
-            return Err(SubmitError::PromptTooLong {
-                prompt: self.prompt.len(),
-                limit: max_model_len,
-            });
+        if prompt + self.max_tokens.min(1) > max_model_len {
+            let limit = max_model_len;
+            return Err(SubmitError::PromptTooLong { prompt, limit });
         }
-        let most = format!("at most max_tokens ({})", self.max_tokens);
-        require(
-            self.min_tokens <= self.max_tokens,
-            "min_tokens",
-            &most,
-            self.min_tokens,
-        )?;
+        let (min, max) = (self.min_tokens, self.max_tokens);
+        let range = format!("at most max_tokens ({max})");
+        require(min <= max, "min_tokens", &range, min)?;
         for (field, count) in [
             ("logprobs", self.logprobs),
             ("prompt_logprobs", self.prompt_logprobs),
         ] {
-            let count = count.unwrap_or(0);
-            require(
-                count <= MAX_LOGPROBS,
-                field,
-                &format!("at most {MAX_LOGPROBS}"),
-                count,
-            )?;
+            let (count, range) = (count.unwrap_or(0), format!("at most {MAX_LOGPROBS}"));
+            require(count <= MAX_LOGPROBS, field, &range, count)?;
         }
         check_ids("prompt", &self.prompt, vocab_size)?;
         check_ids("stop_token_ids", &self.end_tokens, vocab_size)?;

@@ -48,37 +48,19 @@ impl Default for Sampling {
 impl Sampling {
     pub fn validate(&self) -> Result<(), InvalidValue> {
         let within = |field, value: f32, low: f32, high: f32| {
-            require(
-                (low..=high).contains(&value),
-                field,
-                &format!("from {low} to {high}"),
-                value,
-            )
+            let range = format!("from {low} to {high}");
+            require((low..=high).contains(&value), field, &range, value)
         };
         within("temperature", self.temperature, 0.0, 2.0)?;
         within("min_p", self.min_p, 0.0, 1.0)?;
         within("presence_penalty", self.presence_penalty, -2.0, 2.0)?;
         within("frequency_penalty", self.frequency_penalty, -2.0, 2.0)?;
-        let (top_p, repetition) = (self.top_p, self.repetition_penalty);
-        require(
-            top_p > 0.0 && top_p <= 1.0,
-            "top_p",
-            "above 0 and at most 1",
-            top_p,
-        )?;
-        let typical_p = self.typical_p;
-        require(
-            typical_p > 0.0 && typical_p <= 1.0,
-            "typical_p",
-            "above 0 and at most 1",
-            typical_p,
-        )?;
-        require(
-            repetition > 0.0 && repetition.is_finite(),
-            "repetition_penalty",
-            "above 0",
-            repetition,
-        )?;
+        for (field, p) in [("top_p", self.top_p), ("typical_p", self.typical_p)] {
+            require(p > 0.0 && p <= 1.0, field, "above 0 and at most 1", p)?;
+        }
+        let penalty = self.repetition_penalty;
+        let is_valid = penalty > 0.0 && penalty.is_finite();
+        require(is_valid, "repetition_penalty", "above 0", penalty)?;
         self.logit_bias
             .iter()
             .try_for_each(|&(_, bias)| within("logit_bias", bias, -100.0, 100.0))

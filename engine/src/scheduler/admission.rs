@@ -109,10 +109,8 @@ impl Scheduler {
         let sequence = &self.sequences[&id];
         let cached =
             (self.cache).lookup(&sequence.hashes, sequence.long_rope, sequence.next_output);
-        match self.tenants[sequence.share.tenant]
-            .prompts
-            .get(&sequence.prompt_key())
-        {
+        let prompts = &self.tenants[sequence.share.tenant].prompts;
+        match prompts.get(&sequence.prompt_key()) {
             Some(prompt) if prompt.computed > cached.computed => prompt.clone(),
             _ => cached,
         }
@@ -125,11 +123,8 @@ impl Scheduler {
         if let Some((key, prompt)) = tenant.prompts.last_key_value()
             && tenant.running.range(key.first_choice..).nth(1).is_none()
         {
-            return Some((
-                tenant,
-                Victim::Prompt(tenant.id, key.first_choice),
-                prompt.count(),
-            ));
+            let victim = Victim::Prompt(tenant.id, key.first_choice);
+            return Some((tenant, victim, prompt.count()));
         }
         let &newest = tenant.running.last()?;
         Some((tenant, Victim::Sequence(newest), self.pages(newest).count()))

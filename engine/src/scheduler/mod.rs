@@ -108,10 +108,8 @@ impl Scheduler {
 
     /// Queues a sequence for each of the request's choices.
     pub(crate) fn add(&mut self, request: NewRequest, choices: usize) -> Range<SequenceId> {
-        let (ids, prompt_len) = (
-            self.next_id..self.next_id + choices as u64,
-            request.prompt.len(),
-        );
+        let ids = self.next_id..self.next_id + choices as u64;
+        let prompt_len = request.prompt.len();
         self.next_id = ids.end;
         let mut sequence = Sequence {
             share: request.share,
@@ -119,10 +117,9 @@ impl Scheduler {
             choices: ids.clone(),
             prompt_len,
             tokens: prompt_len,
-            next_output: if request.scores_prompt {
-                0
-            } else {
-                prompt_len - 1
+            next_output: match request.scores_prompt {
+                true => 0,
+                false => prompt_len - 1,
             },
             pages: SequencePages::default(),
             hashes: request.cache_scope,
@@ -178,12 +175,8 @@ impl Scheduler {
             sequence.tokens = tokens.len();
             sequence.next_output = sequence.next_output.max(computed);
             cache.hash(&mut sequence.hashes, tokens);
-            cache.commit(
-                &mut sequence.pages,
-                computed,
-                &sequence.hashes,
-                sequence.long_rope,
-            );
+            let (pages, long_rope) = (&mut sequence.pages, sequence.long_rope);
+            cache.commit(pages, computed, &sequence.hashes, long_rope);
             if shares_prompt {
                 (tenant.prompts.entry(sequence.prompt_key()))
                     .or_insert_with(|| cache.share(&sequence.pages, fork_at));

@@ -81,10 +81,9 @@ impl Job {
         let prompt_len = request.prompt.len();
         request.end_tokens.sort_unstable();
         request.end_tokens.dedup();
-        request
-            .sampling
-            .rules
-            .take_if(|_| request.grammar.is_some());
+        if request.grammar.is_some() {
+            request.sampling.rules = None;
+        }
         if let Some(rules) = &request.sampling.rules {
             request.min_tokens = request.min_tokens.max(rules.min_tokens(prompt_len));
         }

@@ -205,11 +205,13 @@ impl Worker {
 
     /// An adapter is in use while a job on it runs, or is next in line.
     fn release_unused_adapters(&mut self) {
-        let users = (self.jobs.iter()).filter(|&(id, _)| {
-            self.scheduler.pages(*id).is_allocated() || self.prepared.contains(id)
+        let users = self.jobs.iter().filter_map(|(id, job)| {
+            let is_active =
+                || self.scheduler.pages(*id).is_allocated() || self.prepared.contains(id);
+            job.adapter_id().filter(|_| is_active())
         });
         self.adapters_in_use.clear();
-        (self.adapters_in_use).extend(users.filter_map(|(_, job)| job.adapter_id()));
+        self.adapters_in_use.extend(users);
         self.adapters_in_use.sort_unstable();
         self.runner.retain_adapters(&self.adapters_in_use);
     }

@@ -17,8 +17,14 @@ pub(super) struct Sampler {
     /// The random numbers for the next tokens. One that a rejected draft used is used again, so a
     /// reply does not depend on what was drafted.
     uniforms: VecDeque<f32>,
-    /// Only tokens whose logit is to change.
-    adjustments: BTreeMap<u32, Adjustment>,
+    adjustments: Adjustments,
+}
+
+/// By token, for only those whose logit is to change.
+type Adjustments = BTreeMap<u32, Adjustment>;
+
+fn adjust(adjustments: &mut Adjustments, token: u32) -> &mut Adjustment {
+    adjustments.entry(token).or_insert(unchanged(token))
 }
 
 fn unchanged(token: u32) -> Adjustment {
@@ -34,20 +40,11 @@ impl Sampler {
     pub(super) fn new(settings: Sampling, prompt: &[u32]) -> Self {
         let mut adjustments = BTreeMap::new();
         for &(token, bias) in &settings.logit_bias {
-            adjustments.insert(
-                token,
-                Adjustment {
-                    bias,
-                    ..unchanged(token)
-                },
-            );
+            adjust(&mut adjustments, token).bias = bias;
         }
         if settings.repetition_penalty != 1.0 {
             for &token in prompt {
-                adjustments
-                    .entry(token)
-                    .or_insert(unchanged(token))
-                    .repetition = settings.repetition_penalty;
+                adjust(&mut adjustments, token).repetition = settings.repetition_penalty;
             }
         }
         let random = Xoshiro256PlusPlus::seed_from_u64(settings.seed.unwrap_or_else(rand::random));
@@ -102,17 +99,9 @@ impl Sampler {
         is_first: bool,
     ) -> Vec<Adjustment> {
         let mut adjustments = Cow::Borrowed(&self.adjustments);
-        for (token, bias) in self
-            .settings
-            .rules
-            .iter()
-            .flat_map(|rules| rules.biases(tokens, is_first))
-        {
-            adjustments
-                .to_mut()
-                .entry(token)
-                .or_insert(unchanged(token))
-                .bias += bias;
+        let rules = self.settings.rules.iter();
+        for (token, bias) in rules.flat_map(|rules| rules.biases(tokens, is_first)) {
+            adjust(adjustments.to_mut(), token).bias += bias;
         }
         let allowed = adjustments
             .values()
@@ -136,11 +125,8 @@ impl Sampler {
         if (repetition_penalty, presence_penalty, frequency_penalty) == (1.0, 0.0, 0.0) {
             return;
         }
-        let count = 1 + earlier_output
-            .iter()
-            .filter(|&&earlier| earlier == token)
-            .count();
-        let adjustment = self.adjustments.entry(token).or_insert(unchanged(token));
+        let count = 1 + earlier_output.iter().filter(|&&id| id == token).count();
+        let adjustment = adjust(&mut self.adjustments, token);
         adjustment.repetition = repetition_penalty;
         adjustment.penalty = presence_penalty + frequency_penalty * count as f32;
     }

@@ -41,10 +41,8 @@ impl Status {
     /// the limit in all. Otherwise one tenant's flood would get every other refused.
     pub(super) fn take_slot(self: &Arc<Self>, tenant: u64, limit: usize) -> Option<QueueSlot> {
         let mut slots = lock(&self.slots);
-        let (total, held) = (
-            slots.values().sum::<usize>(),
-            slots.get(&tenant).copied().unwrap_or(0),
-        );
+        let total: usize = slots.values().sum();
+        let held = slots.get(&tenant).copied().unwrap_or(0);
         let tenants = slots.len() + usize::from(held == 0);
         if total >= limit && (held * tenants >= limit || total / 2 >= limit) {
             return None;

@@ -36,14 +36,12 @@ impl Worker {
         let mut failures = Vec::new();
         self.prepared.clear();
         let mut plan = self.scheduler.plan(|id, adapter| {
-            let readiness = self
-                .runner
-                .prepare_adapter(adapter)
-                .unwrap_or_else(|cause| {
-                    failures.push((id, cause));
-                    // This keeps the job out of the plan, after which it is failed.
-                    Readiness::Loading
-                });
+            let readiness = self.runner.prepare_adapter(adapter);
+            let readiness = readiness.unwrap_or_else(|cause| {
+                failures.push((id, cause));
+                // This keeps the job out of the plan, after which it is failed.
+                Readiness::Loading
+            });
             self.prepared
                 .extend((readiness != Readiness::NoRoom).then_some(id));
             readiness
@@ -52,11 +50,8 @@ impl Worker {
             self.abort([id], cause)?;
         }
         if let Some(Speculation { memory_bound_rows }) = self.speculation {
-            self.scheduler
-                .add_drafts(&mut plan, memory_bound_rows, |id, index| {
-                    let draft = self.jobs[&id].draft_token(index);
-                    draft.map_or(0.0, |(_, chance)| chance)
-                });
+            let chance = |id, index| self.jobs[&id].draft_token(index).map_or(0.0, |it| it.1);
+            (self.scheduler).add_drafts(&mut plan, memory_bound_rows, chance);
         }
         Ok(plan)
     }
@@ -77,12 +72,7 @@ impl Worker {
             let rows = batch.push_sequence(inputs, start, chunk.long_rope, pages.tables());
             let outputs = samples.len()..samples.len() + chunk.outputs.len();
             (batch.output_rows).extend((rows.end - outputs.len()..rows.end).map(|row| row as u32));
-            samples.extend(
-                chunk
-                    .outputs
-                    .clone()
-                    .map(|position| job.sample_row(position)),
-            );
+            samples.extend((chunk.outputs.clone()).map(|position| job.sample_row(position)));
             let Some(adapter) = &job.adapter else {
                 continue;
             };
