@@ -174,7 +174,7 @@ pub(super) async fn delete(
 ) -> Result<StatusCode, ApiError> {
     let key = find(&tenant, &id).await?;
     tenant.registry().delete_key(&tenant, &key.id).await?;
-    app.blobs.store_revocations().await;
+    app.blobs.store_revocations(tenant.registry()).await;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -200,7 +200,7 @@ pub(super) async fn rotate_admin_key(
 ) -> Result<axum::Json<AdminKey>, ApiError> {
     let editor = caller.editor();
     let key = app.authenticator.rotate_admin_key(&quota, &editor).await?;
-    app.blobs.store_revocations().await;
+    app.blobs.store_revocations(quota.registry()).await;
     Ok(AdminKey { key }.into())
 }
 

@@ -129,7 +129,7 @@ pub(super) async fn patch(
         Ok(())
     });
     let tenant = updating.await?;
-    app.blobs.store_revocations().await;
+    app.blobs.store_revocations(quota.registry()).await;
     Ok(tenant.into())
 }
 
@@ -149,8 +149,8 @@ pub(super) async fn delete(
     refuse_for_default(&name, "deleted")?;
     let editor = caller.editor_of(find(&quota, &name).await?);
     quota.registry().delete_tenant(&editor).await?;
-    app.blobs.store_revocations().await;
-    app.blobs.collect_purged().await;
+    app.blobs.store_revocations(quota.registry()).await;
+    app.blobs.collect_purged(quota.registry()).await;
     Ok(StatusCode::NO_CONTENT)
 }
 

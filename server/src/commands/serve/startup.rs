@@ -166,7 +166,7 @@ async fn open_storage(args: &ServeArgs) -> anyhow::Result<(Arc<DataDir>, Registr
         None => Registry::open_sqlite(&data_dir.path().join(SQLITE_FILE)).await?,
     };
     let url = args.storage.blob_url.as_ref();
-    // The blob store's own queries are for all tenants, so they have a quota of their own.
+    // For the blob store's work in the background.
     let quota = Quota::new(&registry);
     let mut blobs = storage::open_blobs(url, data_dir.path(), quota.registry()).await?;
     blobs.recover(&data_dir).await?;

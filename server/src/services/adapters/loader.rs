@@ -118,7 +118,7 @@ impl AdapterLoader {
             let started = Instant::now();
             let adapter = match recipe {
                 WeightsRecipe::Version(files) => self.read_version(quota, files).await?,
-                WeightsRecipe::Merge(merge) => self.merge(merge, permit).await?,
+                WeightsRecipe::Merge(merge) => self.merge(quota, merge, permit).await?,
             };
             self.load_seconds.observe(started.elapsed().as_secs_f64());
             was_read = true;
@@ -151,7 +151,9 @@ impl AdapterLoader {
         files: &AdapterFiles,
     ) -> Result<Adapter, LoadError> {
         let (folder, manifest) = (self.data_dir.scratch()?, &files.manifest);
-        self.blobs.read_unchecked(manifest, folder.path()).await?;
+        self.blobs
+            .read_unchecked(quota.registry(), manifest, folder.path())
+            .await?;
         // Hashing takes about as long as reading, and the reader is safe on any bytes.
         let (intact, adapter) = tokio::join!(
             Blobs::check(manifest, folder.path()),

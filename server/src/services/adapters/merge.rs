@@ -10,7 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{AdapterFiles, AdapterLoader, LoadError};
 use crate::services::bases::Base;
 use crate::services::memory::return_freed_memory;
-use crate::services::quota::acquire;
+use crate::services::quota::{Quota, acquire};
 use crate::stores::digest;
 use crate::stores::storage::{Blobs, Scratch};
 
@@ -47,10 +47,11 @@ impl Merge {
 impl AdapterLoader {
     pub(super) async fn merge(
         &self,
+        quota: &Quota,
         merge: &Merge,
         tenants_permit: OwnedSemaphorePermit,
     ) -> Result<Adapter, LoadError> {
-        let (folders, bytes) = self.fetch_parts(merge).await?;
+        let (folders, bytes) = self.fetch_parts(quota, merge).await?;
         let large_permit = match bytes > SMALL_MERGE_BYTES {
             true => Some(acquire(&self.large_merges, 1).await),
             false => None,
@@ -91,6 +92,7 @@ impl AdapterLoader {
     /// Each part's files by their key, with their digests unchecked, and the size of all the parts.
     async fn fetch_parts<'a>(
         &self,
+        quota: &Quota,
         merge: &'a Merge,
     ) -> Result<(HashMap<&'a str, (&'a AdapterFiles, Scratch)>, u64), LoadError> {
         let (mut folders, mut bytes) = (HashMap::new(), 0);
@@ -98,7 +100,9 @@ impl AdapterLoader {
         for MergePart { files, .. } in &merge.parts {
             if !folders.contains_key(&*files.key) {
                 let folder = self.data_dir.scratch()?;
-                (self.blobs.read_unchecked(&files.manifest, folder.path())).await?;
+                (self.blobs)
+                    .read_unchecked(quota.registry(), &files.manifest, folder.path())
+                    .await?;
                 folders.insert(&*files.key, (&**files, folder));
             }
             for name in files.manifest.0.keys() {

@@ -117,7 +117,9 @@ impl AdapterLoader {
         let _tracked = self.keys.track(&files.version, &key);
         let load = async {
             let folder = self.data_dir.scratch()?;
-            self.blobs.read(&files.manifest, folder.path()).await?;
+            self.blobs
+                .read(quota.registry(), &files.manifest, folder.path())
+                .await?;
             read_chat_files(quota, &files.base, folder.path(), recipe.vocab_size).await
         };
         let cache = &self.processors.chat_files;

@@ -94,7 +94,7 @@ impl Publisher {
         let published = storing.await;
         // Only a failure leaves a lease. If it cannot be dropped now, it expires.
         if let Ok(true) = quota.registry().drop_lease(&files.lease).await {
-            self.blobs.collect_garbage().await;
+            self.blobs.collect_garbage(quota.registry()).await;
         }
         if let Ok((version, _)) = &published {
             let weights = AdapterFiles::weights(&options.base, version, &files.manifest);
@@ -136,7 +136,9 @@ impl Publisher {
                     registry.check_storage(editor, &files.lease).await?;
                 }
                 let (lease, manifest) = (&files.lease, &files.manifest);
-                self.blobs.write(lease, &staged.folder, manifest).await?;
+                self.blobs
+                    .write(registry, lease, &staged.folder, manifest)
+                    .await?;
                 is_written = true;
             }
             let new = NewVersion {

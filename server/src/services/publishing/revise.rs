@@ -110,7 +110,7 @@ impl Publisher {
         registry
             .delete_versions(editor, reference, precondition)
             .await?;
-        self.blobs.collect_garbage().await;
+        self.blobs.collect_garbage(registry).await;
         Ok(())
     }
 
@@ -129,7 +129,7 @@ impl Publisher {
             .set_loaded(editor, name, action, precondition)
             .await?;
         if action == LoadAction::UnloadAndDeleteCopies {
-            self.blobs.collect_garbage().await;
+            self.blobs.collect_garbage(registry).await;
         }
         Ok(())
     }

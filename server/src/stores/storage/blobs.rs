@@ -31,7 +31,8 @@ pub(crate) struct Blobs {
     /// Where blobs were found, by digest, so that a load needs no database.
     locations: Cache<String, Location>,
     pub(super) run_ids: RunIds,
-    /// Knows which blobs are in use.
+    /// For start-up and the background. A method that a request calls takes the request's own, so
+    /// that its queries wait for its tenant's connections and for no other's.
     pub(super) registry: Registry,
     /// Wakes [`Self::run_maintenance`].
     pub(super) has_backlog: Notify,
@@ -57,9 +58,15 @@ impl Blobs {
     }
 
     /// Stores `files` from `folder` durably. They are not collected while `lease` lasts.
-    pub(crate) async fn write(&self, lease: &Lease, folder: &Path, files: &Manifest) -> Result<()> {
-        let own = self.own_folder().await?;
-        let file_names = self.registry.take_lease(lease, &self.run_ids.this).await?;
+    pub(crate) async fn write(
+        &self,
+        registry: &Registry,
+        lease: &Lease,
+        folder: &Path,
+        files: &Manifest,
+    ) -> Result<()> {
+        let own = self.own_folder(registry).await?;
+        let file_names = registry.take_lease(lease, &self.run_ids.this).await?;
         // A blob that exists is written again, so uploading an adapter repairs a damaged copy.
         for (name, digest) in &files.0 {
             let place = location(&own, &file_names[digest]);
@@ -79,13 +86,23 @@ impl Blobs {
 
     /// Puts `files` into `folder` under their names, to be read and not changed, and checks each
     /// against its digest.
-    pub(crate) async fn read(&self, files: &Manifest, folder: &Path) -> Result<()> {
-        self.read_unchecked(files, folder).await?;
+    pub(crate) async fn read(
+        &self,
+        registry: &Registry,
+        files: &Manifest,
+        folder: &Path,
+    ) -> Result<()> {
+        self.read_unchecked(registry, files, folder).await?;
         Self::check(files, folder).await
     }
 
     /// Nothing that is made from these files may be used until they have passed [`Self::check`].
-    pub(crate) async fn read_unchecked(&self, files: &Manifest, folder: &Path) -> Result<()> {
+    pub(crate) async fn read_unchecked(
+        &self,
+        registry: &Registry,
+        files: &Manifest,
+        folder: &Path,
+    ) -> Result<()> {
         for (name, digest) in &files.0 {
             let target = super::with_parent(folder, name)?;
             let usual = || location(&self.folder(), hex_part(digest));
@@ -95,10 +112,10 @@ impl Blobs {
                 continue;
             }
             let asking = async {
-                let folder = self.registry.blob_folder().await?;
-                Ok::<_, RegistryError>((folder, self.registry.used_blob(digest).await?))
+                let folder = registry.blob_folder().await?;
+                Ok::<_, RegistryError>((folder, registry.used_blob(digest).await?))
             };
-            let (own, blob) = self.registry.unless_down(asking).await?;
+            let (own, blob) = registry.unless_down(asking).await?;
             let found = self.find(&own, &blob.ok_or(StorageError::Deleted)?).await?;
             let found = found.ok_or_else(|| StorageError::lost(name, digest, "is missing from"))?;
             let place = found.meta.location.clone();
@@ -156,18 +173,53 @@ pub(super) fn location(folder: &str, file_name: &str) -> Location {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use tokio::sync::Semaphore;
+
     use super::*;
     use crate::stores::digest;
+
+    /// The store's own connections are all taken, so only the registry that is returned works.
+    async fn open(home: &Path) -> (Blobs, Registry, Manifest) {
+        let registry = Registry::open_sqlite(&home.join("registry")).await.unwrap();
+        let backend = Backend::in_data_dir(home).unwrap();
+        let mut blobs = Blobs::open(backend, &registry).await.unwrap();
+        blobs.registry = registry.with_permits(Arc::new(Semaphore::new(0)));
+        let files = Manifest([("config.json".into(), digest::of_bytes("{}"))].into());
+        (blobs, registry, files)
+    }
 
     /// This happens to a request that chose its version just before a delete.
     #[tokio::test]
     async fn a_blob_that_no_version_uses_is_deleted_and_not_lost() {
         let home = tempfile::tempdir().unwrap();
-        let registry = Registry::open_sqlite(&home.path().join("registry")).await;
-        let backend = Backend::in_data_dir(home.path()).unwrap();
-        let blobs = Blobs::open(backend, &registry.unwrap()).await.unwrap();
-        let files = Manifest([("config.json".into(), digest::of_bytes("{}"))].into());
-        let error = blobs.read(&files, home.path()).await.unwrap_err();
+        let (blobs, registry, files) = open(home.path()).await;
+        let error = blobs
+            .read(&registry, &files, home.path())
+            .await
+            .unwrap_err();
         assert!(matches!(error, StorageError::Deleted), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_requests_queries_use_only_its_own_connections() {
+        let home = tempfile::tempdir().unwrap();
+        let (blobs, registry, files) = open(home.path()).await;
+        std::fs::write(home.path().join("config.json"), "{}").unwrap();
+        let lease = Lease::new([(digest::of_bytes("{}"), 2)].into());
+        let calls = async {
+            blobs
+                .write(&registry, &lease, home.path(), &files)
+                .await
+                .unwrap();
+            assert!(registry.drop_lease(&lease).await.unwrap());
+            blobs.store_revocations(&registry).await;
+            blobs.collect_purged(&registry).await;
+            blobs.read(&registry, &files, home.path()).await
+        };
+        let read = tokio::time::timeout(Duration::from_secs(60), calls).await;
+        assert!(matches!(read, Ok(Err(StorageError::Deleted))), "{read:?}");
     }
 }

@@ -13,7 +13,7 @@ use super::backend::{if_found, with_timeout};
 use super::blobs::{ALGORITHM, CONCURRENT_CALLS, location};
 use super::{Blobs, DataDir, Result, StorageError};
 use crate::stores::digest;
-use crate::stores::registry::GC_BATCH;
+use crate::stores::registry::{GC_BATCH, Registry};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(30);
@@ -28,7 +28,7 @@ impl Blobs {
     /// For a server that starts: does what a restore or a crash has left to do.
     pub(crate) async fn recover(&mut self, data_dir: &DataDir) -> anyhow::Result<()> {
         self.run_ids = data_dir.run_ids().clone();
-        let own = self.own_folder().await;
+        let own = self.own_folder(&self.registry).await;
         own.context("cannot tell whose the blobs are")?;
         let revocations = self.replay_revocations(None).await;
         revocations.context("cannot read which keys are revoked")?;
@@ -56,8 +56,8 @@ impl Blobs {
     }
 
     /// Removes the blobs that nothing uses any more: one batch now, and the rest in the background.
-    pub(crate) async fn collect_garbage(&self) {
-        match self.collect_batch().await {
+    pub(crate) async fn collect_garbage(&self, registry: &Registry) {
+        match self.collect_batch(registry).await {
             Ok(false) => {}
             Ok(true) => self.has_backlog.notify_one(),
             Err(_) => tracing::warn!("unused blobs stay until the next collection"),
@@ -65,16 +65,17 @@ impl Blobs {
     }
 
     /// As [`Self::collect_garbage`], for the rows and the blobs of a purged tenant.
-    pub(crate) async fn collect_purged(&self) {
-        _ = self.registry.continue_purge().await;
-        self.collect_garbage().await;
+    pub(crate) async fn collect_purged(&self, registry: &Registry) {
+        _ = registry.continue_purge().await;
+        self.collect_garbage(registry).await;
         self.has_backlog.notify_one();
     }
 
     async fn work_off_backlog(&self) -> Result<()> {
         loop {
             let started = Instant::now();
-            if !self.collect_batch().await? && !self.registry.continue_purge().await? {
+            if !self.collect_batch(&self.registry).await? && !self.registry.continue_purge().await?
+            {
                 return self.copy_borrowed().await;
             }
             sleep(started.elapsed().min(MAX_PAUSE)).await;
@@ -82,13 +83,13 @@ impl Blobs {
     }
 
     /// Says whether there may be more to collect.
-    async fn collect_batch(&self) -> Result<bool> {
-        let more_are_freed = self.registry.retire_freed_blobs().await?;
-        let (own, names) = (self.folder(), self.registry.retired_blobs().await?);
+    async fn collect_batch(&self, registry: &Registry) -> Result<bool> {
+        let more_are_freed = registry.retire_freed_blobs().await?;
+        let (own, names) = (self.folder(), registry.retired_blobs().await?);
         if names.is_empty() {
             return Ok(more_are_freed);
         }
-        if self.own_folder().await? != own {
+        if self.own_folder(registry).await? != own {
             // The registry has moved to a new folder, and these may be names in the old one.
             return Ok(true);
         }
@@ -101,7 +102,7 @@ impl Blobs {
         removals
             .try_for_each_concurrent(CONCURRENT_CALLS, remove)
             .await?;
-        self.registry.note_blobs_removed(&names).await?;
+        registry.note_blobs_removed(&names).await?;
         Ok(more_are_freed || names.len() == GC_BATCH)
     }
 
@@ -119,7 +120,7 @@ impl Blobs {
                     _ = tokio::fs::remove_file(file).await;
                 }
             }
-            self.collect_garbage().await;
+            self.collect_garbage(&self.registry).await;
             Ok::<_, StorageError>(())
         };
         if self.registry.unless_down(sweeping).await.is_err() {

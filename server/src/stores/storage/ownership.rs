@@ -9,23 +9,21 @@ use object_store::path::Path as Location;
 use super::backend::{if_found, with_timeout};
 use super::blobs::{CONCURRENT_CALLS, location};
 use super::{Blobs, Result};
-use crate::stores::registry::{Blob, DatabaseIdentity, Ownership};
+use crate::stores::registry::{Blob, DatabaseIdentity, Ownership, Registry};
 
 impl Blobs {
     /// The only folder that may be written to or deleted from. It is asked for each time, since a
     /// dump may be restored under a running server.
-    pub(super) async fn own_folder(&self) -> Result<String> {
+    pub(super) async fn own_folder(&self, registry: &Registry) -> Result<String> {
         loop {
-            let ownership = self.registry.ownership(&self.backend.name).await?;
+            let ownership = registry.ownership(&self.backend.name).await?;
             if ownership.is_up_to_date() {
                 let known = self.folder.write();
                 *known.unwrap_or_else(PoisonError::into_inner) = ownership.folder.clone();
                 return Ok(ownership.folder);
             }
-            let is_copy = !self.backend.is_private && self.is_copy(&ownership).await?;
-            let recording = self
-                .registry
-                .record_ownership(&self.backend.name, &ownership, is_copy);
+            let is_copy = !self.backend.is_private && self.is_copy(registry, &ownership).await?;
+            let recording = registry.record_ownership(&self.backend.name, &ownership, is_copy);
             if recording.await? && is_copy {
                 tracing::warn!(
                     "this registry may be a copy of another, so it copies its blobs from the \
@@ -38,14 +36,14 @@ impl Blobs {
         }
     }
 
-    async fn is_copy(&self, ownership: &Ownership) -> Result<bool> {
+    async fn is_copy(&self, registry: &Registry, ownership: &Ownership) -> Result<bool> {
         if let Some(recorded) = &ownership.recorded {
             return Ok(!recorded.is_same(&ownership.present));
         }
-        if self.registry.is_new().await? {
+        if registry.is_new().await? {
             return Ok(false);
         }
-        if self.registry.may_be_unmarked_copy().await? {
+        if registry.may_be_unmarked_copy().await? {
             return Ok(true);
         }
         // The registry has been upgraded, or its blobs have been moved to this store. Backups from
@@ -72,7 +70,7 @@ impl Blobs {
         if borrowed.is_empty() {
             return Ok(());
         }
-        let (own, count) = (self.own_folder().await?, borrowed.len());
+        let (own, count) = (self.own_folder(&self.registry).await?, borrowed.len());
         let copies = stream::iter(borrowed).map(|blob| self.copy(&own, blob));
         let copied: Vec<bool> = copies
             .buffer_unordered(CONCURRENT_CALLS)

@@ -10,7 +10,7 @@ use object_store::path::Path as Location;
 
 use super::backend::with_timeout;
 use super::{Blobs, Result};
-use crate::stores::registry::{Revocation, now};
+use crate::stores::registry::{Registry, Revocation, now};
 
 /// How often to ask this process's `Registry` for changes, which costs no query.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -23,22 +23,22 @@ const OVERLAP_SECONDS: i64 = 300;
 
 impl Blobs {
     /// Call it after a change that revokes. What fails is tried again in the background.
-    pub(crate) async fn store_revocations(&self) {
-        if self.try_to_store_revocations().await.is_err() {
+    pub(crate) async fn store_revocations(&self, registry: &Registry) {
+        if self.try_to_store_revocations(registry).await.is_err() {
             tracing::warn!("a revocation is in force, but has not reached the blob store yet");
         }
     }
 
-    async fn try_to_store_revocations(&self) -> Result<()> {
-        let unstored = self.registry.unstored_revocations().await?;
+    async fn try_to_store_revocations(&self, registry: &Registry) -> Result<()> {
+        let unstored = registry.unstored_revocations().await?;
         if unstored.is_empty() {
             return Ok(());
         }
-        let folder = self.revocations_in(&self.own_folder().await?);
+        let folder = self.revocations_in(&self.own_folder(registry).await?);
         for revocation in unstored {
             let place = Location::from(format!("{folder}/{revocation}"));
             with_timeout(self.backend.store.put(&place, Vec::new().into())).await?;
-            self.registry.note_revocation_stored(&revocation.id).await?;
+            registry.note_revocation_stored(&revocation.id).await?;
         }
         Ok(())
     }
@@ -46,7 +46,7 @@ impl Blobs {
     /// Applies the stored revocations that the database lacks: those from the second `since` on, or
     /// all.
     pub(super) async fn replay_revocations(&self, since: Option<i64>) -> Result<()> {
-        let own = self.own_folder().await?;
+        let own = self.own_folder(&self.registry).await?;
         if let Some(folders) = self.registry.inherited_revocations().await? {
             let all = self.list(&self.revocations_in(""), None).await?;
             let mut inherited: Vec<_> = (all.into_iter())
@@ -77,7 +77,7 @@ impl Blobs {
             // The change may have come from a replica that cannot reach the store, or from a
             // command, which has none.
             if std::mem::replace(&mut changes, new_changes) != new_changes || is_due {
-                let storing = self.try_to_store_revocations();
+                let storing = self.try_to_store_revocations(&self.registry);
                 _ = self.registry.unless_down(storing).await;
             }
             if new_resets != resets || is_due {
