@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use tokio::task::JoinError;
+
 use super::auth::Caller;
 use super::metering::RequestRecord;
-use super::quota::{MAX_JSON_VALUES, Quota};
+use super::quota::{MAX_JSON_VALUES, Quota, Work};
 
 /// A body with no more values than this never waits behind a large one.
 const FEW_JSON_VALUES: usize = 2_000;
@@ -20,6 +22,21 @@ pub(crate) struct RequestContext {
 }
 
 impl RequestContext {
+    /// As [`Quota::spawn_blocking`]. If the client leaves, the request's body stays counted against
+    /// its tenant, and its line stays unlogged, until `work` has ended.
+    pub(crate) async fn spawn_blocking<T: Send + 'static>(
+        &self,
+        kind: Work,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        let record = self.record.clone();
+        let work = move || {
+            let _held = record;
+            work()
+        };
+        self.quota.spawn_blocking(kind, work).await
+    }
+
     /// Waits until the tenant may hold a body of this size, which it then does until the request
     /// starts to generate, or ends. Otherwise the bodies that wait for a thread could fill memory.
     pub(crate) async fn reserve_body(&self, bytes: usize) {

@@ -86,10 +86,10 @@ impl Quota {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, JoinError> {
         let permit = acquire(&self.0.threads[kind as usize], 1).await;
-        let (quota, span) = (self.clone(), Span::current());
+        let span = Span::current();
         let task = tokio::task::spawn_blocking(move || {
             // The thread runs on if the client leaves, so it is what holds the permit.
-            let _held = (permit, quota);
+            let _held = permit;
             span.in_scope(work)
         });
         task.await
@@ -124,8 +124,13 @@ impl Quota {
         acquire(&self.0.json_values, values.min(MAX_JSON_VALUES)).await
     }
 
-    pub(super) fn has_clones(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+    /// Whether it has a clone, or a thread that outlived its request still holds a permit. Replacing
+    /// it then would give its tenant a second set of permits.
+    pub(super) fn is_in_use(&self) -> bool {
+        let permits = &self.0;
+        let mut of_threads =
+            (permits.threads.iter()).chain([&permits.weight_reads, &permits.merges]);
+        Arc::strong_count(permits) > 1 || of_threads.any(|it| Arc::strong_count(it) > 1)
     }
 }
 
@@ -162,6 +167,18 @@ pub(super) mod tests {
         assert!(!has_space(&hog).await && has_space(&other).await);
         drop(all);
         assert!(has_space(&hog).await);
+    }
+
+    #[tokio::test]
+    async fn it_is_in_use_while_a_read_or_a_merge_outlives_its_request() {
+        let quota = new_quota().await;
+        let read = quota.clone().weight_read_permit().await;
+        assert!(quota.is_in_use());
+        drop(read);
+        let merge = quota.clone().merge_permit().await;
+        assert!(quota.is_in_use());
+        drop(merge);
+        assert!(!quota.is_in_use());
     }
 
     /// Without permits, the blocked work would take every thread.

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::api::error::ApiError;
 use crate::services::context::RequestContext;
 use crate::services::json::{CountedJson, JsonError};
-use crate::services::quota::{Quota, Work};
+use crate::services::quota::Work;
 
 pub(crate) const MAX_JSON_BYTES: usize = 16 << 20;
 /// A larger body is parsed on a blocking thread, or it would hold up the streams on its own thread.
@@ -50,10 +50,10 @@ impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Js
             )),
             _ => ApiError::bad_request(rejection.body_text()),
         })?;
-        let (quota, length) = (&context.quota, body.len());
-        let json = run_for_body(quota, length, || CountedJson::new(body)).await?;
+        let length = body.len();
+        let json = run_for_body(&context, length, || CountedJson::new(body)).await?;
         context.reserve_json_values(json.values).await;
-        run_for_body(quota, length, move || {
+        run_for_body(&context, length, move || {
             json.parse_object("the body").map(Self)
         })
         .await
@@ -61,13 +61,13 @@ impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Js
 }
 
 async fn run_for_body<T: Send + 'static>(
-    quota: &Quota,
+    context: &RequestContext,
     body_bytes: usize,
     work: impl FnOnce() -> Result<T, JsonError> + Send + 'static,
 ) -> Result<T, ApiError> {
     match body_bytes <= SMALL_BODY_BYTES {
         true => Ok(work()?),
-        false => Ok(quota.spawn_blocking(Work::Prompts, work).await??),
+        false => Ok(context.spawn_blocking(Work::Prompts, work).await??),
     }
 }
 

@@ -62,7 +62,7 @@ impl Requester {
         headers: HeaderMap,
         write: impl FnOnce() -> Response + Send + 'static,
     ) -> Result<Response, ApiError> {
-        let reply = self.context.quota.spawn_blocking(Work::Replies, write);
+        let reply = self.context.spawn_blocking(Work::Replies, write);
         Ok((headers, reply.await?).into_response())
     }
 
@@ -72,10 +72,9 @@ impl Requester {
         model: Option<&str>,
         reply: impl FnOnce(&ServedModel) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<Response, ApiError> {
-        let RequestContext { record, quota, .. } = &self.context;
-        let model = self.catalog.tokenizer(record, model).await?;
+        let model = self.catalog.tokenizer(&self.context.record, model).await?;
         let respond = move || Ok((adapter_header(&model), Json(reply(&model)?)).into_response());
-        quota.spawn_blocking(Work::Prompts, respond).await?
+        self.context.spawn_blocking(Work::Prompts, respond).await?
     }
 }
 

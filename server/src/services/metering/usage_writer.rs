@@ -185,7 +185,7 @@ impl Metering {
         let (day, now) = (today.date().to_string(), Instant::now());
         let mut unwritten = lock(&self.writer.unwritten);
         lock(&self.accounts).retain(|tenant_id, account| {
-            let is_in_use = Arc::get_mut(account).is_none() || account.quota.has_clones();
+            let is_in_use = Arc::get_mut(account).is_none() || account.quota.is_in_use();
             account.take_counts(|model, counts| {
                 let key = UsageKey {
                     tenant_id: tenant_id.clone(),
