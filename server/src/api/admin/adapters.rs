@@ -4,82 +4,25 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
-use loraloom_chat::{ChatProcessor, Profile, Stop};
-use serde::{Deserialize, Serialize};
+use loraloom_chat::Profile;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::Managed;
 use super::tagged::Tagged;
-use super::{Managed, ManagedTenant};
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::{Json, Path, Query};
-use crate::services::adapters::ProcessorRecipe;
 use crate::services::json;
+use crate::services::models::ServedVersion;
 use crate::services::publishing::profile_fields;
-use crate::stores::digest::Manifest;
 use crate::stores::names::{AdapterRef, parse_version};
 use crate::stores::registry::{Page, PageRequest, Precondition, Version};
 
-/// A version, with the template, stops and warnings that it has under `/v1`.
-#[derive(Serialize, ToSchema)]
-#[schema(as = ServedVersion)]
-pub(super) struct VersionBody {
-    #[serde(flatten)]
-    version: Version,
-    /// The Jinja text that applies, from whichever layer.
-    chat_template: Option<String>,
-    stops: Vec<Stop>,
-    warnings: Vec<String>,
-}
-
-impl VersionBody {
-    /// `processor` may instead say why the version cannot be served now.
-    pub(super) fn tagged(
-        version: Version,
-        processor: Result<ChatProcessor, String>,
-    ) -> Tagged<Self> {
-        let template = processor
-            .as_ref()
-            .ok()
-            .and_then(ChatProcessor::template_source);
-        let chat_template = template.map(String::from);
-        let (stops, warnings) = match processor {
-            Ok(processor) => (processor.stops().to_vec(), processor.warnings().to_vec()),
-            Err(cause) => (Vec::new(), vec![cause]),
-        };
-        let body = Self {
-            warnings: [version.warnings.clone(), warnings].concat(),
-            version,
-            chat_template,
-            stops,
-        };
-        Tagged(body.version.version.to_string(), body)
-    }
-
-    pub(super) async fn describe(
-        app: &App,
-        tenant: &ManagedTenant,
-        (mut version, files): (Version, Manifest),
-    ) -> Result<Tagged<Self>, ApiError> {
-        let base = match app.bases.serving("this version", &version.base_model) {
-            Ok(base) => base,
-            Err(cause) => return Ok(Self::tagged(version, Err(cause.to_string()))),
-        };
-        if version.base_digest != base.digest {
-            version.warnings.push(format!(
-                "the weights of base model `{}` have changed since this version was stored, so \
-                 its replies may have too",
-                base.name
-            ));
-        }
-        let deployment = base.deployment(tenant.registry(), tenant).await?.profile;
-        let recipe = ProcessorRecipe::new(base, deployment, Some((&version, &files)));
-        // A failure is only a warning: the version must stay readable when its files are not, and
-        // this also describes a rollback that has already been made.
-        let processor = app.loader.processor(&tenant.quota, &recipe).await;
-        let processor = processor.map_err(|cause| cause.to_string());
-        Ok(Self::tagged(version, processor))
+impl From<ServedVersion> for Tagged<ServedVersion> {
+    fn from(served: ServedVersion) -> Self {
+        Self(served.version.version.to_string(), served)
     }
 }
 
@@ -129,28 +72,29 @@ pub(super) async fn list_versions(
     Path(path): Path<AdapterPath>,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<Version>>, ApiError> {
-    let (newest, _) = find(&tenant, &path.reference()?).await?;
-    Ok(tenant
-        .registry()
-        .versions(&tenant, &newest.name, &page)
-        .await?
-        .into())
+    let (newest, _) = tenant.version(&path.reference()?).await?;
+    let versions = tenant.registry().versions(&tenant, &newest.name, &page);
+    Ok(versions.await?.into())
 }
 
 /// Read an adapter's newest version
 #[utoipa::path(
     get, path = "/adapters/{name}", operation_id = "get_adapter", tag = "Adapters",
     responses(
-        (status = 200, description = "The version", body = VersionBody, headers(("ETag" = String))),
+        (status = 200, description = "The version", body = ServedVersion, headers(("ETag" = String))),
     ),
 )]
 pub(super) async fn read(
     State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AdapterPath>,
-) -> Result<Tagged<VersionBody>, ApiError> {
-    let found = find(&tenant, &path.reference()?).await?;
-    VersionBody::describe(&app, &tenant, found).await
+) -> Result<Tagged<ServedVersion>, ApiError> {
+    let found = tenant.version(&path.reference()?).await?;
+    Ok(app
+        .models
+        .describe(&tenant.quota, &tenant, found)
+        .await?
+        .into())
 }
 
 /// Read a version
@@ -160,17 +104,17 @@ pub(super) async fn read(
     get, path = "/adapters/{name}/versions/{version}",
     operation_id = "get_version", tag = "Adapters",
     responses(
-        (status = 200, description = "The version", body = VersionBody, headers(("ETag" = String))),
+        (status = 200, description = "The version", body = ServedVersion, headers(("ETag" = String))),
     ),
 )]
 pub(super) async fn read_version(
     State(app): State<App>,
     tenant: Managed,
     Path(path): Path<AdapterPath>,
-) -> Result<Tagged<VersionBody>, ApiError> {
-    let found = find(&tenant, &path.reference()?).await?;
-    let (newest, _) = find(&tenant, &AdapterRef::newest(&found.0.name)).await?;
-    let Tagged(_, body) = VersionBody::describe(&app, &tenant, found).await?;
+) -> Result<Tagged<ServedVersion>, ApiError> {
+    let found = tenant.version(&path.reference()?).await?;
+    let (newest, _) = tenant.version(&AdapterRef::newest(&found.0.name)).await?;
+    let body = app.models.describe(&tenant.quota, &tenant, found).await?;
     Ok(Tagged(newest.version.to_string(), body))
 }
 
@@ -183,7 +127,7 @@ pub(super) async fn read_version(
     params(Precondition),
     request_body(content = Profile, example = json!({"stop": ["END"]})),
     responses(
-        (status = 200, description = "The newest version", body = VersionBody,
+        (status = 200, description = "The newest version", body = ServedVersion,
          headers(("ETag" = String))),
         (status = 409, description = "This server lacks its base model"),
         (status = 422, description = "The template cannot render, or a stop is only spaces"),
@@ -195,12 +139,12 @@ pub(super) async fn patch(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
     Json(body): Json<Box<RawValue>>,
-) -> Result<Tagged<VersionBody>, ApiError> {
+) -> Result<Tagged<ServedVersion>, ApiError> {
     let fields = profile_fields("the body", body.get().as_bytes())?;
     let (quota, name) = (&tenant.quota, &path.name);
     let patching = (app.publisher).patch_profile(quota, &tenant, name, &fields, &precondition);
     let (version, processor) = patching.await?;
-    Ok(VersionBody::tagged(version, Ok(processor)))
+    Ok(ServedVersion::new(version, &processor).into())
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -219,7 +163,7 @@ struct Rollback {
     params(Precondition),
     request_body = Option<Rollback>,
     responses(
-        (status = 200, description = "The newest version", body = VersionBody,
+        (status = 200, description = "The newest version", body = ServedVersion,
          headers(("ETag" = String))),
         (status = 409, description = "There is no version to return to"),
     ),
@@ -230,7 +174,7 @@ pub(super) async fn roll_back(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
     body: Result<Bytes, BytesRejection>,
-) -> Result<Tagged<VersionBody>, ApiError> {
+) -> Result<Tagged<ServedVersion>, ApiError> {
     let body = body.map_err(|it| ApiError::new(it.status(), it.body_text()))?;
     let Rollback { version } = match body.trim_ascii() {
         b"" => Rollback::default(),
@@ -238,7 +182,8 @@ pub(super) async fn roll_back(
     };
     let (quota, name) = (&tenant.quota, &path.name);
     let restored = (app.publisher).roll_back(quota, &tenant, name, version, &precondition);
-    VersionBody::describe(&app, &tenant, restored.await?).await
+    let served = app.models.describe(quota, &tenant, restored.await?);
+    Ok(served.await?.into())
 }
 
 /// Delete an adapter, with all of its versions
@@ -256,9 +201,9 @@ pub(super) async fn delete(
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
 ) -> Result<StatusCode, ApiError> {
-    let reference = path.reference()?;
+    let (quota, reference) = (&tenant.quota, path.reference()?);
     (app.publisher
-        .delete(&tenant.quota, &tenant, &reference, &precondition))
+        .delete(quota, &tenant, &reference, &precondition))
     .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -280,11 +225,4 @@ pub(super) async fn delete_version(
     precondition: Precondition,
 ) -> Result<StatusCode, ApiError> {
     delete(app, tenant, path, precondition).await
-}
-
-pub(super) async fn find(
-    tenant: &ManagedTenant,
-    reference: &AdapterRef,
-) -> Result<(Version, Manifest), ApiError> {
-    Ok(tenant.registry().require_version(tenant, reference).await?)
 }

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::adapters::{AdapterPath, find};
+use super::adapters::AdapterPath;
 use super::tagged::Tagged;
 use super::{Managed, ManagedTenant};
 use crate::api::app::App;
@@ -100,7 +100,7 @@ pub(super) async fn list(
     Path(path): Path<AdapterPath>,
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<CurrentAlias>>, ApiError> {
-    find(&tenant, &AdapterRef::newest(&path.name)).await?;
+    tenant.version(&AdapterRef::newest(&path.name)).await?;
     Ok(tenant
         .registry()
         .aliases(&tenant, &path.name, &page)

@@ -4,7 +4,7 @@ use axum::extract::State;
 use loraloom_chat::{CheckError, CheckReport, check_adapter};
 
 use super::Managed;
-use super::adapters::{AdapterPath, find};
+use super::adapters::AdapterPath;
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::Path;
@@ -31,7 +31,7 @@ pub(super) async fn check(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<axum::Json<CheckReport>, ApiError> {
-    let (version, _) = find(&tenant, &path.reference()?).await?;
+    let (version, _) = tenant.version(&path.reference()?).await?;
     let name = format!("{}/{}", version.name, version.version);
     if app.bases.named(&name).is_some() {
         let message = format!("`{name}` is the base model's name");

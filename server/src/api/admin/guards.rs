@@ -16,8 +16,9 @@ use crate::api::http::Path;
 use crate::services::auth::Access;
 use crate::services::context::RequestContext;
 use crate::services::quota::Quota;
-use crate::stores::names::Quoted;
-use crate::stores::registry::{Editor, Registry, Scope, Tenant};
+use crate::stores::digest::Manifest;
+use crate::stores::names::{AdapterRef, Quoted};
+use crate::stores::registry::{Editor, Registry, Scope, Tenant, Version};
 
 /// The tenant in the path, which the caller may manage.
 #[derive(Clone)]
@@ -30,6 +31,10 @@ pub(super) struct ManagedTenant {
 impl ManagedTenant {
     pub(super) fn registry(&self) -> &Registry {
         self.quota.registry()
+    }
+
+    pub(super) async fn version(&self, name: &AdapterRef) -> Result<(Version, Manifest), ApiError> {
+        Ok(self.registry().require_version(self, name).await?)
     }
 }
 
@@ -105,7 +110,8 @@ pub(super) async fn unless_database_is_down(
     context.quota.registry().unless_down(handling).await
 }
 
-/// Refuses a query, and a DELETE's body. Ignoring them would make `DELETE …/adapters/x?version=1` delete every version.
+/// Refuses a query, and a DELETE's body. Ignoring them would make `DELETE …/adapters/x?version=1`
+/// delete every version.
 pub(super) async fn refuse_unread_input(request: Request) -> Result<Request, ApiError> {
     if let Some(query) = request.uri().query().filter(|query| !query.is_empty()) {
         let message = format!("this route takes no query; remove {}", Quoted(query));

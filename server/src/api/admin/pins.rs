@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::adapters::{AdapterPath, find};
+use super::adapters::AdapterPath;
 use super::{Managed, ManagedTenant};
 use crate::api::app::App;
 use crate::api::error::ApiError;
@@ -115,7 +115,7 @@ pub(super) async fn preload(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<StatusCode, ApiError> {
-    let (version, _) = find(&tenant, &path.reference()?).await?;
+    let (version, _) = tenant.version(&path.reference()?).await?;
     let (name, number) = (&version.name, version.version);
     app.pins
         .preload(&tenant.quota, &VersionId::new(&tenant, name, number))

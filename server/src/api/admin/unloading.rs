@@ -2,12 +2,13 @@
 
 use axum::extract::State;
 
-use super::adapters::{AdapterPath, VersionBody, find};
+use super::adapters::AdapterPath;
 use super::tagged::Tagged;
 use super::{Managed, ManagedTenant};
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::Path;
+use crate::services::models::ServedVersion;
 use crate::stores::names::AdapterRef;
 use crate::stores::registry::{LoadAction, Precondition};
 
@@ -18,7 +19,7 @@ use crate::stores::registry::{LoadAction, Precondition};
     post, path = "/adapters/{name}/unload", operation_id = "unload_adapter", tag = "Adapters",
     params(Precondition),
     responses(
-        (status = 200, description = "The newest version", body = VersionBody,
+        (status = 200, description = "The newest version", body = ServedVersion,
          headers(("ETag" = String))),
         (status = 409, description = "An alias or a deployment uses it"),
     ),
@@ -28,7 +29,7 @@ pub(super) async fn unload(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
-) -> Result<Tagged<VersionBody>, ApiError> {
+) -> Result<Tagged<ServedVersion>, ApiError> {
     set_loaded(&app, &tenant, &path.name, LoadAction::Unload, &precondition).await
 }
 
@@ -37,7 +38,7 @@ pub(super) async fn unload(
     post, path = "/adapters/{name}/load", operation_id = "load_adapter", tag = "Adapters",
     params(Precondition),
     responses(
-        (status = 200, description = "The newest version", body = VersionBody,
+        (status = 200, description = "The newest version", body = ServedVersion,
          headers(("ETag" = String))),
     ),
 )]
@@ -46,7 +47,7 @@ pub(super) async fn load(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
     precondition: Precondition,
-) -> Result<Tagged<VersionBody>, ApiError> {
+) -> Result<Tagged<ServedVersion>, ApiError> {
     set_loaded(&app, &tenant, &path.name, LoadAction::Load, &precondition).await
 }
 
@@ -56,10 +57,9 @@ async fn set_loaded(
     name: &str,
     action: LoadAction,
     precondition: &Precondition,
-) -> Result<Tagged<VersionBody>, ApiError> {
-    (app.publisher
-        .set_loaded(&tenant.quota, tenant, name, action, precondition))
-    .await?;
-    let newest = find(tenant, &AdapterRef::newest(name)).await?;
-    VersionBody::describe(app, tenant, newest).await
+) -> Result<Tagged<ServedVersion>, ApiError> {
+    let (publisher, quota) = (&app.publisher, &tenant.quota);
+    (publisher.set_loaded(quota, tenant, name, action, precondition)).await?;
+    let newest = tenant.version(&AdapterRef::newest(name)).await?;
+    Ok(app.models.describe(quota, tenant, newest).await?.into())
 }

@@ -16,11 +16,12 @@ use tokio_util::sync::CancellationToken;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Managed;
-use super::adapters::{AdapterPath, VersionBody};
+use super::adapters::AdapterPath;
 use super::tagged::Tagged;
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::{Json, MAX_JSON_BYTES, Path, Query, content_length};
+use crate::services::models::ServedVersion;
 use crate::services::publishing::{
     Import, MAX_UPLOAD_BYTES, PublishOptions, Slot, Source, Staging, has_archive_name,
     profile_fields,
@@ -62,7 +63,7 @@ struct Upload {
     params(UploadQuery, Precondition),
     request_body(content((Upload = "multipart/form-data"), (ImportBody = "application/json"))),
     responses(
-        (status = 201, description = "The version", body = VersionBody, headers(("ETag" = String))),
+        (status = 201, description = "The version", body = ServedVersion, headers(("ETag" = String))),
         (status = 408, description = "The upload stalled"),
         (status = 409, description = "It would take a deployment to another base model"),
         (status = 422, description = "The adapter cannot be served exactly, or is missing"),
@@ -79,17 +80,13 @@ pub(super) async fn upload(
     precondition: Precondition,
     Extension(cancellation): Extension<CancellationToken>,
     request: Request,
-) -> Result<(StatusCode, Tagged<VersionBody>), ApiError> {
+) -> Result<(StatusCode, Tagged<ServedVersion>), ApiError> {
     let (publisher, quota) = (&app.publisher, &tenant.quota);
     publisher.check_name(&name)?;
-    let newest = tenant
-        .registry()
-        .version(&tenant, &AdapterRef::newest(&name))
-        .await?;
-    let newest = newest.map(|(version, _)| version);
-    let kept = newest
-        .as_ref()
-        .filter(|_| query.keep_base_model == Some(true));
+    let reference = AdapterRef::newest(&name);
+    let newest = tenant.registry().version(&tenant, &reference).await?;
+    let newest = newest.as_ref().map(|(version, _)| version);
+    let kept = newest.filter(|_| query.keep_base_model == Some(true));
     let base_model = (query.base_model.as_deref()).or(kept.map(|old| old.base_model.as_str()));
     let options = PublishOptions {
         base_is_explicit: query.base_model.is_some(),
@@ -98,7 +95,7 @@ pub(super) async fn upload(
         ..PublishOptions::new(app.bases.requested(base_model)?.clone())
     };
     // The commit checks this too. Checking now saves a useless transfer.
-    options.check(&name, newest.as_ref())?;
+    options.check(&name, newest)?;
     let kind = request.headers().get(header::CONTENT_TYPE);
     let kind = kind.map(|kind| kind.as_bytes().to_ascii_lowercase());
     let (version, processor) = if kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
@@ -110,10 +107,8 @@ pub(super) async fn upload(
         let options = PublishOptions { profile, ..options };
         (publisher.publish_upload(quota, &tenant, &name, file, options)).await?
     };
-    Ok((
-        StatusCode::CREATED,
-        VersionBody::tagged(version, Ok(processor)),
-    ))
+    let served = ServedVersion::new(version, &processor);
+    Ok((StatusCode::CREATED, served.into()))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -239,8 +234,6 @@ fn profile_too_large() -> ApiError {
 }
 
 fn too_large() -> ApiError {
-    ApiError::too_large(format!(
-        "an upload may hold at most {} GiB",
-        MAX_UPLOAD_BYTES >> 30
-    ))
+    let limit = MAX_UPLOAD_BYTES >> 30;
+    ApiError::too_large(format!("an upload may hold at most {limit} GiB"))
 }

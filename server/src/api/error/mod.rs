@@ -1,6 +1,5 @@
 //! A refusal or failure, in OpenAI's error body.
 
-mod bases;
 mod generation;
 mod publishing;
 mod services;

@@ -5,10 +5,11 @@ use axum::http::StatusCode;
 use super::ApiError;
 use crate::services::adapters::{LoadError, ProfileError};
 use crate::services::auth::AuthError;
+use crate::services::bases::UnknownBase;
 use crate::services::deployments::DeploymentError;
 use crate::services::json::JsonError;
 use crate::services::metering::LimitError;
-use crate::services::models::ModelError;
+use crate::services::models::{ModelError, PreviewError};
 use crate::services::pins::PinError;
 
 impl From<AuthError> for ApiError {
@@ -93,6 +94,28 @@ impl From<LoadError> for ApiError {
             E::Internal => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
             E::Profile(cause) => cause.into(),
             E::Storage(cause) => cause.into(),
+        }
+    }
+}
+
+impl From<UnknownBase> for ApiError {
+    fn from(error: UnknownBase) -> Self {
+        Self::not_found(error).param("base_model")
+    }
+}
+
+impl From<PreviewError> for ApiError {
+    fn from(error: PreviewError) -> Self {
+        use PreviewError as E;
+
+        match error {
+            E::AdapterAndBase => Self::bad_request(error).param("base_model"),
+            E::AdapterName(_) => Self::bad_request(error).param("adapter"),
+            E::NotServed(_) => Self::conflict(error),
+            E::Scope(cause) => cause.into(),
+            E::UnknownBase(cause) => cause.into(),
+            E::Load(cause) => cause.into(),
+            E::Registry(cause) => cause.into(),
         }
     }
 }

@@ -4,11 +4,13 @@
 //! does [`Catalog::run`] load anything. Once warm, all that costs a few cache lookups and no query.
 
 mod admission;
+mod describe;
 mod error;
 mod list;
 mod lookup;
 mod merge;
 mod prefetch;
+mod preview;
 
 use std::sync::Arc;
 
@@ -16,10 +18,12 @@ use loraloom_chat::ChatProcessor;
 use moka::future::Cache;
 
 pub(crate) use admission::{Admission, Admitted};
+pub(crate) use describe::ServedVersion;
 pub(crate) use error::ModelError;
 pub(crate) use list::ListedModel;
 use lookup::{Lookup, Variant};
 use prefetch::Watched;
+pub(crate) use preview::{Preview, PreviewError, PreviewRequest};
 
 use super::adapters::{AdapterLoader, WeightsRecipe};
 use super::bases::{Base, Bases};
