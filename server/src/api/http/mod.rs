@@ -21,4 +21,4 @@ pub(crate) use headers::adapter_header;
 pub(crate) use listener::bind;
 pub(crate) use open_files::fit_connections;
 pub(crate) use port::{Port, PortSettings};
-pub(crate) use tls::Tls;
+pub(crate) use tls::{Tls, TlsError};

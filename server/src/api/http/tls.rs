@@ -1,5 +1,6 @@
 //! The certificate that the server presents, and its renewal.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,14 +12,21 @@ const SELF_SIGNED_FILE: &str = "self-signed.pem";
 /// The files are polled, not watched: Kubernetes and certbot renew them by moving links.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) struct Tls {
-    pub(super) config: RustlsConfig,
-    source: Source,
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TlsError {
+    #[error("cannot read the certificate {}", .0.display())]
+    ReadCertificate(PathBuf, #[source] io::Error),
+    #[error("cannot read the key {}", .0.display())]
+    ReadKey(PathBuf, #[source] io::Error),
+    #[error("the files must be a PEM certificate chain and its unencrypted key")]
+    Unusable(#[source] io::Error),
 }
 
-enum Source {
-    Files(Files, Pem),
-    SelfSigned(Pem),
+pub(crate) struct Tls {
+    pub(super) config: RustlsConfig,
+    pem: Pem,
+    /// `None` if it is self-signed.
+    files: Option<Files>,
 }
 
 struct Files {
@@ -33,13 +41,14 @@ struct Pem {
 }
 
 impl Tls {
-    pub(crate) async fn from_files(certificate: PathBuf, key: PathBuf) -> anyhow::Result<Self> {
+    async fn new(pem: Pem, files: Option<Files>) -> Result<Self, TlsError> {
+        let config = pem.clone().config().await?;
+        Ok(Self { config, pem, files })
+    }
+
+    pub(crate) async fn from_files(certificate: PathBuf, key: PathBuf) -> Result<Self, TlsError> {
         let files = Files { certificate, key };
-        let pem = files.read().await?;
-        Ok(Self {
-            config: pem.clone().config().await?,
-            source: Source::Files(files, pem),
-        })
+        Self::new(files.read().await?, Some(files)).await
     }
 
     /// For `host`, and for the loopback addresses.
@@ -54,29 +63,24 @@ impl Tls {
             certificate: made.cert.pem().into(),
             key: made.signing_key.serialize_pem().into(),
         };
-        Ok(Self {
-            config: pem.clone().config().await?,
-            source: Source::SelfSigned(pem),
-        })
+        Ok(Self::new(pem, None).await?)
     }
 
     /// Writes a self-signed certificate where clients can be told to trust it. Its key stays in memory.
     pub(crate) fn save_self_signed(&self, data_dir: &Path) -> anyhow::Result<Option<PathBuf>> {
-        let Source::SelfSigned(pem) = &self.source else {
+        if self.files.is_some() {
             return Ok(None);
-        };
+        }
         let file = data_dir.join(SELF_SIGNED_FILE);
-        std::fs::write(&file, &pem.certificate)
+        std::fs::write(&file, &self.pem.certificate)
             .with_context(|| format!("cannot write {}", file.display()))?;
         Ok(Some(file))
     }
 
     /// Gives new connections the files' newest usable certificate. It returns only if there are no files.
     pub(super) async fn reload_on_change(self) {
-        let Source::Files(files, pem) = self.source else {
-            return;
-        };
-        let mut seen = Some(pem);
+        let Some(files) = self.files else { return };
+        let mut seen = Some(self.pem);
         loop {
             tokio::time::sleep(CHECK_EVERY).await;
             let found = files.read().await;
@@ -84,7 +88,7 @@ impl Tls {
                 continue;
             }
             seen = found.as_ref().ok().cloned();
-            match async { found?.config().await }.await {
+            match async { anyhow::Ok(found?.config().await?) }.await {
                 Ok(renewed) => {
                     self.config.reload_from_config(renewed.get_inner());
                     tracing::info!("loaded the new certificate");
@@ -96,24 +100,22 @@ impl Tls {
 }
 
 impl Files {
-    async fn read(&self) -> anyhow::Result<Pem> {
-        let read = async |flag: &str, file: &Path| {
+    async fn read(&self) -> Result<Pem, TlsError> {
+        let read = async |file: &Path, error: fn(PathBuf, io::Error) -> TlsError| {
             let bytes = tokio::fs::read(file).await;
-            bytes.with_context(|| format!("cannot read {flag} {}", file.display()))
+            bytes.map_err(|cause| error(file.into(), cause))
         };
         Ok(Pem {
-            certificate: read("--tls-cert", &self.certificate).await?,
-            key: read("--tls-key", &self.key).await?,
+            certificate: read(&self.certificate, TlsError::ReadCertificate).await?,
+            key: read(&self.key, TlsError::ReadKey).await?,
         })
     }
 }
 
 impl Pem {
-    async fn config(self) -> anyhow::Result<RustlsConfig> {
+    async fn config(self) -> Result<RustlsConfig, TlsError> {
         let config = RustlsConfig::from_pem(self.certificate, self.key).await;
-        let config = config.context(
-            "--tls-cert and --tls-key must be a PEM certificate chain and its unencrypted key",
-        )?;
+        let config = config.map_err(TlsError::Unusable)?;
         let mut config = Arc::unwrap_or_clone(config.get_inner());
         config.alpn_protocols = vec![b"http/1.1".into()];
         Ok(RustlsConfig::from_config(Arc::new(config)))

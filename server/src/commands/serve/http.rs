@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use axum::http::HeaderValue;
 
-use crate::api::http::{CorsSettings, PortSettings, Tls, fit_connections};
+use crate::api::http::{CorsSettings, PortSettings, Tls, TlsError, fit_connections};
 
 /// Kubernetes takes a moment to stop sending requests to a pod that it has told to stop.
 const SHUTDOWN_DELAY_SECONDS: u32 = 5;
@@ -107,13 +107,30 @@ impl TlsArgs {
     /// `None` for plain HTTP.
     async fn load(&self, host: &str) -> anyhow::Result<Option<Tls>> {
         match self.tls_cert.clone().zip(self.tls_key.clone()) {
-            Some((certificate, key)) => Tls::from_files(certificate, key).await.map(Some),
+            Some((certificate, key)) => {
+                let tls = Tls::from_files(certificate, key).await;
+                Ok(Some(tls.map_err(with_tls_flags)?))
+            }
             None if self.tls_self_signed => {
                 let tls = Tls::self_signed(host).await;
                 Ok(Some(tls.context("cannot make a certificate for --host")?))
             }
             None => Ok(None),
         }
+    }
+}
+
+fn with_tls_flags(error: TlsError) -> anyhow::Error {
+    match error {
+        TlsError::ReadCertificate(file, cause) => {
+            anyhow!("cannot read --tls-cert {}: {cause}", file.display())
+        }
+        TlsError::ReadKey(file, cause) => {
+            anyhow!("cannot read --tls-key {}: {cause}", file.display())
+        }
+        TlsError::Unusable(cause) => anyhow!(
+            "--tls-cert and --tls-key must be a PEM certificate chain and its unencrypted key: {cause}"
+        ),
     }
 }
 
