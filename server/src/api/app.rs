@@ -29,6 +29,6 @@ pub(crate) struct AppState {
     pub(crate) models: Arc<ModelResolver>,
     pub(crate) pins: Pins,
     pub(crate) publisher: Publisher,
-    /// For work that has no caller: start-up and the probes. A request uses its own.
+    /// For work that has no caller: start-up, prefetching and the probes. A request uses its own.
     pub(crate) server_quota: Quota,
 }

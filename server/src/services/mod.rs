@@ -5,7 +5,6 @@ pub(crate) mod adapters;
 pub(crate) mod auth;
 pub(crate) mod bases;
 pub(crate) mod context;
-pub(crate) mod deployments;
 pub(crate) mod generation;
 pub(crate) mod json;
 pub(crate) mod memory;

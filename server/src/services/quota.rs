@@ -19,10 +19,10 @@ static REQUEST_THREADS: LazyLock<usize> = LazyLock::new(|| {
 const ADMIN_THREADS: usize = 2;
 /// Adapters that are being loaded at once.
 pub(super) const LOADS: usize = 2;
-/// Of the ten in the registry's pool.
+/// The registry's pool has ten in all.
 const DATABASE_CONNECTIONS: usize = 3;
 const ARRIVING_UPLOADS: usize = 8;
-/// Of JSON bodies that wait to be tokenised.
+/// The total size of a tenant's JSON bodies that wait to be tokenised.
 const BODY_BYTES: usize = 128 << 20;
 /// In one request, and in all of a tenant's that wait. It lets a prompt be a million token ids.
 pub(super) const MAX_JSON_VALUES: usize = 1_250_000;

@@ -19,6 +19,8 @@ use crate::stores::registry::{
 const MAX_PORTIONS: usize = 16;
 const MAX_WEIGHT: u32 = 1_000_000;
 
+type TaggedAlias = Result<Tagged<CurrentAlias>, ApiError>;
+
 #[derive(Deserialize)]
 pub(super) struct AliasPath {
     name: String,
@@ -31,22 +33,14 @@ impl AliasPath {
     }
 
     async fn find(&self, tenant: &ManagedTenant) -> Result<Alias, ApiError> {
-        let found = tenant
-            .registry()
-            .alias(tenant, &self.name, &self.alias)
-            .await?;
-        Ok(found.ok_or_else(|| Alias::not_found(&self.name, &self.alias))?)
+        let (name, alias) = self.names();
+        let found = tenant.registry().alias(tenant, name, alias).await?;
+        Ok(found.ok_or_else(|| Alias::not_found(name, alias))?)
     }
 
-    async fn tagged(
-        &self,
-        tenant: &ManagedTenant,
-        alias: Alias,
-    ) -> Result<Tagged<CurrentAlias>, ApiError> {
-        let current = tenant
-            .registry()
-            .describe_alias(tenant, &self.name, alias)
-            .await?;
+    async fn tagged(&self, tenant: &ManagedTenant, alias: Alias) -> TaggedAlias {
+        let registry = tenant.registry();
+        let current = registry.describe_alias(tenant, &self.name, alias).await?;
         Ok(Tagged(current.alias.revision.to_string(), current))
     }
 }
@@ -73,10 +67,7 @@ impl AliasBody {
         split.sort_by_key(|portion| portion.version);
         let fault = if split.len() > MAX_PORTIONS {
             format!("may name at most {MAX_PORTIONS} versions")
-        } else if split
-            .windows(2)
-            .any(|pair| pair[0].version == pair[1].version)
-        {
+        } else if split.windows(2).any(|it| it[0].version == it[1].version) {
             "names a version twice".into()
         } else if split.iter().any(|portion| portion.weight > MAX_WEIGHT) {
             format!("takes weights from 0 to {MAX_WEIGHT}")
@@ -101,11 +92,8 @@ pub(super) async fn list(
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<CurrentAlias>>, ApiError> {
     tenant.version(&AdapterRef::newest(&path.name)).await?;
-    Ok(tenant
-        .registry()
-        .aliases(&tenant, &path.name, &page)
-        .await?
-        .into())
+    let aliases = tenant.registry().aliases(&tenant, &path.name, &page);
+    Ok(aliases.await?.into())
 }
 
 /// Read an alias
@@ -115,10 +103,7 @@ pub(super) async fn list(
         (status = 200, description = "The alias", body = CurrentAlias, headers(("ETag" = String))),
     ),
 )]
-pub(super) async fn read(
-    tenant: Managed,
-    Path(path): Path<AliasPath>,
-) -> Result<Tagged<CurrentAlias>, ApiError> {
+pub(super) async fn read(tenant: Managed, Path(path): Path<AliasPath>) -> TaggedAlias {
     let alias = path.find(&tenant).await?;
     path.tagged(&tenant, alias).await
 }
@@ -136,9 +121,8 @@ pub(super) async fn history(
     Query(page): Query<PageRequest>,
 ) -> Result<axum::Json<Page<Alias>>, ApiError> {
     path.find(&tenant).await?;
-    let history = tenant
-        .registry()
-        .alias_history(&tenant, &path.name, &path.alias, &page);
+    let (name, alias) = path.names();
+    let history = tenant.registry().alias_history(&tenant, name, alias, &page);
     Ok(history.await?.into())
 }
 
@@ -160,17 +144,15 @@ pub(super) async fn put(
     Path(path): Path<AliasPath>,
     precondition: Precondition,
     Json(body): Json<AliasBody>,
-) -> Result<Tagged<CurrentAlias>, ApiError> {
+) -> TaggedAlias {
     check_name("alias", &path.alias)?;
     let split = body.split()?;
     for portion in split.iter().filter(|portion| portion.weight > 0) {
         let id = VersionId::new(&tenant, &path.name, portion.version);
         app.pins.preload(&tenant.quota, &id).await?;
     }
-    let moving =
-        tenant
-            .registry()
-            .move_alias(&tenant, path.names(), AliasMove::To(split), &precondition);
+    let registry = tenant.registry();
+    let moving = registry.move_alias(&tenant, path.names(), AliasMove::To(split), &precondition);
     path.tagged(&tenant, moving.await?).await
 }
 
@@ -188,11 +170,9 @@ pub(super) async fn roll_back(
     tenant: Managed,
     Path(path): Path<AliasPath>,
     precondition: Precondition,
-) -> Result<Tagged<CurrentAlias>, ApiError> {
-    let moving =
-        tenant
-            .registry()
-            .move_alias(&tenant, path.names(), AliasMove::Back, &precondition);
+) -> TaggedAlias {
+    let registry = tenant.registry();
+    let moving = registry.move_alias(&tenant, path.names(), AliasMove::Back, &precondition);
     path.tagged(&tenant, moving.await?).await
 }
 
@@ -211,9 +191,7 @@ pub(super) async fn delete(
     Path(path): Path<AliasPath>,
     precondition: Precondition,
 ) -> Result<StatusCode, ApiError> {
-    tenant
-        .registry()
-        .delete_alias(&tenant, path.names(), &precondition)
-        .await?;
+    let (registry, names) = (tenant.registry(), path.names());
+    registry.delete_alias(&tenant, names, &precondition).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,34 +2,19 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use loraloom_chat::{Profile, only_object};
 use serde::Deserialize;
-use utoipa::ToSchema;
 
 use super::Managed;
 use super::tagged::Tagged;
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::{Json, Path, Query};
-use crate::services::deployments::NewDeployment;
+use crate::services::models::DeploymentSettings;
 use crate::stores::registry::{Deployment, Page, PageRequest, Precondition};
 
 #[derive(Deserialize)]
 pub(super) struct DeploymentPath {
     name: String,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(as = DeploymentSettings)]
-#[schema(example = json!({"adapter": "support", "profile": {"stop": ["END"]}}))]
-pub(super) struct DeploymentBody {
-    /// By default, the server's first.
-    base_model: Option<String>,
-    /// `NAME`, `NAME/VERSION` or `NAME@ALIAS`. It serves the requests that name no model.
-    adapter: Option<String>,
-    #[serde(default, deserialize_with = "only_object")]
-    profile: Option<Profile>,
 }
 
 /// List deployments
@@ -48,11 +33,8 @@ pub(super) async fn list(
     let (app, tenant) = (&app, &tenant);
     let deployments = page.filtered(
         |page| async move {
-            let implicit = app
-                .bases
-                .iter()
-                .map(|base| base.implicit_deployment(tenant));
-            let implicit = implicit.collect();
+            let bases = app.bases.iter();
+            let implicit = bases.map(|base| base.implicit_deployment(tenant)).collect();
             tenant.registry().deployments(tenant, &page, implicit).await
         },
         |deployment| Some(&deployment.name).filter(|name| tenant.scope.has_deployment(name)),
@@ -73,10 +55,8 @@ pub(super) async fn read(
     tenant: Managed,
     Path(DeploymentPath { name }): Path<DeploymentPath>,
 ) -> Result<Tagged<Deployment>, ApiError> {
-    let deployment = app
-        .bases
-        .deployment(tenant.registry(), &tenant, &name)
-        .await?;
+    let registry = tenant.registry();
+    let deployment = app.bases.deployment(registry, &tenant, &name).await?;
     Ok(Tagged(deployment.tag(), deployment))
 }
 
@@ -96,26 +76,14 @@ pub(super) async fn put(
     tenant: Managed,
     Path(DeploymentPath { name }): Path<DeploymentPath>,
     precondition: Precondition,
-    Json(body): Json<DeploymentBody>,
+    Json(body): Json<DeploymentSettings>,
 ) -> Result<(StatusCode, Tagged<Deployment>), ApiError> {
-    let new = NewDeployment {
-        name,
-        base_model: body.base_model,
-        adapter: body.adapter,
-        profile: body.profile.unwrap_or_default(),
-    };
-    let stored = new.store(
-        &app.bases,
-        &app.loader,
-        &tenant.quota,
-        &tenant,
-        &precondition,
-    );
+    let (models, quota) = (&app.models, &tenant.quota);
+    let stored = models.put_deployment(quota, &tenant, name, body, &precondition);
     let (deployment, is_new) = stored.await?;
-    let status = if is_new {
-        StatusCode::CREATED
-    } else {
-        StatusCode::OK
+    let status = match is_new {
+        true => StatusCode::CREATED,
+        false => StatusCode::OK,
     };
     Ok((status, Tagged(deployment.tag(), deployment)))
 }

@@ -90,11 +90,8 @@ pub(super) async fn create(
         expires_at,
         scope,
     })?;
-    let key = auth::new_key();
-    let record = tenant
-        .registry()
-        .create_key(&tenant, name, grant, &key)
-        .await?;
+    let (registry, key) = (tenant.registry(), auth::new_key());
+    let record = registry.create_key(&tenant, name, grant, &key).await?;
     Ok((StatusCode::CREATED, CreatedKey { record, key }.into()))
 }
 
@@ -139,13 +136,7 @@ pub(super) async fn list(
     let tenant = &tenant;
     let keys = page.filtered(
         |page| async move { tenant.registry().keys(tenant, &page).await },
-        |key| {
-            tenant
-                .scope
-                .check_grant(&key.grant)
-                .is_ok()
-                .then_some(&key.id)
-        },
+        |key| Some(&key.id).filter(|_| tenant.scope.check_grant(&key.grant).is_ok()),
     );
     Ok(keys.await?.into())
 }

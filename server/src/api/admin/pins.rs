@@ -10,7 +10,7 @@ use super::{Managed, ManagedTenant};
 use crate::api::app::App;
 use crate::api::error::ApiError;
 use crate::api::http::{Path, Query};
-use crate::stores::registry::{Page, PageRequest, VersionId};
+use crate::stores::registry::{Page, PageRequest, RegistryError, VersionId};
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Pin {
@@ -40,10 +40,10 @@ pub(super) async fn list(
     let Page { data: names, next } = names.await?;
     let mut data = Vec::new();
     for name in names {
-        match describe(app, tenant, &name).await {
-            // It was unpinned or deleted just now.
-            Err(refusal) if refusal.status() == StatusCode::NOT_FOUND => {}
-            pin => data.push(pin?),
+        match find(app, tenant, &name).await {
+            // It was deleted just now.
+            Err(RegistryError::NotFound { .. }) => {}
+            pin => data.extend(pin?),
         }
     }
     Ok(Page { data, next }.into())
@@ -91,10 +91,8 @@ pub(super) async fn delete(
     tenant: Managed,
     Path(path): Path<AdapterPath>,
 ) -> Result<StatusCode, ApiError> {
-    tenant
-        .registry()
-        .set_pinned(&tenant, &path.name, false)
-        .await?;
+    let registry = tenant.registry();
+    registry.set_pinned(&tenant, &path.name, false).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -117,24 +115,26 @@ pub(super) async fn preload(
 ) -> Result<StatusCode, ApiError> {
     let (version, _) = tenant.version(&path.reference()?).await?;
     let (name, number) = (&version.name, version.version);
-    app.pins
-        .preload(&tenant.quota, &VersionId::new(&tenant, name, number))
-        .await?;
-    tenant
-        .registry()
-        .request_preload(&tenant, name, number)
-        .await?;
+    let (registry, id) = (tenant.registry(), VersionId::new(&tenant, name, number));
+    app.pins.preload(&tenant.quota, &id).await?;
+    registry.request_preload(&tenant, name, number).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn describe(app: &App, tenant: &ManagedTenant, name: &str) -> Result<Pin, ApiError> {
+    let pin = find(app, tenant, name).await?;
+    pin.ok_or_else(|| ApiError::not_found(format!("`{name}` is not pinned")))
+}
+
+async fn find(app: &App, tenant: &ManagedTenant, name: &str) -> Result<Option<Pin>, RegistryError> {
     let ids = tenant.registry().versions_in_service(tenant, name).await?;
-    let pinned_at = tenant.registry().pinned_at(tenant, name).await?;
-    Ok(Pin {
+    let Some(pinned_at) = tenant.registry().pinned_at(tenant, name).await? else {
+        return Ok(None);
+    };
+    Ok(Some(Pin {
         adapter: name.into(),
-        pinned_at: pinned_at
-            .ok_or_else(|| ApiError::not_found(format!("`{name}` is not pinned")))?,
+        pinned_at,
         versions: ids.iter().map(|id| id.version).collect(),
         in_memory: app.pins.in_memory(&ids).await?,
-    })
+    }))
 }

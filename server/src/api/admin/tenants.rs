@@ -57,22 +57,15 @@ fn nullable_object<'de, D: Deserializer<'de>>(
 )]
 pub(super) async fn create(
     RequestContext { caller, quota, .. }: RequestContext,
-    Json(NewTenant {
-        name,
-        limits,
-        trust_name,
-    }): Json<NewTenant>,
+    Json(body): Json<NewTenant>,
 ) -> Result<(StatusCode, axum::Json<Tenant>), ApiError> {
-    check_name("tenant", &name).map_err(|refusal| ApiError::from(refusal).param("name"))?;
-    let limits = limits.unwrap_or_default().over(Limits::default())?;
-    let creating = quota
-        .registry()
-        .create_tenant(&name, limits, trust_name, caller.actor);
+    let (registry, name) = (quota.registry(), &body.name);
+    check_name("tenant", name).map_err(|refusal| ApiError::from(refusal).param("name"))?;
+    let limits = body.limits.unwrap_or_default().over(Limits::default())?;
+    let creating = registry.create_tenant(name, limits, body.trust_name, caller.actor);
     let taken = || ApiError::conflict(format!("tenant `{name}` already exists"));
-    Ok((
-        StatusCode::CREATED,
-        creating.await?.ok_or_else(taken)?.into(),
-    ))
+    let tenant = creating.await?.ok_or_else(taken)?;
+    Ok((StatusCode::CREATED, tenant.into()))
 }
 
 /// List tenants

@@ -6,10 +6,9 @@ use super::ApiError;
 use crate::services::adapters::{LoadError, ProfileError};
 use crate::services::auth::AuthError;
 use crate::services::bases::UnknownBase;
-use crate::services::deployments::DeploymentError;
 use crate::services::json::JsonError;
 use crate::services::metering::LimitError;
-use crate::services::models::{ModelError, PreviewError};
+use crate::services::models::{DeploymentError, ModelError, PreviewError};
 use crate::services::pins::PinError;
 
 impl From<AuthError> for ApiError {

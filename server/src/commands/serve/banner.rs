@@ -11,10 +11,9 @@ use crate::services::auth::AdminKeySource;
 
 pub(super) async fn banner(server: &Server, args: &ServeArgs) -> String {
     let app = &server.app;
-    let registry = if args.database_url.is_some() {
-        "Postgres"
-    } else {
-        "SQLite"
+    let registry = match args.database_url {
+        Some(_) => "Postgres",
+        None => "SQLite",
     };
     let mut text = String::new();
     for base in app.bases.iter() {
@@ -74,10 +73,8 @@ async fn example(server: &Server) -> String {
         ("chat/completions", body)
     } else {
         let prompt = "The capital of France is";
-        (
-            "completions",
-            json!({"model": model, "prompt": prompt, "max_tokens": max_tokens}),
-        )
+        let body = json!({"model": model, "prompt": prompt, "max_tokens": max_tokens});
+        ("completions", body)
     };
     let quoted = |text: String| text.replace('\'', r"'\''");
     let key = match &server.admin_key {

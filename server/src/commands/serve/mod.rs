@@ -66,12 +66,8 @@ pub struct ServeArgs {
     lora_modules: Vec<AdapterFolder>,
 
     /// End every reply at this text; repeat the flag for more
-    #[arg(
-        long,
-        env = "LORALOOM_STOP",
-        value_name = "TEXT",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, env = "LORALOOM_STOP", value_name = "TEXT")]
+    #[arg(allow_hyphen_values = true)]
     stop: Vec<String>,
 
     /// The base model's chat template: a Jinja file, or the name of a built-in one
@@ -91,13 +87,8 @@ pub struct ServeArgs {
     max_model_len: Option<NonZeroUsize>,
 
     /// Reuse the KV cache of prompts that start alike, within a tenant and an adapter
-    #[arg(
-        long,
-        env = "LORALOOM_PREFIX_CACHING",
-        value_name = "BOOL",
-        default_value_t = true
-    )]
-    #[arg(action = clap::ArgAction::Set)]
+    #[arg(long, env = "LORALOOM_PREFIX_CACHING", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
     prefix_caching: bool,
 
     /// Speed up replies that repeat their prompt, by guessing several tokens a step from it

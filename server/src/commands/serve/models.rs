@@ -64,14 +64,10 @@ impl ModelArgs {
                      `{last_part}`; tell them apart with --served-model-name"
                 );
             }
+            let other_names = self.served_model_name.iter().skip(models);
             specs.push(ModelSpec {
                 name: name.clone(),
-                other_names: self
-                    .served_model_name
-                    .iter()
-                    .skip(models)
-                    .cloned()
-                    .collect(),
+                other_names: other_names.cloned().collect(),
                 source,
             });
         }

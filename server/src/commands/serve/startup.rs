@@ -83,9 +83,8 @@ impl Server {
         });
         let default_tenant = registry.default_tenant().await?;
         let first_adapter = folders.first().map(|folder| folder.name.clone());
-        (app.publisher
-            .import_folders(&app.server_quota, &default_tenant, folders))
-        .await?;
+        let (publisher, quota) = (&app.publisher, &app.server_quota);
+        (publisher.import_folders(quota, &default_tenant, folders)).await?;
 
         let self_signed_certificate = match &port_settings.tls {
             Some(tls) => tls.save_self_signed(app.data_dir.path())?,
@@ -124,9 +123,7 @@ impl Server {
     pub(super) async fn run_until(self, signals: Signals) -> anyhow::Result<()> {
         let (app, watched) = (self.app.clone(), self.app);
         let signals = signals.or_after(async move { watched.bases.failure().await });
-        let prefetch = app
-            .models
-            .keep_prefetching(Quota::new(app.server_quota.registry()));
+        let prefetch = app.models.keep_prefetching(app.server_quota.clone());
         tokio::select! {
             () = self.port.serve(router::router(app.clone()), signals) => {}
             () = app.metering.keep_writing_usage() => {}
@@ -137,13 +134,8 @@ impl Server {
         app.metering.write_last_usage().await;
         // An engine that is working, or releasing its device, as the process ends would race the GPU
         // driver's own clean-up. So each is left idle and alive.
-        let is_busy = || {
-            app.bases
-                .iter()
-                .any(|base| base.engine.stats().requests > 0)
-        };
         let idle = async {
-            while is_busy() {
+            while app.bases.iter().any(|it| it.engine.stats().requests > 0) {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };

@@ -41,7 +41,7 @@ pub(crate) struct AdapterLoader {
     reads: Arc<Semaphore>,
     /// Any request can ask for a new merge, so merges do not use the permits of `reads`.
     pub(super) large_merges: Arc<Semaphore>,
-    /// One for each of those permits. malloc keeps a read's second copy for the thread that freed
+    /// One for each permit of `reads` and `large_merges`. malloc keeps a read's second copy for the thread that freed
     /// it, so on the runtime's many blocking threads there would in time be many such copies.
     pub(super) threads: Arc<ThreadPool>,
     load_seconds: Histogram,
@@ -117,7 +117,7 @@ impl AdapterLoader {
         let load = async {
             let started = Instant::now();
             let adapter = match recipe {
-                WeightsRecipe::Version(files) => self.read_version(quota, files).await?,
+                WeightsRecipe::Version(files) => self.fetch(quota, files).await?,
                 WeightsRecipe::Merge(merge) => self.merge(quota, merge, permit).await?,
             };
             self.load_seconds.observe(started.elapsed().as_secs_f64());
@@ -145,11 +145,7 @@ impl AdapterLoader {
         self.cache.insert(&files.key, adapter).await;
     }
 
-    async fn read_version(
-        &self,
-        quota: &Quota,
-        files: &AdapterFiles,
-    ) -> Result<Adapter, LoadError> {
+    async fn fetch(&self, quota: &Quota, files: &AdapterFiles) -> Result<Adapter, LoadError> {
         let (folder, manifest) = (self.data_dir.scratch()?, &files.manifest);
         self.blobs
             .read_unchecked(quota.registry(), manifest, folder.path())

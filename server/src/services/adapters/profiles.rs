@@ -50,10 +50,8 @@ pub(crate) async fn check_new_profile(
     let check = move || base.check_upload(&processor, &profile, files.as_ref());
     let checked = quota.spawn_blocking(Work::Admin, check).await;
     let checked = checked.map_err(LoadError::from)?;
-    checked.map_err(
-        |cause| match LoadError::of_chat(cause, LoadError::Profile) {
-            LoadError::Profile(cause) => ProfileError::Unusable(cause),
-            other => ProfileError::Load(other),
-        },
-    )
+    match checked.map_err(|cause| LoadError::of_chat(cause, LoadError::Profile)) {
+        Err(LoadError::Profile(cause)) => Err(ProfileError::Unusable(cause)),
+        checked => Ok(checked?),
+    }
 }

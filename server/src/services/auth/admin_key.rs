@@ -46,14 +46,13 @@ impl AdminKeySource {
             saved.with_context(|| format!("cannot write the admin key to {}", file.display()))?;
         }
         let digest = digest::of_bytes(&key);
-        Ok(
-            match (registry.create_admin_key(editor, &digest).await?, is_shown) {
-                (true, true) => Self::New(key),
-                (true, false) => Self::InFile(file),
-                (false, true) => Self::Elsewhere,
-                (false, false) => std::fs::remove_file(file).map(|()| Self::Elsewhere)?,
-            },
-        )
+        let is_kept = registry.create_admin_key(editor, &digest).await?;
+        Ok(match (is_kept, is_shown) {
+            (true, true) => Self::New(key),
+            (true, false) => Self::InFile(file),
+            (false, true) => Self::Elsewhere,
+            (false, false) => std::fs::remove_file(file).map(|()| Self::Elsewhere)?,
+        })
     }
 }
 

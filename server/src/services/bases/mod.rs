@@ -1,6 +1,5 @@
 //! The base models that this server has loaded.
 
-mod deployments;
 mod load;
 mod weights;
 
@@ -10,7 +9,7 @@ use loraloom_chat::{BaseChatFiles, Profile};
 use loraloom_engine::Engine;
 
 use crate::stores::names::Quoted;
-use crate::stores::registry::{Deployment, Tenant};
+use crate::stores::registry::{Deployment, Registry, RegistryError, Tenant};
 
 pub(crate) use load::{BaseLoadError, BaseSettings, ModelSpec};
 
@@ -59,6 +58,16 @@ impl BaseModel {
             created_at: tenant.created_at,
         }
     }
+
+    /// The deployment through which `/v1` serves this model and its adapters.
+    pub(crate) async fn deployment(
+        &self,
+        registry: &Registry,
+        tenant: &Tenant,
+    ) -> Result<Deployment, RegistryError> {
+        let implicit = Some(self.implicit_deployment(tenant));
+        (registry.deployment(tenant, self.deployment_name(), implicit)).await
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -103,6 +112,19 @@ impl Bases {
     /// The one whose implicit deployment is `name`.
     pub(crate) fn deployed_as(&self, name: &str) -> Option<&Base> {
         self.iter().find(|base| base.deployment_name() == name)
+    }
+
+    /// The tenant's deployment `name`, whether it is stored or implicit.
+    pub(crate) async fn deployment(
+        &self,
+        registry: &Registry,
+        tenant: &Tenant,
+        name: &str,
+    ) -> Result<Deployment, RegistryError> {
+        match self.deployed_as(name) {
+            Some(base) => base.deployment(registry, tenant).await,
+            None => registry.deployment(tenant, name, None).await,
+        }
     }
 
     /// The one that a request's `base_model` asks for.

@@ -59,7 +59,7 @@ impl Account {
     /// Hands over what has been counted, and forgets the models that no request is using.
     pub(super) fn take_counts(&self, mut receive: impl FnMut(&ModelLabel, Counts)) {
         lock(&self.usage).retain(|model, usage| {
-            // Checked before the counts are taken, or a request that ended in between would lose its.
+            // Checked first: a request that ended between the two steps would lose its counts.
             let is_in_use = Arc::get_mut(usage).is_none();
             let counts = std::mem::take(&mut *lock(&usage.counts));
             if counts != Counts::default() {

@@ -114,7 +114,7 @@ impl Charge {
             Err(LimitError::Reached { limit, .. } | LimitError::LargerThanLimit { limit, .. }) => {
                 meter.usage.series.refused[*limit as usize].inc();
             }
-            Err(LimitError::MemoryFull { .. } | LimitError::LargerThanMemory { .. }) => {}
+            Err(_) => {}
         }
         admitted
     }

@@ -14,7 +14,7 @@ use crate::stores::registry::{Cached, Registry, RegistryError, Subject};
 
 /// A scrape must work when the database is slow. What is not known by then counts as existing.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-/// More than there are labels.
+/// More than the tenants and adapters that can have labels of their own.
 const CACHED_ANSWERS: u64 = 2000;
 
 /// By a tenant's id and an adapter's name, which is empty for the tenant itself.

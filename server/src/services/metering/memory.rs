@@ -34,7 +34,7 @@ impl Reservation {
         self.take(bytes, MAX_BYTES)
     }
 
-    /// Why it could not grow, for a caller to whom a grammar has passed that on only as text.
+    /// Why it could not grow. A grammar matcher that is refused memory reports only the message.
     pub(crate) fn refusal(&self) -> Option<LimitError> {
         self.refusal.get().cloned()
     }

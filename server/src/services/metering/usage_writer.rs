@@ -10,7 +10,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use super::{Journal, Metering, lock};
 use crate::stores::registry::{Counts, Registry, UsageBatch, UsageKey};
 
-/// What kill -9 can lose.
+/// Also the most usage that kill -9 can lose.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 const SAVE_INTERVAL_IN_OUTAGE: Duration = Duration::from_millis(200);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -4,6 +4,7 @@
 //! does [`Catalog::run`] load anything. Once warm, all that costs a few cache lookups and no query.
 
 mod admission;
+mod deployments;
 mod describe;
 mod error;
 mod list;
@@ -18,6 +19,7 @@ use loraloom_chat::ChatProcessor;
 use moka::future::Cache;
 
 pub(crate) use admission::{Admission, Admitted};
+pub(crate) use deployments::{DeploymentError, DeploymentSettings};
 pub(crate) use describe::ServedVersion;
 pub(crate) use error::ModelError;
 pub(crate) use list::ListedModel;
@@ -38,7 +40,8 @@ use crate::stores::registry::{Cached, Scope, Tenant};
 const LOOKUP_CACHE_BYTES: u64 = 32 << 20;
 const CACHED_LISTED_MODELS: u64 = 100_000;
 
-/// What all callers' [`Catalog`]s share.
+/// What all callers' [`Catalog`]s share. It also answers what a version, a profile or a deployment
+/// would serve, in `describe`, `preview` and `deployments`.
 pub(crate) struct ModelResolver {
     bases: Arc<Bases>,
     loader: Arc<AdapterLoader>,

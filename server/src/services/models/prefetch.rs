@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// With a few names each, their lookups fit in the cache.
 const WATCHED_ADAPTERS: u64 = 4000;
 
-/// The adapters of which every version and alias is kept looked up.
+/// The adapters whose every version and alias is kept in the cache of lookups.
 pub(super) struct Watched {
     /// By tenant id and adapter name. An entry is stale if that adapter's names must be read again.
     adapters: Cache<(String, String), Arc<Cached<()>>>,
@@ -58,7 +58,12 @@ impl ModelResolver {
     async fn read_stale(self: &Arc<Self>, quota: &Quota) -> Result<(), ModelError> {
         let registry = quota.registry();
         for key in stale_keys(registry, &self.lookups) {
-            if !exists(self.read_lookup(quota, &key).await)? {
+            let read = async {
+                let mut catalog = self.catalog_by_id(quota, &key.tenant_id).await?;
+                catalog.deployment.clone_from(&key.deployment);
+                catalog.lookup(&key.model).await
+            };
+            if !exists(read.await)? {
                 self.lookups.invalidate(&key).await;
             }
         }
@@ -70,26 +75,14 @@ impl ModelResolver {
                 for model in catalog.names_for(adapter).await? {
                     exists(catalog.lookup(&model).await)?;
                 }
-                Ok((
-                    (),
-                    vec![Subject::Adapter(adapter).cache_tag(&catalog.tenant)],
-                ))
+                let tag = Subject::Adapter(adapter).cache_tag(&catalog.tenant);
+                Ok(((), vec![tag]))
             };
             if !exists(registry.refresh(adapters, key.clone(), read).await)? {
                 adapters.invalidate(&key).await;
             }
         }
         Ok(())
-    }
-
-    async fn read_lookup(
-        self: &Arc<Self>,
-        quota: &Quota,
-        key: &LookupKey,
-    ) -> Result<(), ModelError> {
-        let mut catalog = self.catalog_by_id(quota, &key.tenant_id).await?;
-        catalog.deployment.clone_from(&key.deployment);
-        catalog.lookup(&key.model).await.map(drop)
     }
 
     async fn catalog_by_id(

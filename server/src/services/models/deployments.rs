@@ -1,10 +1,15 @@
 //! Checks that a new deployment can serve, and stores it.
 
-use loraloom_chat::Profile;
+use loraloom_chat::{Profile, only_object};
+use serde::Deserialize;
+use utoipa::ToSchema;
 
-use super::adapters::{AdapterLoader, LoadError, ProcessorRecipe, ProfileError, check_new_profile};
-use super::bases::{Base, Bases, UnknownBase};
-use super::quota::Quota;
+use super::ModelResolver;
+use crate::services::adapters::{
+    AdapterLoader, LoadError, ProcessorRecipe, ProfileError, check_new_profile,
+};
+use crate::services::bases::{Base, UnknownBase};
+use crate::services::quota::Quota;
 use crate::stores::names::{AdapterRef, NameError, Quoted, check_name};
 use crate::stores::registry::{
     Deployment, Editor, Precondition, RegistryError, ScopeError, Tenant, Version, now,
@@ -33,42 +38,45 @@ pub(crate) enum DeploymentError {
     Registry(#[from] RegistryError),
 }
 
-pub(crate) struct NewDeployment {
-    pub(crate) name: String,
-    /// By default, the first.
-    pub(crate) base_model: Option<String>,
-    /// Serves the requests that name no model.
-    pub(crate) adapter: Option<String>,
-    pub(crate) profile: Profile,
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"adapter": "support", "profile": {"stop": ["END"]}}))]
+pub(crate) struct DeploymentSettings {
+    /// By default, the server's first.
+    base_model: Option<String>,
+    /// `NAME`, `NAME/VERSION` or `NAME@ALIAS`. It serves the requests that name no model.
+    adapter: Option<String>,
+    #[serde(default, deserialize_with = "only_object")]
+    profile: Option<Profile>,
 }
 
-impl NewDeployment {
+impl ModelResolver {
     /// Gives the deployment, and whether it is the first of its name.
-    pub(crate) async fn store(
-        self,
-        bases: &Bases,
-        loader: &AdapterLoader,
+    pub(crate) async fn put_deployment(
+        &self,
         quota: &Quota,
         editor: &Editor,
+        name: String,
+        settings: DeploymentSettings,
         precondition: &Precondition,
     ) -> Result<(Deployment, bool), DeploymentError> {
-        let name = self.name;
-        let requested = bases.requested(self.base_model.as_deref())?;
+        let (bases, loader, registry) = (&self.bases, &self.loader, quota.registry());
+        let requested = bases.requested(settings.base_model.as_deref())?;
         let implicit_base = bases.deployed_as(&name);
         let base = implicit_base.unwrap_or(requested);
         if implicit_base.is_none() {
             check_name("deployment", &name)?;
-        } else if self.base_model.is_some() && requested.name != base.name {
+        } else if settings.base_model.is_some() && requested.name != base.name {
             let base = base.name.clone();
             return Err(DeploymentError::NameOfOtherBase { name, base });
         }
         let parse = |text: String| AdapterRef::parse(&text).ok_or(text);
-        let adapter = self.adapter.map(parse).transpose();
+        let adapter = settings.adapter.map(parse).transpose();
         let mut deployment = Deployment {
             name,
             base_model: base.name.clone(),
             adapter: adapter.map_err(DeploymentError::MalformedAdapter)?,
-            profile: self.profile,
+            profile: settings.profile.unwrap_or_default(),
             created_at: now(),
         };
         if let Some(adapter) = &deployment.adapter {
@@ -76,8 +84,7 @@ impl NewDeployment {
         }
         check_servable(loader, quota, editor, base, &deployment).await?;
         let implicit = implicit_base.map(|base| base.implicit_deployment(editor));
-        let put =
-            (quota.registry()).put_deployment(editor, &mut deployment, implicit, precondition);
+        let put = registry.put_deployment(editor, &mut deployment, implicit, precondition);
         let is_new = put.await?;
         Ok((deployment, is_new))
     }
@@ -98,10 +105,8 @@ async fn check_servable(
     let Some(reference) = &deployment.adapter else {
         return Ok(());
     };
-    let versions = quota
-        .registry()
-        .weighted_versions(tenant, reference)
-        .await?;
+    let registry = quota.registry();
+    let versions = registry.weighted_versions(tenant, reference).await?;
     if versions.is_empty() {
         let missing = Version::not_found(&reference.to_string());
         return Err(RegistryError::BadDefaultAdapter(missing.into()).into());
