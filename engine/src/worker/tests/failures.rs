@@ -47,6 +47,29 @@ fn a_step_that_keeps_failing_takes_only_its_own_requests() {
 }
 
 #[test]
+fn a_failure_is_logged_in_the_span_that_its_request_was_submitted_in() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let log = tracing_subscriber::fmt().with_ansi(false);
+    // With only one subscriber in the process, tracing would let another test's thread, which has
+    // none, disable an event for all.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let _log = tracing::subscriber::set_default(log.with_writer(file.reopen().unwrap()).finish());
+    let mut harness = ROOMY.start();
+    let submit = |id| {
+        let span = tracing::error_span!("request", id);
+        span.in_scope(|| harness.submit(&request(1, 4, 5)))
+    };
+    let streams = [7, 8].map(submit);
+    fail_next(&harness, 3, &transient());
+    harness.finish(streams.into());
+    let log = std::fs::read_to_string(file.path()).unwrap();
+    for id in [7, 8] {
+        let line = format!("ERROR request{{id={id}}}: ");
+        assert_eq!(log.matches(&line).count(), 1, "{log}");
+    }
+}
+
+#[test]
 fn an_adapter_that_cannot_be_copied_fails_only_its_request() {
     let mut harness = ROOMY.start();
     let adapter = harness.adapter();

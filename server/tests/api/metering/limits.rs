@@ -281,3 +281,39 @@ async fn a_cold_version_that_is_deleted_while_its_prompt_renders_gives_way_to_th
     assert_eq!(number(&reply, "x-ratelimit-remaining-requests"), 1);
     assert_eq!(metric(&admin, "requests_total", &[]).await, 1.0);
 }
+
+#[tokio::test]
+async fn a_full_queue_refuses_a_request_before_any_work_and_at_no_cost() {
+    let flags = ["--max-num-seqs", "1", "--max-queued-requests", "0"];
+    let app = TestApp::start("llama", &flags).await;
+    let admin = app.admin();
+    admin.upload("a", &adapter("qv"), None).await.expect(201);
+    take_out_of_memory(&admin, "a").await;
+    let limits = json!({"requests_per_minute": 1, "concurrent_requests": 1});
+    set_limits(&app, "default", limits).await;
+
+    // With twice its capacity held, the queue takes no tenant's request.
+    let slots = [1, 2].map(|tenant| app.engine().reserve_slot(tenant).unwrap());
+    // The tokeniser would refuse the second with a 400.
+    for fields in [json!({"model": "a"}), json!({"prompt": [99999]})] {
+        let refused = admin.post(COMPLETIONS, short(fields)).await;
+        refused.error(503);
+        assert_eq!(number(&refused, "x-ratelimit-remaining-requests"), 1);
+    }
+    let import = json!({"adapter_id": adapter("all"), "adapter_source": "local"});
+    let body = json!({"inputs": "Hi", "parameters": import});
+    let refused = admin.post("/generate", body).await;
+    assert_eq!(refused.expect(429)["error_type"], "overloaded");
+    assert_eq!(number(&refused, "retry-after"), 1);
+    assert_eq!(admin.list("~/adapters", "name").await, ["a"]);
+    for name in ["adapter_load_seconds_count", "requests_total"] {
+        assert_eq!(metric(&admin, name, &[]).await, 0.0);
+    }
+
+    drop(slots);
+    // A request that is refused after its admission gives the only slot back.
+    let invalid = short(json!({"prompt": [99999]}));
+    admin.post(COMPLETIONS, invalid).await.error(400);
+    assert_eq!(app.engine().stats().requests, 0);
+    admin.complete("a").await.expect(200);
+}

@@ -1,4 +1,5 @@
-use tempfile::TempDir;
+use loraloom_engine::{GrammarMatcher, Request};
+use tempfile::{NamedTempFile, TempDir};
 
 use super::*;
 use crate::support::{
@@ -162,4 +163,58 @@ async fn an_error_has_the_id_of_its_request_whatever_the_level() {
     let keys = Vec::from_iter(line.as_object().unwrap().keys());
     assert_eq!(keys, ["timestamp", "level", "message", "request_id"]);
     assert_eq!([&line["level"], &line["request_id"]], ["ERROR", "trace-8"]);
+}
+
+/// Panics on the engine's thread, which fails every request.
+#[derive(Debug)]
+struct Panics;
+
+impl GrammarMatcher for Panics {
+    fn advance(&mut self, _: u32) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn take_allowed(&mut self) -> Vec<u32> {
+        panic!("as this test wants")
+    }
+
+    fn must_end(&self) -> bool {
+        false
+    }
+
+    fn boxed_clone(&self) -> Box<dyn GrammarMatcher> {
+        Box::new(Self)
+    }
+}
+
+#[tokio::test]
+async fn a_failure_in_mid_stream_is_logged_with_the_id_of_its_request() {
+    let file = NamedTempFile::new().unwrap();
+    let log = tracing_subscriber::fmt().json();
+    // This thread runs the server too. With only one subscriber in the process, tracing would let
+    // another test's thread, which has none, disable an event for all.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let _log = tracing::subscriber::set_default(log.with_writer(file.reopen().unwrap()).finish());
+    let app = TestApp::start("llama", &[]).await;
+
+    let stream = long_stream(&app.admin(), 100).await;
+    let id = stream.headers()["x-request-id"].clone();
+    let _fatal = (app.engine().submit(Request {
+        prompt: vec![5],
+        max_tokens: 1,
+        grammar: Some(Box::new(Panics)),
+        ..Request::default()
+    }))
+    .unwrap();
+    assert!(
+        stream
+            .text()
+            .await
+            .unwrap()
+            .contains("its log has the cause")
+    );
+    let log = std::fs::read_to_string(file.path()).unwrap();
+    let mut lines = log.lines().map(|line| line.parse::<Value>().unwrap());
+    let error = lines.find(|line| line["level"] == "ERROR").expect(&log);
+    assert_eq!(error["span"]["request_id"], id.to_str().unwrap(), "{log}");
 }
