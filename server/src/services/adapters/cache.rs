@@ -96,10 +96,6 @@ impl WeightsCache {
         self.entries.weighted_size() * 1024
     }
 
-    pub(super) fn pinned_bytes(&self) -> u64 {
-        self.pinned.lock().unwrap().bytes()
-    }
-
     fn get_pinned(&self, key: &str) -> Option<Adapter> {
         self.pinned.lock().unwrap().0.get(key).cloned()
     }

@@ -87,7 +87,7 @@ impl AdapterLoader {
         LoaderStats {
             load_seconds: self.load_seconds.clone(),
             bytes: self.cache.bytes(),
-            pinned_bytes: self.cache.pinned_bytes(),
+            pinned_bytes: self.cache.pinned().bytes(),
         }
     }
 

@@ -15,16 +15,12 @@ use crate::stores::registry::{Cached, Registry, RegistryError, Subject};
 /// A scrape must work when the database is slow. What is not known by then counts as existing.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// More than the tenants and adapters that can have labels of their own.
-const CACHED_ANSWERS: u64 = 2000;
+pub(super) const CACHED_ANSWERS: u64 = 2000;
 
 /// By a tenant's id and an adapter's name, which is empty for the tenant itself.
-pub(super) struct ExistenceCache(Cache<(String, String), Arc<Cached<bool>>>);
+pub(super) type ExistenceCache = Cache<(String, String), Arc<Cached<bool>>>;
 
-impl ExistenceCache {
-    pub(super) fn new() -> Self {
-        Self(crate::stores::lru::with_capacity(CACHED_ANSWERS).build())
-    }
-
+impl Metering {
     /// It costs a query only after a change to that tenant or adapter.
     async fn exists(
         &self,
@@ -43,11 +39,12 @@ impl ExistenceCache {
             Ok((exists, tags.into()))
         };
         let key = (tenant_id.into(), adapter.into());
-        Ok(registry.get_or_read(&self.0, key, read).await?.value)
+        Ok(registry
+            .get_or_read(&self.existence, key, read)
+            .await?
+            .value)
     }
-}
 
-impl Metering {
     /// By the tenant's name and the model. It frees the labels of those that have been deleted.
     pub(super) async fn existing_series(
         &self,
@@ -57,7 +54,7 @@ impl Metering {
         // Of two tenants with one name, the newer has the greater id, so it is inserted last.
         let mut existing = BTreeMap::new();
         for (tenant, model, series) in self.series.all() {
-            let lookup = self.existence.exists(registry, &tenant.id, &model.adapter);
+            let lookup = self.exists(registry, &tenant.id, &model.adapter);
             let exists = timeout_at(deadline, lookup).await;
             if tenant.name != OTHER && matches!(exists, Ok(Ok(false))) {
                 drop(series);

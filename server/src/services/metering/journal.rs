@@ -20,23 +20,17 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(data_dir: &Path, registry_id: &str) -> Self {
-        Self {
-            path: data_dir.join(format!("usage-{registry_id}.json")),
-            saved: Arc::default(),
-        }
-    }
-
-    pub(super) fn read(&self) -> anyhow::Result<Vec<UsageBatch>> {
-        let reading = || match fs::read(&self.path) {
+    /// Also gives the batches that the file holds.
+    pub(super) fn open(path: PathBuf) -> anyhow::Result<(Self, Vec<UsageBatch>)> {
+        let read = || match fs::read(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             bytes => anyhow::Ok(serde_json::from_slice(&bytes?)?),
         };
-        let path = self.path.display();
-        let context = || format!("cannot read the usage in {path}; remove it to start without");
-        let batches: Vec<UsageBatch> = reading().with_context(context)?;
-        lock(&self.saved).clone_from(&batches);
-        Ok(batches)
+        let file = path.display();
+        let context = || format!("cannot read the usage in {file}; remove it to start without");
+        let batches: Vec<UsageBatch> = read().with_context(context)?;
+        let saved = Arc::new(Mutex::new(batches.clone()));
+        Ok((Self { path, saved }, batches))
     }
 
     pub(super) async fn save(&self, batches: Vec<UsageBatch>) -> io::Result<()> {

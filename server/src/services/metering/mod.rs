@@ -27,10 +27,10 @@ pub(crate) use record::{RequestRecord, RequestSummary};
 pub(crate) use replies::{MeteredReply, RequestMeter};
 
 use super::quota::Quota;
+use crate::stores::lru;
 use crate::stores::registry::{Registry, Tenant};
 use account::Account;
 use deleted::ExistenceCache;
-use journal::Journal;
 use series::SeriesTable;
 use usage_writer::UsageWriter;
 
@@ -47,12 +47,12 @@ pub(crate) struct Metering {
 impl Metering {
     /// It takes over the usage that the last run on `data_dir` could not write.
     pub(crate) async fn open(registry: &Registry, data_dir: &Path) -> anyhow::Result<Self> {
-        let journal = Journal::new(data_dir, &registry.id().await?);
+        let journal = data_dir.join(format!("usage-{}.json", registry.id().await?));
         Ok(Self {
             quota: Quota::new(registry),
             accounts: Mutex::default(),
             series: SeriesTable::default(),
-            existence: ExistenceCache::new(),
+            existence: lru::with_capacity(deleted::CACHED_ANSWERS).build(),
             writer: UsageWriter::open(journal)?,
         })
     }

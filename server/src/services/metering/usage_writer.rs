@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::{Journal, Metering, lock};
+use super::journal::Journal;
+use super::{Metering, lock};
 use crate::stores::registry::{Counts, Registry, UsageBatch, UsageKey};
 
 /// Also the most usage that kill -9 can lose.
@@ -52,11 +54,11 @@ impl Unwritten {
 }
 
 impl UsageWriter {
-    pub(super) fn open(journal: Journal) -> anyhow::Result<Self> {
-        let sealed = VecDeque::from(journal.read()?);
+    pub(super) fn open(journal: PathBuf) -> anyhow::Result<Self> {
+        let (journal, sealed) = Journal::open(journal)?;
         let unwritten = Unwritten {
             oldest: (!sealed.is_empty()).then(Instant::now),
-            sealed,
+            sealed: sealed.into(),
             unsealed: BTreeMap::new(),
             next: UsageBatch::first(),
         };

@@ -14,6 +14,7 @@ mod prefetch;
 mod preview;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use loraloom_chat::ChatProcessor;
 use moka::future::Cache;
@@ -24,7 +25,6 @@ pub(crate) use describe::ServedVersion;
 pub(crate) use error::ModelError;
 pub(crate) use list::ListedModel;
 use lookup::{Lookup, Variant};
-use prefetch::Watched;
 pub(crate) use preview::{Preview, PreviewError, PreviewRequest};
 
 use super::adapters::{AdapterLoader, WeightsRecipe};
@@ -49,7 +49,10 @@ pub(crate) struct ModelResolver {
     lookups: Cache<LookupKey, Arc<Cached<Lookup>>>,
     /// The last list of models at each URL, which is used only during an outage.
     lists: Cache<LookupKey, Arc<[ListedModel]>>,
-    watched: Watched,
+    /// The adapters whose every version and alias is kept in `lookups`, by tenant id and name. An
+    /// entry is stale if that adapter's names must be read again.
+    watched: Cache<(String, String), Arc<Cached<()>>>,
+    has_newly_watched: AtomicBool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -75,7 +78,8 @@ impl ModelResolver {
             metering,
             lookups: lookups.build(),
             lists: lists.build(),
-            watched: Watched::new(),
+            watched: lru::with_capacity(prefetch::WATCHED_ADAPTERS).build(),
+            has_newly_watched: false.into(),
         }
     }
 

@@ -2,43 +2,26 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use moka::future::Cache;
 
-use super::{Catalog, LookupKey, ModelError, ModelResolver};
+use super::{Catalog, ModelError, ModelResolver};
 use crate::services::quota::Quota;
-use crate::stores::lru;
 use crate::stores::registry::{Cached, Registry, Subject, Tenant};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// With a few names each, their lookups fit in the cache.
-const WATCHED_ADAPTERS: u64 = 4000;
-
-/// The adapters whose every version and alias is kept in the cache of lookups.
-pub(super) struct Watched {
-    /// By tenant id and adapter name. An entry is stale if that adapter's names must be read again.
-    adapters: Cache<(String, String), Arc<Cached<()>>>,
-    has_new_entries: AtomicBool,
-}
-
-impl Watched {
-    pub(super) fn new() -> Self {
-        Self {
-            adapters: lru::with_capacity(WATCHED_ADAPTERS).build(),
-            has_new_entries: AtomicBool::new(false),
-        }
-    }
-}
+pub(super) const WATCHED_ADAPTERS: u64 = 4000;
 
 impl ModelResolver {
     /// Notes that this replica has loaded or served `adapter`, which is empty for a base model.
     pub(crate) async fn watch(&self, tenant_id: &str, adapter: &str) {
         let key = (tenant_id.into(), adapter.into());
-        let entry = self.watched.adapters.entry(key);
+        let entry = self.watched.entry(key);
         if entry.or_insert(Cached::stale().into()).await.is_fresh() {
-            self.watched.has_new_entries.store(true, SeqCst);
+            self.has_newly_watched.store(true, SeqCst);
         }
     }
 
@@ -47,7 +30,7 @@ impl ModelResolver {
         let (registry, mut seen) = (quota.registry(), None);
         loop {
             let changes = Some(registry.change_count());
-            if self.watched.has_new_entries.swap(false, SeqCst) || changes != seen {
+            if self.has_newly_watched.swap(false, SeqCst) || changes != seen {
                 let read = registry.unless_down(self.read_stale(&quota)).await;
                 seen = read.ok().and(changes);
             }
@@ -67,7 +50,7 @@ impl ModelResolver {
                 self.lookups.invalidate(&key).await;
             }
         }
-        let adapters = &self.watched.adapters;
+        let adapters = &self.watched;
         for key in stale_keys(registry, adapters) {
             let (tenant_id, adapter) = &key;
             let read = async {
