@@ -15,7 +15,6 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from limits import Shape
 from rig import FEW, MANY, REFERENCE, Adapters, Rig
 from servers import REFERENCE_MODEL, Failure, Json
 from targets import table
@@ -108,18 +107,13 @@ ROWS = {**USUAL, "wide": wide, **PEERS}
 def measure(name: str, rig: Rig, args: argparse.Namespace) -> Json:
     """A row, and the machine's limit: the higher of one taken before it and one taken after."""
     began, start = datetime.now(UTC), time.perf_counter()
-    [before] = rig.device("--limits-only")
+    before = rig.limits()
     result = ROWS[name](rig, args)
-    [after] = rig.device("--limits-only")
-    if before["flop_per_s"] is None:
-        raise Failure(
-            f"{before['device']} has no measured limit; use `--device-flags=--device=cpu`"
-        )
-    peak = {rate: max(before[rate], after[rate]) for rate in ("read_bytes_per_s", "flop_per_s")}
+    after = rig.limits()
     return {
         "began": began.isoformat(timespec="seconds"),
         "seconds": time.perf_counter() - start,
-        "limit": {**before, **peak, **Shape.of(rig.model).limits(**peak)},
+        "limit": {name: max(before[name], after[name]) for name in before},
         **result,
     }
 

@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from limits import PAGE_TOKENS, Shape
 from servers import Json, Server, run, serve
 
 SAMPLE_SECONDS = 1
@@ -62,6 +61,11 @@ class Rig:
     def device(self, *flags: object) -> list[Json]:
         return run(self.binary, "bench", "device", "--json", *self.device_flags, *flags)
 
+    def limits(self) -> Json:
+        """The device's peak rates, what they allow the model, and the model's sizes."""
+        device, model = self.device("--limits-only", "--model", self.model)
+        return device | model
+
     def bench(self, url: str, workloads: str, *flags: object) -> Json:
         words = ["--url", url, "--workloads", workloads, "--runs", self.runs, *flags]
         reports = run(self.binary, "bench", "--json", *words)
@@ -89,13 +93,13 @@ class Rig:
 
     def load(self, server: Server, workloads: str, *flags: object) -> Json:
         """As `bench`, with the server's peak memory beside the most that it had a use for."""
-        shape, done = Shape.of(self.model), threading.Event()
+        sizes, done = self.limits(), threading.Event()
 
         def sample() -> Json:
             names = ["adapter_memory_bytes", "kv_pages_used", "kv_pages_cached"]
             adapters, *pages = server.gauges(*names)
-            kv = sum(pages) * PAGE_TOKENS * shape.kv_bytes_per_token
-            return {"weights": shape.weight_bytes(), "adapters": adapters, "kv": kv}
+            kv = sum(pages) * sizes["kv_page_bytes"]
+            return {"weights": sizes["weight_bytes"], "adapters": adapters, "kv": kv}
 
         def watch() -> Json:
             samples = []

@@ -8,6 +8,8 @@ use crate::{AdapterError, EngineFailure, LoadError, SampleError, StartError, Sub
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiagnosticError {
+    #[error("a model's limits are known only for 16-bit weights on a CPU")]
+    NoRoofline,
     #[error(transparent)]
     Model(#[from] LoadError),
     #[error(transparent)]

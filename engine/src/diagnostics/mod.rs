@@ -3,6 +3,7 @@
 mod adapter_files;
 mod error;
 mod random_model;
+mod roofline;
 mod selftest;
 mod serving;
 mod sgmv;
@@ -10,9 +11,14 @@ mod sgmv;
 pub use adapter_files::RandomAdapters;
 pub use error::DiagnosticError;
 pub use random_model::Shape;
+pub use roofline::Roofline;
 pub use selftest::{Finding, selftest};
-pub use serving::{ADAPTERS, OUTPUT_TOKENS, PROMPT_TOKENS, Throughput, Workload};
+pub use serving::{
+    ADAPTERS, LONG_PROMPT_TOKENS, OUTPUT_TOKENS, PROMPT_TOKENS, Throughput, Workload,
+};
 pub use sgmv::SgmvTiming;
+
+use std::path::Path;
 
 use loraloom_kernels::{Backend, Peak};
 
@@ -23,16 +29,29 @@ use crate::{Engine, EngineOptions, Logprobs, TokenEvent, TokenStream};
 #[derive(Debug, Clone)]
 pub enum Measurement {
     Device { name: String, peak: Peak },
+    Roofline(Roofline),
     Sgmv(SgmvTiming),
     Serving(Throughput),
 }
 
-/// The device's name and its limits alone, which take about a second.
-pub fn limits(options: &EngineOptions) -> Result<Measurement, DiagnosticError> {
-    with_backend!(options, |backend| Ok(Measurement::Device {
-        name: backend.describe(),
-        peak: backend.measure_peak()?,
-    }))
+/// The device's name and peak rates, which take about a second, and what they allow `model`.
+pub fn limits(
+    options: &EngineOptions,
+    model: Option<&Path>,
+    mut report: impl FnMut(Measurement),
+) -> Result<(), DiagnosticError> {
+    let (name, peak) = with_backend!(options, |backend| (
+        backend.describe(),
+        backend.measure_peak()?
+    ));
+    report(Measurement::Device { name, peak });
+    if let Some(folder) = model {
+        let roofline = Roofline::read(folder, peak)?.filter(|_| options.quantize.is_none());
+        report(Measurement::Roofline(
+            roofline.ok_or(DiagnosticError::NoRoofline)?,
+        ));
+    }
+    Ok(())
 }
 
 /// Times SGMV against the device's memory bandwidth, then serves `workloads` on a model of `shape`
@@ -58,7 +77,8 @@ pub fn benchmark(
         (peak, backend.memory()?.is_some())
     });
     // Room for every adapter at once, with some to spare for their padding.
-    let adapter_bytes = ADAPTERS * (2 * serving::adapter_parameters(&base) * 9 / 8 + (1 << 16));
+    let adapter_bytes =
+        ADAPTERS * (2 * serving::adapter_parameters(&base.layout) * 9 / 8 + (1 << 16));
     let options = EngineOptions {
         max_model_len: Some(PROMPT_TOKENS + OUTPUT_TOKENS),
         gpu_adapter_memory: options.gpu_adapter_memory.or(Some(adapter_bytes)),

@@ -8,12 +8,13 @@ use loraloom_kernels::Peak;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::{DiagnosticError, random_model, read_to_end};
-use crate::adapter::BaseModel;
+use super::{DiagnosticError, Roofline, random_model, read_to_end};
+use crate::model::Layout;
 use crate::{Engine, Request, Sampling};
 
 pub const PROMPT_TOKENS: usize = 128;
 pub const OUTPUT_TOKENS: usize = 64;
+pub const LONG_PROMPT_TOKENS: usize = 4096;
 pub const ADAPTERS: usize = 32;
 const RANK: usize = 16;
 /// Passes that warm a GPU up, and passes that count. The first ones record graphs and load
@@ -105,6 +106,7 @@ pub(super) fn run(
     mut report: impl FnMut(Throughput),
 ) -> Result<(), DiagnosticError> {
     let base = &engine.adapters.base;
+    let roofline = Roofline::new(&base.config, &base.layout, peak);
     let weights = random_model::adapter_weights(base, RANK);
     let adapters = (0..ADAPTERS)
         .map(|_| random_model::adapter(engine, &weights))
@@ -145,7 +147,10 @@ pub(super) fn run(
         report(Throughput {
             workload,
             measured,
-            limit: limit(base, workload, peak),
+            limit: roofline.as_ref().map(|limits| match workload {
+                Workload::Single => limits.single,
+                _ => limits.batched,
+            }),
         });
     }
     Ok(())
@@ -173,28 +178,8 @@ fn run_clients(
     })
 }
 
-pub(super) fn adapter_parameters(base: &BaseModel) -> usize {
-    let body = base.layout.layer_linears().iter();
-    let widths =
-        body.map(|projection| projection.modules.len() * projection.inputs + projection.outputs());
+pub(super) fn adapter_parameters(layout: &Layout) -> usize {
+    let body = layout.layer_linears().iter();
+    let widths = body.map(|linear| linear.modules.len() * linear.inputs + linear.outputs());
     RANK * widths.sum::<usize>()
-}
-
-/// Prompts are bound by arithmetic. So is decoding in a batch, while one stream is bound by reading
-/// its weights and KV. Attention's arithmetic is left out, which flatters the machine.
-fn limit(base: &BaseModel, workload: Workload, peak: Peak) -> Option<f64> {
-    let (head, body) = base.layout.linears.split_last()?;
-    let body = body
-        .iter()
-        .map(|projection| projection.inputs * projection.outputs());
-    let body = (body.sum::<usize>() + adapter_parameters(base)) as f64;
-    let weights = body + (head.inputs * head.outputs()) as f64;
-    let (prompt, output, flops) = (PROMPT_TOKENS as f64, OUTPUT_TOKENS as f64, peak.flops?);
-    let decoding = if workload == Workload::Single {
-        let kv_bytes = (prompt + output / 2.0) * base.layout.cache.token_bytes() as f64;
-        (output - 1.0) * (2.0 * weights + kv_bytes) / peak.bytes_per_second
-    } else {
-        output * 2.0 * weights / flops
-    };
-    Some(output / (prompt * 2.0 * body / flops + decoding))
 }

@@ -72,6 +72,25 @@ async fn the_devices_limits_come_alone_as_json() {
     assert!(is_positive(&limits["read_bytes_per_s"]) && is_positive(&limits["flop_per_s"]));
 }
 
+#[tokio::test]
+async fn a_models_limits_follow_from_the_devices() {
+    let model = tiny("llama");
+    let mut flags =
+        Vec::from_iter("bench device --device cpu --limits-only --json --model".split(' '));
+    flags.push(model.to_str().unwrap());
+    let printed = loraloom(&flags).await.unwrap();
+    let limits: Value = serde_json::from_str(printed.lines().last().unwrap()).unwrap();
+    assert!(
+        ["single", "batched", "long"]
+            .iter()
+            .all(|name| is_positive(&limits[name]))
+    );
+    // The norms, the file's header and the padding to whole tiles make up the difference.
+    let stored = fs::metadata(model.join("model.safetensors")).unwrap().len() as f64;
+    let ratio = limits["weight_bytes"].as_f64().unwrap() / stored;
+    assert!((0.9..1.1).contains(&ratio), "{ratio}");
+}
+
 fn is_positive(figure: &Value) -> bool {
     figure.as_f64().is_some_and(|figure| figure > 0.0)
 }

@@ -1,9 +1,12 @@
 //! `loraloom bench device`: kernels and a random model, as shares of the device's limits.
 
+use std::path::Path;
+
 use loraloom_engine::diagnostics::{self, Measurement, Shape, Workload};
 use serde_json::{Value, json};
 
 use crate::commands::device::DeviceArgs;
+use crate::commands::hub::locate_model;
 use crate::commands::terminal::{self, or_dash};
 
 #[derive(clap::Args)]
@@ -28,6 +31,10 @@ pub(super) struct DeviceBenchArgs {
     #[arg(long, conflicts_with_all = ["shape", "layers", "workloads"])]
     limits_only: bool,
 
+    /// Also give the limits of this model: a Hugging Face id, or a folder
+    #[arg(long, value_name = "ID_OR_FOLDER", requires = "limits_only")]
+    model: Option<String>,
+
     /// Print one JSON object a measurement
     #[arg(long)]
     json: bool,
@@ -36,17 +43,25 @@ pub(super) struct DeviceBenchArgs {
     device: DeviceArgs,
 }
 
-pub(super) fn run(args: &DeviceBenchArgs) -> anyhow::Result<()> {
+pub(super) async fn run(args: DeviceBenchArgs) -> anyhow::Result<()> {
+    let model = match &args.model {
+        Some(model) => Some(locate_model(model).await?),
+        None => None,
+    };
+    tokio::task::spawn_blocking(move || measure(&args, model.as_deref())).await?
+}
+
+fn measure(args: &DeviceBenchArgs, model: Option<&Path>) -> anyhow::Result<()> {
     let (options, mut tables) = (args.device.engine_options(), Tables::default());
     let mut printed = Ok(());
-    let mut print = |measurement| {
+    let print = |measurement| {
         printed = terminal::print(match args.json {
             true => to_json(measurement).to_string(),
             false => tables.line(measurement),
         });
     };
     if args.limits_only {
-        print(diagnostics::limits(&options)?);
+        diagnostics::limits(&options, model, print)?;
     } else {
         diagnostics::benchmark(&options, args.shape, args.layers, &args.workloads, print)?;
     }
@@ -58,6 +73,7 @@ fn to_json(measurement: Measurement) -> Value {
         Measurement::Device { name, peak } => json!({
             "device": name, "read_bytes_per_s": peak.bytes_per_second, "flop_per_s": peak.flops,
         }),
+        Measurement::Roofline(limits) => json!(limits),
         Measurement::Sgmv(timing) => json!({
             "sgmv": timing.mix, "batch": timing.batch, "microseconds": timing.microseconds,
             "share_of_bandwidth": timing.share_of_bandwidth,
@@ -89,6 +105,10 @@ impl Tables {
                     flops.unwrap_or_default()
                 )
             }
+            Measurement::Roofline(limits) => format!(
+                "Tokens/s at most: {:.1} for one stream, {:.1} in a batch, {:.1} in a long prompt",
+                limits.single, limits.batched, limits.long
+            ),
             Measurement::Sgmv(timing) => {
                 let heading = self.unless_printed(format!(
                     "SGMV, hidden 4096, rank 16\n{:<10} {:>6} {:>10} {:>13}",

@@ -5,7 +5,7 @@ use std::pin::pin;
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
-use loraloom_engine::diagnostics::PROMPT_TOKENS;
+use loraloom_engine::diagnostics::{LONG_PROMPT_TOKENS, PROMPT_TOKENS};
 use serde_json::json;
 
 use super::figures::{Figures, Percentiles};
@@ -13,7 +13,6 @@ use super::target::{COMPLETIONS, Target};
 
 /// Each run of `cold` uses up this many adapters alone, and as many beside another stream.
 const COLD_ADAPTERS: usize = 3;
-const LONG_PROMPT_TOKENS: usize = 4096;
 /// The other stream starts again if it gets this far.
 const OTHER_TOKENS: usize = 512;
 

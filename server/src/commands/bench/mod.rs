@@ -34,7 +34,7 @@ enum Mode {
 pub(super) async fn run(args: BenchArgs) -> anyhow::Result<()> {
     match args.mode {
         None => workloads::run(args.workloads).await,
-        Some(Mode::Device(args)) => tokio::task::spawn_blocking(move || device::run(&args)).await?,
+        Some(Mode::Device(args)) => device::run(args).await,
         Some(Mode::Adapters(args)) => adapters::run(args).await,
         Some(Mode::Fairness(args)) => fairness::run(args).await,
     }
