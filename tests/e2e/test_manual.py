@@ -60,3 +60,10 @@ def test_the_index_lists_each_page():
 def test_each_page_that_the_source_names_exists():
     mentions = git("grep", "-I", "--only-matching", "-E", r"docs/[[:alnum:]_/-]+\.md")
     assert [line for line in mentions if not (ROOT / line.rpartition(":")[2]).exists()] == []
+
+
+def test_each_path_in_the_map_of_the_code_exists():
+    files = "".join(f"/{name}\n" for name in git("ls-files"))
+    paths = re.findall(r"`([\w.][\w./]*(?:/|\.rs|\.py))`", prose(ROOT / "docs/architecture.md"))
+    assert len(paths) > 50
+    assert [path for path in paths if f"/{path}" not in files] == []
