@@ -58,11 +58,20 @@ impl Input {
         context: usize,
         mut fit: impl FnMut(&mut Vec<u32>) -> Result<(), GenerationError>,
     ) -> Result<Vec<Prompt>, GenerationError> {
+        // The engine would refuse it too, but only after the other prompts had been tokenised, and
+        // the adapter loaded.
+        let within_context = |prompt: Prompt| match prompt.ids.len() {
+            tokens if tokens > context => Err(SubmitError::PromptTooLong {
+                prompt: tokens,
+                limit: context,
+            }),
+            _ => Ok(prompt),
+        };
         let (raw_prompts, add_special_tokens) = match self {
             Self::Conversation(conversation) => {
                 let mut prompt = conversation.tokenize(processor, context)?;
                 fit(&mut prompt.ids)?;
-                return Ok(vec![prompt]);
+                return Ok(vec![within_context(prompt)?]);
             }
             Self::Prompts {
                 prompts,
@@ -87,12 +96,7 @@ impl Input {
             if bytes > MAX_PROMPT_BYTES {
                 return Err(GenerationError::PromptsTooLarge);
             }
-            // The engine would refuse it too, but only once all the others had been tokenised.
-            if prompt.ids.len() > context {
-                let (prompt, limit) = (prompt.ids.len(), context);
-                return Err(SubmitError::PromptTooLong { prompt, limit }.into());
-            }
-            prompts.push(prompt);
+            prompts.push(within_context(prompt)?);
         }
         Ok(prompts)
     }

@@ -212,6 +212,11 @@ async fn a_request_over_its_limit_loads_merges_and_imports_nothing() {
         refused.refused(429, "this request has 3 prompt tokens");
     }
 
+    let overlong = json!([{"role": "user", "content": "é ".repeat(600)}]);
+    let overlong = json!({"model": "a", "messages": overlong});
+    let refused = admin.post("/v1/chat/completions", overlong).await;
+    refused.refused(400, "maximum context length");
+
     let limits = json!({"tokens_per_minute": null, "requests_per_minute": 1});
     set_limits(&app, "default", limits).await;
     admin.complete("").await.expect(200);
