@@ -72,7 +72,7 @@ pub(crate) struct CacheSlot {
 
 /// A model's layers, in groups that each have one [`CacheSpec`] and one page table a sequence.
 ///
-/// All groups have as many layers, so their pages are of one size and come from one pool.
+/// All groups have equally many layers, so their pages are of one size and come from one pool.
 #[derive(Debug, Clone)]
 pub(crate) struct CacheGroups {
     /// By group.

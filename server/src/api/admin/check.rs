@@ -10,7 +10,7 @@ use crate::api::error::ApiError;
 use crate::api::http::Path;
 use crate::services::context::RequestContext;
 use crate::services::metering::Demand;
-use crate::services::models::{Admitted, ServedModel};
+use crate::services::models::{ReadyRequest, ServedModel};
 use crate::services::quota::Work;
 
 /// Try an adapter's newest version
@@ -50,7 +50,7 @@ pub(super) async fn check(
         Ok::<_, ApiError>(((), demand))
     };
     let admitted = catalog.run(resolved, admission, demand, |(), admitted| Ok(admitted));
-    let Admitted {
+    let ReadyRequest {
         model,
         adapter,
         meter,

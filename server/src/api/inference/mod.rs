@@ -91,16 +91,16 @@ pub(crate) struct Translated<Reply> {
 /// 2. In [`Generation::start`], after the template and the tokeniser, the limits on tokens and
 ///    memory. Only then are the weights loaded, and the grammar compiled.
 ///
-/// `word_error` puts the generation service's refusals into the dialect's words.
+/// `to_api_error` puts the generation service's refusals into the dialect's words.
 pub(crate) async fn generate(
     requester: &Requester,
     mut model: ModelRequest,
     request: GenerationRequest,
-    word_error: impl Fn(GenerationError) -> ApiError,
+    to_api_error: impl Fn(GenerationError) -> ApiError,
 ) -> Result<Generation, ApiError> {
     let (catalog, record) = (&requester.catalog, &requester.context.record);
-    let refused = |error: ModelError| word_error(error.into());
-    let choices = request.count_choices().map_err(&word_error)?;
+    let refused = |error: ModelError| to_api_error(error.into());
+    let choices = request.count_choices().map_err(&to_api_error)?;
     let missing = model.find_imports(requester).await?;
     let (model, admission) = if missing.is_empty() {
         let model = model.resolve(catalog).await?;
@@ -115,7 +115,7 @@ pub(crate) async fn generate(
         (model.resolve(catalog).await?, admission)
     };
     let started = Generation::start(catalog, model, admission, request).await;
-    started.map_err(word_error)
+    started.map_err(to_api_error)
 }
 
 /// The constraint for the JSON schema in `field`, which comes as an object or as its text.

@@ -78,7 +78,7 @@ impl From<&ApiError> for LoraxError {
 }
 
 /// A refusal from the generation service, in LoRAX's terms.
-pub(super) fn word_error(error: GenerationError) -> ApiError {
+pub(super) fn to_api_error(error: GenerationError) -> ApiError {
     match error {
         GenerationError::Submit(SubmitError::QueueFull { .. }) => {
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, error).retry_after(Duration::from_secs(1))

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::errors::{LoraxError, word_error};
+use super::errors::{LoraxError, to_api_error};
 use super::reply::{GenerateReply, ReplyContents, ReplyWriter};
 use super::request::GenerateRequest;
 use crate::api::error::{ApiError, invalid};
@@ -155,7 +155,7 @@ async fn start(
     if !requester.catalog.is_deployment_url() {
         model.source.get_or_insert(AdapterSource::Hub);
     }
-    let generation = inference::generate(requester, model, valid.request, word_error).await?;
+    let generation = inference::generate(requester, model, valid.request, to_api_error).await?;
 
     let model = &generation.model;
     let mut headers = adapter_header(model);

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::choice_options::{OutputOptions, ReplySettings};
 use super::logprobs::PromptDetails;
-use super::options::word_error;
+use super::options::to_api_error;
 use crate::api::error::ApiError;
 use crate::api::http::adapter_header;
 use crate::api::inference::events::{self, EventWriter, write_event};
@@ -51,9 +51,9 @@ pub(super) async fn respond<F: ChoiceFormat>(
     let id = request_id(headers, reply.request_id.as_deref())?;
     let id = id.as_deref().unwrap_or(requester.context.record.id());
     let names = [("max_tokens", reply.max_tokens_field)];
-    let word_error = |error| word_error(error).rename_fields(&names);
+    let to_api_error = |error| to_api_error(error).rename_fields(&names);
     let mut generation =
-        inference::generate(&requester, valid.model, valid.request, word_error).await?;
+        inference::generate(&requester, valid.model, valid.request, to_api_error).await?;
 
     let (headers, stream) = (adapter_header(&generation.model), reply.output.stream);
     let writer = Writer {

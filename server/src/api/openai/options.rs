@@ -214,7 +214,7 @@ fn check_entries(field: &str, count: usize) -> Result<(), ApiError> {
 }
 
 /// Clients that shorten a request and retry look for the words "maximum context length".
-pub(super) fn word_error(error: GenerationError) -> ApiError {
+pub(super) fn to_api_error(error: GenerationError) -> ApiError {
     match error {
         GenerationError::OutOfRange(range)
             if range.field == "max_tokens" && range.value > range.high as i64 =>

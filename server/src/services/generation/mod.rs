@@ -27,7 +27,7 @@ pub(crate) use request::{
 pub(crate) use sampling::{Defaults, SamplingOptions};
 
 use crate::services::metering::{Demand, Reservation};
-use crate::services::models::{Admission, Admitted, Catalog, ResolvedModel, ServedModel};
+use crate::services::models::{Admission, Catalog, ReadyRequest, ResolvedModel, ServedModel};
 
 /// A request that is running. Dropping it cancels all of its choices.
 pub(crate) struct Generation {
@@ -75,7 +75,7 @@ impl Generation {
     }
 
     /// Blocks, to compile any grammar.
-    fn submit(request: TokenizedRequest, admitted: Admitted) -> Result<Self, GenerationError> {
+    fn submit(request: TokenizedRequest, admitted: ReadyRequest) -> Result<Self, GenerationError> {
         let (model, meter) = (admitted.model, admitted.meter);
         let (prompt_lengths, prompts) = (request.prompt_lengths(), request.prompts);
         let (params, rules) = (request.params, request.rules);

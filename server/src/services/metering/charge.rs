@@ -91,7 +91,7 @@ pub(in crate::services) struct Charge {
 
 impl Charge {
     /// Raises the charge to all of `demand`, and reserves its memory.
-    pub(in crate::services) fn cover(
+    pub(in crate::services) fn charge_prompts(
         &mut self,
         demand: &Demand,
     ) -> Result<Arc<Reservation>, LimitError> {

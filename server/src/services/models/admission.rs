@@ -23,7 +23,7 @@ pub(crate) struct Admission {
 }
 
 /// A request that is within all of its limits, with what it needs to start.
-pub(crate) struct Admitted {
+pub(crate) struct ReadyRequest {
     pub(crate) model: ServedModel,
     /// The request keeps these weights, whatever is uploaded or deleted meanwhile.
     pub(crate) adapter: Option<Adapter>,
@@ -52,7 +52,10 @@ impl Admission {
         tokenize: impl FnOnce(&ServedModel) -> Result<(P, Demand), E>,
     ) -> Result<Tokenized<P>, E> {
         let (prompts, demand) = tokenize(&model)?;
-        let memory = self.charge.cover(&demand).map_err(ModelError::Limit)?;
+        let memory = self
+            .charge
+            .charge_prompts(&demand)
+            .map_err(ModelError::Limit)?;
         Ok(Tokenized {
             prompts,
             model,
@@ -65,11 +68,11 @@ impl Admission {
         self,
         request: Tokenized<P>,
         adapter: Option<Adapter>,
-        start: impl FnOnce(P, Admitted) -> T,
+        start: impl FnOnce(P, ReadyRequest) -> T,
     ) -> T {
         // Submitting takes slots of its own.
         drop(self.queue_slot);
-        let admitted = Admitted {
+        let admitted = ReadyRequest {
             model: request.model,
             adapter,
             meter: RequestMeter::new(self.charge, &request.demand),
@@ -110,7 +113,7 @@ impl Catalog {
         mut resolved: ResolvedModel,
         mut admission: Admission,
         mut tokenize: impl FnOnce(&ServedModel) -> Result<(P, Demand), E> + Clone + Send + 'static,
-        start: impl FnOnce(P, Admitted) -> Result<T, E> + Send + 'static,
+        start: impl FnOnce(P, ReadyRequest) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E>
     where
         P: Send + 'static,

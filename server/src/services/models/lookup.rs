@@ -62,7 +62,7 @@ impl Lookup {
     }
 
     /// Picks the variant for one request, at random by weight.
-    pub(super) fn draw(&self) -> &Arc<Variant> {
+    pub(super) fn pick_variant(&self) -> &Arc<Variant> {
         match &self.variants[..] {
             [only] => only,
             variants => {

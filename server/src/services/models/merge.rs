@@ -15,7 +15,7 @@ impl Catalog {
     ) -> Result<ResolvedModel, ModelError> {
         let mut variants = Vec::new();
         for (model, _) in members {
-            variants.push(self.draw(&self.lookup(model).await?.value)?);
+            variants.push(self.pick_variant(&self.lookup(model).await?.value)?);
         }
         let mut resolved = ResolvedModel::new(&members[0].0, variants[0].clone());
         let mut parts = Vec::new();

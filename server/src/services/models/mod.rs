@@ -19,7 +19,7 @@ use std::sync::atomic::AtomicBool;
 use loraloom_chat::ChatProcessor;
 use moka::future::Cache;
 
-pub(crate) use admission::{Admission, Admitted};
+pub(crate) use admission::{Admission, ReadyRequest};
 pub(crate) use deployments::{DeploymentError, DeploymentSettings};
 pub(crate) use describe::ServedVersion;
 pub(crate) use error::ModelError;
@@ -188,7 +188,7 @@ impl Catalog {
         let lookup = self.lookup(model).await?;
         Ok(ResolvedModel {
             requested: Some(model.into()),
-            ..ResolvedModel::new(&lookup.value.name, self.draw(&lookup.value)?)
+            ..ResolvedModel::new(&lookup.value.name, self.pick_variant(&lookup.value)?)
         })
     }
 
@@ -221,8 +221,8 @@ impl Catalog {
             .await
     }
 
-    fn draw(&self, lookup: &Lookup) -> Result<Arc<Variant>, ModelError> {
-        let variant = lookup.draw();
+    fn pick_variant(&self, lookup: &Lookup) -> Result<Arc<Variant>, ModelError> {
+        let variant = lookup.pick_variant();
         self.scope.check_deployment(&variant.deployment)?;
         if let Some(adapter) = variant.adapter_name() {
             self.scope.check_adapter(adapter)?;

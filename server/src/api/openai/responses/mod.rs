@@ -9,7 +9,7 @@ mod writer;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 
-use super::options::word_error;
+use super::options::to_api_error;
 use crate::api::error::ApiError;
 use crate::api::http::{Json, adapter_header};
 use crate::api::inference::events::{ServerSentEvent, stream};
@@ -42,15 +42,15 @@ pub(super) async fn create_response(
 ) -> Result<Response, ApiError> {
     let valid = request?;
     let settings = valid.reply;
-    let word_error = |error| {
+    let to_api_error = |error| {
         let error = match settings.echo.max_output_tokens {
             Some(_) => ApiError::from(error).rename_fields(&[("max_tokens", "max_output_tokens")]),
-            None => word_error(error),
+            None => to_api_error(error),
         };
         error.rename_fields(FIELD_NAMES)
     };
     let mut generation =
-        inference::generate(&requester, valid.model, valid.request, word_error).await?;
+        inference::generate(&requester, valid.model, valid.request, to_api_error).await?;
 
     let (headers, is_streamed) = (adapter_header(&generation.model), settings.is_streamed);
     let mut writer = Writer::new(settings, &generation);
