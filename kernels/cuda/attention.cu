@@ -16,8 +16,11 @@ constexpr int PREFILL_WARPS = 4;
 // A tile of 64 keys leaves room for too few blocks on a T4, and for too few registers at 256.
 constexpr int PREFILL_KEYS = __CUDA_ARCH__ >= 800 && HEAD_SIZE <= 128 ? 64 : 32;
 // The steps of 16 elements of a query that stay in registers. The largest heads read the rest again
-// from L1 for each tile, the more so where keys and values pass through registers too.
-constexpr int HELD_STEPS = HEAD_SIZE <= 192 ? HEAD_SIZE / 16 : __CUDA_ARCH__ >= 800 ? 8 : 1;
+// from L1 for each tile, the more so where keys and values pass through registers too. On
+// Blackwell the compiler would spill registers with 8.
+constexpr int HELD_STEPS_OF_LARGE_HEADS =
+    __CUDA_ARCH__ >= 1000 ? 4 : __CUDA_ARCH__ >= 800 ? 8 : 1;
+constexpr int HELD_STEPS = HEAD_SIZE <= 192 ? HEAD_SIZE / 16 : HELD_STEPS_OF_LARGE_HEADS;
 constexpr float LOG2_E = 1.4426950409f;
 
 // Up to 64 rows of one sequence, against one of `splits` equal shares of the keys that they see.
