@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 # A case ends by repeating one token, which a client can force with `logit_bias`. That makes a
 # server decode a known continuation, whatever it would have sampled.
 FORCED_TOKENS = 12
+# That of the reference, and that whose error sets the tolerance.
+DTYPES = (torch.float32, torch.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,26 @@ class Case:
         )
 
 
+def auto_class(config: Any) -> Any:
+    is_wrapper = config.get_text_config() is not config
+    return AutoModelForImageTextToText if is_wrapper else AutoModelForCausalLM
+
+
 def load(
     model: str | Path,
     adapter: Path | None,
     dtype: torch.dtype,
     added_tokens: int = 0,
-    **overrides: Any,
+    config: Any = None,
 ) -> Any:
-    base = AutoModelForCausalLM.from_pretrained(model, dtype=dtype, **overrides)
+    config = config or AutoConfig.from_pretrained(model)
+    # The default, a grouped product, takes only aligned widths.
+    base = auto_class(config).from_pretrained(
+        model, config=config, dtype=dtype, experts_implementation="eager"
+    )
     if added_tokens:
-        base.resize_token_embeddings(base.config.vocab_size + added_tokens, mean_resizing=False)
+        rows = config.get_text_config().vocab_size + added_tokens
+        base.resize_token_embeddings(rows, mean_resizing=False)
     return (PeftModel.from_pretrained(base, adapter) if adapter else base).eval()
 
 
@@ -67,13 +79,21 @@ def score(model: Any, tokens: list[int]) -> torch.Tensor:
     return logits.float().log_softmax(-1).gather(1, ids[1:, None])[:, 0]
 
 
+def scored_case(f32: Any, bf16: Any, adapter: str | None, prompt: list[int], forced: int) -> Case:
+    tokens = prompt + [forced] * FORCED_TOKENS
+    exact = score(f32, tokens)
+    return Case.of(adapter, tokens, len(prompt), exact, (score(bf16, tokens) - exact).abs())
+
+
 def make_case(
     model: str | Path, adapter: Path | None, prompt: list[int], forced: int, added_tokens: int = 0
 ) -> Case:
-    tokens = prompt + [forced] * FORCED_TOKENS
-    exact = score(load(model, adapter, torch.float32, added_tokens), tokens)
-    errors = (score(load(model, adapter, torch.bfloat16, added_tokens), tokens) - exact).abs()
-    return Case.of(adapter.name if adapter else None, tokens, len(prompt), exact, errors)
+    f32, bf16 = (load(model, adapter, dtype, added_tokens) for dtype in DTYPES)
+    return scored_case(f32, bf16, adapter.name if adapter else None, prompt, forced)
+
+
+def write_json(path: Path, value: dict[str, Any]) -> None:
+    path.write_text(json.dumps(value, indent=2, sort_keys=True) + "\n")
 
 
 def write_cases(path: Path, cases: list[Case]) -> None:

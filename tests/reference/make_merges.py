@@ -17,11 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from cases import Case, load, make_case
-from make_tiny import LEAST_FAULT_OVER_BF16_ERROR, TINY, save_adapter, write_json
+from cases import Case, load, make_case, write_json
+from make_tiny import LEAST_FAULT_OVER_BF16_ERROR, TINY
 from peft.utils import merge_utils
 from safetensors.torch import load_file, save_file
 from tiny_adapters import TinyAdapter
+from tiny_training import save_adapter
 from transformers.utils import logging
 
 BASE = TINY / "llama"

@@ -1,4 +1,4 @@
-"""What each tiny adapter is. Between them they use every PEFT feature that is served."""
+"""How a family describes its tiny adapters, and the parts that several families share."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +28,14 @@ class TinyAdapter:
     # How many tokens the vocabulary gains or loses before training.
     added_tokens: int = 0
     save_embedding_layers: bool | str = "auto"
+    # Standard deviation of an update, for inputs of unit size.
+    gain: float = 0.5
+    # Replacements in the saved tensors' names, as if it were trained on another model class.
+    renamed: dict[str, str] = field(default_factory=dict)
+    # Whether it is as transformers 4 made it: see `older`.
+    is_older: bool = False
+    # Whether peft still loads such an adapter, and so can confirm its reference.
+    peft_converts: bool = False
 
 
 ADAPTERS = {
@@ -46,9 +54,6 @@ ADAPTERS = {
         },
     ),
 }
-HEAD_ADAPTER = TinyAdapter(
-    torch.float32, {"r": 8, "lora_alpha": 8, "target_modules": ["v_proj", "gate_proj", "lm_head"]}
-)
 
 
 def feature(
@@ -56,10 +61,35 @@ def feature(
     dtype: torch.dtype = torch.bfloat16,
     added_tokens: int = 0,
     save_embedding_layers: bool | str = "auto",
+    gain: float = 0.5,
+    renamed: dict[str, str] | None = None,
     **lora: Any,
 ) -> TinyAdapter:
     plain = {"r": 4, "lora_alpha": 8, "target_modules": ["v_proj", "up_proj"]}
-    return TinyAdapter(dtype, plain | lora, faults, added_tokens, save_embedding_layers)
+    return TinyAdapter(
+        dtype, plain | lora, faults, added_tokens, save_embedding_layers, gain, renamed or {}
+    )
+
+
+def older(
+    *target_modules: str,
+    faults: tuple[Fault, ...] = (),
+    gain: float = 1.0,
+    peft_converts: bool = False,
+) -> TinyAdapter:
+    """LoRA on the modules of transformers 4, whose names are those of the checkpoint's tensors.
+
+    There each expert is a module of its own, and so has a pair of its own.
+    """
+    lora = {"r": 3, "lora_alpha": 6, "target_modules": list(target_modules)}
+    return TinyAdapter(
+        torch.bfloat16, lora, faults, gain=gain, is_older=True, peft_converts=peft_converts
+    )
+
+
+def losing(*patterns: str) -> tuple[Fault, ...]:
+    """One fault for each regex, so that each part of an adapter is shown to matter."""
+    return tuple(Fault(lost=pattern) for pattern in patterns)
 
 
 EMBEDDING, HEAD = "embed_tokens", "lm_head"
@@ -72,119 +102,3 @@ NO_EMBEDDING_LORA = Fault(lost="lora_embedding")
 NO_HEAD_LORA = Fault({"ensure_weight_tying": False}, "lm_head.lora")
 NO_BASE_LAYER = Fault(lost="base_layer")
 PLAIN = {"lora": feature(target_modules="all-linear")}
-
-SCALES = PLAIN | {
-    "rslora": feature(Fault({"use_rslora": False}), use_rslora=True, r=9, lora_alpha=4.5),
-    "rank_and_alpha_patterns": feature(
-        Fault({"alpha_pattern": {}}),
-        target_modules=r".*\.(q_proj|v_proj|up_proj|down_proj)",
-        exclude_modules=["layers.0.self_attn.q_proj"],
-        # Some modules match two keys, and "proj" matches none.
-        rank_pattern={"^model.layers.1.self_attn.v_proj": 1, "proj": 2, "v_proj": 7},
-        alpha_pattern={r"0\.mlp\.(?!down).*": 20, r"mlp\.\w+": 3, "v_proj": 5},
-    ),
-    "rank_512": feature(r=512, lora_alpha=256, target_modules=["v_proj"], layers_to_transform=0),
-}
-
-FOR_UNTIED = PLAIN | {
-    "dora": feature(NO_DORA, use_dora=True, target_modules="all-linear", dtype=torch.float32),
-    "lora_bias": feature(Fault({"lora_bias": False}, "lora_B.bias"), lora_bias=True),
-    "bias_all": feature(NO_BIASES, bias="all"),
-    "bias_lora_only": feature(NO_BIASES, bias="lora_only"),
-    "dora_with_biases": feature(NO_DORA, NO_BIASES, use_dora=True, bias="all"),
-    "embedding_and_head_lora": feature(
-        NO_EMBEDDING_LORA, NO_HEAD_LORA, target_modules=[EMBEDDING, HEAD]
-    ),
-    "saved_norms": feature(NO_SAVED_MODULES, modules_to_save=["input_layernorm", "norm"]),
-    "saved_embedding_and_head": feature(
-        NO_SAVED_ROWS, modules_to_save=[EMBEDDING, HEAD], dtype=torch.float16
-    ),
-    "trainable_tokens": feature(NO_TOKENS, trainable_token_indices=CHANGED_TOKENS[::-1]),
-    "added_tokens_saved": feature(NO_SAVED_ROWS, modules_to_save=[EMBEDDING, HEAD], added_tokens=5),
-    "added_tokens_trainable": feature(
-        NO_TOKENS,
-        trainable_token_indices={EMBEDDING: [NEW + 1, 40, NEW], HEAD: [7, NEW, NEW + 1]},
-        added_tokens=3,
-    ),
-    "added_tokens_dora": feature(
-        NO_DORA,
-        NO_BASE_LAYER,
-        use_dora=True,
-        target_modules=[EMBEDDING, HEAD, "o_proj"],
-        added_tokens=21,
-    ),
-    "fewer_tokens": feature(NO_SAVED_ROWS, added_tokens=-10),
-}
-
-FOR_TIED = PLAIN | {
-    "saved_embedding": feature(NO_SAVED_ROWS, modules_to_save=[EMBEDDING]),
-    "saved_head": feature(NO_SAVED_ROWS, modules_to_save=[HEAD]),
-    "saved_embedding_tied": feature(
-        Fault({"ensure_weight_tying": False}, HEAD),
-        modules_to_save=[EMBEDDING],
-        ensure_weight_tying=True,
-    ),
-    "embedding_lora": feature(NO_EMBEDDING_LORA, target_modules=[EMBEDDING]),
-    "embedding_lora_tied": feature(
-        NO_HEAD_LORA, target_modules=[EMBEDDING], ensure_weight_tying=True
-    ),
-    "trainable_tokens": feature(NO_TOKENS, trainable_token_indices=CHANGED_TOKENS),
-    "trainable_tokens_apart": feature(
-        NO_TOKENS, trainable_token_indices={EMBEDDING: [7, 40], HEAD: [41, 150, 283]}
-    ),
-    "saved_head_norms": feature(NO_SAVED_MODULES, modules_to_save=["q_norm", "k_norm"]),
-    "added_tokens_resized": feature(NO_SAVED_ROWS, added_tokens=2),
-    "added_tokens_saved": feature(NO_SAVED_ROWS, modules_to_save=[EMBEDDING], added_tokens=2),
-    "added_tokens_lora": feature(
-        NO_EMBEDDING_LORA, NO_BASE_LAYER, target_modules=[EMBEDDING, "v_proj"], added_tokens=4
-    ),
-    "added_tokens_no_matrix": feature(
-        NO_TOKENS,
-        trainable_token_indices=[NEW, NEW + 2, NEW + 1, 7],
-        added_tokens=3,
-        save_embedding_layers=False,
-    ),
-    "fewer_tokens_dora": feature(
-        NO_DORA, use_dora=True, target_modules=[EMBEDDING, HEAD], added_tokens=-10
-    ),
-}
-
-FUSED = PLAIN | {
-    "fused_dora": feature(NO_DORA, use_dora=True, target_modules=["qkv_proj", "gate_up_proj"]),
-}
-
-FOR_GEMMA2 = PLAIN | {
-    "embedding_lora": feature(NO_EMBEDDING_LORA, target_modules=[EMBEDDING]),
-    "added_tokens_trainable": feature(
-        NO_TOKENS, trainable_token_indices=[NEW, NEW + 1], added_tokens=2
-    ),
-}
-
-FOR_GEMMA3 = PLAIN | {
-    "embedding_dora": feature(NO_DORA, use_dora=True, target_modules=[EMBEDDING]),
-    "saved_norms": feature(
-        NO_SAVED_MODULES, modules_to_save=["post_feedforward_layernorm", "k_norm", "norm"]
-    ),
-    "saved_embedding_tied": feature(
-        NO_SAVED_ROWS, modules_to_save=[EMBEDDING, HEAD], ensure_weight_tying=True
-    ),
-}
-
-# Its head and its norms have biases.
-FOR_PHI = {
-    "dora_with_biases": feature(
-        NO_DORA,
-        NO_BIASES,
-        use_dora=True,
-        bias="all",
-        target_modules=["k_proj", "fc1", HEAD],
-        dtype=torch.float16,
-        save_embedding_layers=False,
-    ),
-    "added_tokens_saved": feature(
-        NO_SAVED_ROWS,
-        modules_to_save=[HEAD, "final_layernorm"],
-        added_tokens=3,
-        dtype=torch.float16,
-    ),
-}
