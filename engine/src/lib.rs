@@ -40,7 +40,7 @@ pub use events::{EngineFailure, Finish, Logprobs, SampleError, Token, TokenEvent
 pub use files::{FileError, excerpt, not_json, read_json, read_text, type_fault};
 pub use grammar::GrammarMatcher;
 pub use loraloom_kernels::{CpuKernels, Dtype};
-pub use model::{CheckpointError, ConfigError, LoadError};
+pub use model::{CheckpointError, ConfigError, LoadError, read_vocab_size};
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
 pub use request::{MAX_LOGPROBS, Request, Share, SubmitError};
 pub use sampling::Sampling;

@@ -5,12 +5,14 @@ mod settings;
 use std::path::Path;
 use std::sync::Arc;
 
+use loraloom_engine::read_vocab_size;
 use serde::Deserialize;
 
 use crate::folder::{CONFIG, Folder, TOKENIZER, read_text};
 use crate::tokenizer::{BaseTokenizer, Tokenizer, TokenizerClass};
 use crate::{ChatError, Profile};
 pub(crate) use settings::FileSettings;
+use settings::model_configs;
 
 /// The base model's tokeniser, settings and profile. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -50,11 +52,7 @@ impl BaseChatFiles {
         let folder = Folder::open(path)?;
         let base = BaseTokenizer::load(&folder, &json)?;
         let settings = FileSettings::read(&folder, &base.tokenizer, base.class)?;
-        let vocab_size = folder.config.get("vocab_size");
-        let vocab_size = vocab_size.and_then(|size| usize::deserialize(size).ok());
-        let vocab_size = vocab_size.filter(|&size| size > 0).ok_or_else(|| {
-            ChatError::invalid_file(format!("the model's {CONFIG} gives no `vocab_size`"))
-        })?;
+        let vocab_size = vocab_size(&folder)?;
         Ok(Self {
             base_tokenizer: Arc::new(base),
             settings: Arc::new(settings),
@@ -122,4 +120,13 @@ impl AdapterChatFiles {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
+}
+
+fn vocab_size(folder: &Folder<'_>) -> Result<usize, ChatError> {
+    let stated = model_configs(&folder.config).find_map(|config| config.get("vocab_size"));
+    let stated = stated.and_then(|size| usize::deserialize(size).ok());
+    let size = stated.or_else(|| read_vocab_size(folder.path).ok());
+    size.filter(|&size| size > 0).ok_or_else(|| {
+        ChatError::invalid_file(format!("the model's {CONFIG} gives no `vocab_size`"))
+    })
 }

@@ -29,6 +29,12 @@ pub(crate) struct FileSettings {
     pub warnings: Vec<String>,
 }
 
+/// A wrapper's `text_config`, which describes its language model, and then `config` itself.
+pub(super) fn model_configs(config: &Object) -> impl Iterator<Item = &Object> {
+    let text_config = config.get("text_config").and_then(Value::as_object);
+    text_config.into_iter().chain([config])
+}
+
 impl FileSettings {
     /// `tokenizer` is the one that applies to this folder. `class` supplies the special tokens that
     /// no file names.
@@ -41,7 +47,9 @@ impl FileSettings {
         let mut settings = Self::default();
         settings.template = TemplateFile::read(folder, &mut settings.warnings)?;
         settings.read_eos_ids(&generation, GENERATION_CONFIG)?;
-        settings.read_eos_ids(&folder.config, CONFIG)?;
+        for config in model_configs(&folder.config) {
+            settings.read_eos_ids(config, CONFIG)?;
+        }
         settings.read_stop_strings(&generation)?;
         settings.sampling = FileSampling::read(&generation, &mut settings.warnings);
 
@@ -113,8 +121,8 @@ impl FileSettings {
         tokenizer: &Tokenizer,
     ) {
         let from_config = |name| {
-            let id = u32::deserialize(config.get(&format!("{name}_id"))?);
-            tokenizer.added_text(id.ok()?)
+            let mut ids = model_configs(config).filter_map(|it| it.get(&format!("{name}_id")));
+            tokenizer.added_text(ids.find_map(|id| u32::deserialize(id).ok())?)
         };
         for name in TOKEN_NAMES {
             let text = match class {

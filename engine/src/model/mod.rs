@@ -30,3 +30,8 @@ pub(crate) use layers::{AttentionConfig, FeedForwardConfig, MixerConfig, MlpConf
 pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
 pub(crate) use linear::{LinearLayer, Module};
 pub(crate) use shard::Shard;
+
+/// The size of a model's vocabulary, which its config.json may leave to the family's default.
+pub fn read_vocab_size(folder: &std::path::Path) -> Result<usize, LoadError> {
+    ModelConfig::read(folder).map(|config| config.vocab_size)
+}

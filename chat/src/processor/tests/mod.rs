@@ -268,6 +268,19 @@ fn each_generation_setting_is_applied_or_warned_of() {
 }
 
 #[test]
+fn a_wrappers_vocabulary_and_eos_tokens_are_those_of_its_text_config() {
+    let text_config = json!({"vocab_size": 400, "eos_token_id": [321]});
+    let files = json!({
+        "config.json": {"vocab_size": 9, "eos_token_id": 322, "text_config": text_config},
+        "tokenizer.json": tiny_file("llama", "tokenizer.json"),
+    });
+    let base = BaseChatFiles::load(folder(files).path(), Profile::default(), ADVICE).unwrap();
+    let processor = base.resolve(&Profile::default(), None).unwrap();
+    assert_eq!(base.vocab_size, 400);
+    assert_eq!(*processor.0.stops.eos_ids, [321, 322]);
+}
+
+#[test]
 fn do_sample_false_is_greedy_until_a_later_level_says_otherwise() {
     let files = json!({
         "config.json": tiny_file("llama", "config.json"),
