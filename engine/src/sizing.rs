@@ -105,6 +105,7 @@ impl Sizing<'_> {
             output_rows: sequences.max(128).min(rows),
             context: self.model_context,
             cache_groups: self.layout.cache.specs.len(),
+            state_pages: self.layout.cache.page.state_pages(),
         })
     }
 

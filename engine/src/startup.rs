@@ -51,8 +51,8 @@ pub(crate) fn load<B: Backend>(
 ) -> Result<Parts, StartError> {
     let (backend, model, cache) = (Arc::new(backend), &base.config, &base.layout.cache);
     let device = backend.capabilities();
-    if model.architecture.overflows_f16 && device.dtype == Dtype::F16 {
-        let architecture = model.architecture.class;
+    if model.overflows_f16 && device.dtype == Dtype::F16 {
+        let architecture = model.class;
         return Err(StartError::OverflowsFloat16 { architecture });
     }
     let sizing = Sizing {
@@ -88,7 +88,7 @@ pub(crate) fn load<B: Backend>(
 
     let adapter_bytes = budget.pools.adapter_bytes;
     backend.reserve_adapter_memory(adapter_bytes.unwrap_or(0))?;
-    let pool = backend.new_kv_pool(cache.page, budget.kv_pages)?;
+    let pool = backend.new_kv_pool(&cache.page, budget.kv_pages)?;
     let info = describe(&*backend, &base, &budget, sizing.memory.is_some());
     let runner = DeviceRunner::new(backend, decoder, pool);
     let store = Arc::clone(&runner.adapters);
@@ -132,7 +132,7 @@ fn warm_up<B: Backend>(
     limits: StepLimits,
 ) -> Result<Decoder<B>, KernelError> {
     let rows = WARM_UP_ROWS.min(limits.rows).min(limits.context);
-    let pool = backend.new_kv_pool(cache.page, rows.div_ceil(PAGE_TOKENS))?;
+    let pool = backend.new_kv_pool(&cache.page, rows.div_ceil(PAGE_TOKENS))?;
     let mut runner = DeviceRunner::new(Arc::clone(backend), decoder, pool);
     // Few rows get other kernels. A single one would be a decode, whose graph must not name this
     // pool.
@@ -175,7 +175,7 @@ fn describe(
     }
     let (cache, StepLimits { rows, context, .. }) = (&base.layout.cache, budget.limits);
     ModelInfo {
-        architecture: base.config.architecture.class.into(),
+        architecture: base.config.class.into(),
         device,
         is_on_gpu,
         dtype: backend.capabilities().dtype,

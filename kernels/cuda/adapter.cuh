@@ -15,7 +15,7 @@
 #pragma once
 
 constexpr int MAX_RANK = 512;
-constexpr int MAX_UPDATES = 3;
+constexpr int MAX_UPDATES = 4;
 
 struct alignas(16) Header {
   // A NormEntry for each of the first `norm_count` norms.

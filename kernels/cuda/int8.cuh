@@ -53,10 +53,10 @@ __device__ __forceinline__ Eight dequantize8(const signed char* weights, const f
 
 // `embed`, from an int8 table.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-embed_int8(const int* __restrict__ tokens, const float* const* __restrict__ patches,
+embed_int8(const int* __restrict__ tokens, const float* const* __restrict__ patches, int table_rows,
            const signed char* __restrict__ weights, const float* __restrict__ scales, float scale,
            void* out_data, int out_full, int width) {
-  embed_row(tokens, patches, scale, Output{out_data, out_full}, width,
+  embed_row(tokens, patches, table_rows, scale, Output{out_data, out_full}, width,
             [&](int token, int at) { return dequantize8(weights, scales, width, token, at); });
 }
 

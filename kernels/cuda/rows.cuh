@@ -6,26 +6,32 @@
 constexpr int ROW_THREADS = 256;
 
 // out[row] = scale · (table[tokens[row]] + patches[row]), where read(token, at) gives eight of the
-// table. A negative token embeds as zeros, and a row's patch may be null. Patches have no padding.
+// table. A token with its sign bit set embeds as zeros, and a row's patch may be null. Patches have
+// no padding.
+//
+// Where `patches` itself is null, out[row] += scale · table[tokens[row]], whatever the sign bit.
 template <typename Read>
 __device__ __forceinline__ void embed_row(const int* tokens, const float* const* patches,
-                                          float scale, Output out, int width, Read read) {
-  const int token = tokens[blockIdx.x];
-  const float* patch = patches[blockIdx.x];
+                                          int table_rows, float scale, Output out, int width,
+                                          Read read) {
+  const int token = patches ? tokens[blockIdx.x] : tokens[blockIdx.x] & 0x7fffffff;
+  const float* patch = patches ? patches[blockIdx.x] : nullptr;
+  const size_t start = (size_t)blockIdx.x * padded(width);
   for (int at = 8 * threadIdx.x; at < width; at += 8 * ROW_THREADS) {
-    Eight v = token >= 0 ? read(token, at) : Eight{};
+    const Eight v = token >= 0 && token < table_rows ? read(token, at) : Eight{};
+    Eight sum = patches ? Eight{} : out.load_eight(start + at);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      v.at[i] = scale * (v.at[i] + (patch && at + i < width ? patch[at + i] : 0.0f));
+      sum.at[i] += scale * (v.at[i] + (patch && at + i < width ? patch[at + i] : 0.0f));
     }
-    out.store_eight((size_t)blockIdx.x * padded(width) + at, v);
+    out.store_eight(start + at, sum);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-embed(const int* __restrict__ tokens, const float* const* __restrict__ patches,
+embed(const int* __restrict__ tokens, const float* const* __restrict__ patches, int table_rows,
       const half_t* __restrict__ table, float scale, void* out_data, int out_full, int width) {
-  embed_row(tokens, patches, scale, Output{out_data, out_full}, width,
+  embed_row(tokens, patches, table_rows, scale, Output{out_data, out_full}, width,
             [&](int token, int at) { return load8(table + (size_t)token * padded(width) + at); });
 }
 
@@ -45,15 +51,17 @@ rotary_angles(const int* __restrict__ positions, const int* __restrict__ long_ro
   }
 }
 
-// x[row] += first[row] + second[row], then out[blockIdx.x] = normalised(x[row]) · weight + bias.
+// x[row] = scale · (x[row] + branch_scale · (first[row] + second[row])), and then
+// out[blockIdx.x] = normalised(x[row]) · weight + bias.
 //
 // The row is gather[blockIdx.x], where a negative one is padding. `centre` selects layer norm over
-// RMS norm. `gather`, either branch, the bias and any of `adapters` may be null.
+// RMS norm. `gather`, either branch, the bias and any of `adapters` may be null. With a null
+// weight, x[row] is copied as it is.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-normalise(const int* __restrict__ gather, void* first_data, void* second_data, void* x_data,
-          int x_full, const uint4* const* __restrict__ adapters, int id, const float* base_weight,
-          const float* base_bias, void* out_data, int out_full, int width, int centre,
-          float epsilon) {
+normalise(const int* __restrict__ gather, void* first_data, void* second_data, float branch_scale,
+          float scale, void* x_data, int x_full, const uint4* const* __restrict__ adapters, int id,
+          const float* base_weight, const float* base_bias, void* out_data, int out_full, int width,
+          int centre, float epsilon) {
   const Output first{first_data, x_full}, second{second_data, x_full}, x{x_data, x_full};
   const Output out{out_data, out_full};
   const int row = gather ? gather[blockIdx.x] : (int)blockIdx.x;
@@ -70,15 +78,17 @@ normalise(const int* __restrict__ gather, void* first_data, void* second_data, v
       const Eight a = first.load_eight(start + at);
       const Eight b = second.data ? second.load_eight(start + at) : Eight{};
 #pragma unroll
-      for (int i = 0; i < 8; ++i) v.at[i] += a.at[i] + b.at[i];
+      for (int i = 0; i < 8; ++i) v.at[i] = scale * (v.at[i] + branch_scale * (a.at[i] + b.at[i]));
       x.store_eight(start + at, v);
     }
+    if (!base_weight) out.store_eight((size_t)blockIdx.x * padded(width) + at, v);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       sum += v.at[i];
       squares += v.at[i] * v.at[i];
     }
   }
+  if (!base_weight) return;
   float mean = 0.0f;
   if (centre) {
     // The mean square less the squared mean would cancel badly.
@@ -105,6 +115,18 @@ normalise(const int* __restrict__ gather, void* first_data, void* second_data, v
   }
 }
 
+// An RMS norm in place, of the run blockIdx.y of x[row].
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+normalise_runs(float* __restrict__ x, int width, int run, const uint4* const* __restrict__ adapters,
+               int id, const float* base_weight, float epsilon) {
+  x += (size_t)blockIdx.x * padded(width) + blockIdx.y * run;
+  float squares = 0.0f;
+  for (int i = threadIdx.x; i < run; i += ROW_THREADS) squares += x[i] * x[i];
+  const float inverse = 1.0f / sqrtf(block_sum<ROW_THREADS>(squares) / run + epsilon);
+  const NormWeights norm = norm_weights(adapters[blockIdx.x], id, NormWeights{base_weight, nullptr});
+  for (int i = threadIdx.x; i < run; i += ROW_THREADS) x[i] *= inverse * norm.weight[i];
+}
+
 // y[row][…outputs] = bias, for the GEMM to add to.
 // blockIdx.y picks a run of 8 · ROW_THREADS columns.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
@@ -112,31 +134,4 @@ write_bias(const float* __restrict__ bias, int outputs, void* y_data, int y_full
   const int column = 8 * (blockIdx.y * ROW_THREADS + threadIdx.x);
   if (column >= outputs) return;
   Output{y_data, y_full}.store_eight((size_t)blockIdx.x * stride + column, load8(bias + column));
-}
-
-// out[row] = f(x[row]), or with `gated` f(gate) · up, where x[row] = [gate, up].
-// blockIdx.y picks a run of 8 · ROW_THREADS columns.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-activate(const half_t* __restrict__ x, half_t* __restrict__ out, int width, int gated, int gelu) {
-  const int column = 8 * (blockIdx.y * ROW_THREADS + threadIdx.x);
-  if (column >= width) return;
-  x += (size_t)blockIdx.x * padded(gated ? 2 * width : width) + column;
-
-  Eight v = load8(x), up;
-  if (gated && width % 8 == 0) {
-    up = load8(x + width);
-  } else {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      up.at[i] = gated && column + i < width ? to_float(x[width + i]) : 1.0f;
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    // Both functions are g · sigmoid(z), because (1 + tanh(u)) / 2 = sigmoid(2u).
-    // cuBLASLt wrote x, and does not saturate.
-    const float g = saturate(v.at[i]), z = gelu ? 1.5957691216f * (g + 0.044715f * g * g * g) : g;
-    v.at[i] = column + i < width ? g / (1.0f + expf(-z)) * saturate(up.at[i]) : 0.0f;
-  }
-  store8(out + (size_t)blockIdx.x * padded(width) + column, v);
 }

@@ -6,6 +6,9 @@ use crate::HostMatrix;
 pub struct AdapterWeights {
     /// By [`Linear::id`](crate::Linear::id). Linear layers past the end are unchanged.
     pub linears: Vec<LinearUpdate>,
+    /// By [`GroupedLinear::id`](crate::GroupedLinear::id), and then by matrix. Stacks and matrices
+    /// past the end are unchanged. No update here has `replaced`, or more than two pairs.
+    pub stacks: Vec<Vec<LinearUpdate>>,
     /// By [`Norm::id`](crate::Norm::id). Norms past the end are unchanged.
     pub norms: Vec<Option<NormWeights>>,
 }
@@ -16,7 +19,7 @@ pub struct LinearUpdate {
     /// Only for a layer that runs on [`Rows::Outputs`](crate::Rows::Outputs): the head.
     pub replaced: Option<ReplacedOutputs>,
     pub affine: Option<Affine>,
-    /// At most three, on disjoint outputs, each of its own rank.
+    /// At most four, on disjoint outputs, each of its own rank.
     pub pairs: Vec<LoraPair>,
 }
 

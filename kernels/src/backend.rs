@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    AdapterWeights, Batch, Dtype, HostWeight, KernelError, PAGE_TOKENS, Rows, SampleRow, Sampled,
+    Activation, AdapterWeights, Attention, Batch, Dtype, Gate, GroupedLinear, HostWeight,
+    KernelError, LatentAttention, LatentInputs, Linear, Norm, PageLayout, Recurrence, Residual,
+    Router, RoutingShape, Rows, SampleRow, Sampled, StackShape,
 };
 
 /// A device that runs a decoder.
@@ -17,6 +19,10 @@ use crate::{
 pub trait Backend: Send + Sync + Sized + 'static {
     /// An `[outputs, inputs]` weight with an optional bias. It also serves as an embedding table.
     type Matrix: Send + Sync;
+    /// Matrices of one shape, for [grouped products](GroupedLinear).
+    type Stack: Send + Sync;
+    /// Which matrix of a stack each slot of a step takes, with scratch space for the products.
+    type Routing: Send;
     /// Constants in f32.
     type Vector: Send + Sync;
     /// An adapter in host memory, laid out for this device.
@@ -50,6 +56,17 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// Packs `weight` for this device, keeping its format. `bias` has one value for each output.
     fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Self::Matrix>;
 
+    /// Makes room for a stack, which [`Self::load_stacked`] fills one matrix at a time.
+    fn new_stack(&self, shape: StackShape) -> Result<Self::Stack>;
+
+    fn load_stacked(
+        &self,
+        stack: &mut Self::Stack,
+        index: usize,
+        weight: &HostWeight,
+        bias: Option<&[f32]>,
+    ) -> Result<()>;
+
     fn load_vector(&self, values: &[f32]) -> Result<Self::Vector>;
 
     fn load_adapter(&self, weights: &AdapterWeights) -> Result<Self::Adapter>;
@@ -79,7 +96,9 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// The first `rows` rows, once all queued work has finished.
     fn read_buffer(&self, buffer: &Self::Buffer, rows: usize) -> Result<Vec<f32>>;
 
-    fn new_kv_pool(&self, shape: KvShape, pages: usize) -> Result<Self::KvPool>;
+    fn new_routing(&self, rows: usize, shape: RoutingShape) -> Result<Self::Routing>;
+
+    fn new_kv_pool(&self, layout: &PageLayout, pages: usize) -> Result<Self::KvPool>;
 
     /// Copies all of page `from` over page `to`, after the steps so far and before the next.
     fn copy_page(&self, pool: &mut Self::KvPool, from: u32, to: u32) -> Result<()>;
@@ -90,7 +109,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
     ///
     /// For one `step`, `operations` must always issue the same operations on the same buffers, so
     /// that a back end may record them once and replay them without calling it again. After any error
-    /// but [`KernelError::Device`], the same batch may be run again.
+    /// but [`KernelError::Device`], the same batch may be run again, unless it overwrites a
+    /// recurrent state that it starts from.
     fn run(
         &self,
         step: &mut Self::Step,
@@ -100,6 +120,15 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     /// `out[row] = scale · (table[token of row] + patch of row)`; see [`Batch::patches`].
     fn embed(
+        &self,
+        step: &mut Self::Step,
+        table: &Self::Matrix,
+        scale: f32,
+        out: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// `out[row] += scale · table[token of row]`, with no patch. A token past the table adds nothing.
+    fn add_embedding(
         &self,
         step: &mut Self::Step,
         table: &Self::Matrix,
@@ -119,18 +148,26 @@ pub trait Backend: Send + Sync + Sized + 'static {
         angles: &mut Self::Buffer,
     ) -> Result<()>;
 
-    /// Adds up to two `branches` of its own precision to the residual `x`, in place, and
-    /// normalises the sum into `out`.
+    /// Updates the residual `x` in place, and normalises it into `out`. With no `norm`, it copies.
     /// With [`Rows::Outputs`] it gathers, `out[i] = norm(sum[output_rows[i]])`, and leaves `x`
     /// unspecified.
     fn norm(
         &self,
         step: &mut Self::Step,
-        norm: &Norm<Self>,
+        norm: Option<&Norm<Self>>,
         rows: Rows,
-        branches: &[&Self::Buffer],
+        residual: Residual<'_, Self>,
         x: &mut Self::Buffer,
         out: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// Normalises in place each run of a row that is as wide as `norm`, an RMS norm with no bias.
+    /// `x` has [`Precision::Full`].
+    fn norm_runs(
+        &self,
+        step: &mut Self::Step,
+        norm: &Norm<Self>,
+        x: &mut Self::Buffer,
     ) -> Result<()>;
 
     /// `y = W x + bias`, then each segment's [`LinearUpdate`](crate::LinearUpdate) for this layer
@@ -144,28 +181,83 @@ pub trait Backend: Send + Sync + Sized + 'static {
         y: &mut Self::Buffer,
     ) -> Result<()>;
 
-    /// Causal attention over the paged cache.
-    ///
-    /// A row of `qkv` is its query heads, then its key heads, then its value heads. Each query and
-    /// key head passes through its norm, if any. Then `angles` rotates element `i` with element
-    /// `i + n`, where `2n` is the width of `angles`; later elements pass through. The keys and
-    /// values then join `pool`, and `out[row] = softmax(cap(scale · q Kᵀ)) V`. `qkv` may be
-    /// overwritten.
+    /// Chooses each row's experts and their weights. `logits` has [`Precision::Full`].
+    fn route(
+        &self,
+        step: &mut Self::Step,
+        router: Router<'_, Self>,
+        logits: &Self::Buffer,
+        routing: &mut Self::Routing,
+    ) -> Result<()>;
+
+    /// `x` has [`Precision::Model`].
+    fn grouped_linear(
+        &self,
+        step: &mut Self::Step,
+        linear: GroupedLinear<'_, Self>,
+        routing: &mut Self::Routing,
+        x: &Self::Buffer,
+        y: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// `out[row] = Σ weight[slot] · x[slot]` over the row's experts. `x` has [`Precision::Full`].
+    fn combine(
+        &self,
+        step: &mut Self::Step,
+        routing: &Self::Routing,
+        x: &Self::Buffer,
+        out: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// `qkv` has [`Precision::Full`], and may be overwritten.
     fn attend(
         &self,
         step: &mut Self::Step,
         attention: Attention<'_, Self>,
-        angles: &Self::Buffer,
+        angles: Option<&Self::Buffer>,
         qkv: &mut Self::Buffer,
         pool: &mut Self::KvPool,
         out: &mut Self::Buffer,
     ) -> Result<()>;
 
-    /// `out = f(x)`. If `x` is twice as wide as `out` it is `[gate, up]`, and `out = f(gate) · up`.
+    fn attend_latent(
+        &self,
+        step: &mut Self::Step,
+        attention: LatentAttention<'_, Self>,
+        inputs: LatentInputs<'_, Self>,
+        pool: &mut Self::KvPool,
+        out: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// Runs each sequence from its [initial state](crate::Sequence::initial_state), and makes its
+    /// [saves](crate::StateSave). `x` and `scratch` have [`Precision::Full`], and may be overwritten.
+    /// `scratch` is as wide as the convolution.
+    fn recur(
+        &self,
+        step: &mut Self::Step,
+        recurrence: Recurrence<'_, Self>,
+        x: &mut Self::Buffer,
+        scratch: &mut Self::Buffer,
+        pool: &mut Self::KvPool,
+        out: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// `out = f(x)`, for each of a row's `slots` equal runs. If `x` is twice as wide as `out`, each
+    /// run is `[gate, up]`, and `out = f(gate) · up`.
     fn activate(
         &self,
         step: &mut Self::Step,
         activation: Activation,
+        slots: usize,
+        x: &Self::Buffer,
+        out: &mut Self::Buffer,
+    ) -> Result<()>;
+
+    /// The gate and `x` have [`Precision::Full`].
+    fn gate(
+        &self,
+        step: &mut Self::Step,
+        gate: Gate<'_, Self>,
         x: &Self::Buffer,
         out: &mut Self::Buffer,
     ) -> Result<()>;
@@ -234,76 +326,6 @@ pub struct StepLimits {
     pub context: usize,
     /// Page tables for each sequence.
     pub cache_groups: usize,
-}
-
-/// What one KV page holds for each of its positions.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct KvShape {
-    /// The layers of one cache group.
-    pub layers: usize,
-    pub kv_heads: usize,
-    pub head_size: usize,
-}
-
-impl KvShape {
-    /// One page of 16-bit keys and values.
-    pub fn page_bytes(self) -> usize {
-        self.layers * self.kv_heads * self.head_size * PAGE_TOKENS * 2 * 2
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum NormKind {
-    /// `x / √(mean(x²) + ε)`
-    Rms,
-    /// `(x − mean(x)) / √(variance(x) + ε)`
-    Layer,
-}
-
-/// `normalised · weight + bias`
-pub struct Norm<B: Backend> {
-    pub kind: NormKind,
-    pub epsilon: f32,
-    /// Selects the weights that a segment's adapter may bring in place of these.
-    pub id: usize,
-    pub weight: B::Vector,
-    pub bias: Option<B::Vector>,
-}
-
-pub struct Linear<'a, B: Backend> {
-    pub matrix: &'a B::Matrix,
-    /// Selects each adapter's update of this linear layer.
-    pub id: usize,
-    pub rows: Rows,
-}
-
-pub struct Attention<'a, B: Backend> {
-    /// Selects each sequence's page table.
-    pub cache_group: usize,
-    /// Which of a page's [`KvShape::layers`] this is.
-    pub layer: usize,
-    /// Query heads: a multiple of the pool's KV heads, each of which serves a run of them.
-    pub heads: usize,
-    pub scale: f32,
-    /// A query sees only this many positions, its own included.
-    pub window: Option<usize>,
-    /// Each scaled score becomes `softcap · tanh(score / softcap)`.
-    pub softcap: Option<f32>,
-    /// RMS norms with no bias, one head wide: for every query head, and for every key head.
-    pub head_norms: Option<&'a [Norm<B>; 2]>,
-}
-
-impl<B: Backend> Attention<'_, B> {
-    /// The earliest position that a query at `position` sees.
-    pub fn first_visible(&self, position: usize) -> usize {
-        self.window
-            .map_or(0, |window| (position + 1).saturating_sub(window))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Activation {
-    Silu,
-    /// GELU by its tanh approximation.
-    GeluTanh,
+    /// The pages of one recurrent state.
+    pub state_pages: usize,
 }

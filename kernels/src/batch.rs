@@ -5,8 +5,8 @@ use std::ops::Range;
 /// Positions in one KV page.
 pub const PAGE_TOKENS: usize = 16;
 
-/// Embeds as zeros, for a row whose patch is its whole embedding.
-pub const NO_TOKEN: u32 = u32::MAX;
+/// Set in the token of a row whose patch is its whole embedding.
+pub const PATCH_ONLY: u32 = 1 << 31;
 
 /// The tokens of one step: one row each, with every sequence's rows together and in order.
 pub struct Batch<L> {
@@ -19,7 +19,9 @@ pub struct Batch<L> {
     pub sequences: Vec<Sequence>,
     /// For each sequence in turn, a table for each cache group.
     pub page_tables: Vec<PageTable>,
-    /// The entries of all those tables, end to end.
+    /// For each sequence in turn, where it stores its recurrent state.
+    pub state_saves: Vec<StateSave>,
+    /// The entries of all those tables, and the pages of each state, end to end.
     pub pages: Vec<u32>,
     /// The rows whose logits are wanted, ascending.
     pub output_rows: Vec<u32>,
@@ -37,6 +39,24 @@ pub struct Sequence {
     pub page_tables: Range<usize>,
     /// Whether its rows take longrope's long [rotary frequencies](crate::Backend::rotary_angles).
     pub long_rope: bool,
+    /// Where the pages of its recurrent state before the first row start in [`Batch::pages`].
+    /// `None` at position 0, and in a model with no such state.
+    pub initial_state: Option<usize>,
+    /// Its range of [`Batch::state_saves`]. In a model with recurrent state they ascend, and the
+    /// last is after the last row.
+    pub state_saves: Range<usize>,
+}
+
+/// Stores a sequence's recurrent state, as it is after one of its rows.
+///
+/// No two saves of a batch share a page. One may overwrite its own sequence's initial state, if no
+/// other sequence starts from that.
+#[derive(Debug, Clone, Copy)]
+pub struct StateSave {
+    /// The batch's first row that the state does not include.
+    pub end_row: usize,
+    /// Where its [pages](crate::PageLayout::state_pages) start in [`Batch::pages`].
+    pub pages: usize,
 }
 
 /// The pages that hold one sequence's keys and values for one group of layers. They cover every
@@ -75,6 +95,7 @@ impl<L> Default for Batch<L> {
             patches: Vec::new(),
             sequences: Vec::new(),
             page_tables: Vec::new(),
+            state_saves: Vec::new(),
             pages: Vec::new(),
             output_rows: Vec::new(),
             segments: Vec::new(),
@@ -90,6 +111,7 @@ impl<L> Batch<L> {
         self.patches.clear();
         self.sequences.clear();
         self.page_tables.clear();
+        self.state_saves.clear();
         self.pages.clear();
         self.output_rows.clear();
         self.segments.clear();
@@ -117,8 +139,28 @@ impl<L> Batch<L> {
             first_position,
             page_tables: first_table..self.page_tables.len(),
             long_rope,
+            initial_state: None,
+            state_saves: self.state_saves.len()..self.state_saves.len(),
         });
         first_row..self.tokens.len()
+    }
+
+    /// Has the last sequence start from the recurrent state in `pages`.
+    pub fn start_from_state(&mut self, pages: impl IntoIterator<Item = u32>) {
+        let sequence = self.sequences.last_mut().expect("a sequence was pushed");
+        sequence.initial_state = Some(self.pages.len());
+        self.pages.extend(pages);
+    }
+
+    /// Has the last sequence store in `pages` its recurrent state of all positions before `end`.
+    pub fn save_state(&mut self, end: usize, pages: impl IntoIterator<Item = u32>) {
+        let sequence = self.sequences.last_mut().expect("a sequence was pushed");
+        self.state_saves.push(StateSave {
+            end_row: sequence.rows.start + end - sequence.first_position,
+            pages: self.pages.len(),
+        });
+        sequence.state_saves.end += 1;
+        self.pages.extend(pages);
     }
 
     /// Becomes a copy of `other`, with `adapter` applied to each segment's adapter. It allocates
@@ -129,6 +171,7 @@ impl<L> Batch<L> {
         self.patches.clone_from(&other.patches);
         self.sequences.clone_from(&other.sequences);
         self.page_tables.clone_from(&other.page_tables);
+        self.state_saves.clone_from(&other.state_saves);
         self.pages.clone_from(&other.pages);
         self.output_rows.clone_from(&other.output_rows);
         self.segments.clear();

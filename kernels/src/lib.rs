@@ -18,22 +18,25 @@ mod error;
 mod host;
 mod host_math;
 mod int8;
+mod operations;
+mod pages;
 mod reference;
 mod sampling;
+mod state;
 mod weight;
 
 pub use adapter::{AdapterWeights, Affine, LinearUpdate, LoraPair, NormWeights, ReplacedOutputs};
-pub use backend::{
-    Activation, Attention, Backend, Capabilities, DeviceMemory, KvShape, Linear, Norm, NormKind,
-    Peak, Precision, StepLimits,
-};
-pub use batch::{Batch, NO_TOKEN, PAGE_TOKENS, PageTable, Rows, Segment, Sequence};
+pub use backend::{Backend, Capabilities, DeviceMemory, Peak, Precision, StepLimits};
+pub use batch::{Batch, PAGE_TOKENS, PATCH_ONLY, PageTable, Rows, Segment, Sequence, StateSave};
 pub use cpu::{Cpu, CpuKernels};
 pub use cuda::{Cuda, CudaOptions};
 pub use error::{KernelError, with_retries};
 pub use host::{Dtype, HostMatrix};
 pub use host_math::Norms;
 pub use int8::Int8Matrix;
+pub use operations::*;
+pub use pages::{KvLayer, KvShape, PageLayout};
 pub use reference::Reference;
 pub use sampling::{Adjustment, Choice, Draw, SampleRow, Sampled};
+pub use state::{RecurrentLayers, StateShape};
 pub use weight::{HostWeight, WeightFormat};

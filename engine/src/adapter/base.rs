@@ -49,7 +49,7 @@ impl BaseModel {
         rows: Range<usize>,
     ) -> Result<HostMatrix, LoadError> {
         self.tensors
-            .rows(&self.config.weight_name(module), shape, rows)
+            .rows(&self.config.weight_name(module), &shape, rows)
     }
 
     /// Any request can ask for a merge, so its size is bounded: by half of the base model in 16 bits.

@@ -84,7 +84,7 @@ impl<'a> BaseModules<'a> {
             .filter_map(|name| name.strip_prefix(&first_layer));
         format!(
             "a {} whose layers have {}; if these go by other names in the trainer, or are fused there, export the adapter in peft's format, and if the module is one that this architecture lacks, train without it",
-            model.architecture.class,
+            model.class,
             Vec::from_iter(names).join(", ")
         )
     }

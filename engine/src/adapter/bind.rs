@@ -11,7 +11,9 @@ use super::lora::LoraSettings;
 use super::names::Role;
 use super::report::Report;
 use super::state_dict::{StateDict, Tensor};
-use super::{AdapterError, AdapterInfo, BaseModel, Result, linear, pattern_cost, vocabulary};
+use super::{
+    AdapterError, AdapterInfo, BaseModel, Result, linear, pattern_cost, tensor_file, vocabulary,
+};
 use crate::model::NormModule;
 use crate::read_json;
 
@@ -27,7 +29,7 @@ impl<'a> Source<'a> {
     /// Reads the config and the tensors' names, but no tensor. If the adapter `is_new`, its regexes
     /// are first tried in the sandbox.
     pub(super) fn open(folder: &Path, base: &'a BaseModel, is_new: bool) -> Result<Self> {
-        let tensor_file = StateDict::locate(folder)?;
+        let tensor_file = tensor_file::locate(folder)?;
         let Some(fields) = read_json(folder, CONFIG_FILE)? else {
             return Err(AdapterError::Folder(format!(
                 "there is no {CONFIG_FILE}; upload the folder that peft's `save_pretrained` wrote"
@@ -105,12 +107,19 @@ pub(super) fn finish(
         changes: report.changes(),
         embedding,
     };
-    Ok((AdapterWeights { linears, norms }, info))
+    Ok((
+        AdapterWeights {
+            linears,
+            stacks: Vec::new(),
+            norms,
+        },
+        info,
+    ))
 }
 
 /// `None` where the adapter leaves the norm unchanged.
 fn norm(source: &Source, module: &NormModule, report: &mut Report) -> Result<Option<NormWeights>> {
-    let (name, width, has_bias) = (&module.name, module.width, module.has_bias);
+    let (name, width, has_bias) = (&module.name, module.width, module.has_bias());
     let weight = source.weight(name)?;
     let weight = weight.map(|tensor| tensor.vector(width)).transpose()?;
     let bias = source.bias(name, has_bias, width)?;
@@ -127,7 +136,6 @@ fn norm(source: &Source, module: &NormModule, report: &mut Report) -> Result<Opt
         return Ok(None);
     }
     report.norms.add(name);
-    let offset = base.config.norm.weight_offset;
-    weight.iter_mut().for_each(|weight| *weight += offset);
+    module.config.prepare(&mut weight);
     Ok(Some(NormWeights { weight, bias }))
 }

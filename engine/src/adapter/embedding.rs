@@ -4,7 +4,7 @@ use std::iter::zip;
 use std::ops::Range;
 use std::sync::Arc;
 
-use loraloom_kernels::{Batch, HostMatrix, NO_TOKEN};
+use loraloom_kernels::{Batch, HostMatrix, PATCH_ONLY};
 
 use super::bind::Source;
 use super::lora::Lora;
@@ -94,14 +94,14 @@ impl Embedding {
     }
 
     /// Gives each of `rows` a vector for the device to add to the base model's row. Where the vector
-    /// is the whole embedding, the token becomes [`NO_TOKEN`].
+    /// is the whole embedding, the token gets [`PATCH_ONLY`].
     pub(super) fn patch<L>(&self, batch: &mut Batch<L>, rows: Range<usize>) {
         for row in rows {
             let own = self.rows.find(batch.tokens[row]);
             let token = batch.tokens[row] as usize;
             let is_whole = own.is_some() || token >= self.base_tokens || self.dora.is_some();
             if is_whole {
-                batch.tokens[row] = NO_TOKEN;
+                batch.tokens[row] |= PATCH_ONLY;
             } else if self.update.is_none() {
                 continue;
             }

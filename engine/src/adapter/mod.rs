@@ -20,6 +20,7 @@ mod pattern_cost;
 mod patterns;
 mod report;
 mod state_dict;
+mod tensor_file;
 mod trainers;
 mod untrained;
 mod vocabulary;

@@ -11,21 +11,10 @@ use super::base_modules::BaseModules;
 use super::names::{Owner, Role, TensorName};
 use super::trainers::RowOrder;
 use super::{AdapterError, BaseModel, Result};
-use crate::files::{SafetensorsFile, excerpt};
-
-/// peft's name, and MLX's.
-const FILES: [&str; 2] = ["adapter_model.safetensors", "adapters.safetensors"];
-const PICKLE: &str = "adapter_model.bin";
-const CONVERT_PICKLE: &str = "python -c \"import torch, safetensors.torch as s; s.save_file({k: v.contiguous().clone() for k, v in torch.load('adapter_model.bin', 'cpu', weights_only=True).items()}, 'adapter_model.safetensors')\"";
-const WHOLE_MODEL_FILES: [&str; 4] = [
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-];
+use crate::files::{TensorFile, excerpt};
 
 pub(super) struct StateDict {
-    file: SafetensorsFile,
+    file: TensorFile,
     modules: BTreeMap<String, BTreeMap<Role, Entry>>,
 }
 
@@ -39,29 +28,13 @@ struct Entry {
 
 #[derive(Clone, Copy)]
 pub(super) struct Tensor<'a> {
-    file: &'a SafetensorsFile,
+    file: &'a TensorFile,
     entry: &'a Entry,
 }
 
 impl StateDict {
-    /// The name of the tensor file in `folder`.
-    pub(super) fn locate(folder: &Path) -> Result<&'static str> {
-        let exists = |name: &str| folder.join(name).exists();
-        match FILES.into_iter().find(|name| exists(name)) {
-            Some(name) => Ok(name),
-            None if exists(PICKLE) => Err(AdapterError::Unsupported(format!(
-                "{PICKLE} is a pickle, which is not read; convert it by running this in its folder: {CONVERT_PICKLE}"
-            ))),
-            None if WHOLE_MODEL_FILES.into_iter().any(exists) => Err(AdapterError::WholeModel),
-            None => Err(AdapterError::Folder(format!(
-                "there is no {}; upload the folder that peft's `save_pretrained` wrote",
-                FILES[0]
-            ))),
-        }
-    }
-
     pub(super) fn open(folder: &Path, file_name: &str, base: &BaseModel) -> Result<Self> {
-        let file = SafetensorsFile::open(folder, file_name)?;
+        let file = TensorFile::open(folder, file_name)?;
         let base_modules = BaseModules::new(base);
         let mut modules: BTreeMap<_, BTreeMap<_, Entry>> = BTreeMap::new();
         let mut adapters = BTreeSet::new();

@@ -1,8 +1,6 @@
 //! Trainers' own names for a model's modules, and the orders in which they keep a module's outputs.
 
-use crate::model::{
-    AttentionConfig, FeedForwardConfig, Layout, MixerConfig, MlpConfig, ModelConfig,
-};
+use crate::model::{AttentionConfig, Layout, MlpConfig, ModelConfig, PartConfig};
 
 /// Name prefixes from models that wrap the decoder: peft's, multimodal ones, DDP, TRL's value head
 /// and Megatron's.
@@ -81,12 +79,11 @@ pub(super) fn modules(name: &str, model: &ModelConfig) -> Vec<(String, RowOrder)
 /// `None` unless `name` is torchtune's or Megatron's name for a module of the layer `index`.
 fn in_layer(name: &str, index: &str, model: &ModelConfig) -> Option<Modules<'static>> {
     let layer = model.layers.get(index.parse::<usize>().ok()?)?;
-    let is_interleaved = model.architecture.torchtune_interleaves_rope;
-    let in_mixer = match &layer.mixer {
-        MixerConfig::Attention(attention) => in_attention(name, attention, is_interleaved),
-    };
-    in_mixer.or_else(|| match &layer.feed_forward {
-        FeedForwardConfig::Dense(mlp) => in_mlp(name, mlp),
+    let is_interleaved = model.torchtune_interleaves_rope;
+    layer.parts().find_map(|part| match part {
+        PartConfig::Attention(attention) => in_attention(name, attention, is_interleaved),
+        PartConfig::Mlp(mlp) => in_mlp(name, mlp),
+        _ => None,
     })
 }
 
@@ -95,7 +92,7 @@ fn in_attention(
     attention: &AttentionConfig,
     is_interleaved: bool,
 ) -> Option<Modules<'static>> {
-    let ([q, k, v], head_size) = (AttentionConfig::QKV, attention.head_size);
+    let ([q, k, v], head_size) = (attention.qkv_modules, attention.head_size);
     let rotated = match is_interleaved {
         true => RowOrder::Interleaved { head_size },
         false => RowOrder::Same,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use loraloom_kernels::{KvShape, PAGE_TOKENS};
+use loraloom_kernels::{KvLayer, KvShape, PAGE_TOKENS, PageLayout, RecurrentLayers};
 
 /// What a layer keeps of a sequence, as vLLM's `KVCacheSpec`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,48 +62,34 @@ pub(super) fn longest_hit(
     end
 }
 
-/// Where a layer's keys and values lie.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct CacheSlot {
-    pub(crate) group: usize,
-    /// The layer's index within each of the group's pages.
-    pub(crate) layer: usize,
-}
-
 /// A model's layers, in groups that each have one [`CacheSpec`] and one page table a sequence.
 ///
 /// All groups have equally many layers, so their pages are of one size and come from one pool.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct CacheGroups {
     /// By group.
     pub(crate) specs: Vec<CacheSpec>,
-    /// By layer of the model.
-    pub(crate) slots: Vec<CacheSlot>,
-    pub(crate) page: KvShape,
+    pub(crate) page: PageLayout,
 }
 
 impl CacheGroups {
-    /// Makes the fewest groups that leave no page partly unused. `layers` must not be empty.
-    pub(crate) fn new(layers: &[CacheSpec], kv_heads: usize, head_size: usize) -> Self {
+    /// Makes the fewest groups that leave no page partly unused.
+    pub(crate) fn new(layers: &[(CacheSpec, KvShape)], recurrent: Option<RecurrentLayers>) -> Self {
         let mut order = Vec::from_iter(0..layers.len());
         order.sort_by_key(|&layer| layers[layer]);
         let kinds = || order.chunk_by(|&a, &b| layers[a] == layers[b]);
         let divides_all = |&size: &usize| kinds().all(|kind| kind.len().is_multiple_of(size));
-        let size = (1..=layers.len()).rfind(divides_all).expect("1 does");
-        let mut slots = vec![CacheSlot { group: 0, layer: 0 }; layers.len()];
+        let size = (1..=layers.len()).rfind(divides_all).unwrap_or(1);
+        let mut placed =
+            Vec::from_iter(layers.iter().map(|&(_, shape)| KvLayer { group: 0, shape }));
         for (index, &layer) in order.iter().enumerate() {
-            slots[layer] = CacheSlot {
-                group: index / size,
-                layer: index % size,
-            };
+            placed[layer].group = index / size;
         }
         Self {
-            specs: order.chunks(size).map(|group| layers[group[0]]).collect(),
-            slots,
-            page: KvShape {
-                layers: size,
-                kv_heads,
-                head_size,
+            specs: order.chunks(size).map(|group| layers[group[0]].0).collect(),
+            page: PageLayout {
+                layers: placed,
+                recurrent,
             },
         }
     }
@@ -138,15 +124,32 @@ mod tests {
     use super::CacheSpec::{Full, SlidingWindow};
     use super::*;
 
+    fn groups_of(specs: &[CacheSpec]) -> CacheGroups {
+        let shape = KvShape::Heads {
+            kv_heads: 1,
+            head_size: 16,
+        };
+        CacheGroups::new(
+            &Vec::from_iter(specs.iter().map(|&spec| (spec, shape))),
+            None,
+        )
+    }
+
     #[test]
     fn layers_with_equal_needs_fill_pages_of_one_size() {
         let window = SlidingWindow(8);
-        let groups = CacheGroups::new(&[window, window, Full, window, window, Full], 1, 16);
+        let groups = groups_of(&[window, window, Full, window, window, Full]);
         assert_eq!(groups.specs, [Full, window, window]);
-        let slots = Vec::from_iter(groups.slots.iter().map(|slot| (slot.group, slot.layer)));
-        assert_eq!(slots, [(1, 0), (1, 1), (0, 0), (2, 0), (2, 1), (0, 1)]);
-        let plain = CacheGroups::new(&[Full; 6], 1, 16);
-        assert_eq!((plain.specs.len(), plain.page.layers), (1, 6));
+        assert!(
+            groups
+                .page
+                .layers
+                .iter()
+                .map(|it| it.group)
+                .eq([1, 1, 0, 2, 2, 0])
+        );
+        let plain = groups_of(&[Full; 6]);
+        assert_eq!((plain.specs.len(), plain.page.layers.len()), (1, 6));
         assert_eq!(groups.token_bytes(), plain.token_bytes());
     }
 
@@ -175,9 +178,8 @@ mod tests {
     #[test]
     fn only_full_attention_bounds_the_context_once_the_window_and_a_step_fit() {
         // A window of 32 and a step of 18 span 49 positions, which touch up to 4 pages.
-        let longest = |layers: &[CacheSpec], pages| {
-            CacheGroups::new(layers, 1, 16).longest_sequence(pages, 1000, 18)
-        };
+        let longest =
+            |layers: &[CacheSpec], pages| groups_of(layers).longest_sequence(pages, 1000, 18);
         let window = SlidingWindow(32);
         assert_eq!(
             [0, 3, 4].map(|pages| longest(&[window], pages)),

@@ -4,9 +4,6 @@
 //! Each layer states its need as a [`CacheSpec`], and layers with equal needs form
 //! [groups](CacheGroups). A sequence has a page table for each group, and all groups draw on one
 //! pool. A sliding-window group releases the pages behind its window as the sequence advances.
-//!
-//! Another kind of need is another `CacheSpec`, which says what pages a sequence holds. Layers that
-//! read another layer's keys would take that layer's [`CacheSlot`].
 
 mod groups;
 mod hashes;
@@ -17,7 +14,7 @@ use std::collections::VecDeque;
 use loraloom_kernels::PAGE_TOKENS;
 
 use groups::longest_hit;
-pub(crate) use groups::{CacheGroups, CacheSlot, CacheSpec};
+pub(crate) use groups::{CacheGroups, CacheSpec};
 pub(crate) use hashes::PageHashes;
 use pool::PagePool;
 

@@ -1,6 +1,7 @@
 //! Models and adapters with random weights.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::str::FromStr;
 
 use loraloom_kernels::conformance::Inputs;
@@ -60,17 +61,32 @@ pub(super) fn model(
     ))
 }
 
-/// Each tensor's values follow from its name.
+/// Each tensor's values follow from its name, and from where a read starts.
 struct RandomTensors;
 
 impl TensorSource for RandomTensors {
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<HostMatrix, LoadError> {
+    fn contains(&self, _: &str) -> bool {
+        true
+    }
+
+    fn rows(
+        &self,
+        name: &str,
+        shape: &[usize],
+        wanted: Range<usize>,
+    ) -> Result<HostMatrix, LoadError> {
+        let (&columns, others) = shape.split_last().expect("tensors have a dimension");
+        if others.is_empty() {
+            return Ok(HostMatrix::from_f32(1, columns, &vec![1.0; columns]));
+        }
+        let rows = wanted.start..wanted.end.min(others.iter().product());
         let mut seed = DefaultHasher::new();
-        name.hash(&mut seed);
-        Ok(match *shape {
-            [rows, columns] => matrix(&mut Inputs::seeded(seed.finish()), rows, columns),
-            _ => HostMatrix::from_f32(1, shape[0], &vec![1.0; shape[0]]),
-        })
+        (name, rows.start).hash(&mut seed);
+        Ok(matrix(
+            &mut Inputs::seeded(seed.finish()),
+            rows.len(),
+            columns,
+        ))
     }
 }
 
@@ -122,7 +138,7 @@ pub(super) fn adapter_weights(base: &BaseModel, rank: usize) -> AdapterWeights {
     });
     AdapterWeights {
         linears: linears.collect(),
-        norms: Vec::new(),
+        ..AdapterWeights::default()
     }
 }
 

@@ -6,7 +6,7 @@ use loraloom_kernels::Peak;
 
 use super::serving::{LONG_PROMPT_TOKENS, OUTPUT_TOKENS, PROMPT_TOKENS, adapter_parameters};
 use crate::LoadError;
-use crate::model::{Layout, MixerConfig, ModelConfig, Shard};
+use crate::model::{Layout, ModelConfig, PartConfig, Shard};
 
 /// A model's limits on one device.
 #[derive(Debug, Clone, serde::Serialize)]
@@ -38,8 +38,9 @@ impl Roofline {
         let kv_bytes = (prompt + output / 2.0) * layout.cache.token_bytes() as f64;
         let read_seconds = (output - 1.0) * (2.0 * weights + kv_bytes) / peak.bytes_per_second;
         // Attention is causal, so on average a token meets half of the prompt, in two products.
-        let attention = config.layers.iter().map(|layer| match &layer.mixer {
-            MixerConfig::Attention(it) => 2 * it.heads * it.head_size * (LONG_PROMPT_TOKENS + 1),
+        let attention = config.parts().map(|part| match part {
+            PartConfig::Attention(it) => 2 * it.heads * it.head_size * (LONG_PROMPT_TOKENS + 1),
+            _ => 0,
         });
         Some(Self {
             single: output / (prefill_seconds + read_seconds),

@@ -41,7 +41,7 @@ pub(super) fn time_all<B: Backend>(
     };
     let weights = AdapterWeights {
         linears: vec![update; layers],
-        norms: Vec::new(),
+        ..AdapterWeights::default()
     };
     let adapters = (0..MAX_ROWS)
         .map(|_| lease_now(backend, &weights))
@@ -56,6 +56,7 @@ pub(super) fn time_all<B: Backend>(
         output_rows: MAX_ROWS,
         context: 16,
         cache_groups: 1,
+        state_pages: 0,
     };
     let mut step = backend.new_step(limits)?;
 

@@ -5,7 +5,7 @@ mod tensors;
 mod text;
 
 pub use json::{not_json, read_json, type_fault};
-pub(crate) use tensors::SafetensorsFile;
+pub(crate) use tensors::TensorFile;
 pub use text::read_text;
 
 /// A file that cannot be used. Tenants see the message, so it names the file but not the folder.

@@ -14,14 +14,14 @@ use super::{FileError, LFS_POINTER, excerpt, is_lfs_pointer};
 /// An adapter of a 405B model, with DoRA, has a header of under 1 MiB.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
 
-pub(crate) struct SafetensorsFile {
+pub(crate) struct TensorFile {
     name: String,
     file: File,
     data_start: u64,
     header: Metadata,
 }
 
-impl SafetensorsFile {
+impl TensorFile {
     pub(crate) fn open(folder: &Path, name: &str) -> Result<Self, FileError> {
         Self::read_header(folder, name).map_err(|cause| FileError::new(name, cause))
     }
@@ -83,12 +83,8 @@ impl SafetensorsFile {
         self.header.info(tensor).map(|info| info.shape.as_slice())
     }
 
-    /// A vector comes back as a matrix of one row.
-    pub(crate) fn read(&self, tensor: &str) -> Result<HostMatrix, FileError> {
-        self.read_rows(tensor, 0..usize::MAX)
-    }
-
-    /// Reads the rows in `wanted`, as far as the tensor has them.
+    /// Reads the rows in `wanted`, as far as the tensor has them. All dimensions but the last count as
+    /// rows, so a vector is a matrix of one row.
     pub(crate) fn read_rows(
         &self,
         tensor: &str,
@@ -106,13 +102,9 @@ impl SafetensorsFile {
             safetensors::Dtype::F32 => Dtype::F32,
             other => return Err(error(format!("is {other}; save it as bf16, f16 or f32"))),
         };
-        let (rows, columns) = match info.shape[..] {
-            [columns] => (1, columns),
-            [rows, columns] => (rows, columns),
-            ref shape => {
-                let fault = format!("has shape {shape:?}, which is neither a vector nor a matrix");
-                return Err(error(fault));
-            }
+        let (columns, rows) = match info.shape.split_last() {
+            Some((&columns, others)) => (columns, others.iter().product()),
+            None => (1, 1),
         };
         let wanted = wanted.start.min(rows)..wanted.end.min(rows);
         let (rows, stride) = (wanted.len(), columns.saturating_mul(dtype.bytes()));

@@ -8,11 +8,10 @@ pub(super) struct BufferId(usize);
 /// The buffers that every model has, each `hidden_size` wide.
 impl BufferId {
     pub(super) const RESIDUAL: Self = Self(0);
-    /// The input of a mixer, a feed-forward or the head.
+    /// The input of a branch, or of the head.
     pub(super) const NORMED: Self = Self(1);
-    /// A mixer's or a feed-forward's output stays here until the next norm adds it to the residual.
-    pub(super) const FROM_MIXER: Self = Self(2);
-    pub(super) const FROM_FEED_FORWARD: Self = Self(3);
+    /// A block's outputs stay here until the next norm adds them to the residual.
+    pub(super) const BRANCHES: [Self; 2] = [Self(2), Self(3)];
 }
 
 /// A buffer's name, width and precision.
@@ -28,8 +27,8 @@ impl BufferList {
             // models.
             ("residual", hidden_size, Precision::Full),
             ("normed", hidden_size, Precision::Model),
-            ("from mixer", hidden_size, Precision::Full),
-            ("from feed-forward", hidden_size, Precision::Full),
+            ("first branch", hidden_size, Precision::Full),
+            ("second branch", hidden_size, Precision::Full),
         ])
     }
 

@@ -8,15 +8,20 @@ use loraloom_kernels::HostMatrix;
 use serde::Deserialize;
 
 use super::{CheckpointError, Layout, LoadError, ModelConfig};
-use crate::files::{SafetensorsFile, read_json};
+use crate::files::{TensorFile, read_json};
 
 pub(super) const SINGLE: &str = "model.safetensors";
 pub(super) const INDEX: &str = "model.safetensors.index.json";
 
 /// Where a base model's weights come from.
 pub(crate) trait TensorSource: Send + Sync {
-    /// The tensor called `name`, which must have `shape`. A vector is a matrix of one row.
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<HostMatrix, LoadError>;
+    /// The tensor called `name`, which must have `shape`. All its dimensions but the last count as
+    /// rows, so a vector is a matrix of one row.
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<HostMatrix, LoadError> {
+        self.rows(name, shape, 0..usize::MAX)
+    }
+
+    fn contains(&self, name: &str) -> bool;
 
     /// The `weight` or the `bias` of `module`, where that is a vector.
     fn vector(&self, module: &str, parameter: &str, width: usize) -> Result<Vec<f32>, LoadError> {
@@ -24,27 +29,19 @@ pub(crate) trait TensorSource: Send + Sync {
         Ok(self.tensor(&name, &[width])?.to_f32())
     }
 
-    /// The rows `wanted` of a matrix. The range may reach past its last row.
+    /// The rows `wanted` of a tensor. The range may reach past its last row.
     fn rows(
         &self,
         name: &str,
-        shape: [usize; 2],
+        shape: &[usize],
         wanted: Range<usize>,
-    ) -> Result<HostMatrix, LoadError> {
-        let whole = self.tensor(name, &shape)?;
-        if wanted == (0..shape[0]) {
-            return Ok(whole);
-        }
-        let rows = wanted.take_while(|&row| row < shape[0]);
-        let rows: Vec<_> = rows.map(|row| (&whole, row)).collect();
-        Ok(HostMatrix::gather(&rows, shape[1]))
-    }
+    ) -> Result<HostMatrix, LoadError>;
 }
 
 pub(crate) struct Checkpoint {
-    files: Vec<SafetensorsFile>,
-    /// By tensor name, an index into `files`.
-    file_of: BTreeMap<String, usize>,
+    files: Vec<TensorFile>,
+    /// By the layout's name for a tensor: an index into `files`, and its name there.
+    tensors: BTreeMap<String, (usize, String)>,
 }
 
 #[derive(Deserialize)]
@@ -64,18 +61,31 @@ impl Checkpoint {
             let folder = folder.into();
             return Err(CheckpointError::NoWeights { folder }.into());
         };
-        let files = names.iter().map(|name| SafetensorsFile::open(folder, name));
+        let files = names.iter().map(|name| TensorFile::open(folder, name));
         let files = files.collect::<Result<Vec<_>, _>>()?;
-        let mut file_of = BTreeMap::new();
+        let mut tensors = BTreeMap::new();
         for (index, file) in files.iter().enumerate() {
-            file_of.extend(file.tensor_names().into_iter().map(|name| (name, index)));
+            for stored in file.tensor_names() {
+                tensors.extend(
+                    model
+                        .names
+                        .translate(&stored)
+                        .map(|name| (name, (index, stored))),
+                );
+            }
         }
-        let checkpoint = Self { files, file_of };
-        checkpoint.refuse_unused(model)?;
+        let checkpoint = Self { files, tensors };
+        let stored = checkpoint
+            .tensors
+            .values()
+            .map(|(_, stored)| stored.as_str());
+        for (name, shape) in check_names(model, stored)? {
+            checkpoint.find(&name, &shape)?;
+        }
 
         let [embedding, head] =
             [Layout::EMBEDDING, Layout::HEAD].map(|module| format!("{module}.weight"));
-        if model.tied_head && checkpoint.file_of.contains_key(&head) {
+        if model.tied_head && checkpoint.contains(&head) {
             let shape = [model.vocab_size, model.hidden_size];
             model.tied_head = checkpoint
                 .tensor(&embedding, &shape)?
@@ -84,37 +94,17 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
-    fn refuse_unused(&self, model: &ModelConfig) -> Result<(), CheckpointError> {
-        let layout = Layout::new(model, None);
-        let mut has_bias = BTreeMap::from([(Layout::EMBEDDING, false)]);
-        for linear in &layout.linears {
-            has_bias.extend(linear.modules.iter().map(|m| (&*m.name, linear.has_bias)));
-        }
-        has_bias.extend(layout.norms.iter().map(|norm| (&*norm.name, norm.has_bias)));
-        let is_used = |name: &str| match name.rsplit_once('.') {
-            Some((module, "weight")) => has_bias.contains_key(module),
-            Some((module, "bias")) => has_bias.get(module) == Some(&true),
-            // Old checkpoints store the rotary frequencies, which follow from the config.
-            other => matches!(other, Some((_, "inv_freq"))),
-        };
-        match self.file_of.keys().find(|name| !is_used(name)) {
-            None => Ok(()),
-            Some(name) => Err(CheckpointError::UnusedTensor {
-                tensor: name.clone(),
-                architecture: model.architecture.class,
-            }),
-        }
-    }
-
-    fn file_with(&self, name: &str, shape: &[usize]) -> Result<&SafetensorsFile, CheckpointError> {
-        let Some(file) = self.file_of.get(name).map(|&index| &self.files[index]) else {
+    /// The file that holds the tensor `name`, and its name there.
+    fn find(&self, name: &str, shape: &[usize]) -> Result<(&TensorFile, &str), CheckpointError> {
+        let Some((index, stored)) = self.tensors.get(name) else {
             let tensor = name.into();
             return Err(CheckpointError::MissingTensor { tensor });
         };
-        match file.shape(name).unwrap_or_default() {
-            found if found == shape => Ok(file),
+        let file = &self.files[*index];
+        match file.shape(stored).unwrap_or_default() {
+            found if found == shape => Ok((file, stored)),
             found => Err(CheckpointError::WrongShape {
-                tensor: name.into(),
+                tensor: stored.clone(),
                 found: found.into(),
                 expected: shape.into(),
             }),
@@ -122,17 +112,46 @@ impl Checkpoint {
     }
 }
 
+/// Checks that a checkpoint with these `stored` names has the tensors of `model`, and none that it
+/// would leave unused. Returns the layout's name and the shape of each that it needs.
+pub(super) fn check_names<'a>(
+    model: &ModelConfig,
+    stored: impl Iterator<Item = &'a str>,
+) -> Result<BTreeMap<String, Vec<usize>>, CheckpointError> {
+    let found = stored.filter_map(|stored| Some((model.names.translate(stored)?, stored)));
+    let found = BTreeMap::from_iter(found);
+    let needed = Layout::new(model, None).tensors(model, |name| found.contains_key(name));
+    // A tied head may be stored all the same.
+    let head = format!("{}.weight", Layout::HEAD);
+    if let Some((_, &stored)) = found
+        .iter()
+        .find(|(name, _)| !needed.contains_key(*name) && **name != head)
+    {
+        return Err(CheckpointError::UnusedTensor {
+            tensor: stored.into(),
+            architecture: model.class,
+        });
+    }
+    match needed.keys().find(|name| !found.contains_key(*name)) {
+        Some(name) => Err(CheckpointError::MissingTensor {
+            tensor: name.clone(),
+        }),
+        None => Ok(needed),
+    }
+}
+
 impl TensorSource for Checkpoint {
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<HostMatrix, LoadError> {
-        Ok(self.file_with(name, shape)?.read(name)?)
+    fn contains(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
     }
 
     fn rows(
         &self,
         name: &str,
-        shape: [usize; 2],
+        shape: &[usize],
         wanted: Range<usize>,
     ) -> Result<HostMatrix, LoadError> {
-        Ok(self.file_with(name, &shape)?.read_rows(name, wanted)?)
+        let (file, stored) = self.find(name, shape)?;
+        Ok(file.read_rows(stored, wanted)?)
     }
 }

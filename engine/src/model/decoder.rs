@@ -5,7 +5,7 @@ use std::sync::Arc;
 use loraloom_kernels::{Backend, Batch, Linear, Precision, Rows, SampleRow, Sampled, StepLimits};
 
 use super::buffers::{BufferId, Buffers};
-use super::layers::Layer;
+use super::layers::{Layer, PerLayerEmbedding};
 use super::pass::{Pass, Pending, Result};
 use super::weights::Weights;
 use super::{Layout, LoadError, ModelConfig, Shard, TensorSource};
@@ -16,9 +16,11 @@ pub(crate) struct Decoder<B: Backend> {
     weights: Weights<B>,
     layers: Vec<Layer>,
     embedding_scale: f32,
+    per_layer_embedding: Option<PerLayerEmbedding>,
     logit_softcap: Option<f32>,
     step: B::Step,
     buffers: Buffers<B>,
+    routings: Vec<B::Routing>,
     logits: B::Buffer,
 }
 
@@ -31,12 +33,21 @@ impl<B: Backend> Decoder<B> {
         limits: StepLimits,
         threads: usize,
     ) -> std::result::Result<Self, LoadError> {
+        let routings = layout
+            .routings
+            .iter()
+            .map(|&shape| backend.new_routing(limits.rows, shape));
         Ok(Self {
             weights: Weights::load(&*backend, config, layout, tensors, Shard::WHOLE, threads)?,
             layers: layout.layers.clone(),
             embedding_scale: config.embedding_scale,
+            per_layer_embedding: layout
+                .per_layer_embedding
+                .as_ref()
+                .map(|(_, it)| it.clone()),
             logit_softcap: config.logit_softcap,
             buffers: layout.buffers.allocate(&*backend, limits.rows)?,
+            routings: routings.collect::<Result<_>>()?,
             logits: backend.new_buffer(
                 limits.output_rows,
                 layout.logits_width(),
@@ -47,8 +58,7 @@ impl<B: Backend> Decoder<B> {
         })
     }
 
-    /// Runs `batch`, and samples each of its output rows as `rows` says. Retrying is safe, because
-    /// a failed attempt wrote only the keys and values that the next one writes again.
+    /// Runs `batch`, and samples each of its output rows as `rows` says.
     pub(crate) fn run(
         &mut self,
         batch: &Batch<B::Lease>,
@@ -62,10 +72,18 @@ impl<B: Backend> Decoder<B> {
                 weights: &self.weights,
                 step,
                 buffers: &mut self.buffers,
+                routings: &mut self.routings,
                 pool,
             };
             embed(&mut pass, self.embedding_scale)?;
-            let mut pending = Pending::Neither;
+            if let Some((embedding, table)) = self
+                .per_layer_embedding
+                .as_ref()
+                .zip(self.weights.per_layer_table.as_ref())
+            {
+                embedding.forward(&mut pass, table)?;
+            }
+            let mut pending = Pending::NOTHING;
             for layer in &self.layers {
                 pending = layer.forward(&mut pass, pending)?;
             }
@@ -93,7 +111,13 @@ fn head<B: Backend>(pass: &mut Pass<B>, pending: Pending, logits: &mut B::Buffer
         matrices, norms, ..
     } = pass.weights;
     let (id, rows) = (matrices.len() - 1, Rows::Outputs);
-    pass.add_and_norm(pending, norms.len() - 1, rows)?;
+    pass.add_and_norm(
+        pending,
+        Some(norms.len() - 1),
+        rows,
+        BufferId::RESIDUAL,
+        BufferId::NORMED,
+    )?;
     let (matrix, [normed]) = (&matrices[id], pass.buffers.get([BufferId::NORMED]));
     (pass.backend).linear(pass.step, Linear { matrix, id, rows }, normed, logits)
 }

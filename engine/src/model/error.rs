@@ -35,7 +35,7 @@ pub enum ConfigError {
     #[error("{0}")]
     Invalid(String),
     #[error(
-        "the architecture {class} (model_type `{model_type}`) is not supported; these are: {}",
+        "the architecture {class} (model_type `{model_type}`) is not supported; these model types are: {}",
         supported.join(", ")
     )]
     UnknownArchitecture {

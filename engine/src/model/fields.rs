@@ -12,6 +12,15 @@ pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 pub(super) struct Fields(pub(super) Map<String, Value>);
 
 impl Fields {
+    /// A copy that has the fields of the object `defaults` wherever they are absent.
+    pub(super) fn or(&self, defaults: Value) -> Self {
+        let Value::Object(mut fields) = defaults else {
+            unreachable!("defaults are an object");
+        };
+        fields.extend(self.0.clone());
+        Self(fields)
+    }
+
     /// `None` for a field that is absent or null.
     pub(super) fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.nullable(name, None)
@@ -50,6 +59,27 @@ impl Fields {
             format!("`{name}` cannot be {size}")
         })?;
         Ok(size)
+    }
+
+    /// A count that goes by two names, of which the first has priority.
+    pub(super) fn size_of_any(&self, [first, second]: [&str; 2]) -> Result<usize> {
+        self.optional_size(first)?
+            .map_or_else(|| self.size(second, None), Ok)
+    }
+
+    /// `None` for a count that is absent or null.
+    pub(super) fn optional_size(&self, name: &str) -> Result<Option<usize>> {
+        let size = self.get::<usize>(name)?.map(|_| self.size(name, None));
+        size.transpose()
+    }
+
+    /// A number above 0.
+    pub(super) fn factor(&self, name: &str, default: f32) -> Result<f32> {
+        let factor = self.get(name)?.unwrap_or(default);
+        ensure(factor > 0.0 && factor.is_finite(), || {
+            format!("`{name}` must be above 0")
+        })?;
+        Ok(factor)
     }
 
     pub(super) fn softcap(&self, name: &str, default: Option<f32>) -> Result<Option<f32>> {

@@ -1,20 +1,21 @@
 //! The list of a model's modules and buffers, as its layers declare them.
 //!
-//! A linear layer's or a norm's index in its list is its id, by which the kernels find an adapter's
-//! update of it. A tensor that belongs to no module here is refused.
+//! A linear layer's, a stack's or a norm's index in its list is its id, by which the kernels find an
+//! adapter's update of it. A tensor that belongs to no module here is refused.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use loraloom_kernels::{NormKind, Precision, StepLimits, WeightFormat};
+use loraloom_kernels::{NormKind, RoutingShape, StepLimits, WeightFormat};
 
 use super::ModelConfig;
 use super::buffers::{BufferId, BufferList};
-use super::layers::Layer;
-use super::linear::{LinearLayer, LinearSpec};
+use super::config::NormConfig;
+use super::layers::{Layer, PerLayerEmbedding};
+use super::linear::LinearLayer;
 use super::rope::Rope;
-use super::shard::{Shard, ShardAxis};
-use crate::Quantization;
+use super::shard::Shard;
+use super::stack::Stack;
 use crate::cache::CacheGroups;
 
 /// How many tokens an adapter may add to the base model's vocabulary.
@@ -23,13 +24,20 @@ pub(crate) const MAX_ADDED_TOKENS: usize = 1 << 16;
 pub(crate) struct Layout {
     /// The head is last.
     pub(crate) linears: Vec<LinearLayer>,
+    pub(crate) stacks: Vec<Stack>,
     /// The final norm is last.
     pub(crate) norms: Vec<NormModule>,
+    /// Tensors that a kernel reads as f32, and that no adapter can change.
+    pub(crate) parameters: Vec<Parameter>,
+    /// The same for tensors of one value, which the host passes to a kernel.
+    pub(crate) scalars: Vec<String>,
     /// `None` where the head's weight is the embedding table too.
     pub(super) embedding: Option<LinearLayer>,
+    pub(super) per_layer_embedding: Option<(LinearLayer, PerLayerEmbedding)>,
     pub(super) layers: Vec<Layer>,
     pub(crate) cache: CacheGroups,
     pub(super) buffers: BufferList,
+    pub(super) routings: Vec<RoutingShape>,
     /// Each distinct rope, and the buffer for its angles, which a step computes once for all layers.
     pub(super) ropes: Vec<(Arc<Rope>, BufferId)>,
 }
@@ -37,7 +45,19 @@ pub(crate) struct Layout {
 pub(crate) struct NormModule {
     pub(crate) name: String,
     pub(crate) width: usize,
-    pub(crate) has_bias: bool,
+    pub(crate) config: NormConfig,
+}
+
+impl NormModule {
+    pub(crate) fn has_bias(&self) -> bool {
+        self.config.kind == NormKind::Layer
+    }
+}
+
+pub(crate) struct Parameter {
+    /// The whole tensor name.
+    pub(crate) name: String,
+    pub(crate) shape: Vec<usize>,
 }
 
 impl Layout {
@@ -45,48 +65,6 @@ impl Layout {
     /// A layer's modules are named `model.layers.0.…`.
     pub(crate) const LAYERS: &str = "model.layers.";
     pub(crate) const HEAD: &str = "lm_head";
-
-    /// Each weight gets its format here. Nothing else in the model reads `quantize`.
-    pub(crate) fn new(config: &ModelConfig, quantize: Option<Quantization>) -> Self {
-        let format = match quantize {
-            None => WeightFormat::Float,
-            Some(Quantization::Int8) => WeightFormat::Int8,
-        };
-        let table = |name, has_bias| {
-            let spec = LinearSpec {
-                inputs: config.hidden_size,
-                parts: &[(name, config.vocab_size)],
-                fused_as: None,
-                has_bias,
-                axis: ShardAxis::Vocabulary,
-            };
-            LinearLayer::new("", spec, format)
-        };
-        let mut builder = LayoutBuilder {
-            layout: Self {
-                linears: Vec::new(),
-                norms: Vec::new(),
-                embedding: (!config.tied_head).then(|| table(Self::EMBEDDING, false)),
-                layers: Vec::new(),
-                cache: config.cache_groups(),
-                buffers: BufferList::new(config.hidden_size),
-                ropes: Vec::new(),
-            },
-            config,
-            format,
-            prefix: String::new(),
-        };
-        for (index, layer) in config.layers.iter().enumerate() {
-            builder.prefix = format!("{}{index}.", Self::LAYERS);
-            let layer = Layer::declare(layer, builder.layout.cache.slots[index], &mut builder);
-            builder.layout.layers.push(layer);
-        }
-        builder.prefix.clear();
-        builder.norm(config.final_norm, config.hidden_size);
-        let mut layout = builder.layout;
-        layout.linears.push(table(Self::HEAD, config.head_bias));
-        layout
-    }
 
     pub(crate) fn head(&self) -> &LinearLayer {
         &self.linears[self.linears.len() - 1]
@@ -102,18 +80,49 @@ impl Layout {
         modules.map(|module| module.name.as_str())
     }
 
-    /// The linear layers and the embedding.
+    /// The linear layers and the embedding tables.
     pub(crate) fn matrices(&self) -> impl Iterator<Item = &LinearLayer> {
-        self.linears.iter().chain(&self.embedding)
+        let per_layer = self.per_layer_embedding.iter().map(|(table, _)| table);
+        self.linears.iter().chain(&self.embedding).chain(per_layer)
     }
 
     pub(crate) fn formats(&self) -> BTreeSet<WeightFormat> {
         self.matrices().map(|linear| linear.format).collect()
     }
 
+    /// Every tensor that a checkpoint must have, with its shape. Experts are stored in one of two
+    /// ways, and `is_stored` tells which.
+    pub(super) fn tensors(
+        &self,
+        config: &ModelConfig,
+        is_stored: impl Fn(&str) -> bool,
+    ) -> BTreeMap<String, Vec<usize>> {
+        let mut tensors = BTreeMap::new();
+        for linear in self.matrices() {
+            for module in &linear.modules {
+                let (name, outputs) = (&module.name, module.outputs);
+                tensors.insert(config.weight_name(name), vec![outputs, linear.inputs]);
+                tensors.extend((linear.has_bias).then(|| (format!("{name}.bias"), vec![outputs])));
+            }
+        }
+        for norm in &self.norms {
+            let parameters = std::iter::once("weight").chain(norm.has_bias().then_some("bias"));
+            tensors.extend(parameters.map(|it| (format!("{}.{it}", norm.name), vec![norm.width])));
+        }
+        tensors.extend(
+            self.stacks
+                .iter()
+                .flat_map(|stack| stack.tensors(&is_stored)),
+        );
+        tensors.extend((self.parameters.iter()).map(|it| (it.name.clone(), it.shape.clone())));
+        tensors.extend(self.scalars.iter().map(|name| (name.clone(), vec![1])));
+        tensors
+    }
+
     /// What `shard`'s matrices take once they are loaded.
     pub(crate) fn weight_bytes(&self, shard: Shard) -> usize {
-        self.matrices().map(|linear| linear.bytes(shard)).sum()
+        let matrices = self.matrices().map(|linear| linear.bytes(shard));
+        matrices.chain(self.stacks.iter().map(Stack::bytes)).sum()
     }
 
     /// What a step's activations and logits take on a device with 16-bit activations.
@@ -123,55 +132,5 @@ impl Layout {
 
     pub(super) fn logits_width(&self) -> usize {
         self.head().outputs() + MAX_ADDED_TOKENS
-    }
-}
-
-/// Takes one layer's declarations, and gives back their ids. Names are relative to the layer.
-pub(super) struct LayoutBuilder<'a> {
-    layout: Layout,
-    config: &'a ModelConfig,
-    format: WeightFormat,
-    prefix: String,
-}
-
-impl LayoutBuilder<'_> {
-    pub(super) fn hidden_size(&self) -> usize {
-        self.config.hidden_size
-    }
-
-    pub(super) fn linear(&mut self, spec: LinearSpec) -> usize {
-        let linear = LinearLayer::new(&self.prefix, spec, self.format);
-        self.layout.linears.push(linear);
-        self.layout.linears.len() - 1
-    }
-
-    pub(super) fn norm(&mut self, name: &str, width: usize) -> usize {
-        self.layout.norms.push(NormModule {
-            name: format!("{}{name}", self.prefix),
-            width,
-            has_bias: self.config.norm.kind == NormKind::Layer,
-        });
-        self.layout.norms.len() - 1
-    }
-
-    /// Scratch space, which holds its values only until the part's forward pass returns.
-    pub(super) fn buffer(
-        &mut self,
-        name: &'static str,
-        width: usize,
-        precision: Precision,
-    ) -> BufferId {
-        self.layout.buffers.shared((name, width, precision))
-    }
-
-    /// The buffer that holds each row's cosines and sines under `rope`.
-    pub(super) fn rotary_angles(&mut self, rope: &Arc<Rope>) -> BufferId {
-        let Layout { ropes, buffers, .. } = &mut self.layout;
-        if let Some(&(_, angles)) = ropes.iter().find(|(other, _)| Arc::ptr_eq(other, rope)) {
-            return angles;
-        }
-        let angles = buffers.add(("angles", rope.width(), Precision::Full));
-        ropes.push((Arc::clone(rope), angles));
-        angles
     }
 }

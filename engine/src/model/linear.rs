@@ -16,7 +16,7 @@ pub(crate) struct LinearLayer {
     pub(crate) unfused: Vec<Module>,
     pub(crate) has_bias: bool,
     pub(super) format: WeightFormat,
-    axis: ShardAxis,
+    pub(super) axis: ShardAxis,
 }
 
 pub(crate) struct Module {
@@ -27,7 +27,7 @@ pub(crate) struct Module {
     pub(crate) outputs: usize,
 }
 
-/// What a mixer or a feed-forward states about each of its linear layers.
+/// What a part of a layer states about each of its linear layers.
 pub(super) struct LinearSpec<'a> {
     pub(super) inputs: usize,
     /// Each part's module name and outputs. The first is the widest.
@@ -93,6 +93,7 @@ impl LinearLayer {
             let own_rows = |block| shard.range(part.outputs, parts[0].outputs, block);
             let (rows, columns) = match self.axis {
                 ShardAxis::Column { block } => (own_rows(block), 0..inputs),
+                ShardAxis::Replicated => (0..part.outputs, 0..inputs),
                 ShardAxis::Vocabulary => (own_rows(1), 0..inputs),
                 ShardAxis::Row { block } => (0..part.outputs, shard.range(inputs, inputs, block)),
             };

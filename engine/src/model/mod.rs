@@ -6,7 +6,9 @@
 //!
 //! Invariant: no code outside a family's file tests for that family.
 
+mod architecture;
 mod buffers;
+mod builder;
 mod checkpoint;
 mod config;
 mod decoder;
@@ -16,17 +18,21 @@ mod fields;
 mod layers;
 mod layout;
 mod linear;
+mod names;
 mod pass;
 mod rope;
 mod shard;
+mod stack;
+mod standard;
 mod unsupported;
 mod weights;
 
+use architecture::{Architecture, Wrapper};
 pub(crate) use checkpoint::{Checkpoint, TensorSource};
 pub(crate) use config::ModelConfig;
 pub(crate) use decoder::Decoder;
 pub use error::{CheckpointError, ConfigError, LoadError};
-pub(crate) use layers::{AttentionConfig, FeedForwardConfig, MixerConfig, MlpConfig};
+pub(crate) use layers::{AttentionConfig, MlpConfig, PartConfig};
 pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
 pub(crate) use linear::{LinearLayer, Module};
 pub(crate) use shard::Shard;

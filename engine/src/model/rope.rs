@@ -41,14 +41,14 @@ impl Rope {
 
 /// One rope's parameters, and how its family reads them.
 pub(super) struct RopeConfig {
-    parameters: Fields,
+    pub(super) parameters: Fields,
     default_theta: f64,
     /// `None` for a family that rotates whole heads, whatever `partial_rotary_factor` says.
     pub(super) default_partial_factor: Option<f64>,
     /// Overrides the parameters' own `original_max_position_embeddings`.
     pub(super) original_context: Option<usize>,
-    /// Other values of `rope_type` that mean longrope.
-    pub(super) longrope_aliases: &'static [&'static str],
+    /// The family's own values of `rope_type`, each with the usual one that it means.
+    pub(super) aliases: &'static [(&'static str, &'static str)],
 }
 
 impl RopeConfig {
@@ -75,8 +75,24 @@ impl RopeConfig {
             default_theta,
             default_partial_factor: None,
             original_context: None,
-            longrope_aliases: &[],
+            aliases: &[],
         }
+    }
+
+    fn kind(&self) -> Result<String> {
+        let kind = (self.parameters.get("rope_type")?).or(self.parameters.get("type")?);
+        let kind: String = kind.unwrap_or_else(|| "default".into());
+        let alias = self.aliases.iter().find(|(alias, _)| *alias == kind);
+        Ok(alias.map_or(kind, |&(_, usual)| usual.into()))
+    }
+
+    /// What latent attention multiplies its scores by: the square of YaRN's `mscale_all_dim` growth.
+    pub(super) fn score_growth(&self) -> Result<f32> {
+        let strength: f64 = self.parameters.get("mscale_all_dim")?.unwrap_or(0.0);
+        if strength == 0.0 || self.kind()? == "default" {
+            return Ok(1.0);
+        }
+        Ok(yarn_growth(self.parameters.require("factor")?, strength).powi(2) as f32)
     }
 
     /// `context` is the config's `max_position_embeddings`.
@@ -91,9 +107,13 @@ impl RopeConfig {
             Some(original) => original,
             None => (parameters.get("original_max_position_embeddings")?).unwrap_or(context),
         };
+        let kind = self.kind()?;
+        // A proportional rope spans the whole head, and applies this factor in its own way.
         let factor: Option<f64> = parameters.get("partial_rotary_factor")?;
-        let rotated =
-            (self.default_partial_factor).map_or(1.0, |default| factor.unwrap_or(default));
+        let factor = factor.filter(|_| kind != "proportional");
+        let rotated = (self.default_partial_factor)
+            .filter(|_| kind != "proportional")
+            .map_or(1.0, |default| factor.unwrap_or(default));
         let width = (head_size as f64 * rotated) as usize;
         ensure(
             width.is_multiple_of(2) && (2..=head_size).contains(&width),
@@ -104,8 +124,6 @@ impl RopeConfig {
             },
         )?;
         let theta = parameters.get("rope_theta")?.unwrap_or(self.default_theta);
-        let kind: Option<String> = parameters.get("rope_type")?.or(parameters.get("type")?);
-        let kind = kind.as_deref().unwrap_or("default");
         // transformers ignores a factor that the family does not take only in the default rope.
         ensure(
             kind == "default" || factor.is_none_or(|factor| factor == rotated),
@@ -122,10 +140,12 @@ impl RopeConfig {
             original,
             context,
         };
-        let is_alias = self.longrope_aliases.contains(&kind);
-        let rope = scaling.rope(if is_alias { "longrope" } else { kind })?;
-        Ok(Arc::new(rope))
+        scaling.rope(&kind).map(Arc::new)
     }
+}
+
+fn yarn_growth(factor: f64, strength: f64) -> f64 {
+    1.0 + 0.1 * strength * factor.max(1.0).ln()
 }
 
 struct Scaling<'a> {
@@ -154,12 +174,16 @@ impl Scaling<'_> {
                 let factor: f64 = self.parameters.require("factor")?;
                 rope.frequencies.iter_mut().for_each(|f| *f /= factor);
             }
+            "proportional" => {
+                let factor: f64 = self.parameters.get("factor")?.unwrap_or(1.0);
+                rope.frequencies.iter_mut().for_each(|f| *f /= factor);
+            }
             "llama3" => self.llama3(&mut rope)?,
             "yarn" => self.yarn(&mut rope)?,
             "longrope" => self.longrope(&mut rope)?,
             other => {
                 return Err(ConfigError::Unsupported(format!(
-                    "the rope scaling `{other}` is not supported; these are: linear, dynamic, llama3, yarn, longrope"
+                    "the rope scaling `{other}` is not supported; these are: linear, dynamic, llama3, yarn, longrope, proportional"
                 )));
             }
         }
@@ -168,6 +192,15 @@ impl Scaling<'_> {
         ensure(are_valid && rope.attention_factor.is_finite(), || {
             "the rope's theta and factors must be above 0".into()
         })?;
+        if kind == "proportional" {
+            // Only the fastest pairs rotate.
+            let share: f64 = (self.parameters.get("partial_rotary_factor")?).unwrap_or(1.0);
+            let still = rope
+                .frequencies
+                .iter_mut()
+                .skip((share * self.width as f64 / 2.0) as usize);
+            still.for_each(|frequency| *frequency = 0.0);
+        }
         Ok(rope)
     }
 
@@ -213,7 +246,7 @@ impl Scaling<'_> {
             let slowed = ((pair as f64 - first) / span).clamp(0.0, 1.0);
             *frequency *= 1.0 - slowed + slowed / factor;
         }
-        let growth = |strength: f64| 1.0 + 0.1 * strength * factor.max(1.0).ln();
+        let growth = |strength| yarn_growth(factor, strength);
         let implied = match (non_zero("mscale")?, non_zero("mscale_all_dim")?) {
             (Some(own), Some(all)) => growth(own) / growth(all),
             _ => growth(1.0),

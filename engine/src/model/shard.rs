@@ -1,6 +1,6 @@
 //! How a linear layer's weight is divided between the shards of a tensor-parallel model.
 //!
-//! Norms are replicated: each shard holds them whole. One device is [`Shard::WHOLE`].
+//! Norms and stacks are replicated: each shard holds them whole. One device is [`Shard::WHOLE`].
 
 use std::ops::Range;
 
@@ -14,6 +14,8 @@ pub(super) enum ShardAxis {
     Row { block: usize },
     /// A shard holds a range of tokens, of the embedding or the head.
     Vocabulary,
+    /// Every shard holds it whole.
+    Replicated,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -62,10 +64,10 @@ mod tests {
         let tiny = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/tiny");
         let folders = tiny.read_dir().unwrap().map(|entry| entry.unwrap().path());
         let configs = Vec::from_iter(folders.map(|folder| ModelConfig::read(&folder).unwrap()));
-        for architecture in crate::model::families::ALL {
-            let class = architecture.class;
-            let has_model = configs.iter().any(|c| c.architecture.class == class);
-            assert!(has_model, "{class} has no tiny model");
+        for family in crate::model::families::ALL {
+            let has_model = |class| configs.iter().any(|config| config.class == class);
+            let is_tested = family.iter().any(|it| has_model(it.class));
+            assert!(is_tested, "{} has no tiny model", family[0].class);
         }
         for config in &configs {
             for count in 1..=4 {
@@ -75,8 +77,13 @@ mod tests {
     }
 
     fn check_tiling(config: &ModelConfig, count: usize) {
-        let (layout, shape) = (Layout::new(config, None), config.cache_groups().page);
+        let layout = Layout::new(config, None);
         for linear in layout.matrices() {
+            let block = match linear.axis {
+                ShardAxis::Column { block } | ShardAxis::Row { block } => block,
+                ShardAxis::Vocabulary => 1,
+                ShardAxis::Replicated => continue,
+            };
             // How many shards hold each weight, and each bias.
             let mut weights = vec![vec![0; linear.inputs]; linear.outputs()];
             let mut biases = vec![0; linear.outputs()];
@@ -86,7 +93,7 @@ mod tests {
                 if name.contains("self_attn") {
                     let whole_heads = |range: &Range<usize>, width| {
                         *range == (0..width)
-                            || [range.start, range.end].map(|at| at % shape.head_size) == [0, 0]
+                            || [range.start, range.end].map(|at| at % block) == [0, 0]
                     };
                     assert!(whole_heads(&rows, slice.module.outputs), "{name}");
                     assert!(whole_heads(&columns, linear.inputs), "{name}");
@@ -99,13 +106,10 @@ mod tests {
             }
             let parts = linear.parts();
             for (output, (row, bias)) in weights.iter().zip(biases).enumerate() {
-                let name = &parts
-                    .iter()
-                    .rfind(|p| p.first_output <= output)
-                    .unwrap()
-                    .name;
+                let part = parts.iter().rfind(|p| p.first_output <= output).unwrap();
+                let name = &part.name;
                 let is_kv = name.ends_with("k_proj") || name.ends_with("v_proj");
-                let may_repeat = is_kv && !shape.kv_heads.is_multiple_of(count);
+                let may_repeat = is_kv && !(part.outputs / block).is_multiple_of(count);
                 let holders = if may_repeat { row[0].max(1) } else { 1 };
                 assert!(row.iter().all(|&n| n == holders), "{name} in {count}");
                 assert_eq!(bias, usize::from(linear.has_bias) * holders, "{name}");

@@ -3,9 +3,9 @@
 
 use serde_json::Value;
 
-use super::ConfigError;
 use super::checkpoint::{INDEX, SINGLE};
 use super::fields::{Fields, Result};
+use super::{Architecture, ConfigError};
 
 const ENCODER: &str = "that is an encoder; serve a causal language model";
 const DO_WITHOUT: &str = "use a model without it";
@@ -23,9 +23,12 @@ const FIELDS: [(&str, &str); 6] = [
     ),
 ];
 
-pub(super) fn refuse_unsupported(config: &Fields) -> Result<()> {
+pub(super) fn refuse_unsupported(config: &Fields, architecture: &Architecture) -> Result<()> {
     let is_set = |field: &str| match config.0.get(field) {
         None | Some(Value::Null | Value::Bool(false)) => false,
+        _ if field == "per_layer_config" && architecture.reads_per_layer_config => false,
+        // Then only an image's tokens see ahead.
+        Some(value) if field == "use_bidirectional_attention" && value == "vision" => false,
         Some(Value::Array(items)) => !items.is_empty(),
         Some(Value::Object(fields)) => !fields.is_empty(),
         Some(_) => true,

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 
 use super::buffers::BufferId;
 use super::linear::Slice;
+use super::stack::Stack;
 use super::{Layout, LinearLayer, LoadError, ModelConfig, NormModule, Shard, TensorSource};
 
 type Result<T> = std::result::Result<T, LoadError>;
@@ -15,7 +16,11 @@ const MAX_LOADING_THREADS: usize = 8;
 pub(super) struct Weights<B: Backend> {
     /// By id, as [`Layout`] numbers them.
     pub(super) matrices: Vec<B::Matrix>,
+    pub(super) stacks: Vec<B::Stack>,
     pub(super) norms: Vec<Norm<B>>,
+    pub(super) parameters: Vec<B::Vector>,
+    pub(super) scalars: Vec<f32>,
+    pub(super) per_layer_table: Option<B::Matrix>,
     pub(super) ropes: Vec<DeviceRope<B>>,
     /// `None` where the head is the embedding table too.
     embedding: Option<B::Matrix>,
@@ -46,13 +51,25 @@ impl<B: Backend> Weights<B> {
         let norms = norms.map(|(id, norm)| reader.norm(backend, id, norm));
         let norms = norms.collect::<Result<_>>()?;
         let embedding = layout.embedding.as_ref().map(load_linear).transpose()?;
+        let per_layer_table = layout
+            .per_layer_embedding
+            .as_ref()
+            .map(|(table, _)| load_linear(table));
+        let parameters = layout.parameters.iter().map(|parameter| {
+            let values = tensors.tensor(&parameter.name, &parameter.shape)?.to_f32();
+            Ok(backend.load_vector(&values)?)
+        });
+        let scalars =
+            (layout.scalars.iter()).map(|name| Ok(tensors.tensor(name, &[1])?.to_f32()[0]));
 
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.min(MAX_LOADING_THREADS));
+        let pool = pool.build().map_err(LoadError::Threads)?;
         // The head is by far the largest, so work starts from the end.
         let linears = layout.linears.par_iter().rev().with_max_len(1);
-        let mut matrices = (pool.build().map_err(LoadError::Threads)?)
-            .install(|| linears.map(load_linear).collect::<Result<Vec<_>>>())?;
+        let mut matrices = pool.install(|| linears.map(load_linear).collect::<Result<Vec<_>>>())?;
         matrices.reverse();
+        let stacks = layout.stacks.par_iter().with_max_len(1);
+        let stacks = stacks.map(|stack| reader.stack(backend, stack));
 
         let ropes = layout.ropes.iter().map(|(rope, angles)| {
             let [short, long] = rope.frequencies();
@@ -64,7 +81,11 @@ impl<B: Backend> Weights<B> {
         });
         Ok(Self {
             matrices,
+            stacks: pool.install(|| stacks.collect::<Result<_>>())?,
             norms,
+            parameters: parameters.collect::<Result<_>>()?,
+            scalars: scalars.collect::<Result<_>>()?,
+            per_layer_table: per_layer_table.transpose()?,
             ropes: ropes.collect::<Result<_>>()?,
             embedding,
         })
@@ -76,6 +97,13 @@ impl<B: Backend> Weights<B> {
     }
 }
 
+fn in_format(parts: Vec<HostMatrix>, format: WeightFormat) -> HostWeight {
+    match format {
+        WeightFormat::Float => HostWeight::Float(parts),
+        WeightFormat::Int8 => HostWeight::Int8(Int8Matrix::quantize(&parts)),
+    }
+}
+
 struct Reader<'a> {
     config: &'a ModelConfig,
     tensors: &'a dyn TensorSource,
@@ -84,14 +112,10 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// `shard`'s part of the weight, in the layer's format, and of the bias.
     fn linear(&self, linear: &LinearLayer, shard: Shard) -> Result<(HostWeight, Option<Vec<f32>>)> {
-        let floats = || {
-            let read = |slice| self.floats(slice, linear.inputs);
-            linear.slices(shard).map(read).collect::<Result<Vec<_>>>()
-        };
-        let weight = match linear.format {
-            WeightFormat::Float => HostWeight::Float(floats()?),
-            WeightFormat::Int8 => HostWeight::Int8(Int8Matrix::quantize(&floats()?)),
-        };
+        let parts = linear
+            .slices(shard)
+            .map(|slice| self.floats(slice, linear.inputs));
+        let weight = in_format(parts.collect::<Result<_>>()?, linear.format);
         let mut bias = None;
         for Slice { module, rows, .. } in linear.slices(shard).filter(|slice| slice.has_bias) {
             let whole = self.tensors.vector(&module.name, "bias", module.outputs)?;
@@ -100,20 +124,30 @@ impl Reader<'_> {
         Ok((weight, bias))
     }
 
+    fn stack<B: Backend>(&self, backend: &B, stack: &Stack) -> Result<B::Stack> {
+        let mut loaded = backend.new_stack(stack.shape)?;
+        for index in 0..stack.shape.count {
+            let weight = in_format(stack.matrix(self.tensors, index)?, stack.shape.format);
+            let bias = stack.bias(self.tensors, index)?;
+            backend.load_stacked(&mut loaded, index, &weight, bias.as_deref())?;
+        }
+        Ok(loaded)
+    }
+
     /// A slice of a weight that the checkpoint stores as floats.
     fn floats(&self, slice: Slice, inputs: usize) -> Result<HostMatrix> {
         let name = self.config.weight_name(&slice.module.name);
         let shape = [slice.module.outputs, inputs];
-        let rows = self.tensors.rows(&name, shape, slice.rows)?;
+        let rows = self.tensors.rows(&name, &shape, slice.rows)?;
         Ok(rows.into_columns(slice.columns))
     }
 
     fn norm<B: Backend>(&self, backend: &B, id: usize, module: &NormModule) -> Result<Norm<B>> {
-        let config = self.config.norm;
+        let config = module.config;
         let read = |parameter| self.tensors.vector(&module.name, parameter, module.width);
         let mut weight = read("weight")?;
-        weight.iter_mut().for_each(|w| *w += config.weight_offset);
-        let bias = module.has_bias.then(|| read("bias")).transpose()?;
+        config.prepare(&mut weight);
+        let bias = module.has_bias().then(|| read("bias")).transpose()?;
         Ok(Norm {
             kind: config.kind,
             epsilon: config.epsilon,

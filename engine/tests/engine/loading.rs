@@ -51,8 +51,8 @@ fn unsupported_or_mismatched_configs_name_the_cause() {
             "`quantization_config`",
         ),
         (
-            json!({"rope_scaling": {"type": "proportional", "factor": 2.0}}),
-            "`proportional`",
+            json!({"rope_scaling": {"type": "spiral", "factor": 2.0}}),
+            "`spiral`",
         ),
         (json!({"is_causal": false}), "`is_causal: false`"),
         (json!({"is_causal": 0}), "`is_causal`"),

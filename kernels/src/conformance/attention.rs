@@ -3,7 +3,9 @@
 use super::inputs::{Inputs, LIMITS, buffer, grouped_batch};
 use super::{Outcome, Results, label_rows};
 use crate::error::Result;
-use crate::{Attention, Backend, Batch, KvShape, Norm, NormKind, Precision, Segment};
+use crate::{
+    Attention, Backend, Batch, KvLayer, KvShape, Norm, NormKind, PageLayout, Precision, Segment,
+};
 
 #[derive(Debug, Clone, Copy)]
 struct Heads {
@@ -58,16 +60,19 @@ impl<'a, B: Backend> Harness<'a, B> {
         let frequencies: Vec<f32> = (0..heads.rotary / 2)
             .map(|i| 0.8f32.powi(i as i32))
             .collect();
-        let shape = KvShape {
-            layers: 2,
+        let shape = KvShape::Heads {
             kv_heads: heads.kv,
             head_size: heads.size,
+        };
+        let layout = PageLayout {
+            layers: [0, 0, 1, 1].map(|group| KvLayer { group, shape }).into(),
+            recurrent: None,
         };
         Ok(Self {
             backend,
             heads,
             step: backend.new_step(LIMITS)?,
-            pool: backend.new_kv_pool(shape, 2 * 40 * SEQUENCES)?,
+            pool: backend.new_kv_pool(&layout, 2 * 40 * SEQUENCES)?,
             frequencies: backend.load_vector(&frequencies)?,
             norms: [
                 inputs.norm(backend, NormKind::Rms, heads.size, 0)?,
@@ -99,20 +104,18 @@ impl<'a, B: Backend> Harness<'a, B> {
         )?;
         let scale = 3.0 / (heads.size as f32).sqrt();
         let attention = Attention {
-            cache_group: 1,
-            layer: 1,
-            heads: heads.queries,
-            scale,
             window: heads.window,
             softcap: heads.softcap,
-            head_norms: heads.normed.then_some(&self.norms),
+            query_norm: heads.normed.then_some(&self.norms[0]),
+            key_norm: heads.normed.then_some(&self.norms[1]),
+            ..Attention::plain(3, heads.queries, scale)
         };
         backend.run(&mut self.step, &batch, |step| {
             backend.rotary_angles(step, [&self.frequencies; 2], 1.0, &mut self.angles)?;
             backend.attend(
                 step,
                 attention,
-                &self.angles,
+                Some(&self.angles),
                 &mut self.qkv,
                 &mut self.pool,
                 &mut self.out,

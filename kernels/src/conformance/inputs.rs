@@ -158,6 +158,7 @@ pub(super) const LIMITS: StepLimits = StepLimits {
     output_rows: 256,
     context: 1 << 17,
     cache_groups: 2,
+    state_pages: 0,
 };
 
 /// A batch of `(first position, rows)` chunks that each output their last row, in one cache group.

@@ -139,7 +139,7 @@ impl Shape {
             backend,
             &AdapterWeights {
                 linears: vec![decoy, update],
-                norms: Vec::new(),
+                ..AdapterWeights::default()
             },
         )
     }
@@ -271,7 +271,7 @@ pub(super) fn replaced_outputs<B: Backend>(backend: &B, inputs: &mut Inputs) -> 
             backend,
             &AdapterWeights {
                 linears: vec![update],
-                norms: Vec::new(),
+                ..AdapterWeights::default()
             },
         )?;
         batch.segments.push(Segment {

@@ -101,8 +101,16 @@ impl Check {
         match self {
             Self::Embed => rowwise::embed(backend, inputs),
             Self::RotaryAngles => rowwise::rotary_angles(backend),
-            Self::Norm => rowwise::norm(backend, inputs),
-            Self::Activate => rowwise::activate(backend, inputs),
+            Self::Norm => Ok([
+                rowwise::norm(backend, inputs)?,
+                rowwise::norm_runs(backend, inputs)?,
+            ]
+            .concat()),
+            Self::Activate => Ok([
+                rowwise::activate(backend, inputs)?,
+                rowwise::gate(backend, inputs)?,
+            ]
+            .concat()),
             Self::Gemm => linear::gemm(backend, inputs),
             Self::Int8 => Ok([
                 linear::int8(backend, inputs)?,

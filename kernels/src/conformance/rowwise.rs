@@ -2,7 +2,10 @@
 
 use super::inputs::{Inputs, batch_of, buffer, run_once};
 use super::{Outcome, Results, label_rows};
-use crate::{Activation, Backend, Dtype, HostWeight, NO_TOKEN, NormKind, Precision, Rows, Segment};
+use crate::{
+    Activation, Backend, Dtype, Gate, HostWeight, NormKind, PATCH_ONLY, Precision, Residual, Rows,
+    Segment,
+};
 
 /// 67 fits no vector width, and 1,100 is more than one thread block's threads.
 const WIDTHS: [usize; 3] = [67, 576, 1100];
@@ -39,12 +42,14 @@ fn look_up<B: Backend>(
 ) -> Outcome {
     let mut batch = batch_of(&CHUNKS, CHUNKS.len());
     batch.tokens.fill_with(|| inputs.below(83) as u32);
-    batch.tokens[..3].copy_from_slice(&[0, 82, NO_TOKEN]);
+    batch.tokens[..3].copy_from_slice(&[0, 82, 5 | PATCH_ONLY]);
+    batch.tokens[16] = 83 | PATCH_ONLY;
     batch.patched_rows = vec![2, 3, 16];
     batch.patches = inputs.values(3 * width, 0.125);
     let mut out = buffer(backend, &[], width, Precision::Full)?;
     run_once(backend, &batch, |step| {
-        backend.embed(step, table, 3.0, &mut out)
+        backend.embed(step, table, 3.0, &mut out)?;
+        backend.add_embedding(step, table, 0.5, &mut out)
     })?;
     let case = format!("embedding of width {width}");
     Ok(label_rows(&case, &backend.read_buffer(&out, ROWS)?, width))
@@ -72,20 +77,23 @@ pub(super) fn norm<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
     let mut results = Results::new();
     for width in WIDTHS {
         for (kind, rows, branches) in [
-            (NormKind::Rms, Rows::All, 0),
-            (NormKind::Rms, Rows::All, 1),
-            (NormKind::Rms, Rows::Outputs, 1),
-            (NormKind::Layer, Rows::All, 2),
-            (NormKind::Layer, Rows::Outputs, 2),
+            (Some(NormKind::Rms), Rows::All, 0),
+            (Some(NormKind::Rms), Rows::All, 1),
+            (Some(NormKind::Rms), Rows::Outputs, 1),
+            (Some(NormKind::Layer), Rows::All, 2),
+            (Some(NormKind::Layer), Rows::Outputs, 2),
+            (None, Rows::All, 1),
         ] {
             // A branch's own norm gives f32, and every other one reads it.
             let precisions = match branches {
                 0 => [Precision::Model, Precision::Full],
                 _ => [Precision::Full, Precision::Model],
             };
-            let norm = inputs.norm(backend, kind, width, 1)?;
+            let norm = kind
+                .map(|kind| inputs.norm(backend, kind, width, 1))
+                .transpose()?;
             let mut batch = batch_of(&CHUNKS, CHUNKS.len());
-            let adapter = inputs.norm_adapter(backend, kind, width)?;
+            let adapter = inputs.norm_adapter(backend, kind.unwrap_or(NormKind::Rms), width)?;
             batch.segments.push(Segment {
                 rows: 9..10,
                 outputs: 1..2,
@@ -103,14 +111,12 @@ pub(super) fn norm<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
             let (mut x, first, second) = (lopsided()?, lopsided()?, lopsided()?);
             let mut out = buffer(backend, &[], width, precisions[1])?;
             run_once(backend, &batch, |step| {
-                backend.norm(
-                    step,
-                    &norm,
-                    rows,
-                    &[&first, &second][..branches],
-                    &mut x,
-                    &mut out,
-                )
+                let residual = Residual {
+                    branches: &[&first, &second][..branches],
+                    branch_scale: 0.75,
+                    scale: 1.5,
+                };
+                backend.norm(step, norm.as_ref(), rows, residual, &mut x, &mut out)
             })?;
             let case = format!("{kind:?}, {rows:?}, {branches} branches, width {width}");
             results.extend(label_rows(
@@ -130,26 +136,86 @@ pub(super) fn norm<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
     Ok(results)
 }
 
+pub(super) fn norm_runs<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let mut results = Results::new();
+    for run in [13, 300] {
+        let (norm, width) = (inputs.norm(backend, NormKind::Rms, run, 1)?, 3 * run);
+        let mut batch = batch_of(&CHUNKS, CHUNKS.len());
+        batch.segments.push(Segment {
+            rows: 9..10,
+            outputs: 1..2,
+            adapter: inputs.norm_adapter(backend, NormKind::Rms, run)?,
+        });
+        let values = inputs.values(ROWS * width, 1.0);
+        let mut x = buffer(backend, &values, width, Precision::Full)?;
+        run_once(backend, &batch, |step| {
+            backend.norm_runs(step, &norm, &mut x)
+        })?;
+        let case = format!("runs of {run}");
+        results.extend(label_rows(&case, &backend.read_buffer(&x, ROWS)?, width));
+    }
+    Ok(results)
+}
+
 pub(super) fn activate<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
     let mut results = Results::new();
     let batch = batch_of(&CHUNKS, CHUNKS.len());
+    let clamped = Activation::ClampedSwiglu {
+        alpha: 1.7,
+        limit: 3.0,
+    };
     for (width, bound) in WIDTHS.into_iter().zip([1.0, 4.0, 128.0]) {
-        for (activation, parts) in [
-            (Activation::Silu, 2),
-            (Activation::GeluTanh, 1),
-            (Activation::GeluTanh, 2),
+        for (activation, parts, slots) in [
+            (Activation::Silu, 2, 1),
+            (Activation::GeluTanh, 1, 1),
+            (Activation::GeluTanh, 2, 3),
+            (Activation::ReluSquared, 1, 2),
+            (clamped, 2, 3),
         ] {
-            let x = buffer(
-                backend,
-                &inputs.values(ROWS * parts * width, bound),
-                parts * width,
-                Precision::Model,
-            )?;
-            let mut out = buffer(backend, &[], width, Precision::Model)?;
+            let values = inputs.values(ROWS * slots * parts * width, bound);
+            let x = buffer(backend, &values, slots * parts * width, Precision::Model)?;
+            let mut out = buffer(backend, &[], slots * width, Precision::Model)?;
             run_once(backend, &batch, |step| {
-                backend.activate(step, activation, &x, &mut out)
+                backend.activate(step, activation, slots, &x, &mut out)
             })?;
-            let case = format!("{activation:?}, {parts} × {width}");
+            let case = format!("{activation:?}, {slots} slots of {parts} × {width}");
+            results.extend(label_rows(
+                &case,
+                &backend.read_buffer(&out, ROWS)?,
+                slots * width,
+            ));
+        }
+    }
+    Ok(results)
+}
+
+pub(super) fn gate<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let mut results = Results::new();
+    let batch = batch_of(&CHUNKS, CHUNKS.len());
+    for width in WIDTHS {
+        for (activation, gates, first_column, precision) in [
+            (Activation::Sigmoid, 1, 0, Precision::Full),
+            (Activation::GeluTanh, width, 21, Precision::Model),
+        ] {
+            let mut filled = |width| {
+                buffer(
+                    backend,
+                    &inputs.values(ROWS * width, 4.0),
+                    width,
+                    Precision::Full,
+                )
+            };
+            let (gate, x) = (&filled(gates)?, filled(first_column + width)?);
+            let mut out = buffer(backend, &[], width, precision)?;
+            let gate = Gate {
+                activation,
+                gate,
+                first_column,
+            };
+            run_once(backend, &batch, |step| {
+                backend.gate(step, gate, &x, &mut out)
+            })?;
+            let case = format!("{gates} gates of {activation:?} on {width}");
             results.extend(label_rows(&case, &backend.read_buffer(&out, ROWS)?, width));
         }
     }

@@ -44,7 +44,7 @@ pub(super) fn attend<I: Isa>(
         attention_tasks: tasks,
         ..
     } = step;
-    let shape = kv.layout.shape;
+    let shape = kv.layers[attention.layer];
     let group = attention.heads / shape.kv_heads;
     tasks.clear();
     for (index, sequence) in batch.sequences.iter().enumerate() {
@@ -75,14 +75,14 @@ pub(super) fn attend<I: Isa>(
         let head = Head {
             kv,
             attention,
-            start: kv.layout.head_start(attention.layer, kv_head),
-            pages: &batch.pages_from(sequence, attention.cache_group, first_position)
+            start: shape.head_start(kv_head),
+            pages: &batch.pages_from(sequence, shape.group, first_position)
                 [..=last_page - first_page],
             first_position,
             // A decode or a draft reads each line once, and its thread goes on to the next head of
             // the same pages. A prompt's next task reads this head again.
             lookahead: if sequence.rows.len() <= PAGE_TOKENS {
-                kv.layout.head_lines()
+                shape.head_lines()
             } else {
                 0
             },
@@ -122,7 +122,7 @@ impl Head<'_> {
         mut out: GridMut<'_, f32>,
         scratch: &mut ThreadScratch,
     ) {
-        let head_size = self.kv.layout.shape.head_size;
+        let head_size = self.kv.layers[self.attention.layer].head_size;
         let (tokens, group) = (out.rows(), out.columns() / head_size);
         let (rows, span) = (tokens * group, self.pages.len() * PAGE_TOKENS);
         let stride = stride_for(span);
@@ -151,7 +151,7 @@ impl Head<'_> {
             *total = self.softmax::<I>(position + row / group, scores, weights);
         }
 
-        let width = self.kv.layout.value_panels * LANES;
+        let width = self.kv.layers[self.attention.layer].value_panels * LANES;
         let mixed = scratch.floats.take::<f32>(rows * width);
         self.sum_values(
             isa,
@@ -175,7 +175,7 @@ impl Head<'_> {
 
     /// `scores = queries · Kᵀ`
     fn score<I: Isa>(&self, isa: I, queries: Grid<'_, I::Operand>, mut scores: GridMut<'_, f32>) {
-        let layout = self.kv.layout;
+        let layout = self.kv.layers[self.attention.layer];
         for (index, pages) in self.pages.chunks(BLOCK_PAGES).enumerate() {
             let mut starts = [0; BLOCK_PAGES];
             for (start, &page) in starts.iter_mut().zip(pages) {
@@ -239,7 +239,7 @@ impl Head<'_> {
         weights: Grid<'_, I::Operand>,
         mut mixed: GridMut<'_, f32>,
     ) {
-        let layout = self.kv.layout;
+        let layout = self.kv.layers[self.attention.layer];
         for (index, pages) in self.pages.chunks(BLOCK_PAGES).enumerate() {
             let weights = weights.from(0, index * BLOCK_PAGES * PAGE_TOKENS);
             for panels in split(0..layout.value_panels, GROUP_PANELS) {

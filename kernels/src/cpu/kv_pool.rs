@@ -12,20 +12,26 @@ use super::memory::Region;
 use super::rowwise::normalise;
 use super::{Cpu, Step};
 use crate::error::Result;
-use crate::{Attention, KvShape, PAGE_TOKENS};
+use crate::{Attention, KvShape, PAGE_TOKENS, PageLayout};
 
 const _: () = assert!(PAGE_TOKENS == LANES, "a page's keys are exactly one panel");
 
 pub struct KvPool {
     memory: Region,
     pages: usize,
-    pub(super) layout: KvLayout,
+    /// By layer.
+    pub(super) layers: Vec<KvLayout>,
+    page_lines: usize,
 }
 
 /// Sizes and offsets, in lines.
 #[derive(Clone, Copy)]
 pub(super) struct KvLayout {
-    pub(super) shape: KvShape,
+    pub(super) group: usize,
+    pub(super) kv_heads: usize,
+    pub(super) head_size: usize,
+    start: usize,
+    page_lines: usize,
     pub(super) key_lines: usize,
     pub(super) value_panels: usize,
 }
@@ -36,12 +42,12 @@ impl KvLayout {
     }
 
     /// Where a head's keys start within a page.
-    pub(super) fn head_start(&self, layer: usize, head: usize) -> usize {
-        (layer * self.shape.kv_heads + head) * self.head_lines()
+    pub(super) fn head_start(&self, head: usize) -> usize {
+        self.start + head * self.head_lines()
     }
 
     pub(super) fn page_lines(&self) -> usize {
-        self.head_start(self.shape.layers, 0)
+        self.page_lines
     }
 
     #[inline(always)]
@@ -63,22 +69,56 @@ impl KvLayout {
 }
 
 impl KvPool {
-    pub(super) fn new(shape: KvShape, pages: usize) -> Result<Self> {
-        assert!(shape.head_size.is_multiple_of(2));
-        let layout = KvLayout {
-            shape,
-            key_lines: shape.head_size / 2,
-            value_panels: shape.head_size.div_ceil(LANES),
+    pub(super) fn new(layout: &PageLayout, pages: usize) -> Result<Self> {
+        let unplaced = |shape| {
+            let KvShape::Heads {
+                kv_heads,
+                head_size,
+            } = shape
+            else {
+                todo!()
+            };
+            assert!(head_size.is_multiple_of(2));
+            KvLayout {
+                group: 0,
+                kv_heads,
+                head_size,
+                start: 0,
+                page_lines: 0,
+                key_lines: head_size / 2,
+                value_panels: head_size.div_ceil(LANES),
+            }
         };
-        let memory = Region::new(
-            pages * layout.page_lines() * size_of::<Line>(),
-            "the KV cache",
-        )?;
+        let (starts, page_bytes) = layout.place(|shape| {
+            let layer = unplaced(shape);
+            layer.head_start(layer.kv_heads) * size_of::<Line>()
+        });
+        let page_lines = page_bytes / size_of::<Line>();
+        let layers = layout
+            .layers
+            .iter()
+            .zip(starts)
+            .map(|(layer, start)| KvLayout {
+                group: layer.group,
+                start: start / size_of::<Line>(),
+                page_lines,
+                ..unplaced(layer.shape)
+            });
         Ok(Self {
-            memory,
+            memory: Region::new(pages * page_bytes, "the KV cache")?,
             pages,
-            layout,
+            layers: layers.collect(),
+            page_lines,
         })
+    }
+
+    /// A row for each page, for the recurrent layers' state.
+    pub(super) fn floats(&mut self) -> GridMut<'_, f32> {
+        GridMut::new(
+            self.memory.as_mut_slice(),
+            self.pages,
+            self.page_lines * LANES,
+        )
     }
 
     pub(super) fn lines(&self) -> &[Line] {
@@ -86,7 +126,7 @@ impl KvPool {
     }
 
     pub(super) fn copy_page(&mut self, from: usize, to: usize) {
-        let lines = self.layout.page_lines();
+        let lines = self.page_lines;
         (self.memory.as_mut_slice::<Line>())
             .copy_within(from * lines..(from + 1) * lines, to * lines);
     }
@@ -97,23 +137,23 @@ pub(super) fn rotate_and_store<I: Isa>(
     isa: I,
     step: &mut Step,
     attention: &Attention<'_, Cpu>,
-    angles: &Buffer,
+    angles: Option<&Buffer>,
     qkv: &mut Buffer,
     kv: &mut KvPool,
 ) {
-    let layout = kv.layout;
-    let KvShape {
+    let layout = kv.layers[attention.layer];
+    let KvLayout {
         kv_heads,
         head_size,
         ..
-    } = layout.shape;
+    } = layout;
     let pages = GridMut::new(
         kv.memory.as_mut_slice::<Line>(),
         kv.pages,
         layout.page_lines(),
     );
     let qkv = qkv.grid();
-    let writes = &step.page_writes[attention.cache_group];
+    let writes = &step.page_writes[layout.group];
     step.pool.for_each(writes.len(), |task| {
         let write = &writes[task];
         // SAFETY: each write runs once, and `Step::begin` checked that no two of a group share a
@@ -129,7 +169,8 @@ pub(super) fn rotate_and_store<I: Isa>(
                         .row(index)
                         .split_at_mut((attention.heads + kv_heads) * head_size);
                     for (index, head) in rotated.chunks_exact_mut(head_size).enumerate() {
-                        if let Some([queries, keys]) = attention.head_norms {
+                        if let Some((queries, keys)) = attention.query_norm.zip(attention.key_norm)
+                        {
                             let norm = if index < attention.heads {
                                 queries
                             } else {
@@ -137,12 +178,14 @@ pub(super) fn rotate_and_store<I: Isa>(
                             };
                             normalise(norm, &step.batch, row, head);
                         }
-                        rotate(head, angles.row(row));
+                        if let Some(angles) = angles {
+                            rotate(head, angles.row(row));
+                        }
                     }
                     let keys = rotated[attention.heads * head_size..].chunks_exact(head_size);
                     for (head, (key, value)) in keys.zip(values.chunks_exact(head_size)).enumerate()
                     {
-                        let lines = &mut page.row(0)[layout.head_start(attention.layer, head)..];
+                        let lines = &mut page.row(0)[layout.head_start(head)..];
                         layout.write(lines, write.first_slot + index, key, value);
                     }
                 }

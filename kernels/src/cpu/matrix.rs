@@ -1,12 +1,12 @@
 //! A base model's matrix, packed for the CPU in bf16 or int8.
 
-use super::activations::Activations;
 use super::grid::GridMut;
 use super::int8::{Int8Weights, WEIGHT_OFFSET};
 use super::isa::Isa;
 use super::math::{Bf16, LANES, from_bf16};
 use super::memory::{Arena, Slab};
 use super::multiply::Bf16Weights;
+use super::operands::Activations;
 use super::packed::Packed;
 use super::prefetch::Prefetcher;
 use super::rowwise::add;
@@ -16,6 +16,7 @@ use crate::{HostMatrix, Int8Matrix};
 pub struct Matrix {
     memory: Slab,
     pub(super) packed: Packed,
+    pub(super) outputs: usize,
     pub(super) inputs: usize,
     pub(super) format: Format,
     /// Padded to whole panels.
@@ -62,6 +63,7 @@ impl Matrix {
         Ok(Self {
             memory: arena.allocate(packed.end())?,
             packed,
+            outputs,
             inputs,
             format: Format::Bf16,
             bias: bias.map(pad),

@@ -6,10 +6,12 @@
 //! - A *panel* is all the lines of those 16 outputs, as in BLIS.
 //! - A *tile* is the rows and panels whose sums stay in registers together.
 
-mod activations;
+mod activation;
+
 mod adapter;
 mod attention;
 mod grid;
+mod grouped;
 mod int8;
 mod isa;
 mod kernel_set;
@@ -19,6 +21,7 @@ mod math;
 mod matrix;
 mod memory;
 mod multiply;
+mod operands;
 mod packed;
 mod peak;
 mod pool;
@@ -33,11 +36,14 @@ pub use kernel_set::CpuKernels;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, HostWeight,
-    KernelError, KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, Gate,
+    GroupedLinear, HostWeight, KernelError, LatentAttention, LatentInputs, Linear, Norm,
+    PageLayout, Peak, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow,
+    Sampled, StackShape, StepLimits,
 };
 use adapter::Adapter;
 use grid::Buffer;
+use grouped::{Routing, Stack};
 use kernel_set::{Detected, dispatch};
 use kv_pool::KvPool;
 use matrix::Matrix;
@@ -70,6 +76,8 @@ impl Cpu {
 
 impl Backend for Cpu {
     type Matrix = Matrix;
+    type Stack = Stack;
+    type Routing = Routing;
     type Vector = Vec<f32>;
     type Adapter = Adapter;
     type Lease = Arc<Adapter>;
@@ -107,6 +115,22 @@ impl Backend for Cpu {
         }
     }
 
+    fn new_stack(&self, shape: StackShape) -> Result<Stack> {
+        let _ = (shape,);
+        todo!()
+    }
+
+    fn load_stacked(
+        &self,
+        stack: &mut Stack,
+        index: usize,
+        weight: &HostWeight,
+        bias: Option<&[f32]>,
+    ) -> Result<()> {
+        let _ = (stack, index, weight, bias);
+        todo!()
+    }
+
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {
         Ok(values.to_vec())
     }
@@ -138,8 +162,13 @@ impl Backend for Cpu {
         Ok((0..rows).flat_map(|row| buffer.row(row)).copied().collect())
     }
 
-    fn new_kv_pool(&self, shape: KvShape, pages: usize) -> Result<KvPool> {
-        KvPool::new(shape, pages)
+    fn new_routing(&self, rows: usize, shape: RoutingShape) -> Result<Routing> {
+        let _ = (rows, shape);
+        todo!()
+    }
+
+    fn new_kv_pool(&self, layout: &PageLayout, pages: usize) -> Result<KvPool> {
+        KvPool::new(layout, pages)
     }
 
     fn copy_page(&self, pool: &mut KvPool, from: u32, to: u32) -> Result<()> {
@@ -168,6 +197,17 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn add_embedding(
+        &self,
+        step: &mut Step,
+        table: &Matrix,
+        scale: f32,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        dispatch!(self.isa, rowwise::add_embedding, step, table, scale, out);
+        Ok(())
+    }
+
     fn rotary_angles(
         &self,
         step: &mut Step,
@@ -182,13 +222,18 @@ impl Backend for Cpu {
     fn norm(
         &self,
         step: &mut Step,
-        norm: &Norm<Self>,
+        norm: Option<&Norm<Self>>,
         rows: Rows,
-        branches: &[&Buffer],
+        residual: Residual<'_, Self>,
         x: &mut Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        dispatch!(self.isa, rowwise::norm, step, norm, rows, branches, x, out);
+        dispatch!(self.isa, rowwise::norm, step, norm, rows, residual, x, out);
+        Ok(())
+    }
+
+    fn norm_runs(&self, step: &mut Step, norm: &Norm<Self>, x: &mut Buffer) -> Result<()> {
+        dispatch!(self.isa, rowwise::norm_runs, step, norm, x);
         Ok(())
     }
 
@@ -203,11 +248,45 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn route(
+        &self,
+        step: &mut Step,
+        router: Router<'_, Self>,
+        logits: &Buffer,
+        routing: &mut Routing,
+    ) -> Result<()> {
+        let _ = (step, router, logits, routing);
+        todo!()
+    }
+
+    fn grouped_linear(
+        &self,
+        step: &mut Step,
+        linear: GroupedLinear<'_, Self>,
+        routing: &mut Routing,
+        x: &Buffer,
+        y: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, linear, routing, x, y);
+        todo!()
+    }
+
+    fn combine(
+        &self,
+        step: &mut Step,
+        routing: &Routing,
+        x: &Buffer,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, routing, x, out);
+        todo!()
+    }
+
     fn attend(
         &self,
         step: &mut Step,
         attention: Attention<'_, Self>,
-        angles: &Buffer,
+        angles: Option<&Buffer>,
         qkv: &mut Buffer,
         pool: &mut KvPool,
         out: &mut Buffer,
@@ -233,14 +312,59 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn attend_latent(
+        &self,
+        step: &mut Step,
+        attention: LatentAttention<'_, Self>,
+        inputs: LatentInputs<'_, Self>,
+        pool: &mut KvPool,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, attention, inputs, pool, out);
+        todo!()
+    }
+
+    fn recur(
+        &self,
+        step: &mut Step,
+        recurrence: Recurrence<'_, Self>,
+        x: &mut Buffer,
+        scratch: &mut Buffer,
+        pool: &mut KvPool,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, recurrence, x, scratch, pool, out);
+        todo!()
+    }
+
     fn activate(
         &self,
         step: &mut Step,
         activation: Activation,
+        slots: usize,
         x: &Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        dispatch!(self.isa, rowwise::activate, step, activation, x, out);
+        dispatch!(
+            self.isa,
+            activation::activate,
+            step,
+            activation,
+            slots,
+            x,
+            out
+        );
+        Ok(())
+    }
+
+    fn gate(
+        &self,
+        step: &mut Step,
+        gate: Gate<'_, Self>,
+        x: &Buffer,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        dispatch!(self.isa, activation::gate, step, gate, x, out);
         Ok(())
     }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::adapter::Adapter;
 use super::grid::{Buffer, GridMut};
 use super::isa::Isa;
-use super::math::{exp, sum, sum_of};
+use super::math::{sum, sum_of};
 use super::matrix::Matrix;
 use super::pool::Pool;
 use super::{Cpu, Step};
-use crate::{Activation, Batch, NO_TOKEN, Norm, NormKind, Rows};
+use crate::{Batch, Norm, NormKind, PATCH_ONLY, Residual, Rows};
 
 /// Less work than this many elements is not worth handing to another thread.
 const TASK_ELEMENTS: usize = 8192;
@@ -48,13 +48,33 @@ pub(super) fn embed<I: Isa>(isa: I, step: &mut Step, table: &Matrix, scale: f32,
         |row, out| {
             let out = &mut out[..table.inputs];
             match batch.tokens[row] {
-                NO_TOKEN => out.fill(0.0),
+                PATCH_ONLY.. => out.fill(0.0),
                 token => table.read_row(token as usize, out),
             }
             add(out, batch.patch(row).unwrap_or_default());
             out.iter_mut().for_each(|out| *out *= scale);
         },
     );
+}
+
+pub(super) fn add_embedding<I: Isa>(
+    isa: I,
+    step: &mut Step,
+    table: &Matrix,
+    scale: f32,
+    out: &mut Buffer,
+) {
+    let tokens = &step.batch.tokens;
+    for_each_row(isa, &mut step.pool, out.grid(), tokens.len(), |row, out| {
+        let token = (tokens[row] & !PATCH_ONLY) as usize;
+        if token < table.outputs {
+            let mut values = vec![0.0; table.inputs];
+            table.read_row(token, &mut values);
+            for (out, value) in out.iter_mut().zip(values) {
+                *out += scale * value;
+            }
+        }
+    });
 }
 
 #[inline(always)]
@@ -84,9 +104,9 @@ pub(super) fn rotary_angles(
 pub(super) fn norm<I: Isa>(
     isa: I,
     step: &mut Step,
-    norm: &Norm<Cpu>,
+    norm: Option<&Norm<Cpu>>,
     rows: Rows,
-    branches: &[&Buffer],
+    residual: Residual<'_, Cpu>,
     x: &mut Buffer,
     out: &mut Buffer,
 ) {
@@ -101,11 +121,34 @@ pub(super) fn norm<I: Isa>(
             let row = batch.source_row(rows, index);
             // SAFETY: each index comes once, and `Step::begin` checked that no output row is repeated.
             let mut x = unsafe { x.claim(row..row + 1, 0..width) };
-            for branch in branches {
-                add(x.row(0), branch.row(row));
+            for branch in residual.branches {
+                for (x, branch) in x.row(0).iter_mut().zip(branch.row(row)) {
+                    *x += residual.branch_scale * branch;
+                }
+            }
+            if residual.scale != 1.0 && !residual.branches.is_empty() {
+                x.row(0).iter_mut().for_each(|x| *x *= residual.scale);
             }
             out[..width].copy_from_slice(x.row(0));
-            normalise(norm, batch, row, &mut out[..width]);
+            if let Some(norm) = norm {
+                normalise(norm, batch, row, &mut out[..width]);
+            }
+        },
+    );
+}
+
+pub(super) fn norm_runs<I: Isa>(isa: I, step: &mut Step, norm: &Norm<Cpu>, x: &mut Buffer) {
+    let (batch, width) = (&step.batch, x.width);
+    for_each_row(
+        isa,
+        &mut step.pool,
+        x.grid(),
+        batch.tokens.len(),
+        #[inline(always)]
+        |row, x| {
+            for run in x[..width].chunks_exact_mut(norm.weight.len()) {
+                normalise(norm, batch, row, run);
+            }
         },
     );
 }
@@ -131,38 +174,4 @@ pub(super) fn normalise(norm: &Norm<Cpu>, batch: &Batch<Arc<Adapter>>, row: usiz
         *x = (*x - mean) * scale * weight;
     }
     add(x, bias.as_deref().unwrap_or_default());
-}
-
-pub(super) fn activate<I: Isa>(
-    isa: I,
-    step: &mut Step,
-    activation: Activation,
-    x: &Buffer,
-    out: &mut Buffer,
-) {
-    // Both are `g · sigmoid(linear · g + cubic · g³)`, since `1 + tanh(z) = 2 sigmoid(2z)`.
-    let (linear, cubic) = match activation {
-        Activation::Silu => (1.0, 0.0),
-        Activation::GeluTanh => {
-            let linear = 2.0 * std::f32::consts::FRAC_2_PI.sqrt();
-            (linear, linear * 0.044715)
-        }
-    };
-    let width = out.width;
-    for_each_row(
-        isa,
-        &mut step.pool,
-        out.grid(),
-        step.batch.tokens.len(),
-        #[inline(always)]
-        move |row, out| {
-            let (gate, up) = x.row(row).split_at(width);
-            for (out, &g) in out.iter_mut().zip(gate) {
-                *out = g / (1.0 + exp::<I>(-g * (linear + cubic * g * g)));
-            }
-            for (out, up) in out.iter_mut().zip(up) {
-                *out *= up;
-            }
-        },
-    );
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::{AdapterWeights, Dtype, HostMatrix, KernelError, LinearUpdate};
 
 pub(super) const MAX_RANK: usize = 512;
-pub(super) const MAX_UPDATES: usize = 3;
+pub(super) const MAX_UPDATES: usize = 4;
 /// The ranks in a group.
 const GROUP: usize = 8;
 /// The inputs in a step of A, and the outputs in a tile of B.
@@ -175,7 +175,7 @@ impl Adapter {
     }
 
     pub(super) fn pack(dtype: Dtype, weights: &AdapterWeights) -> Result<Self> {
-        let AdapterWeights { linears, norms } = weights;
+        let AdapterWeights { linears, norms, .. } = weights;
         let mut layout = Layout {
             parts: Vec::new(),
             end: (size_of::<Header>() + linears.len() * size_of::<LinearEntry>()) / 2,

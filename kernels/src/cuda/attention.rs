@@ -11,7 +11,7 @@ use super::step::Step;
 use super::table::ListAddresses;
 use super::tensor::Buffer;
 use crate::error::Result;
-use crate::{Attention, Dtype, KernelError, KvShape, PAGE_TOKENS, Rows};
+use crate::{Attention, Dtype, KernelError, KvShape, PAGE_TOKENS, PageLayout, Rows};
 
 /// The queries that one warp takes.
 const WARP_QUERIES: usize = 16;
@@ -21,7 +21,7 @@ pub struct KvPool {
     /// `[layer][page][KV head][keys, values][position][element]`. It is never cleared, because the
     /// kernels read only positions that the sequence has written.
     memory: Allocation,
-    shape: KvShape,
+    layout: PageLayout,
     pages: usize,
     rotate_and_store: Kernel,
     prefill: Kernel,
@@ -30,14 +30,28 @@ pub struct KvPool {
     copy_page: Kernel,
 }
 
+fn heads_of(shape: KvShape) -> (usize, usize) {
+    let KvShape::Heads {
+        kv_heads,
+        head_size,
+    } = shape
+    else {
+        todo!()
+    };
+    (kv_heads, head_size)
+}
+
 impl KvPool {
     pub(super) fn new(
         context: &Arc<Context>,
         dtype: Dtype,
-        shape: KvShape,
+        layout: &PageLayout,
         pages: usize,
     ) -> Result<Self> {
-        let head_size = shape.head_size;
+        let head_size = layout
+            .layers
+            .first()
+            .map_or(16, |layer| heads_of(layer.shape).1);
         if !head_size.is_multiple_of(16) || !(16..=256).contains(&head_size) {
             return Err(KernelError::Unsupported(format!(
                 "the model's head size is {head_size}, but the CUDA back end needs a multiple of 16 \
@@ -50,7 +64,7 @@ impl KvPool {
         )?;
         let memory = Allocation::new(
             context,
-            pages.saturating_mul(shape.page_bytes()),
+            pages.saturating_mul(layout.page_bytes()),
             "the KV cache",
         )?;
         assert!(
@@ -60,7 +74,7 @@ impl KvPool {
         Ok(Self {
             context: Arc::clone(context),
             memory,
-            shape,
+            layout: layout.clone(),
             pages,
             rotate_and_store: module.kernel(c"rotate_and_store", 512)?,
             prefill: module.kernel(c"attend_prefill", 128)?,
@@ -70,6 +84,15 @@ impl KvPool {
         })
     }
 
+    fn group_layers(&self) -> usize {
+        self.layout.layers.iter().filter(|it| it.group == 0).count()
+    }
+
+    /// Where page 0 starts, and the bytes from one page to the next, for the recurrent layers' state.
+    pub(super) fn page_memory(&self) -> (Address, usize) {
+        (self.memory.address(), self.layout.page_bytes())
+    }
+
     pub(super) fn copy_page(&mut self, from: usize, to: usize) -> Result<()> {
         assert!(from < self.pages && to < self.pages);
         let (pool, stream) = (self.memory.address(), self.context.compute);
@@ -77,8 +100,14 @@ impl KvPool {
         unsafe {
             self.copy_page.launch(
                 stream,
-                [self.shape.layers, 1],
-                [&pool, &self.pages, &self.shape.kv_heads, &from, &to],
+                [self.group_layers(), 1],
+                [
+                    &pool,
+                    &self.pages,
+                    &heads_of(self.layout.layers[0].shape).0,
+                    &from,
+                    &to,
+                ],
             )
         }
     }
@@ -87,24 +116,31 @@ impl KvPool {
         &mut self,
         step: &mut Step,
         attention: Attention<'_, Cuda>,
-        angles: &Buffer,
+        angles: Option<&Buffer>,
         qkv: &mut Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        let KvShape {
-            layers,
-            kv_heads,
-            head_size,
-        } = self.shape;
         let Attention {
-            cache_group,
             layer,
             heads,
             scale,
             window,
             softcap,
-            head_norms,
+            ..
         } = attention;
+        let (angles, head_norms) = (
+            angles.unwrap(),
+            attention
+                .query_norm
+                .zip(attention.key_norm)
+                .map(<[_; 2]>::from),
+        );
+        let (kv_heads, head_size) = heads_of(self.layout.layers[layer].shape);
+        let (cache_group, layers) = (self.layout.layers[layer].group, self.group_layers());
+        let layer = self.layout.layers[..layer]
+            .iter()
+            .filter(|it| it.group == cache_group)
+            .count();
         assert!(heads.is_multiple_of(kv_heads) && angles.width <= head_size);
         assert_eq!(
             (qkv.width, out.width),

@@ -22,7 +22,8 @@ macro_rules! source {
     };
 }
 
-const HEADERS: [Source; 8] = [
+const HEADERS: &[Source] = &[
+    source!("activation.cuh"),
     source!("adapter.cuh"),
     source!("bandwidth.cuh"),
     source!("common.cuh"),
@@ -97,8 +98,8 @@ impl Program {
     fn compile(&self) -> Result<Vec<u8>> {
         let c_string = |text: &str| CString::new(text).expect("sources hold no NUL");
         let (name, text) = (c_string(self.source.0), c_string(self.source.1));
-        let header_names = HEADERS.map(|(name, _)| c_string(name));
-        let headers = HEADERS.map(|(_, text)| c_string(text));
+        let header_names = Vec::from_iter(HEADERS.iter().map(|(name, _)| c_string(name)));
+        let headers = Vec::from_iter(HEADERS.iter().map(|(_, text)| c_string(text)));
         let options: Vec<CString> = self.options.iter().map(|option| c_string(option)).collect();
         let pointers = |all: &[CString]| all.iter().map(|text| text.as_ptr()).collect::<Vec<_>>();
         let refusal = |status: nvrtcResult, log: &str| {

@@ -7,6 +7,7 @@
 //! - Memory is freed only once no queued work can use it.
 //! - After a fatal error, every call that needs the device returns that error.
 
+mod activation;
 mod adapter;
 mod attention;
 mod bandwidth;
@@ -16,6 +17,7 @@ mod context;
 mod copier;
 mod gemm;
 mod graph;
+mod grouped;
 mod linear;
 mod matrix;
 mod memory;
@@ -34,19 +36,23 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, DeviceMemory, Dtype,
-    HostWeight, KvShape, Linear, Norm, Peak, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, DeviceMemory, Dtype, Gate,
+    GroupedLinear, HostWeight, LatentAttention, LatentInputs, Linear, Norm, PageLayout, Peak,
+    Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow, Sampled, StackShape,
+    StepLimits,
 };
+use activation::ActivationKernels;
 use adapter::Adapter;
 use attention::KvPool;
 use card::Card;
 use compile::Program;
 use context::Context;
+use grouped::{Routing, Stack};
 use linear::BaseProducts;
 use matrix::Matrix;
 use module::{Kernel, Module};
 use residency::{Lease, Residency};
-use rows::RowKernels;
+use rows::{Lookup, RowKernels};
 use sgmv::Sgmv;
 use step::Step;
 use tensor::{Buffer, Vector};
@@ -67,6 +73,7 @@ pub struct Cuda {
     dtype: Dtype,
     module: Arc<Module>,
     rows: RowKernels,
+    activations: ActivationKernels,
     base: BaseProducts,
     sgmv: Sgmv,
     sample: Kernel,
@@ -84,6 +91,7 @@ impl Cuda {
         Ok(Self {
             dtype,
             rows: RowKernels::new(&module)?,
+            activations: ActivationKernels::new(&module)?,
             base: BaseProducts::new(&context, &module)?,
             sgmv: Sgmv::new(&module, context.card.multiprocessors)?,
             sample: module.kernel(c"sample", sampling::THREADS)?,
@@ -119,6 +127,8 @@ impl Cuda {
 
 impl Backend for Cuda {
     type Matrix = Matrix;
+    type Stack = Stack;
+    type Routing = Routing;
     type Vector = Vector;
     type Adapter = Adapter;
     type Lease = Lease;
@@ -165,6 +175,22 @@ impl Backend for Cuda {
         }
     }
 
+    fn new_stack(&self, shape: StackShape) -> Result<Stack> {
+        let _ = (shape,);
+        todo!()
+    }
+
+    fn load_stacked(
+        &self,
+        stack: &mut Stack,
+        index: usize,
+        weight: &HostWeight,
+        bias: Option<&[f32]>,
+    ) -> Result<()> {
+        let _ = (stack, index, weight, bias);
+        todo!()
+    }
+
     fn load_vector(&self, values: &[f32]) -> Result<Vector> {
         Vector::load(&self.context, values)
     }
@@ -206,8 +232,13 @@ impl Backend for Cuda {
         buffer.read(rows)
     }
 
-    fn new_kv_pool(&self, shape: KvShape, pages: usize) -> Result<KvPool> {
-        KvPool::new(&self.context, self.dtype, shape, pages)
+    fn new_routing(&self, rows: usize, shape: RoutingShape) -> Result<Routing> {
+        let _ = (rows, shape);
+        todo!()
+    }
+
+    fn new_kv_pool(&self, layout: &PageLayout, pages: usize) -> Result<KvPool> {
+        KvPool::new(&self.context, self.dtype, layout, pages)
     }
 
     fn copy_page(&self, pool: &mut KvPool, from: u32, to: u32) -> Result<()> {
@@ -230,7 +261,17 @@ impl Backend for Cuda {
     }
 
     fn embed(&self, step: &mut Step, table: &Matrix, scale: f32, out: &mut Buffer) -> Result<()> {
-        self.rows.embed(step, table, scale, out)
+        self.rows.embed(step, table, scale, Lookup::Patched, out)
+    }
+
+    fn add_embedding(
+        &self,
+        step: &mut Step,
+        table: &Matrix,
+        scale: f32,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        self.rows.embed(step, table, scale, Lookup::Add, out)
     }
 
     fn rotary_angles(
@@ -247,13 +288,17 @@ impl Backend for Cuda {
     fn norm(
         &self,
         step: &mut Step,
-        norm: &Norm<Self>,
+        norm: Option<&Norm<Self>>,
         rows: Rows,
-        branches: &[&Buffer],
+        residual: Residual<'_, Self>,
         x: &mut Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        self.rows.norm(step, norm, rows, branches, x, out)
+        self.rows.norm(step, norm, rows, residual, x, out)
+    }
+
+    fn norm_runs(&self, step: &mut Step, norm: &Norm<Self>, x: &mut Buffer) -> Result<()> {
+        self.rows.norm_runs(step, norm, x)
     }
 
     fn linear(
@@ -272,11 +317,45 @@ impl Backend for Cuda {
         self.sgmv.apply(step, id, rows, x, y)
     }
 
+    fn route(
+        &self,
+        step: &mut Step,
+        router: Router<'_, Self>,
+        logits: &Buffer,
+        routing: &mut Routing,
+    ) -> Result<()> {
+        let _ = (step, router, logits, routing);
+        todo!()
+    }
+
+    fn grouped_linear(
+        &self,
+        step: &mut Step,
+        linear: GroupedLinear<'_, Self>,
+        routing: &mut Routing,
+        x: &Buffer,
+        y: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, linear, routing, x, y);
+        todo!()
+    }
+
+    fn combine(
+        &self,
+        step: &mut Step,
+        routing: &Routing,
+        x: &Buffer,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, routing, x, out);
+        todo!()
+    }
+
     fn attend(
         &self,
         step: &mut Step,
         attention: Attention<'_, Self>,
-        angles: &Buffer,
+        angles: Option<&Buffer>,
         qkv: &mut Buffer,
         pool: &mut KvPool,
         out: &mut Buffer,
@@ -284,14 +363,50 @@ impl Backend for Cuda {
         pool.attend(step, attention, angles, qkv, out)
     }
 
+    fn attend_latent(
+        &self,
+        step: &mut Step,
+        attention: LatentAttention<'_, Self>,
+        inputs: LatentInputs<'_, Self>,
+        pool: &mut KvPool,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, attention, inputs, pool, out);
+        todo!()
+    }
+
+    fn recur(
+        &self,
+        step: &mut Step,
+        recurrence: Recurrence<'_, Self>,
+        x: &mut Buffer,
+        scratch: &mut Buffer,
+        pool: &mut KvPool,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let _ = (step, recurrence, x, scratch, pool, out);
+        todo!()
+    }
+
     fn activate(
         &self,
         step: &mut Step,
         activation: Activation,
+        slots: usize,
         x: &Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        self.rows.activate(step, activation, x, out)
+        self.activations.activate(step, activation, slots, x, out)
+    }
+
+    fn gate(
+        &self,
+        step: &mut Step,
+        gate: Gate<'_, Self>,
+        x: &Buffer,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        self.activations.gate(step, gate, x, out)
     }
 
     fn sample(

@@ -9,17 +9,26 @@ use super::module::{Kernel, Module};
 use super::step::Step;
 use super::tensor::{Buffer, Vector};
 use crate::error::Result;
-use crate::{Activation, Norm, NormKind, Rows};
+use crate::{Norm, NormKind, Residual, Rows};
 
 pub(super) const THREADS: usize = 256;
 pub(super) const BLOCK_COLUMNS: usize = 8 * THREADS;
+
+/// What becomes of the row that a token selects from a table.
+#[derive(Clone, Copy)]
+pub(super) enum Lookup {
+    /// With the batch row's patch, it is the output.
+    Patched,
+    /// It is added to the output.
+    Add,
+}
 
 pub(super) struct RowKernels {
     embed: Kernel,
     embed_int8: Kernel,
     rotary_angles: Kernel,
     normalise: Kernel,
-    activate: Kernel,
+    normalise_runs: Kernel,
 }
 
 impl RowKernels {
@@ -29,7 +38,7 @@ impl RowKernels {
             embed_int8: module.kernel(c"embed_int8", THREADS)?,
             rotary_angles: module.kernel(c"rotary_angles", THREADS)?,
             normalise: module.kernel(c"normalise", THREADS)?,
-            activate: module.kernel(c"activate", THREADS)?,
+            normalise_runs: module.kernel(c"normalise_runs", THREADS)?,
         })
     }
 
@@ -38,11 +47,19 @@ impl RowKernels {
         step: &Step,
         table: &Matrix,
         scale: f32,
+        lookup: Lookup,
         out: &mut Buffer,
     ) -> Result<()> {
-        assert!(out.width == table.inputs && step.highest_token < table.outputs);
-        assert!(step.patch_width.is_none_or(|width| width == out.width));
-        let (tokens, patches) = (step.lists.tokens, step.lists.patches);
+        assert_eq!(out.width, table.inputs);
+        let (tokens, table_rows) = (step.lists.tokens, table.outputs);
+        let patches = match lookup {
+            Lookup::Patched => {
+                assert!(step.highest_token < table_rows);
+                assert!(step.patch_width.is_none_or(|width| width == out.width));
+                step.lists.patches
+            }
+            Lookup::Add => NULL,
+        };
         let (weights, grid) = (table.weights.address(), [step.rows(Rows::All, &[out]), 1]);
         let (out, full, width) = (out.address(), out.is_full(), out.width);
         // SAFETY: each list matches the kernel's parameters.
@@ -51,7 +68,16 @@ impl RowKernels {
                 Format::Float => self.embed.launch(
                     step.stream,
                     grid,
-                    [&tokens, &patches, &weights, &scale, &out, &full, &width],
+                    [
+                        &tokens,
+                        &patches,
+                        &table_rows,
+                        &weights,
+                        &scale,
+                        &out,
+                        &full,
+                        &width,
+                    ],
                 ),
                 Format::Int8 { scales } => self.embed_int8.launch(
                     step.stream,
@@ -59,6 +85,7 @@ impl RowKernels {
                     [
                         &tokens,
                         &patches,
+                        &table_rows,
                         &weights,
                         &scales.address(),
                         &scale,
@@ -100,13 +127,18 @@ impl RowKernels {
     pub(super) fn norm(
         &self,
         step: &Step,
-        norm: &Norm<Cuda>,
+        norm: Option<&Norm<Cuda>>,
         rows: Rows,
-        branches: &[&Buffer],
+        residual: Residual<'_, Cuda>,
         x: &mut Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        let mut vectors = norm.bias.iter().chain([&norm.weight]);
+        let branches = residual.branches;
+        let (weight, bias) = (
+            norm.map(|norm| &norm.weight),
+            norm.and_then(|norm| norm.bias.as_ref()),
+        );
+        let mut vectors = weight.iter().chain(&bias);
         assert!(out.width == x.width && vectors.all(|vector| vector.length == x.width));
         assert!(branches.len() <= 2 && branches.iter().all(|branch| branch.width == x.width));
         assert!(
@@ -123,11 +155,9 @@ impl RowKernels {
         };
         let [first, second] =
             [0, 1].map(|i| branches.get(i).map_or(NULL, |branch| branch.address()));
-        let (weight, bias) = (
-            norm.weight.address(),
-            norm.bias.as_ref().map_or(NULL, Vector::address),
-        );
-        let centre = norm.kind == NormKind::Layer;
+        let [weight, bias] = [weight, bias].map(|vector| vector.map_or(NULL, Vector::address));
+        let (id, epsilon) = norm.map_or((0, 0.0), |norm| (norm.id, norm.epsilon));
+        let centre = norm.is_some_and(|norm| norm.kind == NormKind::Layer);
         // SAFETY: the list matches the kernel's parameters.
         unsafe {
             self.normalise.launch(
@@ -137,44 +167,41 @@ impl RowKernels {
                     &gather,
                     &first,
                     &second,
+                    &residual.branch_scale,
+                    &residual.scale,
                     &x.address(),
                     &x.is_full(),
                     &step.lists.norm_adapters,
-                    &norm.id,
+                    &id,
                     &weight,
                     &bias,
                     &out.address(),
                     &out.is_full(),
                     &x.width,
                     &centre,
-                    &norm.epsilon,
+                    &epsilon,
                 ],
             )
         }
     }
 
-    pub(super) fn activate(
-        &self,
-        step: &Step,
-        activation: Activation,
-        x: &Buffer,
-        out: &mut Buffer,
-    ) -> Result<()> {
-        let gated = x.width == 2 * out.width;
-        assert!(gated || x.width == out.width);
-        let gelu = match activation {
-            Activation::Silu => false,
-            Activation::GeluTanh => true,
-        };
+    pub(super) fn norm_runs(&self, step: &Step, norm: &Norm<Cuda>, x: &mut Buffer) -> Result<()> {
+        let run = norm.weight.length;
+        assert!(x.width.is_multiple_of(run) && norm.kind == NormKind::Rms);
         // SAFETY: the list matches the kernel's parameters.
         unsafe {
-            self.activate.launch(
+            self.normalise_runs.launch(
                 step.stream,
+                [step.rows(Rows::All, &[x]), x.width / run],
                 [
-                    step.rows(Rows::All, &[x, out]),
-                    out.width.div_ceil(BLOCK_COLUMNS),
+                    &x.floats(),
+                    &x.width,
+                    &run,
+                    &step.lists.norm_adapters,
+                    &norm.id,
+                    &norm.weight.address(),
+                    &norm.epsilon,
                 ],
-                [&x.halves(), &out.halves(), &out.width, &gated, &gelu],
             )
         }
     }

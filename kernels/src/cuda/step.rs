@@ -17,7 +17,7 @@ use super::staging::Staging;
 use super::table::{ListAddresses, Table};
 use super::tensor::Buffer;
 use crate::error::Result;
-use crate::{Batch, NO_TOKEN, Rows, StepLimits};
+use crate::{Batch, PATCH_ONLY, Rows, StepLimits};
 
 /// The state of the CUDA graph for one shape of decode step.
 enum Replay {
@@ -154,7 +154,7 @@ impl Step {
         operations: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         self.stream = stream;
-        let tokens = batch.tokens.iter().filter(|&&token| token != NO_TOKEN);
+        let tokens = batch.tokens.iter().filter(|&&token| token < PATCH_ONLY);
         self.highest_token = tokens.max().map_or(0, |&token| token as usize);
         self.highest_page = batch.pages.iter().max().map_or(0, |&page| page as usize);
         self.patch_width = batch.patches.len().checked_div(batch.patched_rows.len());

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::memory::{Address, NULL};
 use super::plan::{AdapterOnDevice, CHUNK_ROWS, Chunk, Item, PREFILL_ROWS, Plan};
-use crate::{Batch, NO_TOKEN, PAGE_TOKENS, StepLimits};
+use crate::{Batch, PAGE_TOKENS, StepLimits};
 
 /// Pads a list of rows, slots or items; the kernels read it as -1.
 const NONE: u32 = u32::MAX;
@@ -57,6 +57,7 @@ impl Table {
             output_rows,
             context,
             cache_groups,
+            ..
         } = limits;
         let chunks = 3 * (rows / CHUNK_ROWS + sequences);
         let items = rows / PREFILL_ROWS + sequences + plan.max_decodes(sequences);
@@ -109,7 +110,7 @@ impl Table {
         ListAddresses {
             live_chunks: [0, 1, 2].map(|i| self.append([chunks[i].len() as u32])),
             chunks: [0, 1, 2].map(|i| self.pad(&chunks[i], shape.chunks[i], Chunk::zeroed())),
-            tokens: self.pad(&batch.tokens, rows, NO_TOKEN),
+            tokens: self.pad(&batch.tokens, rows, NONE),
             patches: self.append(patches),
             norm_adapters: self.append(norm_adapters),
             positions: self.append(padded(positions, rows, 0)),
@@ -173,6 +174,7 @@ mod tests {
         output_rows: 300,
         context: 20_000,
         cache_groups: 2,
+        state_pages: 0,
     };
 
     /// Each sequence has one of `counts` rows. With `drafts` they are all outputs.

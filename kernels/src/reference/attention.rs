@@ -1,97 +1,129 @@
 //! Rotary embedding and paged attention, one position at a time.
 
-use std::collections::HashMap;
+use super::rowwise::{divide_by_rms, normalise};
+use super::{Buffer, KvPool, Reference, Step, cap, dot, sigmoid, softmax};
+use crate::{Attention, KvLayer, KvShape, KvSource, LatentAttention, LatentInputs, Norm};
 
-use super::{Lease, Reference, cap, dot, normalise};
-use crate::{Attention, KvShape, PAGE_TOKENS};
-
-pub struct KvPool {
-    shape: KvShape,
-    /// By page, and then by layer and slot: every key head, then every value head.
-    pages: HashMap<u32, HashMap<(usize, usize), Vec<f32>>>,
+/// Rotates element `i` of `head` with element `i + n`, where `angles` is `2n` wide.
+fn rotate(head: &mut [f32], angles: &[f32]) {
+    let (cos, sin) = angles.split_at(angles.len() / 2);
+    for i in 0..cos.len() {
+        let (a, b) = (head[i], head[i + cos.len()]);
+        head[i] = a * cos[i] - b * sin[i];
+        head[i + cos.len()] = b * cos[i] + a * sin[i];
+    }
 }
 
-impl KvPool {
-    pub(super) fn new(shape: KvShape) -> Self {
-        Self {
-            shape,
-            pages: HashMap::new(),
-        }
-    }
+/// `Σ weights[i] · values[i][first..][..width]`. Weights past the last value are left out.
+fn mix(values: &[&[f32]], first: usize, width: usize, weights: &[f32]) -> Vec<f32> {
+    let column = |i: usize| dot(values.iter().map(|value| value[first + i]), weights);
+    (0..width).map(column).collect()
+}
 
-    pub(super) fn copy_page(&mut self, from: u32, to: u32) {
-        self.pages.insert(to, self.pages[&from].clone());
-    }
-
-    /// Normalises and rotates one row's query and key heads.
-    pub(super) fn rotate(
-        &self,
-        attention: &Attention<'_, Reference>,
-        adapter: Option<&Lease>,
-        angles: &[f32],
-        qkv: &mut [f32],
-    ) {
-        let (cos, sin) = angles.split_at(angles.len() / 2);
-        let heads = qkv.chunks_mut(self.shape.head_size).enumerate();
-        for (index, head) in heads.take(attention.heads + self.shape.kv_heads) {
-            if let Some([queries, keys]) = attention.head_norms {
-                normalise(
-                    if index < attention.heads {
-                        queries
-                    } else {
-                        keys
-                    },
-                    adapter,
-                    head,
-                );
+pub(super) fn attend(
+    batch: &Step,
+    attention: &Attention<'_, Reference>,
+    angles: Option<&Buffer>,
+    qkv: &Buffer,
+    pool: &mut KvPool,
+    out: &mut Buffer,
+) {
+    let KvLayer { group, shape } = pool.layout.layers[attention.layer];
+    let KvShape::Heads {
+        kv_heads,
+        head_size,
+    } = shape
+    else {
+        panic!("this layer caches latents");
+    };
+    for (row, position, sequence) in batch.positions() {
+        let page_of = |at| batch.pages_from(sequence, group, at)[0];
+        let prepared = |head: &[f32], norm: Option<&Norm<Reference>>| {
+            let mut head = head.to_vec();
+            if let Some(norm) = norm {
+                normalise(norm, batch.adapter_of(row), &mut head);
             }
-            for i in 0..cos.len() {
-                let (a, b) = (head[i], head[i + cos.len()]);
-                head[i] = a * cos[i] - b * sin[i];
-                head[i + cos.len()] = b * cos[i] + a * sin[i];
+            if let Some(angles) = angles {
+                rotate(&mut head, &angles.rows[row]);
             }
+            head
+        };
+        let (queries, kv) = qkv.rows[row].split_at(attention.query_runs() * head_size);
+        if attention.source != KvSource::Cached {
+            let width = kv_heads * head_size;
+            let keys = kv[..width].chunks(head_size);
+            let keys = keys.flat_map(|key| prepared(key, attention.key_norm));
+            let mut values = kv[kv.len() - width..].to_vec();
+            if let Some(epsilon) = attention.value_norm {
+                (values.chunks_mut(head_size)).for_each(|value| divide_by_rms(value, epsilon));
+            }
+            let cached = keys.chain(values).collect();
+            pool.store(page_of(position), attention.layer, position, cached);
         }
-    }
-
-    /// Stores one position's keys and values, and returns its attention output.
-    pub(super) fn attend(
-        &mut self,
-        attention: &Attention<'_, Reference>,
-        page_of: impl Fn(usize) -> u32,
-        position: usize,
-        qkv: &[f32],
-    ) -> Vec<f32> {
-        let KvShape {
-            kv_heads,
-            head_size,
-            ..
-        } = self.shape;
-        let (queries, kv) = qkv.split_at(attention.heads * head_size);
-        let slot = |at: usize| (attention.layer, at % PAGE_TOKENS);
-        let page = self.pages.entry(page_of(position)).or_default();
-        page.insert(slot(position), kv.to_vec());
 
         let visible = attention.first_visible(position)..=position;
-        let visible: Vec<&Vec<f32>> = visible
-            .map(|at| &self.pages[&page_of(at)][&slot(at)])
-            .collect();
-        let mut out = Vec::new();
-        for (head, query) in queries.chunks(head_size).enumerate() {
+        let visible =
+            Vec::from_iter(visible.map(|at| pool.cached(page_of(at), attention.layer, at)));
+        let scale = attention.scale * (attention.position_scale).map_or(1.0, |it| it.at(position));
+        out.rows[row].clear();
+        for (head, run) in queries.chunks(queries.len() / attention.heads).enumerate() {
+            let (query, gate) = run.split_at(head_size);
+            let query = prepared(query, attention.query_norm);
             let key = head / (attention.heads / kv_heads) * head_size;
-            let value = key + kv_heads * head_size;
-            let score = |kv: &&Vec<f32>| attention.scale * dot(kv[key..].iter().copied(), query);
-            let scores: Vec<f32> = visible
+            let scores = visible
                 .iter()
-                .map(|kv| cap(score(kv), attention.softcap))
-                .collect();
-            let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            let weights: Vec<f32> = scores.iter().map(|score| (score - largest).exp()).collect();
-            let total: f32 = weights.iter().sum();
-            out.extend(
-                (0..head_size)
-                    .map(|i| dot(visible.iter().map(|kv| kv[value + i]), &weights) / total),
-            );
+                .map(|kv| scale * dot(kv[key..].iter().copied(), &query));
+            let scores = scores.map(|score| cap(score, attention.softcap));
+            let sink = attention.sinks.map(|sinks| sinks[head]);
+            let weights = softmax(&Vec::from_iter(scores.chain(sink)));
+            let mut mixed = mix(&visible, key + kv_heads * head_size, head_size, &weights);
+            for (mixed, &gate) in mixed.iter_mut().zip(gate) {
+                *mixed *= sigmoid(gate);
+            }
+            out.rows[row].extend(mixed);
         }
-        out
+    }
+}
+
+pub(super) fn attend_latent(
+    batch: &Step,
+    attention: &LatentAttention<'_, Reference>,
+    inputs: LatentInputs<'_, Reference>,
+    pool: &mut KvPool,
+    out: &mut Buffer,
+) {
+    let KvLayer { group, shape } = pool.layout.layers[attention.layer];
+    let KvShape::Latent { rank, rope } = shape else {
+        panic!("this layer caches heads");
+    };
+    for (row, position, sequence) in batch.positions() {
+        let page_of = |at| batch.pages_from(sequence, group, at)[0];
+        // A score is the same in any order of elements that the query and the key share.
+        let rotated = |x: &[f32]| {
+            let mut x = match attention.interleaves_rope {
+                true => {
+                    Vec::from_iter(x.iter().step_by(2).chain(x[1..].iter().step_by(2)).copied())
+                }
+                false => x.to_vec(),
+            };
+            rotate(&mut x, &inputs.angles.rows[row]);
+            x
+        };
+        let (latent, key) = inputs.kv.rows[row].split_at(rank);
+        let mut cached = latent.to_vec();
+        normalise(attention.norm, batch.adapter_of(row), &mut cached);
+        cached.extend(rotated(key));
+        pool.store(page_of(position), attention.layer, position, cached);
+
+        let visible = (0..=position).map(|at| pool.cached(page_of(at), attention.layer, at));
+        let (visible, queries) = (Vec::from_iter(visible), &inputs.queries.rows[row]);
+        let queries = queries.chunks(queries.len() / attention.heads);
+        out.rows[row].clear();
+        for (query, absorbed) in queries.zip(inputs.absorbed.rows[row].chunks(rank)) {
+            let query = [absorbed, &rotated(&query[query.len() - rope..])].concat();
+            let score = |kv: &&[f32]| attention.scale * dot(kv.iter().copied(), &query);
+            let weights = softmax(&Vec::from_iter(visible.iter().map(score)));
+            out.rows[row].extend(mix(&visible, 0, rank, &weights));
+        }
     }
 }

@@ -1,23 +1,32 @@
 //! The scalar back end: slow, exact to f32, and simple enough to check by eye.
 
 mod attention;
+mod grouped;
+mod kv_pool;
+mod recurrent;
+mod rowwise;
 mod sampling;
 
 use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, HostWeight,
-    KvShape, Linear, NO_TOKEN, Norm, NormKind, Precision, Rows, SampleRow, Sampled, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, Gate,
+    GroupedLinear, HostWeight, LatentAttention, LatentInputs, Linear, LinearUpdate, Norm,
+    PATCH_ONLY, PageLayout, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow,
+    Sampled, StackShape, StepLimits,
 };
-use attention::KvPool;
+use grouped::{Routing, Stack};
+use kv_pool::KvPool;
 
 /// The scalar back end, against which the others are checked.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Reference;
 
 type Lease = Arc<AdapterWeights>;
+type Step = Batch<Lease>;
 
+#[derive(Clone, Default)]
 pub struct Matrix {
     rows: Vec<Vec<f32>>,
     bias: Vec<f32>,
@@ -39,31 +48,53 @@ fn cap(value: f32, softcap: Option<f32>) -> f32 {
     softcap.map_or(value, |cap| cap * (value / cap).tanh())
 }
 
-fn normalise(norm: &Norm<Reference>, adapter: Option<&Lease>, x: &mut [f32]) {
-    let (weight, bias) = match adapter.and_then(|adapter| adapter.norm(norm.id)) {
-        Some(own) => (&own.weight, &own.bias),
-        None => (&norm.weight, &norm.bias),
-    };
-    let width = x.len() as f32;
-    let mean = match norm.kind {
-        NormKind::Rms => 0.0,
-        NormKind::Layer => dot(std::iter::repeat(1.0), x) / width,
-    };
-    let centred: Vec<f32> = x.iter().map(|x| x - mean).collect();
-    let deviation = (dot(centred.clone(), &centred) / width + norm.epsilon).sqrt();
-    for (i, x) in x.iter_mut().enumerate() {
-        *x = centred[i] / deviation * weight[i] + bias.as_ref().map_or(0.0, |bias| bias[i]);
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+fn softmax(scores: &[f32]) -> Vec<f32> {
+    let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let weights = Vec::from_iter(scores.iter().map(|score| (score - largest).exp()));
+    let total: f32 = weights.iter().sum();
+    weights.iter().map(|weight| weight / total).collect()
+}
+
+impl Matrix {
+    /// `y = W x + bias`, and then `update`.
+    fn multiply(&self, update: Option<&LinearUpdate>, x: &[f32], y: &mut [f32]) {
+        for (i, weights) in self.rows.iter().enumerate() {
+            y[i] = dot(weights.iter().copied(), x) + self.bias[i];
+        }
+        let Some(update) = update else { return };
+        if let Some(replaced) = &update.replaced {
+            for (i, &output) in replaced.outputs.iter().enumerate() {
+                y[output as usize] = dot(replaced.weights.row(i), x);
+            }
+        }
+        if let Some(affine) = &update.affine {
+            for (i, gain) in affine.gain.iter().enumerate() {
+                y[i] = if *gain == 0.0 { 0.0 } else { gain * y[i] } + affine.shift[i];
+            }
+        }
+        for pair in &update.pairs {
+            let shrunk: Vec<f32> = (0..pair.a.rows()).map(|r| dot(pair.a.row(r), x)).collect();
+            for i in 0..pair.b.rows() {
+                y[pair.first_output + i] += pair.scale * dot(pair.b.row(i), &shrunk);
+            }
+        }
     }
 }
 
 impl Backend for Reference {
     type Matrix = Matrix;
+    type Stack = Stack;
+    type Routing = Routing;
     type Vector = Vec<f32>;
     type Adapter = AdapterWeights;
     type Lease = Lease;
     type Buffer = Buffer;
     type KvPool = KvPool;
-    type Step = Batch<Lease>;
+    type Step = Step;
 
     fn describe(&self) -> String {
         "the scalar reference".into()
@@ -96,6 +127,21 @@ impl Backend for Reference {
         Ok(Matrix { rows, bias })
     }
 
+    fn new_stack(&self, shape: StackShape) -> Result<Stack> {
+        Ok(Stack::new(shape))
+    }
+
+    fn load_stacked(
+        &self,
+        stack: &mut Stack,
+        index: usize,
+        weight: &HostWeight,
+        bias: Option<&[f32]>,
+    ) -> Result<()> {
+        stack.0[index] = self.load_matrix(weight, bias)?;
+        Ok(())
+    }
+
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {
         Ok(values.to_vec())
     }
@@ -105,7 +151,11 @@ impl Backend for Reference {
     }
 
     fn adapter_bytes(&self, adapter: &AdapterWeights) -> usize {
-        let pairs = adapter.linears.iter().flat_map(|update| &update.pairs);
+        let updates = adapter
+            .linears
+            .iter()
+            .chain(adapter.stacks.iter().flatten());
+        let pairs = updates.flat_map(|update| &update.pairs);
         let matrices = pairs.flat_map(|pair| [&pair.a, &pair.b]);
         matrices
             .map(|m| m.rows() * m.columns() * m.dtype().bytes())
@@ -134,8 +184,12 @@ impl Backend for Reference {
         Ok(buffer.rows[..rows].concat())
     }
 
-    fn new_kv_pool(&self, shape: KvShape, _pages: usize) -> Result<KvPool> {
-        Ok(KvPool::new(shape))
+    fn new_routing(&self, rows: usize, shape: RoutingShape) -> Result<Routing> {
+        Ok(Routing::new(rows, shape))
+    }
+
+    fn new_kv_pool(&self, layout: &PageLayout, _pages: usize) -> Result<KvPool> {
+        Ok(KvPool::new(layout))
     }
 
     fn copy_page(&self, pool: &mut KvPool, from: u32, to: u32) -> Result<()> {
@@ -168,7 +222,7 @@ impl Backend for Reference {
     ) -> Result<()> {
         for (row, &token) in batch.tokens.iter().enumerate() {
             for (i, out) in out.rows[row].iter_mut().enumerate() {
-                let base = if token == NO_TOKEN {
+                let base = if token & PATCH_ONLY != 0 {
                     0.0
                 } else {
                     table.rows[token as usize][i]
@@ -176,6 +230,17 @@ impl Backend for Reference {
                 *out = scale * (base + batch.patch(row).map_or(0.0, |patch| patch[i]));
             }
         }
+        Ok(())
+    }
+
+    fn add_embedding(
+        &self,
+        step: &mut Step,
+        table: &Matrix,
+        scale: f32,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        rowwise::add_embedding(step, table, scale, out);
         Ok(())
     }
 
@@ -198,24 +263,19 @@ impl Backend for Reference {
 
     fn norm(
         &self,
-        batch: &mut Self::Step,
-        norm: &Norm<Self>,
+        step: &mut Step,
+        norm: Option<&Norm<Self>>,
         rows: Rows,
-        branches: &[&Buffer],
+        residual: Residual<'_, Self>,
         x: &mut Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        for index in 0..batch.count(rows) {
-            let row = batch.source_row(rows, index);
-            for (i, x) in x.rows[row].iter_mut().enumerate() {
-                *x += branches
-                    .iter()
-                    .map(|branch| branch.rows[row][i])
-                    .sum::<f32>();
-            }
-            out.rows[index].copy_from_slice(&x.rows[row]);
-            normalise(norm, batch.adapter_of(row), &mut out.rows[index]);
-        }
+        rowwise::norm(step, norm, rows, residual, x, out);
+        Ok(())
+    }
+
+    fn norm_runs(&self, step: &mut Step, norm: &Norm<Self>, x: &mut Buffer) -> Result<()> {
+        rowwise::norm_runs(step, norm, x);
         Ok(())
     }
 
@@ -226,78 +286,106 @@ impl Backend for Reference {
         x: &Buffer,
         y: &mut Buffer,
     ) -> Result<()> {
-        let Matrix {
-            rows: weights,
-            bias,
-        } = linear.matrix;
         for index in 0..batch.count(linear.rows) {
-            let (x, y) = (&x.rows[index], &mut y.rows[index]);
-            for (i, weights) in weights.iter().enumerate() {
-                y[i] = dot(weights.iter().copied(), x) + bias[i];
-            }
             let adapter = batch.adapter_of(batch.source_row(linear.rows, index));
-            let Some(update) = adapter.and_then(|adapter| adapter.linears.get(linear.id)) else {
-                continue;
-            };
-            if let Some(replaced) = &update.replaced {
-                for (i, &output) in replaced.outputs.iter().enumerate() {
-                    y[output as usize] = dot(replaced.weights.row(i), x);
-                }
-            }
-            if let Some(affine) = &update.affine {
-                for (i, gain) in affine.gain.iter().enumerate() {
-                    y[i] = if *gain == 0.0 { 0.0 } else { gain * y[i] } + affine.shift[i];
-                }
-            }
-            for pair in &update.pairs {
-                let shrunk: Vec<f32> = (0..pair.a.rows()).map(|r| dot(pair.a.row(r), x)).collect();
-                for i in 0..pair.b.rows() {
-                    y[pair.first_output + i] += pair.scale * dot(pair.b.row(i), &shrunk);
-                }
-            }
+            let update = adapter.and_then(|adapter| adapter.linears.get(linear.id));
+            (linear.matrix).multiply(update, &x.rows[index], &mut y.rows[index]);
         }
+        Ok(())
+    }
+
+    fn route(
+        &self,
+        step: &mut Step,
+        router: Router<'_, Self>,
+        logits: &Buffer,
+        routing: &mut Routing,
+    ) -> Result<()> {
+        routing.route(step, &router, logits);
+        Ok(())
+    }
+
+    fn grouped_linear(
+        &self,
+        step: &mut Step,
+        linear: GroupedLinear<'_, Self>,
+        routing: &mut Routing,
+        x: &Buffer,
+        y: &mut Buffer,
+    ) -> Result<()> {
+        routing.multiply(step, &linear, x, y);
+        Ok(())
+    }
+
+    fn combine(
+        &self,
+        step: &mut Step,
+        routing: &Routing,
+        x: &Buffer,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        routing.combine(step, x, out);
         Ok(())
     }
 
     fn attend(
         &self,
-        batch: &mut Self::Step,
+        step: &mut Step,
         attention: Attention<'_, Self>,
-        angles: &Buffer,
+        angles: Option<&Buffer>,
         qkv: &mut Buffer,
         pool: &mut KvPool,
         out: &mut Buffer,
     ) -> Result<()> {
-        for (row, position, sequence) in batch.positions() {
-            let qkv = &mut qkv.rows[row];
-            pool.rotate(&attention, batch.adapter_of(row), &angles.rows[row], qkv);
-            let page_of = |at| batch.pages_from(sequence, attention.cache_group, at)[0];
-            out.rows[row] = pool.attend(&attention, page_of, position, qkv);
-        }
+        attention::attend(step, &attention, angles, qkv, pool, out);
+        Ok(())
+    }
+
+    fn attend_latent(
+        &self,
+        step: &mut Step,
+        attention: LatentAttention<'_, Self>,
+        inputs: LatentInputs<'_, Self>,
+        pool: &mut KvPool,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        attention::attend_latent(step, &attention, inputs, pool, out);
+        Ok(())
+    }
+
+    fn recur(
+        &self,
+        step: &mut Step,
+        recurrence: Recurrence<'_, Self>,
+        x: &mut Buffer,
+        _scratch: &mut Buffer,
+        pool: &mut KvPool,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        recurrent::recur(step, &recurrence, x, pool, out);
         Ok(())
     }
 
     fn activate(
         &self,
-        batch: &mut Self::Step,
+        step: &mut Step,
         activation: Activation,
+        slots: usize,
         x: &Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        for (x, out) in x.rows.iter().zip(&mut out.rows).take(batch.tokens.len()) {
-            let (gate, up) = x.split_at(out.len());
-            for (i, (&g, out)) in gate.iter().zip(out).enumerate() {
-                let activated = match activation {
-                    Activation::Silu => g / (1.0 + (-g).exp()),
-                    Activation::GeluTanh => {
-                        let inner =
-                            (2.0 / std::f32::consts::PI).sqrt() * (g + 0.044715 * g.powi(3));
-                        0.5 * g * (1.0 + inner.tanh())
-                    }
-                };
-                *out = activated * up.get(i).unwrap_or(&1.0);
-            }
-        }
+        rowwise::activate(step, activation, slots, x, out);
+        Ok(())
+    }
+
+    fn gate(
+        &self,
+        step: &mut Step,
+        gate: Gate<'_, Self>,
+        x: &Buffer,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        rowwise::gate(step, gate, x, out);
         Ok(())
     }
 

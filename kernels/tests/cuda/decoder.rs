@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{
-    AdapterWeights, Affine, Attention, Backend, Batch, Dtype, KvShape, Linear, LinearUpdate, Norm,
-    NormKind, NormWeights, PAGE_TOKENS, Precision, ReplacedOutputs, Rows, Segment, StepLimits,
+    AdapterWeights, Affine, Attention, Backend, Batch, Dtype, KvLayer, KvShape, Linear,
+    LinearUpdate, Norm, NormKind, NormWeights, PAGE_TOKENS, PageLayout, Precision, ReplacedOutputs,
+    Residual, Rows, Segment, StepLimits,
 };
 
 pub(super) const HIDDEN: usize = 72;
@@ -18,6 +19,7 @@ const LIMITS: StepLimits = StepLimits {
     output_rows: 2 * SEQUENCES,
     context: SEQUENCE_PAGES * PAGE_TOKENS,
     cache_groups: 1,
+    state_pages: 0,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +59,7 @@ impl Heads {
                 pairs,
                 ..LinearUpdate::default()
             }],
-            norms: Vec::new(),
+            ..AdapterWeights::default()
         }
     }
 
@@ -127,10 +129,13 @@ impl<'a, B: Backend> Decoder<'a, B> {
             (attended, Precision::Model),
             (VOCABULARY, Precision::Full),
         ];
-        let shape = KvShape {
-            layers: 1,
+        let shape = KvShape::Heads {
             kv_heads: heads.kv,
             head_size: heads.size,
+        };
+        let layout = PageLayout {
+            layers: vec![KvLayer { group: 0, shape }],
+            recurrent: None,
         };
         Self {
             backend,
@@ -142,7 +147,7 @@ impl<'a, B: Backend> Decoder<'a, B> {
                 backend.new_buffer(LIMITS.rows, width, precision).unwrap()
             }),
             pool: backend
-                .new_kv_pool(shape, SEQUENCES * SEQUENCE_PAGES)
+                .new_kv_pool(&layout, SEQUENCES * SEQUENCE_PAGES)
                 .unwrap(),
             step: backend.new_step(LIMITS).unwrap(),
             lengths: [0; SEQUENCES],
@@ -204,24 +209,34 @@ impl<'a, B: Backend> Decoder<'a, B> {
     pub(super) fn queue(&mut self, batch: &Batch<B::Lease>) {
         let (backend, [table, projection, head]) = (self.backend, &self.matrices);
         let [x, normed, angles, qkv, attended, last, logits] = &mut self.buffers;
+        let scale = (self.heads.size as f32).sqrt().recip();
         let attention = Attention {
-            cache_group: 0,
-            layer: 0,
-            heads: self.heads.queries,
-            scale: (self.heads.size as f32).sqrt().recip(),
             window: self.heads.window,
-            softcap: None,
-            head_norms: None,
+            ..Attention::plain(0, self.heads.queries, scale)
         };
         let queued = backend.run(&mut self.step, batch, |step| {
             self.calls += 1;
             let linear = |matrix, id, rows| Linear { matrix, id, rows };
             backend.embed(step, table, 1.0, x)?;
             backend.rotary_angles(step, [&self.frequencies; 2], 1.0, angles)?;
-            backend.norm(step, &self.norms[0], Rows::All, &[], x, normed)?;
+            backend.norm(
+                step,
+                Some(&self.norms[0]),
+                Rows::All,
+                Residual::sum(&[]),
+                x,
+                normed,
+            )?;
             backend.linear(step, linear(projection, 0, Rows::All), normed, qkv)?;
-            backend.attend(step, attention, angles, qkv, &mut self.pool, attended)?;
-            backend.norm(step, &self.norms[1], Rows::Outputs, &[], attended, last)?;
+            backend.attend(step, attention, Some(angles), qkv, &mut self.pool, attended)?;
+            backend.norm(
+                step,
+                Some(&self.norms[1]),
+                Rows::Outputs,
+                Residual::sum(&[]),
+                attended,
+                last,
+            )?;
             backend.linear(step, linear(head, 1, Rows::Outputs), last, logits)
         });
         queued.unwrap();

@@ -23,6 +23,7 @@ impl Layer {
             output_rows: ROWS,
             context: 1,
             cache_groups: 1,
+            state_pages: 0,
         };
         let (outputs, inputs) = (self.weights.rows(), self.weights.columns());
         let weights = Int8Matrix::quantize(std::slice::from_ref(&self.weights));

@@ -26,6 +26,7 @@ fn an_mlp_that_overflows_float16_saturates_and_nan_stays() {
         output_rows: 1,
         context: 1,
         cache_groups: 1,
+        state_pages: 0,
     };
     let linear = Linear {
         matrix: &matrix,
@@ -34,7 +35,7 @@ fn an_mlp_that_overflows_float16_saturates_and_nan_stays() {
     };
     cuda.run(&mut cuda.new_step(limits).unwrap(), &batch, |step| {
         cuda.linear(step, linear, &x, &mut gate_up)?;
-        cuda.activate(step, Activation::Silu, &gate_up, &mut out)
+        cuda.activate(step, Activation::Silu, 1, &gate_up, &mut out)
     })
     .unwrap();
     let found = cuda.read_buffer(&out, 1).unwrap();

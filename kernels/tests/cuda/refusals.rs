@@ -5,8 +5,8 @@ use std::process::Command;
 use std::{env, fs};
 
 use loraloom_kernels::{
-    Backend, Cuda, CudaOptions, Dtype, HostMatrix, HostWeight, Int8Matrix, KernelError, KvShape,
-    Precision,
+    Backend, Cuda, CudaOptions, Dtype, HostMatrix, HostWeight, Int8Matrix, KernelError, KvLayer,
+    KvShape, PageLayout, Precision,
 };
 
 use super::decoder::{Decoder, HEADS};
@@ -203,15 +203,20 @@ fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
     let cuda = open_f16();
     let message = |error: Option<KernelError>| error.unwrap().to_string();
     let total = cuda.memory().unwrap().unwrap().total;
-    let shape = KvShape {
-        layers: 32,
-        kv_heads: 8,
-        head_size: 64,
+    let layout = |head_size| {
+        let shape = KvShape::Heads {
+            kv_heads: 8,
+            head_size,
+        };
+        PageLayout {
+            layers: vec![KvLayer { group: 0, shape }; 32],
+            recurrent: None,
+        }
     };
-    let pages = 2 * total / shape.page_bytes();
-    let bytes = (pages * shape.page_bytes()).to_string();
+    let pages = 2 * total / layout(64).page_bytes();
+    let bytes = (pages * layout(64).page_bytes()).to_string();
     assert_says(
-        &message(cuda.new_kv_pool(shape, pages).err()),
+        &message(cuda.new_kv_pool(&layout(64), pages).err()),
         &["no room for the KV cache", &bytes],
     );
     assert_says(
@@ -219,12 +224,8 @@ fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
         &["no room for adapters"],
     );
 
-    let odd = KvShape {
-        head_size: 72,
-        ..shape
-    };
     assert_says(
-        &message(cuda.new_kv_pool(odd, 1).err()),
+        &message(cuda.new_kv_pool(&layout(72), 1).err()),
         &["head size is 72", "multiple of 16"],
     );
     assert_says(

@@ -3,7 +3,7 @@
 use std::thread;
 
 use loraloom_kernels::conformance::Inputs;
-use loraloom_kernels::{Backend, NO_TOKEN, Reference};
+use loraloom_kernels::{Backend, PATCH_ONLY, Reference};
 
 use super::decoder::{Decoder, HEADS, HIDDEN, lease, load};
 use super::{assert_close, open_f16};
@@ -41,7 +41,7 @@ fn changing_mixes<B: Backend>(backend: &B) -> (Vec<Vec<f32>>, usize) {
             .collect();
         let mut batch = decoder.batch(&shares);
         if round >= 6 && round % 2 == 0 {
-            batch.tokens[rows - 1] = NO_TOKEN;
+            batch.tokens[rows - 1] |= PATCH_ONLY;
             batch.patched_rows = (rows / 2..rows).map(|row| row as u32).collect();
             batch.patches = random.values(batch.patched_rows.len() * HIDDEN, 0.25);
         }

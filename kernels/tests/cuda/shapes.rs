@@ -59,6 +59,7 @@ fn sampling_from_a_large_vocabulary() {
             output_rows: count,
             context: 1,
             cache_groups: 1,
+            state_pages: 0,
         };
         let mut buffer = backend
             .new_buffer(count, VOCABULARY, Precision::Full)

@@ -98,6 +98,7 @@ pub(super) fn merge(
     };
     let mut weights = AdapterWeights {
         linears: vec![LinearUpdate::default(); base.layout.linears.len()],
+        stacks: Vec::new(),
         norms: vec![None; base.layout.norms.len()],
     };
     for (id, pair) in ids.into_iter().zip(pairs) {

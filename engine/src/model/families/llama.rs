@@ -1,20 +1,17 @@
 //! Llama 2 and 3, and the many models that share their code, such as SmolLM2.
 
-use super::Architecture;
-use super::standard::{Defaults, Standard};
-use crate::model::ModelConfig;
 use crate::model::fields::{Fields, Result};
 use crate::model::rope::RopeConfig;
+use crate::model::standard::Standard;
+use crate::model::{Architecture, ModelConfig};
 
-pub(super) static ARCHITECTURE: Architecture = Architecture {
-    torchtune_interleaves_rope: true,
-    ..Architecture::new("llama", "LlamaForCausalLM", read)
-};
+pub(super) const ARCHITECTURES: &[Architecture] =
+    &[Architecture::new("llama", "LlamaForCausalLM", read)];
 
 fn read(config: &Fields) -> Result<ModelConfig> {
-    let rope = RopeConfig::for_all_layers(config)?;
-    let mut llama = Standard::read(&ARCHITECTURE, config, Defaults::STANDARD, rope)?;
+    let mut llama = Standard::read(config, RopeConfig::for_all_layers(config)?)?;
     llama.set_attention_bias(config.flag("attention_bias")?);
     llama.mlp.bias = config.flag("mlp_bias")?;
+    llama.model.torchtune_interleaves_rope = true;
     llama.finish(|_| false)
 }

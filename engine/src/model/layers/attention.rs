@@ -1,91 +1,126 @@
-//! Grouped-query attention with rotary positions, over the paged KV cache.
+//! Grouped-query attention over the paged KV cache.
 
 use std::sync::Arc;
 
-use loraloom_kernels::{self as kernels, Backend, Precision};
+use loraloom_kernels::{self as kernels, Backend, KvShape, KvSource, PositionScale, Precision};
 
-use crate::cache::{CacheSlot, CacheSpec};
+use crate::cache::CacheSpec;
 use crate::model::buffers::BufferId;
-use crate::model::layout::LayoutBuilder;
+use crate::model::builder::LayoutBuilder;
 use crate::model::linear::LinearSpec;
 use crate::model::pass::{Pass, Result};
 use crate::model::rope::Rope;
 use crate::model::shard::ShardAxis;
 
+/// [`kernels::Attention`] explains the options that the two have in common.
 #[derive(Debug, Clone)]
 pub(crate) struct AttentionConfig {
     pub(crate) heads: usize,
     pub(crate) kv_heads: usize,
     pub(crate) head_size: usize,
+    /// [`KvSource::Cached`] shares the keys and values of the latest layer that has the same window
+    /// and heads.
+    pub(crate) source: KvSource,
     /// Multiplies `q · k`.
     pub(crate) scale: f32,
+    pub(crate) position_scale: Option<PositionScale>,
     pub(crate) softcap: Option<f32>,
     /// The sliding window, in tokens.
     pub(crate) window: Option<usize>,
-    pub(crate) rope: Arc<Rope>,
+    pub(crate) rope: Option<Arc<Rope>>,
     /// Whether each query head and key head passes through `q_norm` or `k_norm` before the rope.
     pub(crate) qk_norm: bool,
+    pub(crate) value_norm: bool,
+    pub(crate) has_sinks: bool,
+    pub(crate) is_gated: bool,
     pub(crate) qkv_bias: bool,
     pub(crate) output_bias: bool,
+    pub(crate) qkv_modules: [&'static str; 3],
     /// The module that holds q, k and v, if the checkpoint stores them as one.
     pub(crate) fused_qkv: Option<&'static str>,
     pub(crate) output_module: &'static str,
 }
 
-impl AttentionConfig {
-    pub(crate) const QKV: [&str; 3] = ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"];
-
-    pub(super) fn cache(&self) -> CacheSpec {
-        self.window
-            .map_or(CacheSpec::Full, CacheSpec::SlidingWindow)
-    }
-}
-
 #[derive(Clone)]
 pub(super) struct Attention {
     config: AttentionConfig,
-    cache: CacheSlot,
+    kv_layer: usize,
     qkv_proj: usize,
-    /// The ids of the query norm and the key norm, which are consecutive.
-    qk_norms: Option<[usize; 2]>,
+    query_norm: Option<usize>,
+    key_norm: Option<usize>,
+    value_epsilon: Option<f32>,
+    sinks: Option<usize>,
     o_proj: usize,
-    angles: BufferId,
+    angles: Option<BufferId>,
     qkv: BufferId,
     attended: BufferId,
 }
 
 impl Attention {
-    pub(super) fn declare(
-        config: &AttentionConfig,
-        cache: CacheSlot,
-        layout: &mut LayoutBuilder,
-    ) -> Self {
-        let (hidden, block) = (layout.hidden_size(), config.head_size);
-        let [q, k, v] = AttentionConfig::QKV;
-        let (queries, keys) = (config.heads * block, config.kv_heads * block);
-        let norms = ["self_attn.q_norm", "self_attn.k_norm"];
+    pub(super) fn declare(config: &AttentionConfig, layout: &mut LayoutBuilder) -> Self {
+        let &AttentionConfig {
+            heads,
+            kv_heads,
+            head_size,
+            source,
+            ..
+        } = config;
+        let (hidden, outputs, keys) = (
+            layout.hidden_size(),
+            heads * head_size,
+            kv_heads * head_size,
+        );
+        let queries = if config.is_gated {
+            2 * outputs
+        } else {
+            outputs
+        };
+        let [q, k, v] = config.qkv_modules;
+        let parts = &[(q, queries), (k, keys), (v, keys)][..=source.projections()];
+        let block = head_size;
+        let [column, row] = match config.is_gated || config.has_sinks {
+            true => [ShardAxis::Replicated; 2],
+            false => [ShardAxis::Column { block }, ShardAxis::Row { block }],
+        };
+        let spec = (config.window).map_or(CacheSpec::Full, CacheSpec::SlidingWindow);
+        let shape = KvShape::Heads {
+            kv_heads,
+            head_size,
+        };
+        let has_keys = source != KvSource::Cached;
         Self {
             config: config.clone(),
-            cache,
+            kv_layer: match has_keys {
+                true => layout.kv_layer(spec, shape),
+                false => (layout.latest_kv_layer(spec, shape)).expect("the family checked for one"),
+            },
             qkv_proj: layout.linear(LinearSpec {
                 inputs: hidden,
-                parts: &[(q, queries), (k, keys), (v, keys)],
+                parts,
                 fused_as: config.fused_qkv,
                 has_bias: config.qkv_bias,
-                axis: ShardAxis::Column { block },
+                axis: column,
             }),
-            qk_norms: (config.qk_norm).then(|| norms.map(|name| layout.norm(name, block))),
+            query_norm: (config.qk_norm).then(|| layout.norm("self_attn.q_norm", head_size)),
+            key_norm: (config.qk_norm && has_keys)
+                .then(|| layout.norm("self_attn.k_norm", head_size)),
+            value_epsilon: config.value_norm.then_some(layout.config.norm.epsilon),
+            sinks: (config.has_sinks).then(|| layout.parameter("self_attn.sinks", &[heads])),
             o_proj: layout.linear(LinearSpec {
-                inputs: queries,
+                inputs: outputs,
                 parts: &[(config.output_module, hidden)],
                 fused_as: None,
                 has_bias: config.output_bias,
-                axis: ShardAxis::Row { block },
+                axis: row,
             }),
-            angles: layout.rotary_angles(&config.rope),
+            angles: config.rope.as_ref().map(|rope| layout.rotary_angles(rope)),
             // Queries and keys are rounded only once rotated, because attention magnifies their errors.
-            qkv: layout.buffer("qkv", queries + 2 * keys, Precision::Full),
-            attended: layout.buffer("attended", queries, Precision::Model),
+            qkv: layout.buffer(
+                "qkv",
+                queries + source.projections() * keys,
+                Precision::Full,
+            ),
+            attended: layout.buffer("attended", outputs, Precision::Model),
         }
     }
 
@@ -96,17 +131,28 @@ impl Attention {
         out: BufferId,
     ) -> Result {
         pass.linear(self.qkv_proj, x, self.qkv)?;
-        let norms = &pass.weights.norms;
+        let (config, weights) = (&self.config, pass.weights);
         let attention = kernels::Attention {
-            cache_group: self.cache.group,
-            layer: self.cache.layer,
-            heads: self.config.heads,
-            scale: self.config.scale,
-            window: self.config.window,
-            softcap: self.config.softcap,
-            head_norms: self.qk_norms.and_then(|[q, k]| norms[q..=k].first_chunk()),
+            layer: self.kv_layer,
+            heads: config.heads,
+            source: config.source,
+            scale: config.scale,
+            position_scale: config.position_scale,
+            window: config.window,
+            softcap: config.softcap,
+            query_norm: self.query_norm.map(|id| &weights.norms[id]),
+            key_norm: self.key_norm.map(|id| &weights.norms[id]),
+            value_norm: self.value_epsilon,
+            sinks: self.sinks.map(|id| &weights.parameters[id]),
+            is_gated: config.is_gated,
         };
-        let [angles, qkv, attended] = pass.buffers.get([self.angles, self.qkv, self.attended]);
+        let (angles, [qkv, attended]) = match self.angles {
+            Some(angles) => {
+                let [angles, qkv, attended] = pass.buffers.get([angles, self.qkv, self.attended]);
+                (Some(&*angles), [qkv, attended])
+            }
+            None => (None, pass.buffers.get([self.qkv, self.attended])),
+        };
         (pass.backend).attend(pass.step, attention, angles, qkv, pass.pool, attended)?;
         pass.linear(self.o_proj, self.attended, out)
     }

@@ -3,7 +3,7 @@
 use loraloom_kernels::{Activation, Backend, Precision};
 
 use crate::model::buffers::BufferId;
-use crate::model::layout::LayoutBuilder;
+use crate::model::builder::LayoutBuilder;
 use crate::model::linear::LinearSpec;
 use crate::model::pass::{Pass, Result};
 use crate::model::shard::ShardAxis;
@@ -18,6 +18,8 @@ pub(crate) struct MlpConfig {
     /// The module that holds both, if the checkpoint stores them as one.
     pub(crate) fused_input: Option<&'static str>,
     pub(crate) output_module: &'static str,
+    /// A module with one output, whose sigmoid multiplies the MLP's.
+    pub(crate) output_gate: Option<&'static str>,
 }
 
 impl MlpConfig {
@@ -31,6 +33,14 @@ pub(super) struct Mlp {
     down_proj: usize,
     gate_up: BufferId,
     activated: BufferId,
+    output_gate: Option<OutputGate>,
+}
+
+#[derive(Clone, Copy)]
+struct OutputGate {
+    projection: usize,
+    gate: BufferId,
+    ungated: BufferId,
 }
 
 impl Mlp {
@@ -55,6 +65,11 @@ impl Mlp {
             }),
             gate_up: layout.buffer("gate and up", parts.len() * width, Precision::Model),
             activated: layout.buffer("activated", width, Precision::Model),
+            output_gate: config.output_gate.map(|module| OutputGate {
+                projection: layout.projection(module, [1, hidden], false),
+                gate: layout.buffer("gate", 1, Precision::Full),
+                ungated: layout.buffer("ungated", hidden, Precision::Full),
+            }),
         }
     }
 
@@ -65,8 +80,17 @@ impl Mlp {
         out: BufferId,
     ) -> Result {
         pass.linear(self.gate_up_proj, x, self.gate_up)?;
-        let [gate_up, activated] = pass.buffers.get([self.gate_up, self.activated]);
-        (pass.backend).activate(pass.step, self.activation, gate_up, activated)?;
-        pass.linear(self.down_proj, self.activated, out)
+        pass.activate(self.activation, 1, self.gate_up, self.activated)?;
+        let Some(OutputGate {
+            projection,
+            gate,
+            ungated,
+        }) = self.output_gate
+        else {
+            return pass.linear(self.down_proj, self.activated, out);
+        };
+        pass.linear(self.down_proj, self.activated, ungated)?;
+        pass.linear(projection, x, gate)?;
+        pass.gate(Activation::Sigmoid, gate, (ungated, 0), out)
     }
 }

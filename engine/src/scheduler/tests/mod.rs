@@ -16,6 +16,7 @@ const CONFIG: SchedulerConfig = SchedulerConfig {
         output_rows: 7,
         context: 144,
         cache_groups: 1,
+        state_pages: 0,
     },
     prompt_rows: 24,
     long_rope_after: usize::MAX,

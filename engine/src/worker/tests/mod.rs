@@ -54,6 +54,7 @@ impl Setup {
                 output_rows: 12,
                 context: 1000,
                 cache_groups: self.specs.len(),
+                state_pages: 0,
             },
             prompt_rows: STEP_ROWS,
             long_rope_after: self.long_rope_after,

@@ -7,13 +7,13 @@
 mod blocks;
 mod expand;
 
-use super::activations::{Activations, Source};
 use super::grid::{Buffer, Grid, GridMut};
 use super::isa::Isa;
 use super::math::LANES;
 use super::matrix::Format;
 use super::memory::Scratch;
 use super::multiply::{Bf16Weights, TILE_ROWS};
+use super::operands::{Activations, Source};
 use super::packed::GROUP_PANELS;
 use super::prefetch::{Prefetcher, Span};
 use super::{Cpu, Step};

@@ -1,0 +1,172 @@
+//! A stack of equal matrices for a grouped product, and the tensors that hold them.
+
+use std::ops::Range;
+
+use loraloom_kernels::{HostMatrix, StackShape};
+
+use super::{LoadError, TensorSource};
+
+pub(crate) struct Stack {
+    pub(crate) shape: StackShape,
+    /// How many of its matrices one token meets.
+    pub(crate) active: usize,
+    /// As transformers names it: `model.layers.0.mlp.experts`.
+    pub(crate) module: String,
+    pub(crate) source: StackSource,
+}
+
+pub(crate) enum StackSource {
+    Experts(ExpertTensors),
+    /// The rows of latent attention's up-projection that make each head's keys, transposed. They
+    /// take the queries of the linear layer `query_linear` into the latent space.
+    AbsorbedKeys {
+        rows: HeadRows,
+        query_linear: usize,
+    },
+    /// The rows of the same weight that make each head's values.
+    Values(HeadRows),
+}
+
+/// One projection of every expert. A checkpoint stores it fused or expert by expert.
+pub(crate) struct ExpertTensors {
+    /// The parameter that holds all experts: `[experts, outputs, inputs]`.
+    pub(crate) fused: &'static str,
+    /// Whether that is `[experts, inputs, outputs]` instead.
+    pub(crate) is_transposed: bool,
+    /// The equally wide modules that make up one expert's matrix, as in `experts.7.up_proj`. It is
+    /// empty where experts are only ever stored fused.
+    pub(crate) parts: &'static [&'static str],
+}
+
+/// Some rows of a weight that has `stride` rows for each head.
+#[derive(Clone)]
+pub(crate) struct HeadRows {
+    pub(crate) stride: usize,
+    pub(crate) within: Range<usize>,
+}
+
+impl HeadRows {
+    pub(crate) fn of(&self, head: usize) -> Range<usize> {
+        head * self.stride + self.within.start..head * self.stride + self.within.end
+    }
+}
+
+/// A tensor's name and shape.
+type Tensor = (String, Vec<usize>);
+
+impl Stack {
+    pub(super) fn bytes(&self) -> usize {
+        let StackShape {
+            count,
+            outputs,
+            inputs,
+            format,
+            ..
+        } = self.shape;
+        count * format.bytes(outputs, inputs)
+    }
+
+    /// The tensors that hold it. `is_stored` tells whether a checkpoint has a tensor.
+    pub(super) fn tensors(&self, is_stored: impl Fn(&str) -> bool) -> Vec<Tensor> {
+        match &self.source {
+            StackSource::Experts(experts) if self.is_fused(experts, is_stored) => {
+                let weight = self.fused_weight(experts);
+                [weight].into_iter().chain(self.fused_bias()).collect()
+            }
+            StackSource::Experts(experts) => (0..self.shape.count)
+                .flat_map(|index| self.own_weights(experts, index))
+                .collect(),
+            StackSource::AbsorbedKeys { rows, .. } => {
+                vec![self.head_weight(rows, self.shape.outputs)]
+            }
+            StackSource::Values(rows) => vec![self.head_weight(rows, self.shape.inputs)],
+        }
+    }
+
+    /// The matrix `index`, as parts whose rows follow one another.
+    pub(crate) fn matrix(
+        &self,
+        tensors: &dyn TensorSource,
+        index: usize,
+    ) -> Result<Vec<HostMatrix>, LoadError> {
+        let read = |(name, shape): Tensor, rows| tensors.rows(&name, &shape, rows);
+        let whole = match &self.source {
+            StackSource::Experts(experts) if self.is_fused(experts, |it| tensors.contains(it)) => {
+                let weight = self.fused_weight(experts);
+                let height = weight.1[1];
+                let matrix = read(weight, index * height..(index + 1) * height)?;
+                if experts.is_transposed {
+                    matrix.transposed()
+                } else {
+                    matrix
+                }
+            }
+            StackSource::Experts(experts) => {
+                let parts = self.own_weights(experts, index);
+                return parts
+                    .map(|(name, shape)| tensors.tensor(&name, &shape))
+                    .collect();
+            }
+            StackSource::AbsorbedKeys { rows, .. } => {
+                read(self.head_weight(rows, self.shape.outputs), rows.of(index))?.transposed()
+            }
+            StackSource::Values(rows) => {
+                read(self.head_weight(rows, self.shape.inputs), rows.of(index))?
+            }
+        };
+        Ok(vec![whole])
+    }
+
+    pub(crate) fn bias(
+        &self,
+        tensors: &dyn TensorSource,
+        index: usize,
+    ) -> Result<Option<Vec<f32>>, LoadError> {
+        let read =
+            |(name, shape): Tensor| Ok(tensors.rows(&name, &shape, index..index + 1)?.to_f32());
+        self.fused_bias().map(read).transpose()
+    }
+
+    fn is_fused(&self, experts: &ExpertTensors, is_stored: impl Fn(&str) -> bool) -> bool {
+        experts.parts.is_empty() || is_stored(&self.fused_weight(experts).0)
+    }
+
+    fn fused_weight(&self, experts: &ExpertTensors) -> Tensor {
+        let StackShape {
+            count,
+            outputs,
+            inputs,
+            ..
+        } = self.shape;
+        let shape = match experts.is_transposed {
+            true => vec![count, inputs, outputs],
+            false => vec![count, outputs, inputs],
+        };
+        (format!("{}.{}", self.module, experts.fused), shape)
+    }
+
+    /// Only experts that are stored fused have biases.
+    pub(crate) fn fused_bias(&self) -> Option<Tensor> {
+        let StackSource::Experts(experts) = &self.source else {
+            return None;
+        };
+        let name = format!("{}.{}_bias", self.module, experts.fused);
+        (self.shape.has_bias).then(|| (name, vec![self.shape.count, self.shape.outputs]))
+    }
+
+    fn own_weights(&self, experts: &ExpertTensors, index: usize) -> impl Iterator<Item = Tensor> {
+        let shape = [self.shape.outputs / experts.parts.len(), self.shape.inputs];
+        let name = move |part| format!("{}.{index}.{part}.weight", self.module);
+        experts
+            .parts
+            .iter()
+            .map(move |part| (name(part), shape.into()))
+    }
+
+    fn head_weight(&self, rows: &HeadRows, rank: usize) -> Tensor {
+        (
+            format!("{}.weight", self.module),
+            vec![self.shape.count * rows.stride, rank],
+        )
+    }
+}

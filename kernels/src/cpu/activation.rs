@@ -1,0 +1,107 @@
+//! Activation functions.
+
+use super::grid::Buffer;
+use super::isa::Isa;
+use super::math::exp;
+use super::rowwise::for_each_row;
+use super::{Cpu, Step};
+use crate::{Activation, Gate};
+
+/// `out = activation(x)`, with the choice of function outside the loops.
+#[inline(always)]
+fn apply<I: Isa>(activation: Activation, x: &[f32], out: &mut [f32]) {
+    // These two are `g · sigmoid(linear · g + cubic · g³)`, since `1 + tanh(z) = 2 sigmoid(2z)`.
+    let (linear, cubic) = match activation {
+        Activation::Silu => (1.0, 0.0),
+        Activation::GeluTanh => {
+            let linear = 2.0 * std::f32::consts::FRAC_2_PI.sqrt();
+            (linear, linear * 0.044715)
+        }
+        Activation::ReluSquared => {
+            for (out, &g) in out.iter_mut().zip(x) {
+                *out = if g < 0.0 { 0.0 } else { g * g };
+            }
+            return;
+        }
+        Activation::Sigmoid => {
+            for (out, &g) in out.iter_mut().zip(x) {
+                *out = 1.0 / (1.0 + exp::<I>(-g));
+            }
+            return;
+        }
+        Activation::ClampedSwiglu { alpha, limit } => {
+            for (out, &[g, up]) in out.iter_mut().zip(x.as_chunks().0) {
+                let g = if g > limit { limit } else { g };
+                *out = g / (1.0 + exp::<I>(-alpha * g)) * (up.clamp(-limit, limit) + 1.0);
+            }
+            return;
+        }
+    };
+    for (out, &g) in out.iter_mut().zip(x) {
+        *out = g / (1.0 + exp::<I>(-g * (linear + cubic * g * g)));
+    }
+}
+
+#[inline(always)]
+fn multiply(out: &mut [f32], factors: &[f32]) {
+    for (out, factor) in out.iter_mut().zip(factors) {
+        *out *= factor;
+    }
+}
+
+pub(super) fn activate<I: Isa>(
+    isa: I,
+    step: &mut Step,
+    activation: Activation,
+    slots: usize,
+    x: &Buffer,
+    out: &mut Buffer,
+) {
+    let (inputs, width) = (x.width / slots, out.width / slots);
+    let alternates = matches!(activation, Activation::ClampedSwiglu { .. });
+    for_each_row(
+        isa,
+        &mut step.pool,
+        out.grid(),
+        step.batch.tokens.len(),
+        #[inline(always)]
+        move |row, out| {
+            for (x, out) in x
+                .row(row)
+                .chunks_exact(inputs)
+                .zip(out.chunks_exact_mut(width))
+            {
+                apply::<I>(activation, x, out);
+                if !alternates {
+                    multiply(out, &x[width..]);
+                }
+            }
+        },
+    );
+}
+
+pub(super) fn gate<I: Isa>(
+    isa: I,
+    step: &mut Step,
+    gate: Gate<'_, Cpu>,
+    x: &Buffer,
+    out: &mut Buffer,
+) {
+    let width = out.width;
+    for_each_row(
+        isa,
+        &mut step.pool,
+        out.grid(),
+        step.batch.tokens.len(),
+        #[inline(always)]
+        |row, out| {
+            let out = &mut out[..width];
+            apply::<I>(gate.activation, gate.gate.row(row), out);
+            if gate.gate.width == 1 {
+                let shared = out[0];
+                out.fill(shared);
+            }
+            multiply(out, &x.row(row)[gate.first_column..]);
+        },
+    );
+}

@@ -1,0 +1,5 @@
+//! Grouped products.
+
+pub struct Stack;
+
+pub struct Routing;

@@ -1,0 +1,46 @@
+//! Recurrent layers, which keep a state of fixed size in place of keys and values.
+
+use crate::{Backend, Norm};
+
+/// A short causal convolution, a linear recurrence and a gated norm.
+///
+/// The convolution gives each channel `silu(Σⱼ weight[j] · x[t − (width − 1) + j] + bias)`, with
+/// zeros before position 0. Its channels are the queries, keys and values, and each key head serves
+/// a run of value heads. Each value head has a `[key_size, value_size]` state `S`, which starts as
+/// zeros. With `Δ = softplus(a + dt_bias)` and `decay = exp(−exp(a_log) · Δ)`, [`Rule`] says the rest.
+pub struct Recurrence<'a, B: Backend> {
+    /// Its index among the pool's [recurrent layers](crate::RecurrentLayers).
+    pub layer: usize,
+    pub rule: Rule,
+    /// `[channels, conv_width]`
+    pub conv_weight: &'a B::Vector,
+    pub conv_bias: Option<&'a B::Vector>,
+    /// One for each value head.
+    pub a_log: &'a B::Vector,
+    /// One for each value head.
+    pub dt_bias: &'a B::Vector,
+    /// Mamba-2's `D`: one for each value head.
+    pub skip: Option<&'a B::Vector>,
+    /// An RMS norm with no bias.
+    pub norm: &'a Norm<B>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rule {
+    /// The gated delta net. A row of inputs is `[q, k, v, z, b, a]`, with one `b` and one `a` for
+    /// each value head. Each `q` and `k` is divided by `√(Σx² + 10⁻⁶)`, and `q` by `√key_size` too.
+    ///
+    /// ```text
+    /// S ← decay · S;  S ← S + k ⊗ sigmoid(b) · (v − kᵀS);  out = norm(qᵀS) · silu(z)
+    /// ```
+    /// The norm is one value head wide.
+    GatedDelta,
+    /// Mamba-2, whose `x`, `B` and `C` are `v`, `k` and `q`. A row of inputs is `[z, v, k, q, a]`.
+    /// `Δ` is clamped to `time_step_limit`, in `decay` too.
+    ///
+    /// ```text
+    /// S ← decay · S + k ⊗ Δ · v;  out = norm((qᵀS + skip · v) · silu(z))
+    /// ```
+    /// The norm's weight is as wide as `out`, but each key head's run is normalised by itself.
+    Mamba2 { time_step_limit: [f32; 2] },
+}
