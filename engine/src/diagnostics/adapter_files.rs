@@ -10,7 +10,7 @@ use safetensors::tensor::TensorView;
 use serde_json::json;
 
 use super::{DiagnosticError, random_model};
-use crate::model::{Layout, ModelConfig};
+use crate::model::{Layout, ModelConfig, Stack, StackSource};
 
 pub struct RandomAdapters {
     rank: usize,
@@ -22,8 +22,23 @@ fn short_name(module: &str) -> &str {
     module.rsplit('.').next().unwrap_or(module)
 }
 
+/// Each expert's own modules, where a model has such.
+fn experts(stack: &Stack) -> Vec<(String, usize, usize)> {
+    let (StackSource::Experts(experts), shape) = (&stack.source, stack.shape) else {
+        return Vec::new();
+    };
+    let modules = (0..shape.count).flat_map(|index| {
+        experts.parts.iter().map(move |part| {
+            let name = format!("{}.{index}.{part}", stack.module);
+            (name, shape.inputs, shape.outputs / experts.parts.len())
+        })
+    });
+    modules.collect()
+}
+
 impl RandomAdapters {
-    /// For the model in `folder`. With no `targets`, every linear layer but the head is one.
+    /// For the model in `folder`. With no `targets`, every linear layer but the head is one, and
+    /// so is each projection of each expert.
     pub fn new(folder: &Path, rank: usize, targets: &[String]) -> Result<Self, DiagnosticError> {
         let layout = Layout::new(&ModelConfig::read(folder)?, None);
         let modules = layout.layer_linears().iter().flat_map(|projection| {
@@ -34,7 +49,9 @@ impl RandomAdapters {
         });
         let mut adapters = Self {
             rank,
-            modules: modules.collect(),
+            modules: modules
+                .chain(layout.stacks.iter().flat_map(experts))
+                .collect(),
         };
         let known = adapters.targets();
         if let Some(unknown) = targets

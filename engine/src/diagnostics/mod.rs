@@ -7,16 +7,17 @@ mod roofline;
 mod selftest;
 mod serving;
 mod sgmv;
+mod shapes;
 
 pub use adapter_files::RandomAdapters;
 pub use error::DiagnosticError;
-pub use random_model::Shape;
 pub use roofline::Roofline;
 pub use selftest::{Finding, selftest};
 pub use serving::{
     ADAPTERS, LONG_PROMPT_TOKENS, OUTPUT_TOKENS, PROMPT_TOKENS, Throughput, Workload,
 };
 pub use sgmv::SgmvTiming;
+pub use shapes::Shape;
 
 use std::path::Path;
 
@@ -77,8 +78,9 @@ pub fn benchmark(
         (peak, backend.memory()?.is_some())
     });
     // Room for every adapter at once, with some to spare for their padding.
-    let adapter_bytes =
-        ADAPTERS * (2 * serving::adapter_parameters(&base.layout) * 9 / 8 + (1 << 16));
+    let adapter_bytes = ADAPTERS
+        * (2 * serving::adapter_parameters(&base.layout, |stack| stack.shape.count) * 9 / 8
+            + (1 << 16));
     let options = EngineOptions {
         max_model_len: Some(PROMPT_TOKENS + OUTPUT_TOKENS),
         gpu_adapter_memory: options.gpu_adapter_memory.or(Some(adapter_bytes)),

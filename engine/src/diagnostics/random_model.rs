@@ -2,58 +2,22 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
-use std::str::FromStr;
 
 use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{AdapterWeights, Dtype, HostMatrix, LinearUpdate, LoraPair};
-use serde_json::{Map, json};
 
+use super::Shape;
 use crate::adapter::{AdapterInfo, BaseModel};
 use crate::model::{ModelConfig, TensorSource};
 use crate::{Adapter, AdapterError, Engine, LoadError, Quantization};
-
-/// The dimensions of a Llama-style model.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
-    Tiny,
-    SmolLm2,
-    Llama3,
-}
-
-impl FromStr for Shape {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
-            "tiny" => Ok(Self::Tiny),
-            "smollm2-135m" => Ok(Self::SmolLm2),
-            "llama-3-8b" => Ok(Self::Llama3),
-            _ => Err("use llama-3-8b, smollm2-135m or tiny"),
-        }
-    }
-}
 
 pub(super) fn model(
     shape: Shape,
     layers: Option<usize>,
     quantize: Option<Quantization>,
 ) -> Result<BaseModel, LoadError> {
-    let (vocabulary, hidden, mlp, depth, heads, kv_heads) = match shape {
-        Shape::Tiny => (1000, 256, 512, 2, 4, 2),
-        Shape::SmolLm2 => (49_152, 576, 1536, 30, 9, 3),
-        Shape::Llama3 => (128_256, 4096, 14_336, 32, 32, 8),
-    };
-    let config = [
-        ("model_type", json!("llama")),
-        ("vocab_size", json!(vocabulary)),
-        ("hidden_size", json!(hidden)),
-        ("intermediate_size", json!(mlp)),
-        ("num_hidden_layers", json!(layers.unwrap_or(depth))),
-        ("num_attention_heads", json!(heads)),
-        ("num_key_value_heads", json!(kv_heads)),
-        ("tie_word_embeddings", json!(shape == Shape::SmolLm2)),
-    ];
-    let config = Map::from_iter(config.map(|(name, value)| (name.into(), value)));
+    let mut config = shape.config();
+    config.extend(layers.map(|layers| ("num_hidden_layers".into(), layers.into())));
     Ok(BaseModel::new(
         ModelConfig::parse(config)?,
         Box::new(RandomTensors),
@@ -117,7 +81,7 @@ pub(super) fn pair(
     }
 }
 
-/// An adapter of `rank` on every linear layer but the head.
+/// An adapter of `rank` on every linear layer but the head, and on every expert.
 pub(super) fn adapter_weights(base: &BaseModel, rank: usize) -> AdapterWeights {
     let inputs = &mut Inputs::seeded(rank as u64);
     let linears = base.layout.layer_linears().iter().map(|projection| {
@@ -136,8 +100,23 @@ pub(super) fn adapter_weights(base: &BaseModel, rank: usize) -> AdapterWeights {
             ..LinearUpdate::default()
         }
     });
+    let linears = linears.collect();
+    let stacks = base.layout.stacks.iter().map(|stack| {
+        let update = |_| LinearUpdate {
+            pairs: vec![pair(
+                inputs,
+                rank,
+                stack.shape.inputs,
+                stack.shape.outputs,
+                0,
+            )],
+            ..LinearUpdate::default()
+        };
+        (0..stack.shape.count).map(update).collect()
+    });
     AdapterWeights {
-        linears: linears.collect(),
+        linears,
+        stacks: stacks.collect(),
         ..AdapterWeights::default()
     }
 }

@@ -1,4 +1,5 @@
-//! What perfect kernels would reach on the reference workloads, with 16-bit weights.
+//! What perfect kernels would reach on the reference workloads, with 16-bit weights. Of a model's
+//! experts, only those that a token uses count.
 
 use std::path::Path;
 
@@ -30,22 +31,27 @@ impl Roofline {
 
     pub(super) fn new(config: &ModelConfig, layout: &Layout, peak: Peak) -> Option<Self> {
         let (prompt, output, flops) = (PROMPT_TOKENS as f64, OUTPUT_TOKENS as f64, peak.flops?);
-        let linears = layout.layer_linears().iter();
-        let body: usize = linears.map(|linear| linear.inputs * linear.outputs()).sum();
-        let adapted = (body + adapter_parameters(layout)) as f64;
+        let linears =
+            (layout.layer_linears().iter()).map(|linear| linear.inputs * linear.outputs());
+        let stacks =
+            (layout.stacks.iter()).map(|it| it.active * it.shape.inputs * it.shape.outputs);
+        let body: usize = linears.chain(stacks).sum();
+        let adapted = (body + adapter_parameters(layout, |stack| stack.active)) as f64;
         let weights = adapted + (layout.head().inputs * layout.head().outputs()) as f64;
         let prefill_seconds = prompt * 2.0 * adapted / flops;
         let kv_bytes = (prompt + output / 2.0) * layout.cache.token_bytes() as f64;
         let read_seconds = (output - 1.0) * (2.0 * weights + kv_bytes) / peak.bytes_per_second;
         // Attention is causal, so on average a token meets half of the prompt, in two products.
         let attention = config.parts().map(|part| match part {
-            PartConfig::Attention(it) => 2 * it.heads * it.head_size * (LONG_PROMPT_TOKENS + 1),
+            PartConfig::Attention(it) => 2 * it.heads * it.head_size,
+            PartConfig::LatentAttention(it) => it.heads * (it.key_size + it.value_size),
             _ => 0,
         });
+        let attention = attention.sum::<usize>() * (LONG_PROMPT_TOKENS + 1);
         Some(Self {
             single: output / (prefill_seconds + read_seconds),
             batched: output / (prefill_seconds + output * 2.0 * weights / flops),
-            long: flops / (2 * body + attention.sum::<usize>()) as f64,
+            long: flops / (2 * body + attention) as f64,
             weight_bytes: layout.weight_bytes(Shard::WHOLE),
             kv_page_bytes: layout.cache.page.page_bytes(),
         })

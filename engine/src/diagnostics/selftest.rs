@@ -3,8 +3,7 @@
 use loraloom_kernels::conformance::{Check, TOLERANCE};
 use loraloom_kernels::{Backend, Reference};
 
-use super::random_model::{self, Shape};
-use super::{DiagnosticError, read_to_end};
+use super::{DiagnosticError, Shape, random_model, read_to_end};
 use crate::devices::with_backend;
 use crate::{Engine, EngineOptions, Request, Sampling, startup};
 

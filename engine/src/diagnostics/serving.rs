@@ -9,7 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::{DiagnosticError, Roofline, random_model, read_to_end};
-use crate::model::Layout;
+use crate::model::{Layout, Stack};
 use crate::{Engine, Request, Sampling};
 
 pub const PROMPT_TOKENS: usize = 128;
@@ -178,8 +178,11 @@ fn run_clients(
     })
 }
 
-pub(super) fn adapter_parameters(layout: &Layout) -> usize {
-    let body = layout.layer_linears().iter();
-    let widths = body.map(|linear| linear.modules.len() * linear.inputs + linear.outputs());
-    RANK * widths.sum::<usize>()
+/// Of one adapter, counting as many of each stack's matrices as `matrices` says.
+pub(super) fn adapter_parameters(layout: &Layout, matrices: impl Fn(&Stack) -> usize) -> usize {
+    let linears = layout.layer_linears().iter();
+    let linears = linears.map(|linear| linear.modules.len() * linear.inputs + linear.outputs());
+    let stacks = (layout.stacks.iter())
+        .map(|stack| matrices(stack) * (stack.shape.inputs + stack.shape.outputs));
+    RANK * linears.chain(stacks).sum::<usize>()
 }

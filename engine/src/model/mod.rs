@@ -41,3 +41,4 @@ pub(crate) use shard::Shard;
 pub fn read_vocab_size(folder: &std::path::Path) -> Result<usize, LoadError> {
     ModelConfig::read(folder).map(|config| config.vocab_size)
 }
+pub(crate) use stack::{Stack, StackSource};

@@ -11,7 +11,7 @@ use crate::commands::terminal::{self, or_dash};
 
 #[derive(clap::Args)]
 pub(super) struct DeviceBenchArgs {
-    /// The random model's dimensions: llama-3-8b, smollm2-135m or tiny
+    /// The random model's dimensions: llama-3-8b, qwen3-30b-a3b, qwen3.5-2b, smollm2-135m or tiny
     #[arg(long, default_value = "llama-3-8b")]
     shape: Shape,
 
