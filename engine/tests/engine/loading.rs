@@ -4,26 +4,33 @@ use loraloom_engine::{Engine, EngineOptions, Request, read_json};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{greedy, load, on_cpu, prompt, run, tiny};
+use crate::support::{greedy, load, on_cpu, prompt, run, subfolders, tiny};
 
 /// The tiny Llama, with `changes` made to its config.
 fn changed_model(changes: Value) -> TempDir {
+    changed("llama", changes)
+}
+
+/// A tiny model, with `changes` made to its text model's config.
+fn changed(model: &str, changes: Value) -> TempDir {
     let folder = TempDir::new().unwrap();
-    let mut config: Map<String, Value> = read_json(&tiny("llama"), "config.json").unwrap().unwrap();
-    config.extend(changes.as_object().unwrap().clone());
-    std::fs::write(
-        folder.path().join("config.json"),
-        Value::Object(config).to_string(),
-    )
-    .unwrap();
-    std::fs::copy(
-        tiny("llama/model.safetensors"),
-        folder.path().join("model.safetensors"),
-    )
-    .unwrap();
+    let mut config: Value = read_json(&tiny(model), "config.json").unwrap().unwrap();
+    let text = if config.get("text_config").is_some() {
+        "/text_config"
+    } else {
+        ""
+    };
+    let text = config.pointer_mut(text).unwrap().as_object_mut().unwrap();
+    text.extend(changes.as_object().unwrap().clone());
+    std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    for file in tiny(model).read_dir().unwrap().map(Result::unwrap) {
+        if file.file_name().to_str().unwrap().starts_with("model") {
+            std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+        }
+    }
     folder
 }
 
@@ -102,6 +109,74 @@ fn unsupported_or_mismatched_configs_name_the_cause() {
         ),
     ] {
         assert_refused(&changed_model(changes), &on_cpu(), cause);
+    }
+}
+
+#[test]
+fn what_a_family_cannot_run_is_named() {
+    for (model, changes, cause) in [
+        (
+            "qwen3_5",
+            json!({"linear_num_key_heads": 97}),
+            "97 groups of keys",
+        ),
+        ("qwen3_5", json!({"linear_conv_kernel_dim": 9}), "at most 8"),
+        (
+            "qwen3_5",
+            json!({"hidden_act": "relu2"}),
+            "`hidden_act` must be silu",
+        ),
+        (
+            "qwen3_5",
+            json!({"quantization_config": {"bits": 4}}),
+            "`quantization_config`",
+        ),
+        (
+            "qwen3_moe",
+            json!({"num_experts_per_tok": 31}),
+            "31 experts out of",
+        ),
+        ("gpt_oss", json!({"num_local_experts": 2000}), "of 1024"),
+        ("gpt_oss", json!({"swiglu_limit": -1}), "`swiglu_limit`"),
+        (
+            "gemma4",
+            json!({"num_kv_shared_layers": 99}),
+            "`num_kv_shared_layers`",
+        ),
+        (
+            "gemma4",
+            json!({"per_layer_config": {"0": {"skip": ["mlp"]}}}),
+            "`per_layer_config`",
+        ),
+        (
+            "gemma4",
+            json!({"use_bidirectional_attention": "all"}),
+            "encoder",
+        ),
+        ("mistral3", json!({"model_type": "mistral4"}), "`mistral4`"),
+        (
+            "deepseek_v3",
+            json!({"scoring_func": "softmax"}),
+            "`scoring_func`",
+        ),
+        ("deepseek_v3", json!({"n_group": 97}), "`n_group`"),
+        (
+            "nemotron_h",
+            json!({"layers_block_type": ["mlp"]}),
+            "no layer attends",
+        ),
+        (
+            "nemotron_h",
+            json!({"layers_block_type": ["conv"]}),
+            "`conv`",
+        ),
+        (
+            "nemotron_h",
+            json!({"time_step_limit": [2, 1]}),
+            "`time_step_limit`",
+        ),
+    ] {
+        assert_refused(&changed(model, changes), &on_cpu(), cause);
     }
 }
 
@@ -242,12 +317,33 @@ proptest! {
     ) {
         let mut changes = json!({"model_type": model_type, "architectures": [], "rope_scaling": rope});
         changes.as_object_mut().unwrap().extend(odd.as_object().unwrap().clone());
-        let options = EngineOptions { threads: Some(1), kv_memory: Some(1 << 20), max_num_seqs: 1, ..on_cpu() };
-        if let Ok(engine) = Engine::load(changed_model(changes).path(), &options) {
-            if let Ok(mut stream) = engine.submit(greedy(vec![1, 2, 3], 2)) {
-                while stream.blocking_next().is_some() {}
-            }
-            prop_assert!(engine.is_healthy());
+        assert_refused_or_runs(&changed_model(changes));
+    }
+
+    #[test]
+    fn any_family_with_one_odd_field_is_refused_or_runs(
+        model in select(subfolders(&tiny(""))),
+        field: prop::sample::Index,
+        value in select(vec![json!(null), json!(0), json!(1), json!(2), json!(true), json!([]), json!(1e300)]),
+    ) {
+        let config: Value = read_json(&model, "config.json").unwrap().unwrap();
+        let fields = Vec::from_iter(config.get("text_config").unwrap_or(&config).as_object().unwrap().keys());
+        let name = model.file_name().unwrap().to_str().unwrap();
+        assert_refused_or_runs(&changed(name, json!({*field.get(&fields): value})));
+    }
+}
+
+fn assert_refused_or_runs(model: &TempDir) {
+    let options = EngineOptions {
+        threads: Some(1),
+        kv_memory: Some(1 << 20),
+        max_num_seqs: 1,
+        ..on_cpu()
+    };
+    if let Ok(engine) = Engine::load(model.path(), &options) {
+        if let Ok(mut stream) = engine.submit(greedy(vec![1, 2, 3], 2)) {
+            while stream.blocking_next().is_some() {}
         }
+        assert!(engine.is_healthy());
     }
 }
