@@ -83,16 +83,20 @@ def save_older(adapter: TinyAdapter, config: Any, base: Path, folder: Path) -> N
     save_file(tensors, folder / ADAPTER_WEIGHTS, {"format": "pt"})
 
 
-def save_adapter(adapter: TinyAdapter, base: Path, folder: Path) -> None:
-    config = LoraConfig(task_type="CAUSAL_LM", **deepcopy(adapter.lora))
-    (save_older if adapter.is_older else save_with_peft)(adapter, config, base, folder)
-    # peft records the folder's absolute path, and lists the targets in set order.
+def tidy_config(folder: Path, base_name: str) -> None:
+    """peft records a local base's absolute path, and lists the targets in set order."""
     saved = json.loads((folder / ADAPTER_CONFIG).read_text())
-    saved["base_model_name_or_path"] = base.name
+    saved["base_model_name_or_path"] = base_name
     for targets in (saved["target_modules"], saved["target_parameters"]):
         if isinstance(targets, list):
             targets.sort()
     write_json(folder / ADAPTER_CONFIG, saved)
+
+
+def save_adapter(adapter: TinyAdapter, base: Path, folder: Path) -> None:
+    config = LoraConfig(task_type="CAUSAL_LM", **deepcopy(adapter.lora))
+    (save_older if adapter.is_older else save_with_peft)(adapter, config, base, folder)
+    tidy_config(folder, base.name)
 
 
 def load_merged(base: Path, folder: Path, dtype: torch.dtype) -> Any:

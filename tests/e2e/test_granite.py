@@ -1,0 +1,44 @@
+"""A trained model with experts matches transformers and ends its turns, with an adapter or none.
+
+tests/reference/make_granite.py writes the cases, and the adapter on the experts and routers.
+"""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from accuracy import measure, table
+from replies import Reply, ask
+from serving import REFERENCE, serve
+
+MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+CASES = json.loads((REFERENCE / "granite" / "expected.json").read_text())["cases"]
+MOST_TIMES_THE_BF16_ERROR = 3
+
+
+@pytest.fixture(scope="module")
+def granite(tmp_path_factory):
+    """It downloads the model, of 2.7 GB, unless the hub cache holds it."""
+    flags = ["--adapters", REFERENCE / "granite" / "adapters"]
+    flags += ["--max-model-len", "256", "--kv-memory", "128MiB"]
+    with serve(tmp_path_factory.mktemp("granite"), MODEL, *flags) as server:
+        yield server
+
+
+def test_logprobs_match_transformers_and_peft(granite):
+    measurements = measure(granite, CASES)
+    print(table({MODEL: measurements}))
+    worst = max(measurements, key=lambda case: case.times_the_bf16_error())
+    assert worst.times_the_bf16_error() <= MOST_TIMES_THE_BF16_ERROR, worst
+
+
+def test_chats_end_with_the_text_that_generate_gives(granite):
+    sdk = granite.client.sdk()
+
+    def chat(case):
+        model = case["adapter"] or MODEL
+        return ask(sdk, case["messages"], model=model, stream=False, max_tokens=32)
+
+    with ThreadPoolExecutor(len(CASES)) as pool:
+        replies = list(pool.map(chat, CASES))
+    assert replies == [Reply(case["reply"], "stop") for case in CASES]
