@@ -3,6 +3,7 @@
 //! The tests run these on every back end, and `loraloom selftest` runs them on a user's device.
 
 mod attention;
+mod grouped;
 mod inputs;
 mod linear;
 mod rowwise;
@@ -30,6 +31,9 @@ pub enum Check {
     ReusedPages,
     Sampling,
     Int8,
+    Routing,
+    GroupedGemm,
+    GroupedSgmv,
 }
 
 /// The case in which a back end was furthest from the reference.
@@ -51,7 +55,7 @@ type Results = Vec<(String, Vec<f32>)>;
 type Outcome = Result<Results, KernelError>;
 
 impl Check {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::Embed,
         Self::RotaryAngles,
         Self::Norm,
@@ -60,6 +64,9 @@ impl Check {
         Self::Int8,
         Self::Sgmv,
         Self::ReplacedOutputs,
+        Self::Routing,
+        Self::GroupedGemm,
+        Self::GroupedSgmv,
         Self::Attention,
         Self::ReusedPages,
         Self::Sampling,
@@ -75,6 +82,9 @@ impl Check {
             Self::Int8 => "int8 weights",
             Self::Sgmv => "SGMV",
             Self::ReplacedOutputs => "replaced outputs",
+            Self::Routing => "routing",
+            Self::GroupedGemm => "grouped GEMM",
+            Self::GroupedSgmv => "grouped SGMV",
             Self::Attention => "attention",
             Self::ReusedPages => "reused KV pages",
             Self::Sampling => "sampling",
@@ -119,6 +129,9 @@ impl Check {
             .concat()),
             Self::Sgmv => linear::sgmv(backend, inputs),
             Self::ReplacedOutputs => linear::replaced_outputs(backend, inputs),
+            Self::Routing => grouped::routing(backend, inputs),
+            Self::GroupedGemm => grouped::gemm(backend, inputs),
+            Self::GroupedSgmv => grouped::sgmv(backend, inputs),
             Self::Attention => attention::attention(backend, inputs),
             Self::ReusedPages => attention::reused_pages(backend, inputs),
             Self::Sampling => sampling::sampling(backend, inputs),

@@ -13,13 +13,21 @@ use crate::{AdapterWeights, Affine, HostMatrix, LinearUpdate, NormWeights};
 pub struct Adapter {
     memory: Region,
     linears: Vec<Option<PackedLinear>>,
+    stacks: Vec<Option<PackedStack>>,
     norms: Vec<Option<NormWeights>>,
 }
 
-/// An adapter's update of one linear layer.
+/// An adapter's updates of one stack's matrices.
+pub(super) struct PackedStack {
+    matrices: Vec<Option<PackedLinear>>,
+    /// The largest of theirs.
+    pub(super) shrunk_width: usize,
+}
+
+/// An adapter's update of one matrix.
 pub(super) struct PackedLinear {
     /// Every update's A and then the replaced outputs' weights, stacked, so that one pass over `x`
-    /// serves all of them.
+    /// serves all of them. In a stack, neighbours of low rank share it, and so fill its one panel.
     pub(super) a: Packed,
     /// The outputs to replace, and the column of the shrunk activations that holds the first.
     pub(super) replaced: (Vec<u32>, usize),
@@ -42,28 +50,35 @@ pub(super) struct Update {
 impl Adapter {
     pub(super) fn new(weights: &AdapterWeights) -> Result<Self> {
         let mut lines = 0;
-        let mut linears: Vec<_> = weights
-            .linears
-            .iter()
-            .map(|linear| PackedLinear::lay_out(linear, &mut lines))
+        let mut linears: Vec<_> = (weights.linears.chunks(1))
+            .flat_map(|alone| lay_out(alone, &mut lines))
             .collect();
         let mut end = lines;
         for layer in linears.iter_mut().flatten().rev() {
             layer.next_shrink_end = std::mem::replace(&mut end, layer.a.end());
         }
+        let stacks: Vec<_> = (weights.stacks.iter())
+            .map(|updates| PackedStack::lay_out(updates, &mut lines))
+            .collect();
+
         let mut memory = Region::new(lines * size_of::<Line>(), "an adapter")?;
-        for (layer, linear) in linears.iter().zip(&weights.linears) {
-            let Some(layer) = layer else { continue };
-            layer.a.fill_bf16(memory.as_mut_slice(), 0, stacked(linear));
-            for (update, pair) in layer.updates.iter().zip(&linear.pairs) {
-                update
-                    .b
-                    .fill_bf16(memory.as_mut_slice(), pair.first_output % LANES, [&pair.b]);
+        for (layer, alone) in linears.chunks(1).zip(weights.linears.chunks(1)) {
+            fill(layer, alone, memory.as_mut_slice());
+        }
+        for (stack, updates) in stacks.iter().zip(&weights.stacks) {
+            let Some(stack) = stack else { continue };
+            for run in sharing_a_panel(updates) {
+                fill(
+                    &stack.matrices[run.clone()],
+                    &updates[run],
+                    memory.as_mut_slice(),
+                );
             }
         }
         Ok(Self {
             memory,
             linears,
+            stacks,
             norms: weights.norms.clone(),
         })
     }
@@ -76,6 +91,10 @@ impl Adapter {
         self.linears.get(id)?.as_ref()
     }
 
+    pub(super) fn stack(&self, id: usize) -> Option<&PackedStack> {
+        self.stacks.get(id)?.as_ref()
+    }
+
     /// What is read between this layer's shrink and the next one's end: its B, and the next A.
     pub(super) fn read_after_shrink(&self, layer: &PackedLinear) -> &[Line] {
         &self.lines()[layer.a.end()..layer.next_shrink_end]
@@ -86,7 +105,13 @@ impl Adapter {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let linears = self.linears.iter().flatten();
+        let in_stacks = || {
+            self.stacks
+                .iter()
+                .flatten()
+                .flat_map(|stack| &stack.matrices)
+        };
+        let linears = self.linears.iter().chain(in_stacks()).flatten();
         let affine = |layer: &PackedLinear| {
             layer
                 .affine
@@ -97,27 +122,66 @@ impl Adapter {
         let words = linears
             .map(|layer| layer.replaced.0.len() + affine(layer))
             .chain(self.norms.iter().flatten().map(norm));
-        size_of_val(self.lines()) + size_of::<f32>() * words.sum::<usize>()
+        // Stacks have so many matrices that their records count.
+        let records = in_stacks().count() * size_of::<(PackedLinear, [Update; 2])>();
+        size_of_val(self.lines()) + size_of::<f32>() * words.sum::<usize>() + records
     }
 }
 
-/// The parts of [`PackedLinear::a`].
+impl PackedStack {
+    fn lay_out(updates: &[LinearUpdate], next: &mut usize) -> Option<Self> {
+        let mut matrices = Vec::with_capacity(updates.len());
+        for run in sharing_a_panel(updates) {
+            matrices.extend(lay_out(&updates[run], next));
+        }
+        let widths = matrices.iter().flatten().map(PackedLinear::shrunk_width);
+        Some(Self {
+            shrunk_width: widths.max()?,
+            matrices,
+        })
+    }
+
+    pub(super) fn matrix(&self, index: usize) -> Option<&PackedLinear> {
+        self.matrices.get(index)?.as_ref()
+    }
+}
+
+/// Cuts `updates` into runs whose ranks fit one panel together, and single ones that need more.
+/// Experts often have a rank of 1 or 2, and a panel for each would be mostly padding.
+fn sharing_a_panel(updates: &[LinearUpdate]) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    let mut lanes = 0;
+    for (index, update) in updates.iter().enumerate() {
+        let ranks: usize = stacked(update).map(HostMatrix::rows).sum();
+        match runs.last_mut() {
+            Some(run) if lanes + ranks <= LANES => (run.end, lanes) = (index + 1, lanes + ranks),
+            _ => {
+                runs.push(index..index + 1);
+                lanes = ranks;
+            }
+        }
+    }
+    runs
+}
+
+/// An update's parts of [`PackedLinear::a`].
 fn stacked(linear: &LinearUpdate) -> impl Iterator<Item = &HostMatrix> {
     let replaced = linear.replaced.iter().map(|replaced| &replaced.weights);
     linear.pairs.iter().map(|pair| &pair.a).chain(replaced)
 }
 
-impl PackedLinear {
-    /// Places the layer's matrices from line `next` on, and moves `next` past them.
-    fn lay_out(linear: &LinearUpdate, next: &mut usize) -> Option<Self> {
-        let mut place = |outputs, inputs| {
-            let packed = Packed::new::<Bf16>(*next, outputs, inputs);
-            *next = packed.end();
-            packed
-        };
-        let inputs = stacked(linear).next().map_or(0, HostMatrix::columns);
-        let a = place(stacked(linear).map(HostMatrix::rows).sum(), inputs);
-        let mut ranks = 0..0;
+/// Places updates that share one A from line `next` on, and moves `next` past them.
+fn lay_out(linears: &[LinearUpdate], next: &mut usize) -> Vec<Option<PackedLinear>> {
+    let mut place = |outputs, inputs| {
+        let packed = Packed::new::<Bf16>(*next, outputs, inputs);
+        *next = packed.end();
+        packed
+    };
+    let parts = || linears.iter().flat_map(stacked);
+    let inputs = parts().next().map_or(0, HostMatrix::columns);
+    let a = place(parts().map(HostMatrix::rows).sum(), inputs);
+    let mut ranks = 0..0;
+    let packed = linears.iter().map(|linear| {
         let updates = linear.pairs.iter().map(|pair| {
             ranks = ranks.end..ranks.end + pair.a.rows();
             Update {
@@ -140,7 +204,7 @@ impl PackedLinear {
             .chain(replaced.last().map(|&output| output as usize + 1))
             .chain(linear.affine.as_ref().map(|affine| affine.gain.len()));
         let panels = ends.max()?.div_ceil(LANES);
-        Some(Self {
+        Some(PackedLinear {
             a,
             replaced: (replaced, ranks.end),
             affine: linear.affine.clone(),
@@ -148,5 +212,39 @@ impl PackedLinear {
             panels,
             next_shrink_end: 0,
         })
+    });
+    packed.collect()
+}
+
+/// Writes the weights of updates that were [laid out](lay_out) together.
+fn fill(layers: &[Option<PackedLinear>], linears: &[LinearUpdate], lines: &mut [Line]) {
+    if let Some(layer) = layers.iter().flatten().next() {
+        (layer.a).fill_bf16(lines, 0, linears.iter().flat_map(stacked));
+    }
+    let updates = layers.iter().flatten().flat_map(|layer| &layer.updates);
+    for (update, pair) in updates.zip(linears.iter().flat_map(|linear| &linear.pairs)) {
+        (update.b).fill_bf16(lines, pair.first_output % LANES, [&pair.b]);
+    }
+}
+
+impl PackedLinear {
+    /// The columns of its shrunk activations.
+    pub(super) fn shrunk_width(&self) -> usize {
+        self.a.panels * LANES
+    }
+
+    /// The lines that an expand into the base's `panels` reads.
+    pub(super) fn expand_lines(&self, panels: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        self.updates.iter().filter_map(move |update| {
+            let (Range { start, end }, first) = (update.overlap(&panels), update.first_panel);
+            (start < end).then(|| update.b.lines_of(start - first..end - first))
+        })
+    }
+}
+
+impl Update {
+    /// Those of the base's `panels` that it changes.
+    pub(super) fn overlap(&self, panels: &Range<usize>) -> Range<usize> {
+        panels.start.max(self.first_panel)..panels.end.min(self.first_panel + self.b.panels)
     }
 }

@@ -124,6 +124,11 @@ impl<'a, T> GridMut<'a, T> {
         unsafe { self.claim(0..self.rows, columns) }
     }
 
+    pub(super) fn rows_mut(&mut self, rows: Range<usize>) -> GridMut<'_, T> {
+        // SAFETY: the result borrows `self` mutably, so it is the only view in use.
+        unsafe { self.claim(rows, 0..self.columns) }
+    }
+
     /// A part of the rectangle, for one task of a parallel loop.
     ///
     /// # Safety

@@ -116,8 +116,7 @@ impl Backend for Cpu {
     }
 
     fn new_stack(&self, shape: StackShape) -> Result<Stack> {
-        let _ = (shape,);
-        todo!()
+        Ok(Stack::new(shape))
     }
 
     fn load_stacked(
@@ -127,8 +126,8 @@ impl Backend for Cpu {
         weight: &HostWeight,
         bias: Option<&[f32]>,
     ) -> Result<()> {
-        let _ = (stack, index, weight, bias);
-        todo!()
+        stack.set(index, self.load_matrix(weight, bias)?);
+        Ok(())
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -163,8 +162,7 @@ impl Backend for Cpu {
     }
 
     fn new_routing(&self, rows: usize, shape: RoutingShape) -> Result<Routing> {
-        let _ = (rows, shape);
-        todo!()
+        Ok(Routing::new(rows, shape, self.threads))
     }
 
     fn new_kv_pool(&self, layout: &PageLayout, pages: usize) -> Result<KvPool> {
@@ -255,8 +253,8 @@ impl Backend for Cpu {
         logits: &Buffer,
         routing: &mut Routing,
     ) -> Result<()> {
-        let _ = (step, router, logits, routing);
-        todo!()
+        dispatch!(self.isa, grouped::route, step, &router, logits, routing);
+        Ok(())
     }
 
     fn grouped_linear(
@@ -267,8 +265,16 @@ impl Backend for Cpu {
         x: &Buffer,
         y: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, linear, routing, x, y);
-        todo!()
+        dispatch!(
+            self.isa,
+            grouped::grouped_linear,
+            step,
+            &linear,
+            routing,
+            x,
+            y
+        );
+        Ok(())
     }
 
     fn combine(
@@ -278,8 +284,8 @@ impl Backend for Cpu {
         x: &Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, routing, x, out);
-        todo!()
+        dispatch!(self.isa, grouped::combine, step, routing, x, out);
+        Ok(())
     }
 
     fn attend(

@@ -70,3 +70,61 @@ impl<I: Isa> Source<'_, I> {
         Grid { values, stride }
     }
 }
+
+/// Converts `rows`, each of `width` values, on this thread alone.
+pub(super) fn gather_operands<'a, 's, I: Isa>(
+    isa: I,
+    rows: impl ExactSizeIterator<Item = &'a [f32]>,
+    width: usize,
+    scratch: &'s mut Scratch,
+) -> Grid<'s, I::Operand> {
+    gather(
+        isa,
+        rows,
+        width,
+        scratch,
+        #[inline(always)]
+        |row, out| to_operands(row, 1.0, out),
+    )
+}
+
+/// As [`gather_operands`], for int8 weights.
+#[expect(
+    clippy::redundant_closure,
+    reason = "only a closure can demand inlining"
+)]
+pub(super) fn gather_levels<'a, 's, I: Isa>(
+    isa: I,
+    rows: impl ExactSizeIterator<Item = &'a [f32]>,
+    width: usize,
+    scratch: &'s mut Scratch,
+) -> Grid<'s, u32> {
+    gather(
+        isa,
+        rows,
+        row_words::<I::Level>(width),
+        scratch,
+        #[inline(always)]
+        |row, out| round_row::<I::Level>(row, out),
+    )
+}
+
+fn gather<'a, 's, T: Pod>(
+    isa: impl Isa,
+    rows: impl ExactSizeIterator<Item = &'a [f32]>,
+    width: usize,
+    scratch: &'s mut Scratch,
+    convert_row: impl Fn(&[f32], &mut [T]),
+) -> Grid<'s, T> {
+    let stride = stride_for(width);
+    let values = scratch.take(rows.len() * stride);
+    isa.vectorize(
+        #[inline(always)]
+        || {
+            for (row, out) in rows.zip(values.chunks_mut(stride)) {
+                convert_row(row, out);
+            }
+        },
+    );
+    Grid { values, stride }
+}

@@ -49,6 +49,17 @@ impl Packed {
         self.start + self.panels * self.depth
     }
 
+    pub(super) fn lines(&self) -> Range<usize> {
+        self.start..self.end()
+    }
+
+    /// The lines of the groups that hold `panels`.
+    pub(super) fn lines_of(&self, panels: Range<usize>) -> Range<usize> {
+        let first = panels.start - panels.start % GROUP_PANELS;
+        let end = self.panels.min(panels.end.next_multiple_of(GROUP_PANELS));
+        self.start + first * self.depth..self.start + end * self.depth
+    }
+
     /// A panel's first line, and the distance between its lines.
     #[inline(always)]
     fn locate(&self, panel: usize) -> (usize, usize) {

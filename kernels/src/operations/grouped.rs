@@ -28,6 +28,14 @@ pub enum RoutingShape {
 }
 
 impl RoutingShape {
+    /// How many matrices its stacks have.
+    pub fn matrices(self) -> usize {
+        match self {
+            Self::Experts { experts, .. } => experts,
+            Self::Heads(heads) => heads,
+        }
+    }
+
     pub fn slots(self) -> usize {
         match self {
             Self::Experts { top_k, .. } => top_k,

@@ -6,7 +6,7 @@ use crate::cpu::grid::split;
 use crate::cpu::math::LANES;
 
 /// Rows in one task: enough to pay for streaming the weights, and few enough to stay in L2.
-const BLOCK_ROWS: usize = 96;
+pub(in crate::cpu) const BLOCK_ROWS: usize = 96;
 
 /// One task's rectangle of outputs.
 pub(super) struct Block {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::blocks::Block;
 use crate::Affine;
 use crate::cpu::adapter::{Adapter, PackedLinear};
 use crate::cpu::grid::{Grid, GridMut};
@@ -12,14 +11,29 @@ use crate::cpu::memory::Scratch;
 use crate::cpu::multiply::Bf16Weights;
 use crate::cpu::prefetch::Prefetcher;
 
-/// Applies the parts of an update that are not low-rank, within `block`.
-pub(super) fn replace_and_rescale(
+/// Applies `layer` to `y`, whose columns start with the base product's `panels`.
+pub(in crate::cpu) fn apply_update<I: Isa>(
+    isa: I,
+    adapter: &Adapter,
     layer: &PackedLinear,
-    block: &Block,
+    panels: Range<usize>,
+    shrunk: Grid<'_, f32>,
+    mut y: GridMut<'_, f32>,
+    scratch: &mut Scratch,
+) {
+    let mut y = y.columns_mut(0..panels.len() * LANES);
+    replace_and_rescale(layer, &panels, shrunk, &mut y);
+    expand(isa, adapter, layer, &panels, shrunk, y, scratch);
+}
+
+/// Applies the parts of an update that are not low-rank.
+fn replace_and_rescale(
+    layer: &PackedLinear,
+    panels: &Range<usize>,
     shrunk: Grid<'_, f32>,
     y: &mut GridMut<'_, f32>,
 ) {
-    let Range { start, end } = block.columns();
+    let (start, end) = (panels.start * LANES, panels.end * LANES);
     let (outputs, first_column) = &layer.replaced;
     let before = |column: usize| outputs.partition_point(|&output| (output as usize) < column);
     let replaced = before(start)..before(end);
@@ -40,19 +54,18 @@ pub(super) fn replace_and_rescale(
     }
 }
 
-/// `y += (scale · shrunk) · Bᵀ`, for each update that reaches into `block`.
-pub(super) fn expand<I: Isa>(
+/// `y += (scale · shrunk) · Bᵀ`, for each update that reaches into `panels`.
+fn expand<I: Isa>(
     isa: I,
     adapter: &Adapter,
     layer: &PackedLinear,
-    block: &Block,
+    panels: &Range<usize>,
     shrunk: Grid<'_, f32>,
     mut y: GridMut<'_, f32>,
     scratch: &mut Scratch,
 ) {
     for update in &layer.updates {
-        let first = block.panels.start.max(update.first_panel);
-        let end = block.panels.end.min(update.first_panel + update.b.panels);
+        let Range { start: first, end } = update.overlap(panels);
         if first >= end {
             continue;
         }
@@ -70,8 +83,7 @@ pub(super) fn expand<I: Isa>(
                 }
             },
         );
-        let y =
-            y.columns_mut((first - block.panels.start) * LANES..(end - block.panels.start) * LANES);
+        let y = y.columns_mut((first - panels.start) * LANES..(end - panels.start) * LANES);
         let b = update.b.within(adapter.lines(), first - update.first_panel);
         b.multiply::<I, Bf16Weights>(
             isa,

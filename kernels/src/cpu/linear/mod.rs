@@ -9,7 +9,6 @@ mod expand;
 
 use super::grid::{Buffer, Grid, GridMut};
 use super::isa::Isa;
-use super::math::LANES;
 use super::matrix::Format;
 use super::memory::Scratch;
 use super::multiply::{Bf16Weights, TILE_ROWS};
@@ -18,8 +17,9 @@ use super::packed::GROUP_PANELS;
 use super::prefetch::{Prefetcher, Span};
 use super::{Cpu, Step};
 use crate::Linear;
+pub(super) use blocks::BLOCK_ROWS;
 use blocks::{Block, balance_tasks};
-use expand::{expand, replace_and_rescale};
+pub(super) use expand::apply_update;
 
 /// B is shallow, so an expand task takes many more panels than a base one.
 const EXPAND_PANELS: usize = 32;
@@ -91,7 +91,7 @@ pub(super) fn linear<I: Isa>(
 
     let widest = adapted
         .clone()
-        .map(|(.., update)| update.a.panels * LANES)
+        .map(|(.., update)| update.shrunk_width())
         .max()
         .unwrap_or(0);
     let shrunk = shrunk.take::<f32>(rows * widest);
@@ -174,14 +174,13 @@ pub(super) fn linear<I: Isa>(
             .and_then(update_of)
             .expect("only adapted segments expand");
         // SAFETY: as above, these blocks are disjoint and each runs once.
-        let mut out = unsafe { y.claim(block.rows.clone(), block.columns()) };
+        let out = unsafe { y.claim(block.rows.clone(), block.columns()) };
         let shrunk = shrunk.from(block.rows.start, 0);
-        replace_and_rescale(update, block, shrunk, &mut out);
-        expand(
+        apply_update(
             isa,
             adapter,
             update,
-            block,
+            block.panels.clone(),
             shrunk,
             out,
             &mut scratch.operands,
