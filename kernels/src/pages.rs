@@ -3,6 +3,7 @@
 //! All pages are of one size. A page holds either 16 positions of one cache group's layers, or a
 //! part of one sequence's [recurrent state](crate::RecurrentLayers).
 
+use crate::state::StateLayout;
 use crate::{PAGE_TOKENS, RecurrentLayers};
 
 /// What one attention layer caches for each position, in 16 bits.
@@ -50,7 +51,11 @@ impl PageLayout {
 
     /// The pages that hold one state of one sequence.
     pub fn state_pages(&self) -> usize {
-        (self.recurrent).map_or(0, |recurrent| recurrent.pages(self.page_bytes()))
+        self.states().map_or(0, StateLayout::pages)
+    }
+
+    pub(crate) fn states(&self) -> Option<StateLayout> {
+        (self.recurrent).map(|layers| StateLayout::new(layers, self.page_bytes()))
     }
 
     /// Where each layer starts in its group's pages, and the size of a page, in bytes. A layer takes

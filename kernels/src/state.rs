@@ -1,10 +1,14 @@
 //! How a sequence's recurrent state lies in the pages of the KV pool.
 //!
 //! The state is f32, and is cut into *cells* of one size, none of which straddles two pages. A layer
-//! has a cell for each value head's matrix, and then cells for its convolution's last inputs.
+//! first has a cell for each *strip*: 16 columns of one value head's matrix, as `[key_size, 16]`.
+//! Columns never mix, so a strip is also the unit of work. Then come the cells of the convolution's
+//! last inputs, each `[conv_width − 1, cell_channels]` with the oldest first.
 
-/// Rows within a cell are padded to this many floats: one cache line.
-const ROW_FLOATS: usize = 16;
+use std::ops::Range;
+
+/// The columns of a strip. One row of it is a cache line.
+pub(crate) const STRIP_COLUMNS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct StateShape {
@@ -40,24 +44,58 @@ impl StateShape {
         2 * self.keys() + self.values()
     }
 
+    /// The strips of one value head. The last may have spare columns.
+    pub(crate) fn head_strips(self) -> usize {
+        self.value_size.div_ceil(STRIP_COLUMNS)
+    }
+
+    pub(crate) fn strips(self) -> usize {
+        self.value_heads * self.head_strips()
+    }
+
+    fn cell_rows(self) -> usize {
+        self.key_size.max(self.conv_width)
+    }
+
     pub(crate) fn cell_bytes(self) -> usize {
-        let matrix = self.key_size * self.value_size.next_multiple_of(ROW_FLOATS);
-        size_of::<f32>() * matrix.max(self.conv_width * ROW_FLOATS)
+        self.cell_rows() * STRIP_COLUMNS * size_of::<f32>()
     }
 
     /// How many channels' last inputs fit in one cell.
     pub(crate) fn cell_channels(self) -> usize {
-        let floats = self.cell_bytes() / size_of::<f32>() / (self.conv_width - 1).max(1);
-        floats / ROW_FLOATS * ROW_FLOATS
+        self.cell_rows() / (self.conv_width - 1).max(1) * STRIP_COLUMNS
     }
 
-    pub(crate) fn layer_cells(self) -> usize {
-        self.value_heads + self.channels().div_ceil(self.cell_channels())
+    fn layer_cells(self) -> usize {
+        self.strips() + self.channels().div_ceil(self.cell_channels())
     }
 }
 
-impl RecurrentLayers {
-    pub(crate) fn pages(self, page_bytes: usize) -> usize {
-        (self.count * self.shape.layer_cells()).div_ceil(page_bytes / self.shape.cell_bytes())
+/// Cell `i` of a state, counted over all layers, is cell `i % page_cells` of its page
+/// `i / page_cells`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct StateLayout {
+    pub(crate) shape: StateShape,
+    layers: usize,
+    pub(crate) page_cells: usize,
+}
+
+impl StateLayout {
+    pub(crate) fn new(layers: RecurrentLayers, page_bytes: usize) -> Self {
+        Self {
+            shape: layers.shape,
+            layers: layers.count,
+            page_cells: page_bytes / layers.shape.cell_bytes(),
+        }
+    }
+
+    /// The pages of one state.
+    pub(crate) fn pages(self) -> usize {
+        (self.layers * self.shape.layer_cells()).div_ceil(self.page_cells)
+    }
+
+    pub(crate) fn cells(self, layer: usize) -> Range<usize> {
+        assert!(layer < self.layers);
+        layer * self.shape.layer_cells()..(layer + 1) * self.shape.layer_cells()
     }
 }

@@ -6,10 +6,12 @@ mod attention;
 mod grouped;
 mod inputs;
 mod linear;
+mod recurrent;
 mod rowwise;
 mod sampling;
 
 pub use inputs::{Inputs, Mix, lease_now};
+pub use recurrent::{RecurrentRun, RecurrentStack};
 
 use crate::{Backend, KernelError, Reference};
 
@@ -34,6 +36,8 @@ pub enum Check {
     Routing,
     GroupedGemm,
     GroupedSgmv,
+    GatedDelta,
+    Mamba2,
 }
 
 /// The case in which a back end was furthest from the reference.
@@ -55,7 +59,7 @@ type Results = Vec<(String, Vec<f32>)>;
 type Outcome = Result<Results, KernelError>;
 
 impl Check {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::Embed,
         Self::RotaryAngles,
         Self::Norm,
@@ -69,6 +73,8 @@ impl Check {
         Self::GroupedSgmv,
         Self::Attention,
         Self::ReusedPages,
+        Self::GatedDelta,
+        Self::Mamba2,
         Self::Sampling,
     ];
 
@@ -87,6 +93,8 @@ impl Check {
             Self::GroupedSgmv => "grouped SGMV",
             Self::Attention => "attention",
             Self::ReusedPages => "reused KV pages",
+            Self::GatedDelta => "recurrent gated delta net",
+            Self::Mamba2 => "recurrent Mamba-2",
             Self::Sampling => "sampling",
         }
     }
@@ -134,6 +142,8 @@ impl Check {
             Self::GroupedSgmv => grouped::sgmv(backend, inputs),
             Self::Attention => attention::attention(backend, inputs),
             Self::ReusedPages => attention::reused_pages(backend, inputs),
+            Self::GatedDelta => recurrent::gated_delta(backend, inputs),
+            Self::Mamba2 => recurrent::mamba2(backend, inputs),
             Self::Sampling => sampling::sampling(backend, inputs),
         }
     }

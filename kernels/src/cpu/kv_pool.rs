@@ -12,6 +12,7 @@ use super::memory::Region;
 use super::rowwise::normalise;
 use super::{Cpu, Step};
 use crate::error::Result;
+use crate::state::StateLayout;
 use crate::{Attention, KvShape, PAGE_TOKENS, PageLayout};
 
 const _: () = assert!(PAGE_TOKENS == LANES, "a page's keys are exactly one panel");
@@ -22,6 +23,7 @@ pub struct KvPool {
     /// By layer.
     pub(super) layers: Vec<KvLayout>,
     page_lines: usize,
+    pub(super) states: Option<StateLayout>,
 }
 
 /// Sizes and offsets, in lines.
@@ -109,6 +111,7 @@ impl KvPool {
             pages,
             layers: layers.collect(),
             page_lines,
+            states: layout.states(),
         })
     }
 

@@ -26,6 +26,7 @@ mod packed;
 mod peak;
 mod pool;
 mod prefetch;
+mod recurrent;
 mod rowwise;
 mod sampling;
 mod step;
@@ -339,8 +340,17 @@ impl Backend for Cpu {
         pool: &mut KvPool,
         out: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, recurrence, x, scratch, pool, out);
-        todo!()
+        dispatch!(
+            self.isa,
+            recurrent::recur,
+            step,
+            &recurrence,
+            x,
+            scratch,
+            pool,
+            out
+        );
+        Ok(())
     }
 
     fn activate(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::adapter::Adapter;
 use super::memory::Scratch;
 use super::pool::Pool;
+use super::recurrent::PageUse;
 use super::{attention, linear};
 use crate::error::Result;
 use crate::{Batch, KernelError, PAGE_TOKENS};
@@ -16,6 +17,8 @@ pub struct Step {
     pub(super) scratch: Vec<ThreadScratch>,
     /// By cache group.
     pub(super) page_writes: Vec<Vec<PageWrite>>,
+    /// Empty until the step's first recurrent layer has listed and checked them.
+    pub(super) state_pages: Vec<PageUse>,
     pub(super) linear: linear::Workspace,
     pub(super) attention_tasks: Vec<attention::Task>,
 }
@@ -48,6 +51,7 @@ impl Step {
                 .collect(),
             pool,
             page_writes: Vec::new(),
+            state_pages: Vec::new(),
             linear: linear::Workspace::default(),
             attention_tasks: Vec::new(),
         })
@@ -72,6 +76,7 @@ impl Step {
             writes.sort_unstable_by_key(|write| write.page);
             assert!(writes.is_sorted_by(|a, b| a.page < b.page));
         }
+        self.state_pages.clear();
         self.batch.copy_from(batch, Arc::clone);
     }
 

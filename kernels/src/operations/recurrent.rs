@@ -1,6 +1,6 @@
 //! Recurrent layers, which keep a state of fixed size in place of keys and values.
 
-use crate::{Backend, Norm};
+use crate::{Backend, Norm, StateShape};
 
 /// A short causal convolution, a linear recurrence and a gated norm.
 ///
@@ -43,4 +43,57 @@ pub enum Rule {
     /// ```
     /// The norm's weight is as wide as `out`, but each key head's run is normalised by itself.
     Mamba2 { time_step_limit: [f32; 2] },
+}
+
+/// Where each part of a row starts.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Columns {
+    /// These four are within the inputs. Mamba-2 has no `b`.
+    pub(crate) channels: usize,
+    pub(crate) z: usize,
+    pub(crate) b: usize,
+    pub(crate) a: usize,
+    /// These three are within the convolution's channels.
+    pub(crate) q: usize,
+    pub(crate) k: usize,
+    pub(crate) v: usize,
+}
+
+impl Rule {
+    /// The width of a row of inputs.
+    pub fn inputs(self, shape: StateShape) -> usize {
+        self.columns(shape).a + shape.value_heads
+    }
+
+    pub(crate) fn columns(self, shape: StateShape) -> Columns {
+        let (keys, values, channels) = (shape.keys(), shape.values(), shape.channels());
+        match self {
+            Self::GatedDelta => Columns {
+                channels: 0,
+                z: channels,
+                b: channels + values,
+                a: channels + values + shape.value_heads,
+                q: 0,
+                k: keys,
+                v: 2 * keys,
+            },
+            Self::Mamba2 { .. } => Columns {
+                channels: values,
+                z: 0,
+                b: 0,
+                a: values + channels,
+                q: values + keys,
+                k: values,
+                v: 0,
+            },
+        }
+    }
+
+    /// How many outputs are normalised together.
+    pub(crate) fn norm_run(self, shape: StateShape) -> usize {
+        match self {
+            Self::GatedDelta => shape.value_size,
+            Self::Mamba2 { .. } => shape.values() / shape.key_heads,
+        }
+    }
 }
