@@ -30,6 +30,7 @@ pub enum Check {
     Sgmv,
     ReplacedOutputs,
     Attention,
+    LatentAttention,
     ReusedPages,
     Sampling,
     Int8,
@@ -59,7 +60,7 @@ type Results = Vec<(String, Vec<f32>)>;
 type Outcome = Result<Results, KernelError>;
 
 impl Check {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Embed,
         Self::RotaryAngles,
         Self::Norm,
@@ -72,6 +73,7 @@ impl Check {
         Self::GroupedGemm,
         Self::GroupedSgmv,
         Self::Attention,
+        Self::LatentAttention,
         Self::ReusedPages,
         Self::GatedDelta,
         Self::Mamba2,
@@ -92,6 +94,7 @@ impl Check {
             Self::GroupedGemm => "grouped GEMM",
             Self::GroupedSgmv => "grouped SGMV",
             Self::Attention => "attention",
+            Self::LatentAttention => "latent attention",
             Self::ReusedPages => "reused KV pages",
             Self::GatedDelta => "recurrent gated delta net",
             Self::Mamba2 => "recurrent Mamba-2",
@@ -141,6 +144,7 @@ impl Check {
             Self::GroupedGemm => grouped::gemm(backend, inputs),
             Self::GroupedSgmv => grouped::sgmv(backend, inputs),
             Self::Attention => attention::attention(backend, inputs),
+            Self::LatentAttention => attention::latent_attention(backend, inputs),
             Self::ReusedPages => attention::reused_pages(backend, inputs),
             Self::GatedDelta => recurrent::gated_delta(backend, inputs),
             Self::Mamba2 => recurrent::mamba2(backend, inputs),

@@ -300,18 +300,10 @@ impl Backend for Cpu {
     ) -> Result<()> {
         dispatch!(
             self.isa,
-            kv_pool::rotate_and_store,
-            step,
-            &attention,
-            angles,
-            qkv,
-            pool
-        );
-        dispatch!(
-            self.isa,
             attention::attend,
             step,
             &attention,
+            angles,
             qkv,
             pool,
             out
@@ -327,8 +319,16 @@ impl Backend for Cpu {
         pool: &mut KvPool,
         out: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, attention, inputs, pool, out);
-        todo!()
+        dispatch!(
+            self.isa,
+            attention::attend_latent,
+            step,
+            &attention,
+            inputs,
+            pool,
+            out
+        );
+        Ok(())
     }
 
     fn recur(

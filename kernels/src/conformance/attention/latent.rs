@@ -1,0 +1,135 @@
+//! Cases for latent attention.
+
+use super::{
+    Chunks, Harness as _, LAYER, LONG, PAGES, SHORT, Steps, batch_with_adapter, frequencies,
+    layout_around,
+};
+use crate::conformance::inputs::{Inputs, LIMITS, buffer};
+use crate::conformance::{Outcome, Results, label_rows};
+use crate::error::Result;
+use crate::{Backend, KvShape, LatentAttention, LatentInputs, Norm, NormKind, Precision};
+
+#[derive(Debug, Clone, Copy)]
+struct Latent {
+    heads: usize,
+    rank: usize,
+    rope: usize,
+    interleaves_rope: bool,
+}
+
+/// No size fits a tile.
+const SMALL: Latent = Latent {
+    heads: 3,
+    rank: 21,
+    rope: 6,
+    interleaves_rope: true,
+};
+/// The elements of a query head before those that rotate.
+const UNROTATED: usize = 5;
+/// For the larger cases, whose reference is slow.
+const BRIEF: Steps = &[&[(0, 19), (0, 1)], &[(19, 15), (1, 1)], &[(34, 1), (2, 1)]];
+
+#[rustfmt::skip]
+const CASES: &[(Latent, Steps)] = &[
+    (SMALL, SHORT),
+    (Latent { heads: 2, interleaves_rope: false, ..SMALL }, LONG),
+    (Latent { heads: 70, ..SMALL }, BRIEF),
+    (Latent { heads: 20, rank: 512, rope: 64, ..SMALL }, BRIEF),
+];
+
+struct Harness<'a, B: Backend> {
+    backend: &'a B,
+    latent: Latent,
+    step: B::Step,
+    pool: B::KvPool,
+    frequencies: B::Vector,
+    norm: Norm<B>,
+    /// The first sequence's adapter, which has a norm of its own.
+    adapter: B::Lease,
+    angles: B::Buffer,
+    /// The queries, the absorbed queries, and the latents with their keys.
+    inputs: [B::Buffer; 3],
+    out: B::Buffer,
+}
+
+impl Latent {
+    fn input_widths(self) -> [usize; 3] {
+        let Self {
+            heads, rank, rope, ..
+        } = self;
+        [heads * (UNROTATED + rope), heads * rank, rank + rope]
+    }
+}
+
+impl<'a, B: Backend> Harness<'a, B> {
+    fn new(backend: &'a B, inputs: &mut Inputs, latent: Latent) -> Result<Self> {
+        let Latent { rank, rope, .. } = latent;
+        let [queries, absorbed, kv] = latent.input_widths();
+        Ok(Self {
+            backend,
+            latent,
+            step: backend.new_step(LIMITS)?,
+            pool: backend.new_kv_pool(&layout_around(KvShape::Latent { rank, rope }), PAGES)?,
+            frequencies: backend.load_vector(&frequencies(rope))?,
+            norm: inputs.norm(backend, NormKind::Rms, rank, 1)?,
+            adapter: inputs.norm_adapter(backend, NormKind::Rms, rank)?,
+            angles: buffer(backend, &[], rope, Precision::Full)?,
+            inputs: [
+                buffer(backend, &[], queries, Precision::Model)?,
+                buffer(backend, &[], absorbed, Precision::Model)?,
+                buffer(backend, &[], kv, Precision::Full)?,
+            ],
+            out: buffer(backend, &[], absorbed, Precision::Model)?,
+        })
+    }
+}
+
+impl<B: Backend> super::Harness<B> for Harness<'_, B> {
+    fn pool(&mut self) -> &mut B::KvPool {
+        &mut self.pool
+    }
+
+    fn run(&mut self, chunks: &Chunks, values: &mut dyn FnMut(usize) -> Vec<f32>) -> Outcome {
+        let (backend, latent) = (self.backend, self.latent);
+        let batch = batch_with_adapter(chunks, None, self.adapter.clone());
+        for (input, width) in self.inputs.iter_mut().zip(latent.input_widths()) {
+            backend.write_buffer(input, &values(batch.tokens.len() * width))?;
+        }
+        let attention = LatentAttention {
+            layer: LAYER,
+            heads: latent.heads,
+            scale: 3.0 / ((latent.rank + latent.rope) as f32).sqrt(),
+            norm: &self.norm,
+            interleaves_rope: latent.interleaves_rope,
+        };
+        backend.run(&mut self.step, &batch, |step| {
+            backend.rotary_angles(step, [&self.frequencies; 2], 1.0, &mut self.angles)?;
+            let [queries, absorbed, kv] = &mut self.inputs;
+            let inputs = LatentInputs {
+                angles: &self.angles,
+                queries,
+                absorbed,
+                kv,
+            };
+            backend.attend_latent(step, attention, inputs, &mut self.pool, &mut self.out)
+        })?;
+        let out = backend.read_buffer(&self.out, batch.tokens.len())?;
+        let case = format!("{latent:?}, chunks {chunks:?}");
+        Ok(label_rows(&case, &out, latent.heads * latent.rank))
+    }
+}
+
+pub(in crate::conformance) fn latent_attention<B: Backend>(
+    backend: &B,
+    inputs: &mut Inputs,
+) -> Outcome {
+    let mut results = Results::new();
+    for &(latent, steps) in CASES {
+        results.extend(Harness::new(backend, inputs, latent)?.run_steps(steps, inputs)?);
+    }
+    Ok(results)
+}
+
+pub(super) fn reused_pages<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    Harness::new(backend, inputs, SMALL)?.reuse_pages(backend, inputs)
+}
