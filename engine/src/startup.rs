@@ -29,11 +29,13 @@ pub struct ModelInfo {
     pub dtype: Dtype,
     pub vocab_size: usize,
     pub max_model_len: usize,
-    /// The tokens that the KV pool holds, in sequences of `max_model_len`. With a sliding window it
-    /// holds fewer in shorter sequences, which release a smaller share of their pages.
+    /// The tokens that the KV pool holds, in sequences of `max_model_len`. It holds fewer in
+    /// shorter sequences if the model has a sliding window or a recurrent state.
     pub kv_tokens: usize,
-    /// The KV cache that one token takes while every layer attends to it.
+    /// The KV cache that one token takes while every attention layer attends to it.
     pub kv_token_bytes: usize,
+    /// What a sequence takes of the KV pool for its recurrent layers, whatever its length.
+    pub state_bytes: usize,
 }
 
 /// An engine whose worker has no thread yet.
@@ -132,12 +134,16 @@ fn warm_up<B: Backend>(
     limits: StepLimits,
 ) -> Result<Decoder<B>, KernelError> {
     let rows = WARM_UP_ROWS.min(limits.rows).min(limits.context);
-    let pool = backend.new_kv_pool(&cache.page, rows.div_ceil(PAGE_TOKENS))?;
+    let pages = Vec::from_iter(0..(limits.state_pages + rows.div_ceil(PAGE_TOKENS)) as u32);
+    let (state, table) = pages.split_at(limits.state_pages);
+    let pool = backend.new_kv_pool(&cache.page, pages.len())?;
     let mut runner = DeviceRunner::new(Arc::clone(backend), decoder, pool);
     // Few rows get other kernels. A single one would be a decode, whose graph must not name this
     // pool.
     for rows in [rows].into_iter().chain((rows > 2).then_some(2)) {
-        let step = Step::dummy(rows, 0, limits.cache_groups);
+        let table = &table[..rows.div_ceil(PAGE_TOKENS)];
+        // It starts from no state, so a failed try spoils nothing that the next reads.
+        let step = Step::dummy(rows, limits.cache_groups, table, state);
         with_retries(|| runner.execute(&step))?;
     }
     Ok(runner.into_decoder())
@@ -152,12 +158,7 @@ fn scheduler(base: &BaseModel, budget: &Budget, options: &EngineOptions) -> Sche
             .unwrap_or((limits.rows - limits.sequences).max(PAGE_TOKENS)),
         long_rope_after: base.config.original_context().unwrap_or(usize::MAX),
     };
-    let cache = KvCache::new(
-        specs,
-        limits.rows,
-        budget.kv_pages,
-        budget.prefix_cache_pages,
-    );
+    let cache = KvCache::new(specs, limits, budget.kv_pages, budget.prefix_cache_pages);
     Scheduler::new(config, cache)
 }
 
@@ -184,5 +185,6 @@ fn describe(
         kv_tokens: budget.kv_pages * context.next_multiple_of(PAGE_TOKENS)
             / cache.peak_pages(context, rows),
         kv_token_bytes: cache.token_bytes(),
+        state_bytes: cache.state_bytes(),
     }
 }

@@ -1,7 +1,7 @@
 //! The engine's load, as metrics report it. Each choice of a request counts as a request.
 
 /// A page holds 16 tokens of one cache group, which is every layer unless only some have a sliding
-/// window.
+/// window, or a part of a recurrent state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stats {
     /// Accepted and unfinished.

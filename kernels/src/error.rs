@@ -25,16 +25,32 @@ pub enum KernelError {
 
 pub(crate) type Result<T> = std::result::Result<T, KernelError>;
 
-/// Runs `work` up to three times, for as long as it fails in a way that may pass.
-pub fn with_retries<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    // Another process may need a moment to give memory back.
-    for pause in [1, 100].map(Duration::from_millis) {
-        match work() {
-            Err(KernelError::Transient(_) | KernelError::OutOfMemory { .. }) => {
-                std::thread::sleep(pause);
-            }
-            outcome => return outcome,
+impl KernelError {
+    /// How long to wait before trying again what has now failed `failures` times in a row. `None`
+    /// after the third, and for an error that will not pass.
+    pub fn retry_pause(&self, failures: usize) -> Option<Duration> {
+        // Another process may need a moment to give memory back.
+        match (self, failures) {
+            (Self::Transient(_) | Self::OutOfMemory { .. }, 1) => Some(Duration::from_millis(1)),
+            (Self::Transient(_) | Self::OutOfMemory { .. }, 2) => Some(Duration::from_millis(100)),
+            _ => None,
         }
     }
-    work()
+}
+
+/// Runs `work` up to three times, for as long as it fails in a way that may pass.
+pub fn with_retries<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut failures = 0;
+    loop {
+        let outcome = work();
+        failures += 1;
+        match outcome
+            .as_ref()
+            .err()
+            .and_then(|cause| cause.retry_pause(failures))
+        {
+            Some(pause) => std::thread::sleep(pause),
+            None => return outcome,
+        }
+    }
 }

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use loraloom_kernels::{KvLayer, KvShape, PAGE_TOKENS, PageLayout, RecurrentLayers};
 
+use super::packing::pack;
+
 /// What a layer keeps of a sequence, as vLLM's `KVCacheSpec`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CacheSpec {
@@ -64,7 +66,7 @@ pub(super) fn longest_hit(
 
 /// A model's layers, in groups that each have one [`CacheSpec`] and one page table a sequence.
 ///
-/// All groups have equally many layers, so their pages are of one size and come from one pool.
+/// The pages of all groups, and those of recurrent states, are of one size and come from one pool.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct CacheGroups {
     /// By group.
@@ -73,20 +75,17 @@ pub(crate) struct CacheGroups {
 }
 
 impl CacheGroups {
-    /// Makes the fewest groups that leave no page partly unused.
     pub(crate) fn new(layers: &[(CacheSpec, KvShape)], recurrent: Option<RecurrentLayers>) -> Self {
-        let mut order = Vec::from_iter(0..layers.len());
-        order.sort_by_key(|&layer| layers[layer]);
-        let kinds = || order.chunk_by(|&a, &b| layers[a] == layers[b]);
-        let divides_all = |&size: &usize| kinds().all(|kind| kind.len().is_multiple_of(size));
-        let size = (1..=layers.len()).rfind(divides_all).unwrap_or(1);
+        let groups = pack(layers);
         let mut placed =
             Vec::from_iter(layers.iter().map(|&(_, shape)| KvLayer { group: 0, shape }));
-        for (index, &layer) in order.iter().enumerate() {
-            placed[layer].group = index / size;
+        for (index, group) in groups.iter().enumerate() {
+            for &layer in &group.layers {
+                placed[layer].group = index;
+            }
         }
         Self {
-            specs: order.chunks(size).map(|group| layers[group[0]].0).collect(),
+            specs: groups.iter().map(|group| group.spec).collect(),
             page: PageLayout {
                 layers: placed,
                 recurrent,
@@ -94,15 +93,20 @@ impl CacheGroups {
         }
     }
 
-    /// What one token takes while every layer attends to it.
+    /// What one token takes while every attention layer attends to it.
     pub(crate) fn token_bytes(&self) -> usize {
         self.specs.len() * self.page.page_bytes() / PAGE_TOKENS
+    }
+
+    /// What one sequence's recurrent state takes, whatever its length.
+    pub(crate) fn state_bytes(&self) -> usize {
+        self.page.state_pages() * self.page.page_bytes()
     }
 
     /// The most pages that a sequence of `tokens` tokens holds at once.
     pub(crate) fn peak_pages(&self, tokens: usize, step_rows: usize) -> usize {
         let peak = |spec: &CacheSpec| spec.pages(0, tokens, step_rows).len();
-        self.specs.iter().map(peak).sum()
+        self.specs.iter().map(peak).sum::<usize>() + self.page.state_pages()
     }
 
     /// The longest sequence, up to `limit` tokens, that a pool of `pages` can run.

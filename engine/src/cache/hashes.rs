@@ -6,10 +6,45 @@ use sha2::{Digest, Sha256};
 /// Identifies what a full page holds.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct PageKey {
-    /// Covers the scope, and every token up to the page's end.
+    /// Covers the scope, and every token up to a page boundary.
     hash: [u8; 32],
     long_rope: bool,
-    group: usize,
+    content: Content,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Content {
+    /// One group's keys and values, for the positions just before the boundary.
+    Group(usize),
+    /// One of the pages of the recurrent state at the boundary.
+    StatePart(usize),
+}
+
+impl PageKey {
+    /// The snapshot that the page is a part of, if any.
+    pub(super) fn snapshot(self) -> Option<SnapshotKey> {
+        matches!(self.content, Content::StatePart(_)).then_some(SnapshotKey {
+            hash: self.hash,
+            long_rope: self.long_rope,
+        })
+    }
+}
+
+/// Identifies a recurrent state at a page boundary.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SnapshotKey {
+    hash: [u8; 32],
+    long_rope: bool,
+}
+
+impl SnapshotKey {
+    pub(super) fn page(self, part: usize) -> PageKey {
+        PageKey {
+            hash: self.hash,
+            long_rope: self.long_rope,
+            content: Content::StatePart(part),
+        }
+    }
 }
 
 /// A chain of hashes over a sequence's tokens, with a link for each full page.
@@ -50,7 +85,15 @@ impl PageHashes {
         PageKey {
             hash: self.pages[index],
             long_rope,
-            group,
+            content: Content::Group(group),
+        }
+    }
+
+    /// For the state of the positions before `end`, which is the end of a hashed page.
+    pub(crate) fn snapshot_key(&self, end: usize, long_rope: bool) -> SnapshotKey {
+        SnapshotKey {
+            hash: self.pages[end / PAGE_TOKENS - 1],
+            long_rope,
         }
     }
 }

@@ -4,75 +4,30 @@
 //! Each layer states its need as a [`CacheSpec`], and layers with equal needs form
 //! [groups](CacheGroups). A sequence has a page table for each group, and all groups draw on one
 //! pool. A sliding-window group releases the pages behind its window as the sequence advances.
+//! A sequence's [recurrent state](states) takes a fixed number of pages from the same pool.
 
 mod groups;
 mod hashes;
+mod packing;
 mod pool;
+mod sequence;
+mod states;
 
-use std::collections::VecDeque;
+use loraloom_kernels::{PAGE_TOKENS, StepLimits};
 
-use loraloom_kernels::PAGE_TOKENS;
-
-use groups::longest_hit;
 pub(crate) use groups::{CacheGroups, CacheSpec};
-pub(crate) use hashes::PageHashes;
+pub(crate) use hashes::{PageHashes, SnapshotKey};
 use pool::PagePool;
-
-/// One group's pages for one sequence.
-#[derive(Clone, Default)]
-struct PageTable {
-    /// How many pages lie behind the window, before the first of `pages`.
-    skipped: usize,
-    pages: VecDeque<u32>,
-}
-
-impl PageTable {
-    fn end(&self) -> usize {
-        self.skipped + self.pages.len()
-    }
-
-    fn page(&self, index: usize) -> u32 {
-        self.pages[index - self.skipped]
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct PageCopy {
-    pub(crate) from: u32,
-    pub(crate) to: u32,
-}
-
-/// The pages of one sequence, or of a prefix of one. The default has none.
-#[derive(Clone, Default)]
-pub(crate) struct SequencePages {
-    /// How many positions have had their keys and values computed.
-    pub(crate) computed: usize,
-    /// By group.
-    tables: Vec<PageTable>,
-    /// To be made before the sequence's first step. Until then it holds their sources too.
-    pub(crate) copies: Vec<PageCopy>,
-}
-
-impl SequencePages {
-    pub(crate) fn is_allocated(&self) -> bool {
-        !self.tables.is_empty()
-    }
-
-    pub(crate) fn count(&self) -> usize {
-        self.tables.iter().map(|table| table.pages.len()).sum()
-    }
-
-    /// For each group, how many pages lie behind its window, and the pages after those.
-    pub(crate) fn tables(&self) -> impl Iterator<Item = (usize, impl Iterator<Item = u32>)> {
-        (self.tables.iter()).map(|table| (table.skipped, table.pages.iter().copied()))
-    }
-}
+pub(crate) use pool::Priority;
+use sequence::PageTable;
+pub(crate) use sequence::{PageCopy, SequencePages};
 
 pub(crate) struct KvCache {
     /// By group.
     specs: Vec<CacheSpec>,
     /// The most rows in a step, which is how far ahead a sliding-window group allocates.
     step_rows: usize,
+    state_pages: usize,
     pool: PagePool,
 }
 
@@ -80,13 +35,14 @@ impl KvCache {
     /// The prefix cache keeps up to `prefix_cache_pages` unused pages, and 0 turns it off.
     pub(crate) fn new(
         specs: &[CacheSpec],
-        step_rows: usize,
+        limits: StepLimits,
         pages: usize,
         prefix_cache_pages: usize,
     ) -> Self {
         Self {
             specs: specs.to_vec(),
-            step_rows,
+            step_rows: limits.rows,
+            state_pages: limits.state_pages,
             pool: PagePool::new(pages, prefix_cache_pages),
         }
     }
@@ -109,35 +65,59 @@ impl KvCache {
         self.pool.evictable()
     }
 
-    /// A page that may be overwritten until the next allocation.
-    pub(crate) fn scratch_page(&mut self) -> Option<u32> {
-        let page = (self.pool.free() > 0).then(|| self.pool.allocate())?;
-        self.pool.release(page);
-        Some(page)
+    pub(crate) fn caches_prefixes(&self) -> bool {
+        self.pool.caches_prefixes()
+    }
+
+    /// Pages that may be overwritten until the next allocation.
+    pub(crate) fn scratch_pages(&mut self, count: usize) -> Option<Vec<u32>> {
+        (self.pool.free() >= count).then(|| {
+            let pages = Vec::from_iter((0..count).map(|_| self.pool.allocate()));
+            pages.iter().for_each(|&page| self.pool.release(page));
+            pages
+        })
     }
 
     /// Brings `hashes` up to date with a sequence's `tokens`, unless the prefix cache is off.
     pub(crate) fn hash(&self, hashes: &mut PageHashes, tokens: &[u32]) {
-        if self.pool.caches_prefixes() {
+        if self.caches_prefixes() {
             hashes.extend(tokens);
         }
     }
 
     /// The longest cached prefix of at most `limit` tokens. Each group needs only the pages that
-    /// the next position reads. The result holds no references, so it lasts only until the next
-    /// change.
+    /// the next position reads, and recurrent layers need a snapshot at its end. The result holds no
+    /// references, so it lasts only until the next change.
     pub(crate) fn lookup(
         &self,
         hashes: &PageHashes,
         long_rope: bool,
         limit: usize,
     ) -> SequencePages {
-        let find = |group, index| self.pool.find(hashes.key(index, group, long_rope));
-        let end = hashes.len().min(limit / PAGE_TOKENS);
-        let end = longest_hit(&self.specs, end, |group, at| find(group, at).is_some());
-        self.prefix(end * PAGE_TOKENS, |group, index| {
-            find(group, index).expect("none is missing")
-        })
+        let mut end = self.longest_hit(hashes, long_rope, limit);
+        while let snapshot = self.latest_snapshot(hashes, long_rope, end)
+            && snapshot < end
+        {
+            // An earlier position has another window, whose pages may be gone.
+            end = self.longest_hit(hashes, long_rope, snapshot);
+        }
+        let mut prefix = self.prefix(end, |group, index| {
+            let page = self.pool.find(hashes.key(index, group, long_rope));
+            page.expect("none is missing")
+        });
+        if end > 0 && self.state_pages > 0 {
+            let snapshot = self.cached_snapshot(hashes.snapshot_key(end, long_rope));
+            prefix.snapshots.insert(end, snapshot);
+        }
+        prefix
+    }
+
+    /// The length of the longest prefix, of at most `limit` tokens, that is cached for the attention
+    /// layers.
+    pub(crate) fn longest_hit(&self, hashes: &PageHashes, long_rope: bool, limit: usize) -> usize {
+        let is_cached = |group, at| self.pool.find(hashes.key(at, group, long_rope)).is_some();
+        let pages = hashes.len().min(limit / PAGE_TOKENS);
+        groups::longest_hit(&self.specs, pages, is_cached) * PAGE_TOKENS
     }
 
     /// The tables from which a sequence can go on at position `computed`.
@@ -152,27 +132,33 @@ impl KvCache {
         SequencePages {
             computed,
             tables: tables.collect(),
-            copies: Vec::new(),
+            ..SequencePages::default()
         }
     }
 
-    /// Takes new references to the pages of the first `computed` positions of `pages`.
+    /// Takes new references to the pages of the first `computed` positions of `pages`, which
+    /// [has any state](SequencePages::can_fork_at) for them.
     pub(crate) fn share(&mut self, pages: &SequencePages, computed: usize) -> SequencePages {
-        let shared = self.prefix(computed, |group, index| pages.tables[group].page(index));
+        let mut shared = self.prefix(computed, |group, index| pages.tables[group].page(index));
         for table in &shared.tables {
             table.pages.iter().for_each(|&page| self.pool.retain(page));
+        }
+        if let Some(snapshot) = pages.snapshots.get(&computed) {
+            snapshot.iter().for_each(|&page| self.pool.retain(page));
+            shared.snapshots.insert(computed, snapshot.clone());
         }
         shared
     }
 
-    /// The free pages that [`Self::fork`] would take.
+    /// The free pages that [`Self::fork`] needs. Where there are more, it also keeps the prefix's
+    /// snapshot from being overwritten.
     pub(crate) fn fork_cost(&self, prefix: &SequencePages, tokens: usize) -> usize {
         let costs = self.specs.iter().zip(&prefix.tables).map(|(spec, table)| {
             let full = table.skipped..prefix.computed / PAGE_TOKENS;
             let in_use = full.filter(|&index| self.pool.references(table.page(index)) > 0);
             spec.pages(prefix.computed, tokens, self.step_rows).len() - in_use.count()
         });
-        costs.sum()
+        costs.sum::<usize>() + self.state_pages
     }
 
     /// Pages for a sequence of `tokens` tokens that goes on from `prefix`. It shares the full
@@ -187,6 +173,7 @@ impl KvCache {
             }
         }
         self.grow(&mut forked, tokens);
+        self.start_state(&mut forked);
         forked
     }
 
@@ -218,15 +205,18 @@ impl KvCache {
     ) {
         for index in pages.computed / PAGE_TOKENS..hashes.len().min(computed / PAGE_TOKENS) {
             for (group, table) in pages.tables.iter().enumerate() {
-                (self.pool).cache(table.page(index), hashes.key(index, group, long_rope));
+                let key = hashes.key(index, group, long_rope);
+                self.pool.cache(table.page(index), key, Priority::Normal);
             }
         }
         pages.computed = computed;
         self.release_copy_sources(pages);
     }
 
-    /// Releases the pages behind a window, and those that only rejected drafts were written to.
+    /// Releases the last step's snapshots, the pages behind a window, and those that only rejected
+    /// drafts were written to.
     pub(crate) fn trim(&mut self, pages: &mut SequencePages, tokens: usize) {
+        self.release_snapshots(pages);
         for (spec, table) in self.specs.iter().zip(&mut pages.tables) {
             let needed = spec.pages(pages.computed, tokens, self.step_rows);
             let behind = table.pages.drain(..needed.start - table.skipped);
@@ -240,6 +230,8 @@ impl KvCache {
     /// Releases from the sequence's end, so that a cached page outlives those that continue it.
     pub(crate) fn release(&mut self, mut pages: SequencePages) {
         self.release_copy_sources(&mut pages);
+        self.release_snapshots(&mut pages);
+        pages.state.iter().for_each(|&page| self.pool.release(page));
         while let Some(page) = (pages.tables.iter_mut())
             .filter(|table| !table.pages.is_empty())
             .max_by_key(|table| table.end())
@@ -253,9 +245,11 @@ impl KvCache {
         (pages.copies.drain(..)).for_each(|copy| self.pool.release(copy.from));
     }
 
-    /// Takes all of a sequence's pages out of the prefix cache, those behind a window too.
+    /// Takes all of a sequence's pages out of the prefix cache: snapshots, and those behind a
+    /// window, too.
     pub(crate) fn evict(&mut self, hashes: &PageHashes, long_rope: bool) {
         for index in 0..hashes.len() {
+            self.evict_snapshot(hashes.snapshot_key((index + 1) * PAGE_TOKENS, long_rope));
             for group in 0..self.specs.len() {
                 self.pool.evict(hashes.key(index, group, long_rope));
             }

@@ -4,13 +4,29 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::hashes::PageKey;
 
+/// Cached pages of a lower priority are all evicted first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Priority {
+    /// Until the page is reused.
+    Low,
+    #[default]
+    Normal,
+}
+
 #[derive(Clone, Default)]
 struct Page {
     references: u32,
     /// Set while the prefix cache lists the page.
     key: Option<PageKey>,
-    /// Its key in [`PagePool::evictable`].
+    priority: Priority,
     released_at: u64,
+}
+
+impl Page {
+    /// Its key in [`PagePool::evictable`].
+    fn eviction_order(&self) -> (Priority, u64) {
+        (self.priority, self.released_at)
+    }
 }
 
 pub(super) struct PagePool {
@@ -19,8 +35,8 @@ pub(super) struct PagePool {
     /// pool's memory stays untouched.
     blank: Vec<u32>,
     cached: HashMap<PageKey, u32>,
-    /// Cached pages with no reference, the least recently released first.
-    evictable: BTreeMap<u64, u32>,
+    /// Cached pages with no reference, the next to be evicted first.
+    evictable: BTreeMap<(Priority, u64), u32>,
     max_evictable: usize,
     /// Counts releases.
     clock: u64,
@@ -65,7 +81,7 @@ impl PagePool {
     /// Takes a page to write in. One must be free.
     pub(super) fn allocate(&mut self) -> u32 {
         if self.blank.is_empty() {
-            self.evict_oldest();
+            self.evict_next();
         }
         let page = self.blank.pop().expect("a page is free");
         self.pages[page as usize].references = 1;
@@ -76,9 +92,10 @@ impl PagePool {
     pub(super) fn retain(&mut self, page: u32) {
         let page = &mut self.pages[page as usize];
         if page.references == 0 {
-            self.evictable.remove(&page.released_at);
+            self.evictable.remove(&page.eviction_order());
         }
         page.references += 1;
+        page.priority = Priority::Normal;
     }
 
     pub(super) fn release(&mut self, number: u32) {
@@ -89,39 +106,67 @@ impl PagePool {
             (0, Some(_)) => {
                 self.clock += 1;
                 page.released_at = self.clock;
-                self.evictable.insert(self.clock, number);
+                self.evictable.insert(page.eviction_order(), number);
                 if self.evictable.len() > self.max_evictable {
-                    self.evict_oldest();
+                    self.evict_next();
                 }
             }
             _ => {}
         }
     }
 
-    /// Lists a full page in the prefix cache, unless another is listed under `key`.
-    pub(super) fn cache(&mut self, page: u32, key: PageKey) {
-        if *self.cached.entry(key).or_insert(page) == page {
-            self.pages[page as usize].key = Some(key);
+    /// Lists a full page in the prefix cache, unless one that is in use is listed under `key`. An
+    /// unused one makes way, since it would be evicted before the pages that continue it.
+    pub(super) fn cache(&mut self, number: u32, key: PageKey, priority: Priority) {
+        if self
+            .find(key)
+            .is_some_and(|other| self.references(other) > 0)
+        {
+            return;
+        }
+        self.evict_page(key);
+        self.cached.insert(key, number);
+        let page = &mut self.pages[number as usize];
+        (page.key, page.priority) = (Some(key), priority);
+    }
+
+    /// Takes `key` out of the prefix cache, if it is there. A snapshot is of use only whole, so its
+    /// pages all go together.
+    pub(super) fn evict(&mut self, key: PageKey) {
+        let Some(snapshot) = key.snapshot() else {
+            self.evict_page(key);
+            return;
+        };
+        let mut part = 0;
+        while self.evict_page(snapshot.page(part)) {
+            part += 1;
         }
     }
 
-    /// Takes `key` out of the prefix cache, if it is there.
-    pub(super) fn evict(&mut self, key: PageKey) {
+    /// As [`Self::evict`], for whatever `page` is listed under.
+    pub(super) fn unlist(&mut self, page: u32) {
+        if let Some(key) = self.pages[page as usize].key {
+            self.evict(key);
+        }
+    }
+
+    /// Says whether `key` was listed.
+    fn evict_page(&mut self, key: PageKey) -> bool {
         let Some(number) = self.cached.remove(&key) else {
-            return;
+            return false;
         };
         let page = &mut self.pages[number as usize];
         page.key = None;
         if page.references == 0 {
-            self.evictable.remove(&page.released_at);
+            self.evictable.remove(&page.eviction_order());
             self.blank.push(number);
         }
+        true
     }
 
-    fn evict_oldest(&mut self) {
-        let oldest = self.evictable.values().next();
-        if let Some(key) = oldest.and_then(|&page| self.pages[page as usize].key) {
-            self.evict(key);
+    fn evict_next(&mut self) {
+        if let Some(&page) = self.evictable.values().next() {
+            self.unlist(page);
         }
     }
 }

@@ -8,8 +8,10 @@ mod adapters;
 mod device;
 #[cfg(test)]
 pub(crate) mod scripted;
+#[cfg(test)]
+pub(crate) mod scripted_states;
 
-use loraloom_kernels::{Batch, KernelError, PAGE_TOKENS, SampleRow, Sampled};
+use loraloom_kernels::{Batch, KernelError, SampleRow, Sampled};
 
 pub(crate) use adapters::DeviceAdapters;
 pub(crate) use device::DeviceRunner;
@@ -28,7 +30,7 @@ pub(crate) trait ModelRunner: Send {
 
     /// Gives a result for each of [`Step::samples`]. Every adapter of `step` must be
     /// [ready](Readiness::Ready). After any error but [`KernelError::Device`], the step may be run
-    /// again.
+    /// again, unless it overwrites a recurrent state that it starts from.
     fn execute(&mut self, step: &Step) -> Result<Vec<Sampled>, KernelError>;
 }
 
@@ -53,12 +55,15 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    /// A made-up prompt of `rows` tokens, to exercise the device. It overwrites the pages from
-    /// `first_page` on, the same ones in each cache group.
-    pub(crate) fn dummy(rows: usize, first_page: u32, cache_groups: usize) -> Self {
+    /// A made-up prompt of `rows` tokens, to exercise the device. It overwrites the pages of `table`
+    /// in each cache group, and those of `state`, which has none unless the model is recurrent.
+    pub(crate) fn dummy(rows: usize, cache_groups: usize, table: &[u32], state: &[u32]) -> Self {
         let mut step = Self::default();
-        let table = (0, (first_page..).take(rows.div_ceil(PAGE_TOKENS)));
-        (step.batch).push_sequence(vec![0; rows], 0, false, vec![table; cache_groups]);
+        let tables = vec![(0, table.iter().copied()); cache_groups];
+        step.batch.push_sequence(vec![0; rows], 0, false, tables);
+        if !state.is_empty() {
+            step.batch.save_state(rows, state.iter().copied());
+        }
         step.batch.output_rows.push(rows as u32 - 1);
         step.samples.push(SampleRow {
             vocabulary: 1,

@@ -1,7 +1,8 @@
 //! A runner with no model, for tests.
 //!
 //! It writes each row into the pages that the step names, and reads back all that the row attends
-//! to. A result is a hash of that, so a wrong, stale or freed page changes it.
+//! to. A recurrent state is a hash of the rows that it has read. A result is a hash of both,
+//! so a wrong, stale or freed page changes it.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use loraloom_kernels::{AdapterWeights, Choice, KernelError, PAGE_TOKENS, SampleRow, Sampled};
 
+use super::scripted_states::{ScriptedStates, StateUse};
 use super::{ModelRunner, Readiness, Step};
 use crate::adapter::{AdapterId, AdapterStore};
 use crate::cache::CacheSpec;
@@ -35,12 +37,33 @@ pub(crate) struct Script {
     pub(crate) steps: Vec<(usize, Vec<AdapterId>)>,
     /// For each slot, its token and a hash of all else that its keys depend on.
     pages: HashMap<u32, [(u32, u64); PAGE_TOKENS]>,
+    states: ScriptedStates<State>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct State {
+    positions: usize,
+    /// `None` once it has overflowed.
+    hash: Option<u64>,
+}
+
+impl State {
+    const EMPTY: Self = Self {
+        positions: 0,
+        hash: Some(0),
+    };
+
+    fn read(&mut self, token: u32, context: impl Hash) {
+        self.positions += 1;
+        self.hash = (self.hash.filter(|_| token != OVERFLOWS)).map(|it| hash((it, token, context)));
+    }
 }
 
 /// Clones share one script.
 #[derive(Clone)]
 pub(crate) struct ScriptedRunner {
     specs: Vec<CacheSpec>,
+    state_pages: usize,
     script: Arc<Mutex<Script>>,
 }
 
@@ -51,9 +74,39 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl ScriptedRunner {
-    pub(crate) fn new(specs: &[CacheSpec]) -> Self {
+    pub(crate) fn new(specs: &[CacheSpec], state_pages: usize) -> Self {
         let (specs, script) = (specs.to_vec(), Arc::default());
-        Self { specs, script }
+        Self {
+            specs,
+            state_pages,
+            script,
+        }
+    }
+
+    /// The pages of the state that starts at this index of the batch's pages.
+    fn state_at<'a>(&self, step: &'a Step, start: usize) -> &'a [u32] {
+        &step.batch.pages[start..][..self.state_pages]
+    }
+
+    /// Checks the step's use of states, and gives the one that each sequence starts from.
+    fn initial_states(&self, step: &Step, script: &mut Script) -> Vec<State> {
+        let batch = &step.batch;
+        let uses = Vec::from_iter(batch.sequences.iter().map(|sequence| {
+            let saves = &batch.state_saves[sequence.state_saves.clone()];
+            assert!(saves.is_sorted_by(|a, b| a.end_row < b.end_row));
+            assert_eq!(
+                saves.last().map(|save| save.end_row),
+                (self.state_pages > 0).then_some(sequence.rows.end)
+            );
+            let initial = (sequence.initial_state).map(|start| self.state_at(step, start));
+            let saves = saves.iter().map(|save| self.state_at(step, save.pages));
+            StateUse {
+                initial,
+                saves: saves.collect(),
+            }
+        }));
+        let states = script.states.start_step(&uses).into_iter();
+        states.map(|state| state.unwrap_or(State::EMPTY)).collect()
     }
 
     pub(crate) fn script(&self) -> MutexGuard<'_, Script> {
@@ -113,8 +166,12 @@ impl ModelRunner for ScriptedRunner {
 
     fn execute(&mut self, step: &Step) -> Result<Vec<Sampled>, KernelError> {
         let (script, batch) = (&mut *self.script(), &step.batch);
+        let mut initial_states = self.initial_states(step, script).into_iter();
         match script.faults.pop_front() {
-            Some(Fault::Error(cause)) => return Err(cause),
+            Some(Fault::Error(cause)) => {
+                script.states.spoil();
+                return Err(cause);
+            }
             Some(Fault::Panic) => panic!("as scripted"),
             None => {}
         }
@@ -124,16 +181,30 @@ impl ModelRunner for ScriptedRunner {
         for copy in &step.page_copies {
             script.pages.insert(copy.to, script.pages[&copy.from]);
         }
-        let mut states = Vec::new();
+        let (mut results, mut recurrent) = (Vec::new(), State::EMPTY);
         for (row, position, sequence) in batch.positions() {
             let mut segments = batch.segments.iter();
             let adapter = segments
                 .find(|it| it.rows.contains(&row))
                 .map(|it| it.adapter);
-            let mut state = Some(0u64);
+            if self.state_pages > 0 {
+                if row == sequence.rows.start {
+                    recurrent = initial_states.next().expect("each sequence has one");
+                }
+                assert_eq!(recurrent.positions, position);
+                recurrent.read(batch.tokens[row], (adapter, sequence.long_rope));
+                let saves = &batch.state_saves[sequence.state_saves.clone()];
+                if let Some(save) = saves.iter().find(|save| save.end_row == row + 1) {
+                    let pages = self.state_at(step, save.pages);
+                    pages.iter().for_each(|page| _ = script.pages.remove(page));
+                    script.states.save(pages, recurrent);
+                }
+            }
+            let mut state = recurrent.hash;
             for (group, spec) in self.specs.iter().enumerate() {
                 let page = |at| batch.pages_from(sequence, group, at)[0];
                 let keys = hash((position, group, adapter, sequence.long_rope));
+                script.states.overwrite(page(position));
                 let slots = script.pages.entry(page(position)).or_default();
                 slots[position % PAGE_TOKENS] = (batch.tokens[row], keys);
                 if !batch.output_rows.contains(&(row as u32)) {
@@ -149,11 +220,11 @@ impl ModelRunner for ScriptedRunner {
                     state = state.filter(|_| token != OVERFLOWS).map(mix);
                 }
             }
-            states.push(state.map(hash));
+            results.push(state.map(hash));
         }
         let outputs = step.samples.iter().zip(&batch.output_rows);
         Ok(Vec::from_iter(
-            outputs.map(|(how, &row)| sample(how, states[row as usize])),
+            outputs.map(|(how, &row)| sample(how, results[row as usize])),
         ))
     }
 }

@@ -1,6 +1,7 @@
 //! Finds pages and batch slots for sequences, by preempting others where that is fair.
 
 use super::plan::Plan;
+use super::snapshots::Snapshots;
 use super::tenants::{Tenant, TenantId};
 use super::{Scheduler, SequenceId};
 use crate::cache::SequencePages;
@@ -83,6 +84,7 @@ impl Scheduler {
                 })
             } else {
                 self.update(id, |cache, tenant, sequence| {
+                    sequence.snapshots = Snapshots::new(cache, sequence, prefix.computed);
                     sequence.pages = cache.fork(&prefix, sequence.tokens);
                     tenant.waiting.remove(&id);
                     tenant.running.insert(id);
@@ -98,9 +100,10 @@ impl Scheduler {
     }
 
     /// The pages to leave free so that `running` sequences can each start a new one. Otherwise a
-    /// newcomer would be preempted at once.
+    /// newcomer would be preempted at once. With them goes room for one snapshot, without which a
+    /// busy pool would never get any.
     pub(super) fn spare_pages(&self, running: usize) -> usize {
-        running * self.cache.groups()
+        running * self.cache.groups() + running.min(1) * self.cache.state_pages()
     }
 
     /// The longest prefix that a waiting sequence need not compute. Pages hold no logits, so it

@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use super::{Chunk, Scheduler, SequenceId};
 
 /// With the sequence's own last token, these fill one of a GPU's 16-row tiles.
-const MAX_DRAFT_TOKENS: usize = 15;
+pub(crate) const MAX_DRAFT_TOKENS: usize = 15;
 /// A less likely token is not worth sampling a row for, even where the row costs no other time.
 const MIN_CHANCE: f32 = 0.15;
 
@@ -60,14 +60,19 @@ impl Scheduler {
     }
 
     /// Whether the sequence has pages for `tokens` tokens, or could be given them. A draft is worth
-    /// no preemption, so it takes none of the spare pages.
+    /// no preemption, so its keys and values take none of the spare pages. Its recurrent state may,
+    /// since all but one of the sequence's states are released after the step.
     fn grow_for_draft(&mut self, id: SequenceId, tokens: usize) -> bool {
         let growth = self.cache.growth(self.pages(id), tokens);
-        let fits =
-            growth == 0 || growth + self.spare_pages(self.running()) <= self.cache.free_pages();
+        let needed = match growth {
+            0 => self.cache.state_pages(),
+            _ => growth + self.spare_pages(self.running()),
+        };
+        let fits = needed <= self.cache.free_pages();
         if fits {
             self.update(id, |cache, _, sequence| {
-                cache.grow(&mut sequence.pages, tokens)
+                cache.grow(&mut sequence.pages, tokens);
+                cache.add_snapshot(&mut sequence.pages, tokens);
             });
         }
         fits

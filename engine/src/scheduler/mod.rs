@@ -15,6 +15,7 @@
 mod admission;
 mod drafts;
 mod plan;
+mod snapshots;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -25,9 +26,11 @@ use std::ops::Range;
 use loraloom_kernels::StepLimits;
 
 use crate::adapter::AdapterId;
-use crate::cache::{KvCache, PageHashes, SequencePages};
+use crate::cache::{KvCache, PageHashes, SequencePages, SnapshotKey};
 use crate::{Share, TenantStats};
+pub(crate) use drafts::MAX_DRAFT_TOKENS;
 pub(crate) use plan::Chunk;
+use snapshots::Snapshots;
 use tenants::{PromptKey, Tenant, Tenants};
 
 /// Ids rise in arrival order.
@@ -66,6 +69,9 @@ struct Sequence {
     /// Allocated only while it runs.
     pages: SequencePages,
     hashes: PageHashes,
+    snapshots: Snapshots,
+    /// The snapshot that it last gave the prefix cache from within its reply.
+    reply_snapshot: Option<SnapshotKey>,
     long_rope: bool,
     is_held: bool,
 }
@@ -73,6 +79,16 @@ struct Sequence {
 impl Sequence {
     fn is_decoding(&self) -> bool {
         self.tokens - self.pages.computed == 1
+    }
+
+    /// Where its request's choices part.
+    fn fork_at(&self) -> usize {
+        self.prompt_len - 1
+    }
+
+    /// Whether `chunk` completes what the other choices of its request need to fork.
+    fn shares_prompt(&self, chunk: &Chunk) -> bool {
+        self.choices.end - self.choices.start > 1 && chunk.positions.contains(&self.fork_at())
     }
 
     fn prompt_key(&self) -> PromptKey {
@@ -123,6 +139,8 @@ impl Scheduler {
             },
             pages: SequencePages::default(),
             hashes: request.cache_scope,
+            snapshots: Snapshots::default(),
+            reply_snapshot: None,
             long_rope: prompt_len > self.config.long_rope_after,
             is_held: false,
         };
@@ -166,9 +184,9 @@ impl Scheduler {
         let sequence = &self.sequences[&chunk.id];
         let accepted = (tokens.len() - sequence.tokens).saturating_sub(1);
         // The keys of rejected drafts stay behind, past `computed`, until they are overwritten.
-        let computed = chunk.positions.end - (chunk.drafted - accepted);
-        let (choices, fork_at) = (sequence.choices.clone(), sequence.prompt_len - 1);
-        let shares_prompt = choices.end - choices.start > 1 && chunk.positions.contains(&fork_at);
+        let computed = chunk.draft_start() + accepted;
+        let (choices, fork_at) = (sequence.choices.clone(), sequence.fork_at());
+        let shares_prompt = sequence.shares_prompt(chunk);
         let switches_rope = !sequence.long_rope && tokens.len() > self.config.long_rope_after;
         self.update(chunk.id, |cache, tenant, sequence| {
             tenant.charge(computed - chunk.positions.start);
@@ -176,8 +194,10 @@ impl Scheduler {
             sequence.next_output = sequence.next_output.max(computed);
             cache.hash(&mut sequence.hashes, tokens);
             let (pages, long_rope) = (&mut sequence.pages, sequence.long_rope);
+            pages.accept_drafts(chunk.draft_start(), accepted);
             cache.commit(pages, computed, &sequence.hashes, long_rope);
-            if shares_prompt {
+            sequence.cache_snapshots(cache);
+            if shares_prompt && sequence.pages.can_fork_at(fork_at) {
                 (tenant.prompts.entry(sequence.prompt_key()))
                     .or_insert_with(|| cache.share(&sequence.pages, fork_at));
             }
@@ -196,7 +216,7 @@ impl Scheduler {
     }
 
     /// In place of [`Self::commit`], for a chunk whose logits were not finite: no other sequence
-    /// gets to reuse its pages. A NaN spreads to the earlier positions of a chunk, which another
+    /// gets to reuse its pages or states. A NaN spreads to the earlier positions of a chunk, which another
     /// sequence could have computed soundly.
     pub(crate) fn discard(&mut self, chunk: &Chunk) {
         self.update(chunk.id, |cache, tenant, sequence| {
@@ -220,9 +240,9 @@ impl Scheduler {
         &self.cache
     }
 
-    /// A page that may be overwritten until the next plan.
-    pub(crate) fn scratch_page(&mut self) -> Option<u32> {
-        self.cache.scratch_page()
+    /// Pages that may be overwritten until the next plan.
+    pub(crate) fn scratch_pages(&mut self, count: usize) -> Option<Vec<u32>> {
+        self.cache.scratch_pages(count)
     }
 
     pub(crate) fn running(&self) -> usize {
@@ -238,7 +258,7 @@ impl Scheduler {
     }
 
     /// Frees a running sequence's pages, and has it wait to be recomputed.
-    fn requeue(&mut self, id: SequenceId) {
+    pub(crate) fn requeue(&mut self, id: SequenceId) {
         self.update(id, |cache, tenant, sequence| {
             tenant.running.remove(&id);
             tenant.waiting.insert(id);

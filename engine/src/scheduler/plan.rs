@@ -22,6 +22,13 @@ pub(crate) struct Chunk {
     pub(crate) long_rope: bool,
 }
 
+impl Chunk {
+    /// The end of its positions whose tokens are known.
+    pub(crate) fn draft_start(&self) -> usize {
+        self.positions.end - self.drafted
+    }
+}
+
 /// A step being filled.
 pub(super) struct Plan {
     chunks: Vec<Chunk>,
@@ -80,6 +87,7 @@ impl Scheduler {
             }
             self.start_waiting(tenant, &mut plan, &mut prepare);
         }
+        self.add_snapshots(&plan.chunks);
         plan.chunks.sort_by_key(|chunk| chunk.adapter);
         plan.chunks
     }

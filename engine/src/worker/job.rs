@@ -43,6 +43,8 @@ pub(super) struct Job {
     /// Taken out while another thread computes its next mask. The scheduler holds the job
     /// meanwhile.
     pub(super) grammar: Option<Box<dyn GrammarMatcher>>,
+    /// The grammar's mask for the next token, if a step took it and then failed.
+    unused_mask: Option<Vec<u32>>,
     /// How long the grammar's last mask took.
     pub(super) mask_cost: Duration,
     logprobs: Option<usize>,
@@ -53,6 +55,8 @@ pub(super) struct Job {
     pub(super) has_started: bool,
     /// Set while its reader is behind.
     pub(super) is_paused: bool,
+    /// How many of its steps have failed since its last token.
+    pub(super) failures: usize,
     /// The span that it was submitted in, for the engine thread's events about it.
     pub(super) span: Span,
     _slot: QueueSlot,
@@ -104,6 +108,7 @@ impl Job {
             proposer: None,
             draft: Vec::new(),
             grammar: request.grammar,
+            unused_mask: None,
             mask_cost: Duration::ZERO,
             tokens: request.prompt,
             logprobs: request.logprobs,
@@ -114,6 +119,7 @@ impl Job {
             events,
             has_started: false,
             is_paused: false,
+            failures: 0,
             span: Span::current(),
             _slot: slot,
         };
@@ -172,7 +178,7 @@ impl Job {
         let draft =
             (0..chunk.drafted).map(|index| self.draft_token(index).expect("it was planned").0);
         self.draft = draft.collect();
-        let known = chunk.positions.start..chunk.positions.end - chunk.drafted;
+        let known = chunk.positions.start..chunk.draft_start();
         self.tokens[known].iter().chain(&self.draft).copied()
     }
 
@@ -197,9 +203,18 @@ impl Job {
         SampleRow {
             vocabulary,
             adjustments: (self.sampler).adjustments(banned, &self.tokens, self.generated() == 0),
-            allowed: self.grammar.as_mut().map(|grammar| grammar.take_allowed()),
+            allowed: (self.unused_mask.take())
+                .or_else(|| self.grammar.as_mut().map(|grammar| grammar.take_allowed())),
             choice: self.sampler.choice(drafts_before),
             logprobs: self.logprobs,
+        }
+    }
+
+    /// Counts a failed step, and takes back its `samples`, to make them again later.
+    pub(super) fn note_failure(&mut self, samples: impl Iterator<Item = SampleRow>) {
+        self.failures += 1;
+        for mask in samples.filter_map(|row| row.allowed) {
+            self.unused_mask = Some(mask);
         }
     }
 
@@ -242,6 +257,7 @@ impl Job {
             }
             self.sampler.record(id, &self.tokens[self.prompt_len..]);
             self.tokens.push(id);
+            self.failures = 0;
             let finish = if self.is_end_token(id) {
                 Some(Finish::EndToken)
             } else {

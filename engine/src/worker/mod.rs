@@ -1,5 +1,6 @@
 //! The engine thread: it accepts requests, watches their readers and grammars, and runs steps.
 
+mod failure;
 mod job;
 mod masks;
 mod ngram;

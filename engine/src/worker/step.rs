@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use loraloom_kernels::{KernelError, Sampled, Segment, with_retries};
+use loraloom_kernels::{KernelError, Sampled, Segment};
 
 use super::job::Progress;
 use super::{Speculation, Worker};
@@ -19,14 +19,10 @@ impl Worker {
         }
         let start = Instant::now();
         self.fill_step(&plan);
-        let sampled = with_retries(|| self.runner.execute(&self.step));
+        let sampled = self.execute(&plan)?;
         self.masks.note_step(start.elapsed());
-        match sampled {
-            Ok(sampled) => self.commit(&plan, sampled),
-            Err(cause) => {
-                self.abort(plan.iter().map(|chunk| chunk.id), cause)?;
-                self.check_device()?;
-            }
+        if let Some(sampled) = sampled {
+            self.commit(&plan, sampled);
         }
         Ok(true)
     }
@@ -56,7 +52,7 @@ impl Worker {
         Ok(plan)
     }
 
-    /// Turns the plan's positions into tokens, page tables and sampling settings.
+    /// Turns the plan's positions into tokens, page tables, states and sampling settings.
     fn fill_step(&mut self, plan: &[Chunk]) {
         self.step.clear();
         let Step {
@@ -70,6 +66,12 @@ impl Worker {
             page_copies.extend(&pages.copies);
             let (inputs, start) = (job.inputs(chunk), chunk.positions.start);
             let rows = batch.push_sequence(inputs, start, chunk.long_rope, pages.tables());
+            if let Some(state) = pages.initial_state() {
+                batch.start_from_state(state.iter().copied());
+            }
+            for (end, state) in pages.state_saves(chunk.draft_start()) {
+                batch.save_state(end, state.iter().copied());
+            }
             let outputs = samples.len()..samples.len() + chunk.outputs.len();
             (batch.output_rows).extend((rows.end - outputs.len()..rows.end).map(|row| row as u32));
             samples.extend((chunk.outputs.clone()).map(|position| job.sample_row(position)));
@@ -89,16 +91,6 @@ impl Worker {
                 }),
             }
         }
-    }
-
-    /// After a failed step, tells a batch that the device would not run from a device that runs
-    /// none.
-    fn check_device(&mut self) -> Result<(), KernelError> {
-        let Some(page) = self.scheduler.scratch_page() else {
-            return Ok(());
-        };
-        let step = Step::dummy(1, page, self.scheduler.cache().groups());
-        with_retries(|| self.runner.execute(&step)).map(drop)
     }
 
     fn commit(&mut self, plan: &[Chunk], mut sampled: Vec<Sampled>) {

@@ -76,16 +76,18 @@ fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
                     ..options.clone()
                 },
             );
+            let info = engine.info();
             let preemptions = [96, 112].map(|tokens| {
                 let small_pool = EngineOptions {
-                    kv_memory: Some(tokens * engine.info().kv_token_bytes),
+                    kv_memory: Some(tokens * info.kv_token_bytes + 3 * info.state_bytes),
                     ..options.clone()
                 };
                 compare("with preemption", small_pool).preemptions
             });
             // A request that runs alone is never preempted, and neighbours in the queue have
-            // different adapters. So this also shows that adapters shared steps.
-            assert!(preemptions != [0, 0], "{model:?}");
+            // different adapters. So this also shows that adapters shared steps. Replies
+            // this short fit the room that is kept for a snapshot, so hybrids.rs has longer ones.
+            assert!(preemptions != [0, 0] || info.state_bytes > 0, "{model:?}");
         }
     }
 }

@@ -6,10 +6,11 @@ use crate::support::{Reply, greedy, load, on_cpu, prompt, run, subfolders, tiny}
 
 const STEP_ROWS: usize = 8;
 
-/// A pool as large as `tokens` tokens in every layer.
+/// A pool as large as `tokens` tokens in every attention layer, and one recurrent state.
 fn with_pool(model: &str, tokens: usize) -> EngineOptions {
+    let info = load(model, &on_cpu()).info().clone();
     EngineOptions {
-        kv_memory: Some(tokens * load(model, &on_cpu()).info().kv_token_bytes),
+        kv_memory: Some(tokens * info.kv_token_bytes + info.state_bytes),
         max_num_batched_tokens: Some(STEP_ROWS),
         ..on_cpu()
     }
@@ -82,6 +83,8 @@ fn choices_are_what_separate_requests_with_consecutive_seeds_give() {
         ("llama", 32),
         ("gemma3", 59),
         ("phi3_long", 60),
+        ("qwen3_5", 37),
+        ("nemotron_h", 33),
     ] {
         let alone = load(model, &on_cpu());
         let request = |engine: &Engine| Request {

@@ -1,6 +1,7 @@
 //! The engine on the tiny reference models, through its public interface.
 
 mod adapters;
+mod hybrids;
 mod invariance;
 mod kv_cache;
 mod lifecycle;

@@ -17,7 +17,7 @@ fn speculating(options: &EngineOptions) -> EngineOptions {
 
 /// Random weights copy nothing, so these replies are held to three tokens: many drafts are
 /// accepted, and many rejected.
-fn repetitive(seed: u32, max_tokens: usize) -> Request {
+pub(crate) fn repetitive(seed: u32, max_tokens: usize) -> Request {
     Request {
         sampling: Sampling {
             seed: Some(seed.into()),

@@ -2,6 +2,8 @@
 
 mod drafts;
 mod fairness;
+mod simulation;
+mod snapshots;
 mod traffic;
 
 use super::*;
@@ -23,7 +25,7 @@ const CONFIG: SchedulerConfig = SchedulerConfig {
 };
 
 fn scheduler(config: SchedulerConfig, pages: usize) -> Scheduler {
-    let cache = KvCache::new(&[CacheSpec::Full], config.limits.rows, pages, 0);
+    let cache = KvCache::new(&[CacheSpec::Full], config.limits, pages, 0);
     Scheduler::new(config, cache)
 }
 
@@ -98,7 +100,7 @@ fn a_stream_decodes_in_every_step_of_a_long_prompt() {
 #[test]
 fn the_pages_of_a_sequence_that_overflowed_are_not_reused() {
     for (overflows, start) in [(false, 16), (true, 0)] {
-        let cache = KvCache::new(&[CacheSpec::Full], CONFIG.limits.rows, PAGES, PAGES);
+        let cache = KvCache::new(&[CacheSpec::Full], CONFIG.limits, PAGES, PAGES);
         let mut scheduler = Scheduler::new(CONFIG, cache);
         let mut read = || {
             let id = add(&mut scheduler, Share::default(), 30);

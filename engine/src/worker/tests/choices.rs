@@ -36,6 +36,17 @@ fn the_prompt_takes_its_rows_once_and_each_token_takes_one() {
             specs: &[WINDOW],
             ..ROOMY
         },
+        Setup {
+            state_pages: 3,
+            prefix_caching: true,
+            ..ROOMY
+        },
+        Setup {
+            state_pages: 3,
+            max_num_seqs: 1,
+            specs: &[],
+            ..ROOMY
+        },
     ] {
         for (prompt, prompt_logprobs) in [
             (1, Some(0)),
@@ -125,6 +136,18 @@ fn choices_finish_in_a_pool_that_holds_only_one_and_across_a_rope_switch() {
     let request = request(1, 58, 6);
     for setup in [
         Setup { pages: 4, ..ROOMY },
+        Setup {
+            pages: 4 + 3,
+            state_pages: 3,
+            ..ROOMY
+        },
+        Setup {
+            long_rope_after: 60,
+            state_pages: 3,
+            prefix_caching: true,
+            speculate: true,
+            ..ROOMY
+        },
         Setup {
             pages: 4,
             specs: &[WINDOW],

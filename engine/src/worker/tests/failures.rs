@@ -6,16 +6,16 @@ use std::task::{Context, Poll, Waker};
 use super::*;
 use crate::SubmitError;
 
-fn transient() -> KernelError {
+pub(super) fn transient() -> KernelError {
     KernelError::Transient("busy".into())
 }
 
-fn fail_next(harness: &Harness, times: usize, cause: &KernelError) {
+pub(super) fn fail_next(harness: &Harness, times: usize, cause: &KernelError) {
     let faults = (0..times).map(|_| Fault::Error(cause.clone()));
     harness.runner.script().faults.extend(faults);
 }
 
-fn failed(cause: KernelError) -> TokenEvent {
+pub(super) fn failed(cause: KernelError) -> TokenEvent {
     TokenEvent::Failed(EngineFailure::Device(cause))
 }
 

@@ -3,6 +3,7 @@
 mod choices;
 mod failures;
 mod lifecycle;
+mod states;
 mod windows;
 
 use loraloom_kernels::{AdapterWeights, StepLimits};
@@ -22,6 +23,7 @@ const MIXED: &[CacheSpec] = &[CacheSpec::Full, WINDOW, WINDOW];
 #[derive(Debug, Clone, Copy)]
 struct Setup {
     specs: &'static [CacheSpec],
+    state_pages: usize,
     pages: usize,
     max_num_seqs: usize,
     prefix_caching: bool,
@@ -31,6 +33,7 @@ struct Setup {
 
 const ROOMY: Setup = Setup {
     specs: &[CacheSpec::Full],
+    state_pages: 0,
     pages: 400,
     max_num_seqs: 8,
     prefix_caching: false,
@@ -54,14 +57,14 @@ impl Setup {
                 output_rows: 12,
                 context: 1000,
                 cache_groups: self.specs.len(),
-                state_pages: 0,
+                state_pages: self.state_pages,
             },
             prompt_rows: STEP_ROWS,
             long_rope_after: self.long_rope_after,
         };
         let cached = if self.prefix_caching { self.pages } else { 0 };
-        let cache = KvCache::new(self.specs, STEP_ROWS, self.pages, cached);
-        let runner = ScriptedRunner::new(self.specs);
+        let cache = KvCache::new(self.specs, config.limits, self.pages, cached);
+        let runner = ScriptedRunner::new(self.specs, self.state_pages);
         let (queue, inbox) = channel(20, VOCAB_SIZE, config.limits.context);
         let speculation = self.speculate.then_some(Speculation {
             memory_bound_rows: 64,
@@ -83,11 +86,13 @@ impl Setup {
     fn expected(self, request: &Request) -> Reply {
         let Self {
             specs,
+            state_pages,
             long_rope_after,
             ..
         } = self;
         Self {
             specs,
+            state_pages,
             long_rope_after,
             ..ROOMY
         }

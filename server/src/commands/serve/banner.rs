@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use bytesize::ByteSize;
 use serde_json::json;
 
 use super::ServeArgs;
@@ -18,9 +19,13 @@ pub(super) async fn banner(server: &Server, args: &ServeArgs) -> String {
     let mut text = String::new();
     for base in app.bases.iter() {
         let info = base.engine.info();
+        let state = match info.state_bytes {
+            0 => String::new(),
+            bytes => format!(", {} of state for each sequence", ByteSize(bytes as u64)),
+        };
         _ = writeln!(
             text,
-            "Model: {} ({}, context {} tokens, KV cache {} tokens)",
+            "Model: {} ({}, context {} tokens, KV cache {} tokens{state})",
             base.name, info.architecture, info.max_model_len, info.kv_tokens,
         );
     }

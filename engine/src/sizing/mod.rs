@@ -5,7 +5,14 @@ use loraloom_kernels::{Capabilities, DeviceMemory, PAGE_TOKENS, StepLimits, Weig
 use sysinfo::System;
 
 use crate::model::{Layout, Shard};
+use crate::scheduler::MAX_DRAFT_TOKENS;
 use crate::{EngineOptions, GpuShortfall, MAX_STEP_SIZE, StartError};
+
+/// The recurrent states that one sequence has use for: its own, the one that it starts from, and
+/// snapshots of its prompt and its reply.
+const STATES_PER_SEQUENCE: usize = 4;
+/// The snapshots that the CPU's prefix cache has room for, however small the weights are.
+const MIN_CACHED_STATES: usize = 16;
 
 /// The memory that this process may use, in bytes: the machine's, or its container's limit.
 pub fn host_memory() -> usize {
@@ -74,18 +81,27 @@ impl Sizing<'_> {
         };
         limits.context = self.context(pools.kv_bytes, limits.rows)?;
         let page_bytes = self.layout.cache.page.page_bytes();
-        // Enough for a full batch of the longest sequences. With a window, the prefix cache gets
-        // the pages that those would have released.
-        let sequence_pages = limits.cache_groups * (limits.context.div_ceil(PAGE_TOKENS) + 1);
         Ok(Budget {
             limits,
-            kv_pages: (pools.kv_bytes / page_bytes).min(limits.sequences * sequence_pages),
+            kv_pages: (pools.kv_bytes / page_bytes).min(self.useful_pages(limits)),
             prefix_cache_pages: match self.options.prefix_caching {
                 true => pools.prefix_cache_bytes.div_ceil(page_bytes),
                 false => 0,
             },
             pools,
         })
+    }
+
+    /// Enough for a full batch of the longest sequences. With a window, the prefix cache gets the
+    /// pages that those would have released.
+    fn useful_pages(&self, limits: StepLimits) -> usize {
+        let table_pages = limits.cache_groups * (limits.context.div_ceil(PAGE_TOKENS) + 1);
+        let drafts = match self.options.speculate {
+            true => (limits.output_rows).min(limits.sequences * MAX_DRAFT_TOKENS),
+            false => 0,
+        };
+        let states = limits.sequences * STATES_PER_SEQUENCE + drafts;
+        limits.sequences * table_pages + states * limits.state_pages
     }
 
     fn step_limits(&self) -> Result<StepLimits, StartError> {
@@ -123,8 +139,9 @@ impl Sizing<'_> {
             kv_bytes: (options.kv_memory).unwrap_or((total / 4 / sharing.models).min(left / 2)),
             // Host pages cost memory only once they are touched, and the prefix cache would in time
             // touch them all. So unless the pool's size was given, it keeps only the weights'
-            // worth.
-            prefix_cache_bytes: options.kv_memory.unwrap_or(weights),
+            // worth, and some snapshots.
+            prefix_cache_bytes: (options.kv_memory)
+                .unwrap_or(weights + MIN_CACHED_STATES * self.layout.cache.state_bytes()),
         })
     }
 
@@ -202,73 +219,4 @@ impl Sizing<'_> {
 }
 
 #[cfg(test)]
-mod tests {
-    use loraloom_kernels::{Cuda, Dtype};
-    use serde_json::{Value, json};
-
-    use super::*;
-    use crate::Quantization;
-    use crate::model::ModelConfig;
-
-    /// For a model of Llama-3-8B's size with these `changes`.
-    fn on_t4(changes: Value, quantize: Option<Quantization>) -> Result<Budget, StartError> {
-        let config = json!({
-            "model_type": "llama", "vocab_size": 128_256, "hidden_size": 4096,
-            "intermediate_size": 14_336, "num_hidden_layers": 32, "num_attention_heads": 32,
-            "num_key_value_heads": 8, "max_position_embeddings": 131_072,
-        });
-        let fields = [config, changes].map(|fields| fields.as_object().unwrap().clone());
-        let model = ModelConfig::parse(fields.into_iter().flatten().collect()).unwrap();
-        let sizing = Sizing {
-            layout: &Layout::new(&model, quantize),
-            model_context: model.context,
-            device: Cuda::capabilities_with(Dtype::F16),
-            // Error correction and the driver take the rest of its 16 GB.
-            memory: Some(DeviceMemory {
-                free: 14_700 << 20,
-                total: 14_900 << 20,
-                is_unified: false,
-            }),
-            options: &EngineOptions::default(),
-        };
-        sizing.budget(0)
-    }
-
-    #[test]
-    fn llama_3_8b_fits_a_t4_only_in_int8() {
-        let refusal = on_t4(json!({}), None).err().unwrap();
-        assert!(
-            refusal.to_string().contains("15.0 GiB for weights"),
-            "{refusal}"
-        );
-        assert!(matches!(
-            refusal,
-            StartError::GpuMemory(GpuShortfall {
-                is_quantized: false,
-                ..
-            })
-        ));
-
-        let budget = on_t4(json!({}), Some(Quantization::Int8)).unwrap();
-        assert_eq!(budget.limits.context / 1000, 30);
-        // A rank-16 adapter on every projection takes 80 MiB.
-        assert_eq!(budget.pools.adapter_bytes.unwrap() / (80 << 20), 15);
-    }
-
-    #[test]
-    fn layers_with_a_window_leave_their_pages_to_a_longer_context() {
-        let context = |full_layers| {
-            let changes = json!({
-                "model_type": "qwen2", "use_sliding_window": true, "sliding_window": 4096,
-                "max_window_layers": full_layers,
-            });
-            on_t4(changes, Some(Quantization::Int8))
-                .unwrap()
-                .limits
-                .context
-                / 1000
-        };
-        // A windowed layer takes 4,096 tokens and a step of 2,304.
-        assert_eq!([32, 16, 0].map(context), [30, 53, 131]);
-    }
-}
+mod tests;
