@@ -78,6 +78,7 @@ inline size_t __cvta_generic_to_shared(const void* pointer) { return emu::shared
 extern "C" {
 float expf(float), sinf(float), cosf(float), tanhf(float), sqrtf(float), fabsf(float);
 float fmaxf(float, float), fminf(float, float);
+float log1pf(float);
 double log(double);
 }
 
