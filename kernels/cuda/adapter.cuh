@@ -1,4 +1,4 @@
-// An adapter on the device: one block that kernels/src/cuda/adapter.rs lays out.
+// An adapter on the device: one block that kernels/src/cuda/adapter/ lays out.
 //
 // It starts with a Header, and a LinearEntry for each linear layer. Offsets count 16 bytes from
 // the start.
@@ -20,7 +20,10 @@ constexpr int MAX_UPDATES = 4;
 struct alignas(16) Header {
   // A NormEntry for each of the first `norm_count` norms.
   unsigned norms_offset;
-  int norm_count, unused[2];
+  int norm_count;
+  // A StackEntry for each of the first `stack_count` stacks.
+  unsigned stacks_offset;
+  int stack_count;
 };
 
 // One A/B pair. An unused one has no outputs.
@@ -43,6 +46,42 @@ struct alignas(16) LinearEntry {
   int replaced, unused;
   Update updates[MAX_UPDATES];
 };
+
+// A MatrixEntry for each of the first `matrices` of a stack.
+struct alignas(8) StackEntry {
+  unsigned matrices_offset;
+  int matrices;
+};
+
+// One A/B pair of a stack's matrix. An unused one has no outputs. Neighbouring matrices' pairs of low
+// rank share one group of A and of B, in which each has the ranks [first_rank, end_rank).
+struct alignas(16) StackedPair {
+  unsigned a_offset, b_offset;
+  int first_rank, end_rank, first_output, outputs;
+  float scale;
+  int unused;
+
+  __device__ __forceinline__ bool has(int rank) const {
+    return rank >= first_rank && rank < end_rank;
+  }
+};
+
+struct alignas(16) MatrixEntry {
+  // As in a LinearEntry.
+  unsigned affine_offset;
+  int affine_outputs, unused[2];
+  StackedPair pairs[2];
+};
+
+// Null if `adapter` has no entry for that matrix.
+__device__ __forceinline__ const MatrixEntry* matrix_entry(const uint4* adapter, int stack_id,
+                                                           int matrix) {
+  const Header header = *(const Header*)adapter;
+  if (stack_id >= header.stack_count) return nullptr;
+  const StackEntry stack = ((const StackEntry*)(adapter + header.stacks_offset))[stack_id];
+  if (matrix >= stack.matrices) return nullptr;
+  return (const MatrixEntry*)(adapter + stack.matrices_offset) + matrix;
+}
 
 // f32 vectors. An offset of 0 means that there is none.
 struct alignas(8) NormEntry {

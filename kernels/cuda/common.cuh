@@ -153,3 +153,10 @@ __device__ __forceinline__ void mma(float (&c)[4], unsigned a0, unsigned a1, uns
   ptx::mma_m16n8k8(c, a2, a3, b1);
 #endif
 }
+
+// c[16×8] += a[16×32] b[32×8], where lane (g, t) has the same 8 of the 32 terms in all three: of
+// a's rows g and g + 8, and of b's column g.
+__device__ __forceinline__ void mma32(float (&c)[4], uint4 top, uint4 bottom, uint4 b) {
+  mma(c, top.x, bottom.x, top.y, bottom.y, b.x, b.y);
+  mma(c, top.z, bottom.z, top.w, bottom.w, b.z, b.w);
+}

@@ -42,6 +42,23 @@ pub enum HostWeight {
     Int8(Int8Matrix),
 }
 
+impl HostWeight {
+    pub(crate) fn format(&self) -> WeightFormat {
+        match self {
+            Self::Float(_) => WeightFormat::Float,
+            Self::Int8(_) => WeightFormat::Int8,
+        }
+    }
+
+    /// `[outputs, inputs]`
+    pub(crate) fn size(&self) -> [usize; 2] {
+        match self {
+            Self::Float(parts) => [parts.iter().map(HostMatrix::rows).sum(), parts[0].columns()],
+            Self::Int8(matrix) => [matrix.rows(), matrix.columns()],
+        }
+    }
+}
+
 impl From<HostMatrix> for HostWeight {
     fn from(matrix: HostMatrix) -> Self {
         Self::Float(vec![matrix])

@@ -62,6 +62,7 @@ def variants(architectures: Sequence[int]) -> Iterator[Variant]:
     for architecture in architectures:
         for bf16 in (0, 1) if architecture >= FIRST_WITH_BF16 else (0,):
             yield Variant("core.cu", architecture, (f"BF16={bf16}",))
+            yield Variant("grouped.cu", architecture, (f"BF16={bf16}",))
             for size in HEAD_SIZES:
                 yield Variant("attention.cu", architecture, (f"BF16={bf16}", f"HEAD_SIZE={size}"))
 

@@ -19,11 +19,15 @@ BARRIER = "__syncthreads();"
 NEAREST_TESTS = {
     "attention.cu": ("reused_kv_pages", "attention"),
     "common.cuh": ("norm", "sgmv"),
+    "grouped_gemm.cuh": ("grouped_gemm",),
+    "grouped_sgmv.cuh": ("grouped_sgmv",),
     "int8.cuh": ("int8",),
     "ptx.cuh": ("sgmv",),
     "rows.cuh": ("embed",),
     "sampling.cuh": ("sampling",),
     "sgmv.cuh": ("sgmv",),
+    "slots.cuh": ("grouped_sgmv",),
+    "widen.cuh": ("int8",),
 }
 FUNCTION = re.compile(r"__forceinline__ \S+ (\w+)\(|__launch_bounds__\(.*?\)\s+(\w+)\(")
 
@@ -93,7 +97,7 @@ FAULTS = [
     ),
     Fault(
         "int8: f16 levels are one too low",
-        "int8.cuh",
+        "widen.cuh",
         "0x00800080u",
         "0x00810080u",
     ),

@@ -184,7 +184,8 @@ pub(super) fn gemm<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
         (RAGGED.in_int8(), 40),
         (LARGE.in_int8(), 70),
     ] {
-        let batches = [1, prompt, 5].map(|rows| batch_of(&[(0, rows)], 1));
+        // With 45 rows, the busiest experts just outgrow a tensor-core tile.
+        let batches = [1, prompt, 5, 45].map(|rows| batch_of(&[(0, rows)], 1));
         results.extend(shape.run(backend, inputs, &batches)?);
     }
     Ok(results)

@@ -27,11 +27,16 @@ const HEADERS: &[Source] = &[
     source!("adapter.cuh"),
     source!("bandwidth.cuh"),
     source!("common.cuh"),
+    source!("grouped_gemm.cuh"),
+    source!("grouped_sgmv.cuh"),
     source!("int8.cuh"),
     source!("ptx.cuh"),
+    source!("router.cuh"),
     source!("rows.cuh"),
     source!("sampling.cuh"),
     source!("sgmv.cuh"),
+    source!("slots.cuh"),
+    source!("widen.cuh"),
 ];
 const DIGEST_BYTES: usize = 32;
 
@@ -60,6 +65,13 @@ impl Program {
         program.source = source!("attention.cu");
         program.options.push(format!("-DHEAD_SIZE={head_size}"));
         program
+    }
+
+    pub(super) fn grouped(card: &Card, dtype: Dtype) -> Self {
+        Self {
+            source: source!("grouped.cu"),
+            ..Self::core(card, dtype)
+        }
     }
 
     /// Machine code for the card, so that the driver never has to understand a newer NVRTC's PTX.

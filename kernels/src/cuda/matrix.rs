@@ -8,7 +8,7 @@ use super::context::Context;
 use super::memory::Allocation;
 use super::tensor::{Encoder, Vector, check_range, padded};
 use crate::error::Result;
-use crate::{Dtype, HostMatrix, Int8Matrix};
+use crate::{Dtype, HostWeight, WeightFormat};
 
 /// A matrix goes up in pieces of about this many elements, so the host holds no second copy of it.
 const UPLOAD_ELEMENTS: usize = 8 << 20;
@@ -29,70 +29,90 @@ pub(super) enum Format {
 }
 
 impl Matrix {
-    pub(super) fn float(
+    pub(super) fn load(
         context: &Arc<Context>,
         dtype: Dtype,
-        parts: &[HostMatrix],
+        weight: &HostWeight,
         bias: Option<&[f32]>,
     ) -> Result<Self> {
-        let (outputs, inputs) = (parts.iter().map(HostMatrix::rows).sum(), parts[0].columns());
-        assert!(parts.iter().all(|part| part.columns() == inputs));
-        let rows = parts
-            .iter()
-            .flat_map(|part| (0..part.rows()).map(move |row| (part, row)));
-        let mut encoder = Encoder::new(dtype);
-        let encode = |(part, row), out: &mut [u16]| encoder.row(part, row, out);
-        Self::upload(context, [outputs, inputs], rows, encode, bias)
-    }
-
-    pub(super) fn int8(
-        context: &Arc<Context>,
-        dtype: Dtype,
-        matrix: &Int8Matrix,
-        bias: Option<&[f32]>,
-    ) -> Result<Self> {
-        let (outputs, inputs) = (matrix.rows(), matrix.columns());
-        // A product of many rows puts the weights into `dtype` again.
-        let largest = matrix.scales().iter().map(|scale| 127.0 * scale);
-        check_range(dtype, &largest.collect::<Vec<_>>())?;
-        let copy = |row, out: &mut [i8]| {
-            out[..inputs].copy_from_slice(matrix.row(row));
-            Ok(())
-        };
-        let scales = Vector::load(context, matrix.scales())?;
-        Ok(Self {
-            format: Format::Int8 { scales },
-            ..Self::upload(context, [outputs, inputs], 0..outputs, copy, bias)?
-        })
-    }
-
-    /// `fill` is given each of `rows` in turn, with a padded row of zeros.
-    fn upload<Row, Element: Pod>(
-        context: &Arc<Context>,
-        [outputs, inputs]: [usize; 2],
-        mut rows: impl Iterator<Item = Row>,
-        mut fill: impl FnMut(Row, &mut [Element]) -> Result<()>,
-        bias: Option<&[f32]>,
-    ) -> Result<Self> {
+        let [outputs, inputs] = weight.size();
         assert!(bias.is_none_or(|bias| bias.len() == outputs));
-        let row_bytes = (inputs * size_of::<Element>()).next_multiple_of(16);
-        let (height, stride) = (padded(outputs), row_bytes / size_of::<Element>());
-        let weights = Allocation::new(context, height * row_bytes, "the model's weights")?;
-        let (mut piece, piece_rows) = (Vec::new(), UPLOAD_ELEMENTS.div_ceil(stride));
-        for first in (0..height).step_by(piece_rows) {
-            piece.clear();
-            piece.resize(piece_rows.min(height - first) * stride, Element::zeroed());
-            for (out, row) in piece.chunks_mut(stride).zip(&mut rows) {
-                fill(row, out)?;
-            }
-            weights.write(first * row_bytes, &piece)?;
-        }
+        let bytes = weight_bytes(weight.format(), outputs, inputs);
+        let weights = Allocation::new(context, bytes, "the model's weights")?;
+        write_weights(&weights, 0, dtype, weight)?;
         Ok(Self {
             weights,
-            format: Format::Float,
+            format: match weight {
+                HostWeight::Float(_) => Format::Float,
+                HostWeight::Int8(matrix) => Format::Int8 {
+                    scales: Vector::load(context, matrix.scales())?,
+                },
+            },
             bias: bias.map(|bias| Vector::load(context, bias)).transpose()?,
             outputs,
             inputs,
         })
     }
+}
+
+fn row_bytes(format: WeightFormat, inputs: usize) -> usize {
+    format.bytes(1, inputs).next_multiple_of(16)
+}
+
+/// The size of [`Matrix::weights`].
+pub(super) fn weight_bytes(format: WeightFormat, outputs: usize, inputs: usize) -> usize {
+    padded(outputs) * row_bytes(format, inputs)
+}
+
+/// Lays `weight` out as [`Matrix::weights`], from the byte `offset` of `memory` on.
+pub(super) fn write_weights(
+    memory: &Allocation,
+    offset: usize,
+    dtype: Dtype,
+    weight: &HostWeight,
+) -> Result<()> {
+    let [outputs, inputs] = weight.size();
+    let size = [padded(outputs), row_bytes(weight.format(), inputs)];
+    match weight {
+        HostWeight::Float(parts) => {
+            assert!(parts.iter().all(|part| part.columns() == inputs));
+            let rows = parts
+                .iter()
+                .flat_map(|part| (0..part.rows()).map(move |row| (part, row)));
+            let mut encoder = Encoder::new(dtype);
+            let encode = |(part, row), out: &mut [u16]| encoder.row(part, row, out);
+            write_rows(memory, offset, size, rows, encode)
+        }
+        HostWeight::Int8(matrix) => {
+            // A product of many rows puts the weights into `dtype` again.
+            let largest = matrix.scales().iter().map(|scale| 127.0 * scale);
+            check_range(dtype, &largest.collect::<Vec<_>>())?;
+            let copy = |row, out: &mut [i8]| {
+                out[..inputs].copy_from_slice(matrix.row(row));
+                Ok(())
+            };
+            write_rows(memory, offset, size, 0..outputs, copy)
+        }
+    }
+}
+
+/// `fill` is given each of `rows` in turn, with a padded row of zeros.
+fn write_rows<Row, Element: Pod>(
+    memory: &Allocation,
+    offset: usize,
+    [height, row_bytes]: [usize; 2],
+    mut rows: impl Iterator<Item = Row>,
+    mut fill: impl FnMut(Row, &mut [Element]) -> Result<()>,
+) -> Result<()> {
+    let stride = row_bytes / size_of::<Element>();
+    let (mut piece, piece_rows) = (Vec::new(), UPLOAD_ELEMENTS.div_ceil(stride));
+    for first in (0..height).step_by(piece_rows) {
+        piece.clear();
+        piece.resize(piece_rows.min(height - first) * stride, Element::zeroed());
+        for (out, row) in piece.chunks_mut(stride).zip(&mut rows) {
+            fill(row, out)?;
+        }
+        memory.write(offset + first * row_bytes, &piece)?;
+    }
+    Ok(())
 }

@@ -32,7 +32,7 @@ mod step;
 mod table;
 mod tensor;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::Result;
 use crate::{
@@ -47,7 +47,7 @@ use attention::KvPool;
 use card::Card;
 use compile::Program;
 use context::Context;
-use grouped::{Routing, Stack};
+use grouped::{GroupedKernels, Routing, Stack};
 use linear::BaseProducts;
 use matrix::Matrix;
 use module::{Kernel, Module};
@@ -76,6 +76,8 @@ pub struct Cuda {
     activations: ActivationKernels,
     base: BaseProducts,
     sgmv: Sgmv,
+    /// Compiled for the first routing, so never for a dense model.
+    grouped: OnceLock<GroupedKernels>,
     sample: Kernel,
     residency: Residency,
 }
@@ -94,6 +96,7 @@ impl Cuda {
             activations: ActivationKernels::new(&module)?,
             base: BaseProducts::new(&context, &module)?,
             sgmv: Sgmv::new(&module, context.card.multiprocessors)?,
+            grouped: OnceLock::new(),
             sample: module.kernel(c"sample", sampling::THREADS)?,
             residency: Residency::new(&context)?,
             module,
@@ -117,6 +120,14 @@ impl Cuda {
     /// Whether a lease of `adapter` would need no new copy.
     pub fn holds(&self, adapter: &Arc<Adapter>) -> bool {
         self.residency.holds(adapter)
+    }
+
+    fn grouped(&self) -> Result<&GroupedKernels> {
+        if let Some(kernels) = self.grouped.get() {
+            return Ok(kernels);
+        }
+        let kernels = GroupedKernels::load(&self.context, self.dtype)?;
+        Ok(self.grouped.get_or_init(|| kernels))
     }
 
     /// Waits for all queued steps.
@@ -169,15 +180,11 @@ impl Backend for Cuda {
     }
 
     fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
-        match weight {
-            HostWeight::Float(parts) => Matrix::float(&self.context, self.dtype, parts, bias),
-            HostWeight::Int8(matrix) => Matrix::int8(&self.context, self.dtype, matrix, bias),
-        }
+        Matrix::load(&self.context, self.dtype, weight, bias)
     }
 
     fn new_stack(&self, shape: StackShape) -> Result<Stack> {
-        let _ = (shape,);
-        todo!()
+        Stack::new(&self.context, shape)
     }
 
     fn load_stacked(
@@ -187,8 +194,7 @@ impl Backend for Cuda {
         weight: &HostWeight,
         bias: Option<&[f32]>,
     ) -> Result<()> {
-        let _ = (stack, index, weight, bias);
-        todo!()
+        stack.load(self.dtype, index, weight, bias)
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vector> {
@@ -233,8 +239,8 @@ impl Backend for Cuda {
     }
 
     fn new_routing(&self, rows: usize, shape: RoutingShape) -> Result<Routing> {
-        let _ = (rows, shape);
-        todo!()
+        self.grouped()?;
+        Routing::new(&self.context, rows, shape)
     }
 
     fn new_kv_pool(&self, layout: &PageLayout, pages: usize) -> Result<KvPool> {
@@ -324,8 +330,7 @@ impl Backend for Cuda {
         logits: &Buffer,
         routing: &mut Routing,
     ) -> Result<()> {
-        let _ = (step, router, logits, routing);
-        todo!()
+        self.grouped()?.route(step, &router, logits, routing)
     }
 
     fn grouped_linear(
@@ -336,8 +341,7 @@ impl Backend for Cuda {
         x: &Buffer,
         y: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, linear, routing, x, y);
-        todo!()
+        self.grouped()?.multiply(step, &linear, routing, x, y)
     }
 
     fn combine(
@@ -347,8 +351,7 @@ impl Backend for Cuda {
         x: &Buffer,
         out: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, routing, x, out);
-        todo!()
+        self.grouped()?.combine(step, routing, x, out)
     }
 
     fn attend(

@@ -53,6 +53,7 @@ pub(super) struct AdapterOnDevice {
     pub linear_count: usize,
     pub replaces_outputs: bool,
     pub has_norms: bool,
+    pub has_stacks: bool,
 }
 
 /// The length of each list in the table, padding included.

@@ -37,6 +37,7 @@ impl Lease {
             linear_count: self.adapter.update_shapes.len(),
             replaces_outputs: self.adapter.replaces_outputs,
             has_norms: self.adapter.has_norms,
+            has_stacks: self.adapter.has_stacks(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Cuda;
 use super::adapter::Adapter;
@@ -38,6 +39,8 @@ pub struct Step {
     pub(super) lists: ListAddresses,
     /// Where operations are queued: the compute stream, or the recorder's.
     pub(super) stream: Stream,
+    /// Differs each time that any step queues its operations, and is then never 0.
+    pub(super) serial: u64,
     /// While operations are being queued: the batch's adapters, its highest token and page, and the
     /// width of its patches.
     pub(super) adapters: Vec<Arc<Adapter>>,
@@ -72,6 +75,7 @@ impl Step {
             staging: Staging::new(context, context.compute)?,
             lists: ListAddresses::default(),
             stream: context.compute,
+            serial: 0,
             adapters: Vec::new(),
             highest_token: 0,
             highest_page: 0,
@@ -153,6 +157,8 @@ impl Step {
         batch: &Batch<Lease>,
         operations: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        self.serial = SERIALS.fetch_add(1, Ordering::Relaxed);
         self.stream = stream;
         let tokens = batch.tokens.iter().filter(|&&token| token < PATCH_ONLY);
         self.highest_token = tokens.max().map_or(0, |&token| token as usize);

@@ -21,6 +21,8 @@ pub(super) struct ListAddresses {
     pub patches: Address,
     /// For each row, the address of its adapter if that has norms of its own, or null.
     pub norm_adapters: Address,
+    /// The same for adapters that update stacks.
+    pub stack_adapters: Address,
     pub positions: Address,
     /// For each row, 1 if it takes longrope's long frequencies.
     pub long_rope: Address,
@@ -62,7 +64,7 @@ impl Table {
         let chunks = 3 * (rows / CHUNK_ROWS + sequences);
         let items = rows / PREFILL_ROWS + sequences + plan.max_decodes(sequences);
         let group_words = 2 * rows + sequences * context.div_ceil(PAGE_TOKENS);
-        let words = 7 * rows + output_rows + sequences + cache_groups * group_words;
+        let words = 9 * rows + output_rows + sequences + cache_groups * group_words;
         let alignment = 32 * size_of::<ListAddresses>() / size_of::<Address>();
         chunks * size_of::<Chunk>() + items * size_of::<Item>() + 4 * words + alignment
     }
@@ -100,19 +102,18 @@ impl Table {
             let index = batch.patched_rows.binary_search(&row);
             index.map_or(NULL, |index| patches + (index * patch_bytes) as Address)
         });
-        let norm_adapters = (0..rows).map(|row| {
-            let adapter = batch.adapter_of(row).map(&on_device);
-            adapter
-                .filter(|adapter| adapter.has_norms)
-                .map_or(NULL, |adapter| adapter.address)
-        });
+        let adapters = (0..rows).map(|row| batch.adapter_of(row).map(&on_device));
+        let adapters_that = |wanted: fn(&AdapterOnDevice) -> bool| {
+            (adapters.clone()).map(move |it| it.filter(wanted).map_or(NULL, |it| it.address))
+        };
         self.bytes.clear();
         ListAddresses {
             live_chunks: [0, 1, 2].map(|i| self.append([chunks[i].len() as u32])),
             chunks: [0, 1, 2].map(|i| self.pad(&chunks[i], shape.chunks[i], Chunk::zeroed())),
             tokens: self.pad(&batch.tokens, rows, NONE),
             patches: self.append(patches),
-            norm_adapters: self.append(norm_adapters),
+            norm_adapters: self.append(adapters_that(|adapter| adapter.has_norms)),
+            stack_adapters: self.append(adapters_that(|adapter| adapter.has_stacks)),
             positions: self.append(padded(positions, rows, 0)),
             long_rope: self.append(padded(long_rope, rows, 0)),
             slots: self.append(slots),
@@ -211,6 +212,7 @@ mod tests {
             linear_count: 1,
             replaces_outputs: true,
             has_norms: true,
+            has_stacks: true,
         };
         for multiprocessors in [1, 40, 170] {
             let mut plan = Plan::new(LIMITS, multiprocessors);

@@ -2,6 +2,7 @@
 //! `--ignored --skip refusals` on a GPU.
 
 mod decoder;
+mod grouped;
 mod int8;
 mod overflow;
 mod refusals;

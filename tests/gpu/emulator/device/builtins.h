@@ -103,5 +103,8 @@ inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
     return picked;
 }
 
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+
 inline unsigned __float_as_uint(float x) { return emu::bit_cast<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return emu::bit_cast<float>(x); }

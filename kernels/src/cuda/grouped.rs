@@ -1,5 +1,0 @@
-//! Grouped products.
-
-pub struct Stack;
-
-pub struct Routing;
