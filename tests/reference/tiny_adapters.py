@@ -95,6 +95,7 @@ def losing(*patterns: str) -> tuple[Fault, ...]:
 EMBEDDING, HEAD = "embed_tokens", "lm_head"
 NO_DORA = Fault({"use_dora": False}, "magnitude")
 NO_BIASES = Fault(lost=".bias")
+NO_LORA_BIAS = Fault({"lora_bias": False}, "lora_B.bias")
 NO_SAVED_MODULES = Fault({"modules_to_save": None}, "norm")
 NO_SAVED_ROWS = Fault({"modules_to_save": None}, "embed_tokens|lm_head")
 NO_TOKENS = Fault({"trainable_token_indices": None}, "token_adapter")

@@ -42,6 +42,8 @@ def imitate_training(model: Any, adapter: TinyAdapter, base_rows: int) -> None:
             # On fused experts, B holds the columns of them all.
             experts = getattr(model.get_submodule(name.split(".lora_B")[0]), "num_experts", 1)
             weight.normal_(0.0, adapter.gain * strength / (weight.shape[1] / experts) ** 0.5)
+        elif "router" in name:
+            weight.add_(torch.randn_like(weight) * weight.std())
         elif "norm" in name:
             weight.add_(torch.empty_like(weight).uniform_(-0.5, 0.5))
         elif "trainable_tokens" in name:

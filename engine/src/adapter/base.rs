@@ -8,7 +8,7 @@ use loraloom_kernels::HostMatrix;
 
 use super::untrained::EmbeddingStats;
 use crate::Quantization;
-use crate::model::{Checkpoint, Layout, LoadError, ModelConfig, TensorSource};
+use crate::model::{Checkpoint, Layout, LoadError, ModelConfig, PartConfig, TensorSource};
 
 pub(crate) struct BaseModel {
     pub(crate) config: ModelConfig,
@@ -54,8 +54,31 @@ impl BaseModel {
 
     /// Any request can ask for a merge, so its size is bounded: by half of the base model in 16 bits.
     pub(crate) fn max_merged_bytes(&self) -> usize {
-        let parameters = self.layout.matrices().map(|m| m.inputs * m.outputs());
-        parameters.sum::<usize>().max(320 << 20)
+        let matrices = self.layout.matrices().map(|m| m.inputs * m.outputs());
+        let shapes = self.layout.stacks.iter().map(|stack| stack.shape);
+        let stacks = shapes.map(|shape| shape.count * shape.inputs * shape.outputs);
+        matrices.chain(stacks).sum::<usize>().max(320 << 20)
+    }
+
+    /// The parts of the layer that `module` is in, each beside the module's name within that layer.
+    pub(super) fn layer_parts<'a>(
+        &'a self,
+        module: &'a str,
+    ) -> impl Iterator<Item = (&'a PartConfig, &'a str)> {
+        let found = module.strip_prefix(Layout::LAYERS).and_then(|rest| {
+            let (index, name) = rest.split_once('.')?;
+            Some((self.config.layers.get(index.parse::<usize>().ok()?)?, name))
+        });
+        (found.into_iter()).flat_map(|(layer, name)| layer.parts().map(move |part| (part, name)))
+    }
+
+    /// Whether `module` weighs experts: routed ones, or a shared one.
+    pub(super) fn is_router(&self, module: &str) -> bool {
+        self.layer_parts(module).any(|(part, name)| match part {
+            PartConfig::Experts(experts) => experts.router.module == name,
+            PartConfig::Mlp(mlp) => mlp.output_gate == Some(name),
+            _ => false,
+        })
     }
 
     /// The shape of the embedding, and of the head.

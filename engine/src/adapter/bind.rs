@@ -2,17 +2,20 @@
 
 use std::path::Path;
 
-use loraloom_kernels::{AdapterWeights, LinearUpdate, NormWeights};
+use loraloom_kernels::{AdapterWeights, NormWeights};
 
 use super::config::{AdapterConfig, CONFIG_FILE};
 use super::embedding::Embedding;
 use super::error::CHECK_BASE_MODEL;
+use super::experts::{self, ExpertStack};
+use super::latent::UpProjection;
 use super::lora::LoraSettings;
 use super::names::Role;
 use super::report::Report;
 use super::state_dict::{StateDict, Tensor};
 use super::{
-    AdapterError, AdapterInfo, BaseModel, Result, linear, pattern_cost, tensor_file, vocabulary,
+    AdapterError, AdapterInfo, BaseModel, Result, linear, listed, pattern_cost, replaced,
+    tensor_file, vocabulary,
 };
 use crate::model::NormModule;
 use crate::read_json;
@@ -23,6 +26,8 @@ pub(super) struct Source<'a> {
     pub(super) config: AdapterConfig,
     pub(super) saved: StateDict,
     pub(super) loras: LoraSettings,
+    /// Whether the A of fused experts has a column for each output, and the B a row for each input.
+    pub(super) experts_are_swapped: bool,
 }
 
 impl<'a> Source<'a> {
@@ -36,14 +41,15 @@ impl<'a> Source<'a> {
             )));
         };
         let mut config = AdapterConfig::parse(fields)?;
-        let saved = StateDict::open(folder, tensor_file, base)?;
-        config.translate_names(&saved, &base.layout);
+        let saved = StateDict::open(folder, tensor_file, base, &config.packing)?;
+        listed::resolve(&mut config, &saved, base);
         if is_new {
             pattern_cost::check(&config, &saved)?;
         }
         Ok(Self {
             base,
             loras: LoraSettings::new(&config, &saved, &base.config)?,
+            experts_are_swapped: experts::are_swapped(&config, &saved, &base.layout),
             config,
             saved,
         })
@@ -77,28 +83,41 @@ impl<'a> Source<'a> {
 }
 
 pub(super) fn read(source: &Source) -> Result<(AdapterWeights, AdapterInfo)> {
-    let mut report = Report::default();
-    let layers = source.base.layout.layer_linears().iter();
+    let (layout, mut report) = (&source.base.layout, Report::default());
+    let layers = layout.layer_linears().iter();
     let linears = layers.map(|layer| linear::read(source, layer, &mut report));
-    let linears = linears.collect::<Result<Vec<_>>>()?;
-    finish(source, linears, report)
+    let mut weights = AdapterWeights {
+        linears: linears.collect::<Result<_>>()?,
+        stacks: vec![Vec::new(); layout.stacks.len()],
+        norms: Vec::new(),
+    };
+    for experts in ExpertStack::all(layout) {
+        weights.stacks[experts.id] = experts.read(source, &mut report)?;
+    }
+    for projection in UpProjection::all(layout) {
+        projection.bind(source, &mut weights, &mut report)?;
+    }
+    finish(source, weights, report)
 }
 
-/// Reads the norms, the embedding and the head. `linears` are the updates of the layers.
+/// Adds the norms, the embedding and the head to `weights`, which has the layers' matrices.
 pub(super) fn finish(
     source: &Source,
-    mut linears: Vec<LinearUpdate>,
+    mut weights: AdapterWeights,
     mut report: Report,
 ) -> Result<(AdapterWeights, AdapterInfo)> {
     let Source { base, config, .. } = source;
     let norms = base.layout.norms.iter();
     let norms = norms.map(|module| norm(source, module, &mut report));
-    let norms = norms.collect::<Result<_>>()?;
+    weights.norms = norms.collect::<Result<_>>()?;
     let [embedding, head] = vocabulary::read(source)?;
     let vocab_size = head.size;
     report.vocabulary(&embedding, &head, base.config.vocab_size);
     let embedding = Embedding::read(source, embedding, &mut report)?;
-    linears.push(linear::read_head(source, head, &mut report)?);
+    let head = linear::read_head(source, head, &mut report)?;
+    weights.linears.push(head);
+    replaced::check_fixed_tensors(source)?;
+    report.unused_tensors(&source.saved.unused);
 
     let info = AdapterInfo {
         rank: report.largest_rank(),
@@ -107,14 +126,7 @@ pub(super) fn finish(
         changes: report.changes(),
         embedding,
     };
-    Ok((
-        AdapterWeights {
-            linears,
-            stacks: Vec::new(),
-            norms,
-        },
-        info,
-    ))
+    Ok((weights, info))
 }
 
 /// `None` where the adapter leaves the norm unchanged.

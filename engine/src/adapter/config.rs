@@ -1,17 +1,16 @@
 //! adapter_config.json, as peft or MLX writes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::error::MERGE_INTO_BASE;
+use super::experts::Packing;
 use super::fields::Fields;
 use super::patterns::Patterns;
-use super::state_dict::StateDict;
 use super::{AdapterError, Result};
 use crate::files::excerpt;
-use crate::model::Layout;
 
 pub(super) const CONFIG_FILE: &str = "adapter_config.json";
 pub(super) const MAX_RANK: usize = 512;
@@ -29,7 +28,7 @@ const IGNORED_FIELDS: &[&str] = &[
     // These concern kinds of layer that no served architecture has.
     "fan_in_fan_out", "megatron_config", "megatron_core",
     // How it was trained or loaded, from peft and from the trainers around it.
-    "auto_mapping", "inference_mode", "lora_dropout", "lora_dtype", "lorap_emb_lr",
+    "inference_mode", "lora_dropout", "lora_dtype", "lorap_emb_lr",
     "lorap_lr_ratio", "loraplus_lr_embedding", "loraplus_lr_ratio", "lr_ratio", "max_seq_length",
     "merge_weights", "model_key_mapping", "model_type", "random_state", "revision",
     "runtime_config", "use_gradient_checkpointing",
@@ -50,8 +49,12 @@ pub(super) struct AdapterConfig {
     pub(super) use_dora: bool,
     pub(super) lora_bias: bool,
     pub(super) ensure_weight_tying: bool,
+    pub(super) packing: Packing,
+    /// Each is the end of a module's name.
     pub(super) modules_to_save: Vec<String>,
-    /// `trainable_token_indices`, by the suffix of a module's name.
+    /// The base model's modules that `modules_to_save` names, once it is resolved.
+    pub(super) saved_modules: BTreeSet<String>,
+    /// `trainable_token_indices`, by the end of a module's name, and once it is resolved by the whole.
     pub(super) trainable_tokens: BTreeMap<String, Vec<u32>>,
     pub(super) warnings: Vec<String>,
 }
@@ -125,7 +128,9 @@ impl AdapterConfig {
             use_dora: fields.take_flag("use_dora")?,
             lora_bias: fields.take_flag("lora_bias")?,
             ensure_weight_tying: fields.take_flag("ensure_weight_tying")?,
+            packing: Packing::take(&mut fields)?,
             modules_to_save: fields.take("modules_to_save")?.unwrap_or_default(),
+            saved_modules: BTreeSet::new(),
             trainable_tokens: match fields.take("trainable_token_indices")? {
                 Some(TokenIndices::OfEmbedding(ids)) => [("embed_tokens".into(), ids)].into(),
                 Some(TokenIndices::ByModule(lists)) => lists,
@@ -172,40 +177,20 @@ impl AdapterConfig {
         })
     }
 
-    /// Makes `modules_to_save` and `trainable_token_indices` match transformers' module names, where
-    /// they use another trainer's.
-    pub(super) fn translate_names(&mut self, saved: &StateDict, layout: &Layout) {
-        let norms = layout.norms.iter().map(|norm| norm.name.as_str());
-        let modules = layout.linear_names().chain(norms);
-        for module in modules.chain([Layout::EMBEDDING]) {
-            let name = saved.trainer_name(module);
-            if name == module {
-                continue;
-            }
-            if self.saves(name) {
-                self.modules_to_save.push(module.into());
-            }
-            let listed = |end: &String, _: &mut _| matches_suffix(name, end);
-            let found = self.trainable_tokens.extract_if(.., listed).next();
-            if let Some((_, ids)) = found {
-                self.trainable_tokens.insert(module.into(), ids);
-            }
-        }
-    }
-
     /// Whether `module` is one of `modules_to_save`.
     pub(super) fn saves(&self, module: &str) -> bool {
-        self.modules_to_save
-            .iter()
-            .any(|end| matches_suffix(module, end))
+        self.saved_modules.contains(module)
     }
-}
 
-/// How peft matches a plain module name: `end` is a suffix of `module`, starting at a dot.
-pub(super) fn matches_suffix(module: &str, end: &str) -> bool {
-    module
-        .strip_suffix(end)
-        .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    /// What `rank_pattern` and `alpha_pattern` are matched against: a module's name, or its weight's
+    /// where `target_parameters` chose that.
+    pub(super) fn pattern_name(&self, trainer_name: &str) -> String {
+        let weight = format!("{trainer_name}.weight");
+        match self.packing.targets(&weight) {
+            true => weight,
+            false => trainer_name.into(),
+        }
+    }
 }
 
 fn check_rank(field: &str, rank: usize) -> Result<usize> {

@@ -56,11 +56,11 @@ impl Embedding {
         let Some(lora) = Lora::read(source, Layout::EMBEDDING, [width, size])? else {
             return Ok((size > base_tokens || !embedding.rows.ids.is_empty()).then_some(embedding));
         };
-        report.lora(Layout::EMBEDDING, &lora);
+        report.lora(source.base, Layout::EMBEDDING, &lora);
         let (a, b, scale) = (lora.a.transposed(), lora.b.transposed(), lora.scale);
         if let Some(magnitude) = &lora.magnitude {
             let base_table = source.base.embedding_table()?;
-            let saved = table.saved.map(|saved| saved.rows([size, width], 0..size));
+            let saved = table.saved.map(|saved| saved.rows(&[size, width], 0..size));
             let saved = saved.transpose()?;
             let norms = (saved.as_ref().unwrap_or(&base_table)).updated_norms(&a, &b, scale);
             let gains = Lora::gains(magnitude, &norms.columns, Layout::EMBEDDING)?;

@@ -8,14 +8,13 @@ use super::{AdapterError, Result};
 use crate::files::{excerpt, type_fault};
 
 /// peft's options that are not served.
-const VARIANTS: [&str; 10] = [
+const VARIANTS: [&str; 9] = [
     "alora_invocation_tokens",
     "arrow_config",
     "enable_lora",
     "kasa_config",
     "layer_replication",
     "monteclora_config",
-    "target_parameters",
     "use_bdlora",
     "use_qalora",
     "velora_config",

@@ -13,6 +13,15 @@ pub(super) enum Role {
     Tokens,
     Weight(Owner),
     Bias(Owner),
+    /// A tensor that is neither a `weight` nor a `bias`, such as `A_log`. Its module is its whole name.
+    Parameter,
+}
+
+impl Role {
+    /// Whether it is part of a low-rank update.
+    pub(super) fn is_lora(self) -> bool {
+        matches!(self, Self::A | Self::B | Self::LoraBias | Self::Magnitude)
+    }
 }
 
 /// Which of peft's copies of a module a saved weight or bias belongs to.
@@ -107,6 +116,8 @@ pub(super) struct TensorName {
     /// As the trainer named it.
     pub(super) module: String,
     pub(super) role: Role,
+    /// How many of peft's wrappers lie around the one that holds the tensor.
+    pub(super) depth: usize,
     /// MLX stores A and B transposed.
     pub(super) is_mlx: bool,
     /// The adapter's name, if the tensor's name holds one.
@@ -114,7 +125,7 @@ pub(super) struct TensorName {
 }
 
 impl TensorName {
-    pub(super) fn parse(tensor: &str) -> Option<Self> {
+    pub(super) fn parse(tensor: &str) -> Self {
         let (mut kept, mut adapter, mut previous) = (Vec::new(), None, "");
         for part in tensor.split('.') {
             let is_wrapper = part.starts_with('_') && DROPPED_PARTS.contains(&part);
@@ -134,12 +145,16 @@ impl TensorName {
             (suffixes.iter()).find_map(|&(suffix, role)| Some((name.strip_suffix(suffix)?, role)))
         };
         let torch = find(&OTHER_SUFFIXES).or_else(|| find(&PEFT_SUFFIXES));
-        let (module, role) = torch.or_else(|| find(&MLX_SUFFIXES))?;
-        Some(Self {
-            module: module.into(),
+        let mlx = find(&MLX_SUFFIXES);
+        let (module, role) = torch.or(mlx).unwrap_or((name, Role::Parameter));
+        let (wrappers, path): (Vec<_>, Vec<_>) =
+            module.split('.').partition(|&part| part == "base_layer");
+        Self {
+            module: path.join("."),
             role,
-            is_mlx: torch.is_none(),
+            depth: wrappers.len(),
+            is_mlx: torch.is_none() && mlx.is_some(),
             adapter,
-        })
+        }
     }
 }

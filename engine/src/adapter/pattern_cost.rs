@@ -19,6 +19,11 @@ const LIMITS: Limits = Limits {
     kept_memory: 16 << 20,
 };
 
+/// With a pair for each expert an adapter has tens of thousands of modules. Each full thousand adds
+/// this much to the limits.
+const TIME_FOR_A_THOUSAND_MODULES: Duration = Duration::from_millis(50);
+const MEMORY_FOR_A_THOUSAND_MODULES: usize = 512 << 10;
+
 #[derive(Serialize, Deserialize)]
 struct MatchPatterns {
     regexes: Vec<String>,
@@ -49,13 +54,19 @@ pub(super) fn check(config: &AdapterConfig, saved: &StateDict) -> Result<()> {
         ]
         .concat(),
         modules: modules
-            .map(|name| saved.trainer_name(name).into())
+            .map(|name| config.pattern_name(saved.trainer_name(name)))
             .collect(),
     };
     if job.regexes.is_empty() {
         return Ok(());
     }
-    match POOL.run(&job, &mut { LIMITS }) {
+    let thousands = job.modules.len() / 1000;
+    let mut limits = Limits {
+        time: LIMITS.time + TIME_FOR_A_THOUSAND_MODULES * thousands as u32,
+        memory: LIMITS.memory + MEMORY_FOR_A_THOUSAND_MODULES * thousands,
+        ..LIMITS
+    };
+    match POOL.run(&job, &mut limits) {
         Ok(()) => Ok(()),
         Err(cause @ Failure::Unavailable(_)) => Err(AdapterError::Sandbox(cause.to_string())),
         Err(cause) => Err(AdapterError::Config(format!(

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use super::gaps;
 use super::lora::Lora;
 use super::vocabulary::Table;
+use super::{BaseModel, gaps};
+use crate::files::excerpt;
 
 #[derive(Default)]
 pub(super) struct Report {
@@ -21,22 +22,31 @@ pub(super) struct Report {
     /// Those that it saved, and that differ from the base model's.
     pub(super) biases: Modules,
     pub(super) norms: Modules,
+    pub(super) routers: Modules,
     vocabulary_changes: Vec<String>,
     vocabulary_warnings: Vec<String>,
+    unused_warning: Option<String>,
 }
 
 #[derive(Default)]
 pub(super) struct Modules {
     count: usize,
-    /// The last part of each name.
+    /// The last part of each name, or for experts the last two.
     kinds: BTreeSet<String>,
 }
 
 impl Modules {
     pub(super) fn add(&mut self, module: &str) {
+        let (parent, kind) = module.rsplit_once('.').unwrap_or(("", module));
         self.count += 1;
-        self.kinds
-            .extend(module.rsplit('.').next().map(String::from));
+        self.kinds.insert(match parent.ends_with(".experts") {
+            true => format!("experts.{kind}"),
+            false => kind.into(),
+        });
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
     }
 
     fn describe(&self) -> Option<String> {
@@ -46,19 +56,34 @@ impl Modules {
 }
 
 impl Report {
-    pub(super) fn lora(&mut self, module: &str, lora: &Lora) {
+    pub(super) fn lora(&mut self, base: &BaseModel, module: &str, lora: &Lora) {
         self.adapted.add(module);
+        self.count(lora);
+        self.gaps.extend(gaps::find(base, module, lora));
+    }
+
+    /// One projection counts as one module, however many experts have a LoRA on it.
+    pub(super) fn experts(&mut self, projection: &str, loras: &[Lora]) {
+        self.adapted.add(projection);
+        loras.iter().for_each(|lora| self.count(lora));
+        self.gaps.extend(gaps::among_experts(projection, loras));
+    }
+
+    fn count(&mut self, lora: &Lora) {
         self.ranks.push(lora.a.rows());
         self.scales.push(lora.scale);
         self.is_dora |= lora.magnitude.is_some();
         self.has_lora_bias |= lora.bias.is_some();
-        // It is A that starts at zero on an embedding.
-        let matrices = [('B', &lora.b), ('A', &lora.a)];
-        let zero = matrices.into_iter().find(|(_, matrix)| matrix.is_zero());
-        self.is_trained |= zero.is_none();
-        self.gaps.extend(match zero {
-            Some((name, _)) => Some(format!("all of {name} is zero in `{module}`")),
-            None => gaps::find(module, lora),
+        self.is_trained |= !lora.a.is_zero() && !lora.b.is_zero();
+    }
+
+    pub(super) fn unused_tensors(&mut self, names: &[String]) {
+        self.unused_warning = names.first().map(|first| {
+            format!(
+                "{} cannot affect a text request, being in a vision or audio tower or in another module that text does not pass through; the first is `{}`",
+                counted(names.len(), "tensor"),
+                excerpt(first)
+            )
         });
     }
 
@@ -111,7 +136,8 @@ impl Report {
         });
         let biases = (self.biases.describe()).map(|all| format!("replaces the bias of {all}"));
         let norms = (self.norms.describe()).map(|all| format!("replaces the norm in {all}"));
-        let changes = [lora, biases, norms].into_iter().flatten();
+        let routers = (self.routers.describe()).map(|all| format!("replaces the router in {all}"));
+        let changes = [lora, biases, norms, routers].into_iter().flatten();
         changes.chain(self.vocabulary_changes.clone()).collect()
     }
 
@@ -137,7 +163,8 @@ impl Report {
             )
         });
         let warnings = no_effect.map(String::from).into_iter().chain(gaps);
-        warnings.chain(self.vocabulary_warnings.clone()).collect()
+        let warnings = warnings.chain(self.vocabulary_warnings.clone());
+        warnings.chain(self.unused_warning.clone()).collect()
     }
 }
 

@@ -2,12 +2,13 @@
 //! shape, and is finite.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::path::Path;
 
 use loraloom_kernels::HostMatrix;
 
 use super::base_modules::BaseModules;
+use super::experts::Packing;
 use super::names::{Owner, Role, TensorName};
 use super::trainers::RowOrder;
 use super::{AdapterError, BaseModel, Result};
@@ -16,6 +17,8 @@ use crate::files::{TensorFile, excerpt};
 pub(super) struct StateDict {
     file: TensorFile,
     modules: BTreeMap<String, BTreeMap<Role, Entry>>,
+    /// The names of the tensors that cannot affect a text request.
+    pub(super) unused: Vec<String>,
 }
 
 struct Entry {
@@ -33,18 +36,23 @@ pub(super) struct Tensor<'a> {
 }
 
 impl StateDict {
-    pub(super) fn open(folder: &Path, file_name: &str, base: &BaseModel) -> Result<Self> {
+    pub(super) fn open(
+        folder: &Path,
+        file_name: &str,
+        base: &BaseModel,
+        packing: &Packing,
+    ) -> Result<Self> {
         let file = TensorFile::open(folder, file_name)?;
-        let base_modules = BaseModules::new(base);
+        let base_modules = BaseModules::new(base, packing);
         let mut modules: BTreeMap<_, BTreeMap<_, Entry>> = BTreeMap::new();
-        let mut adapters = BTreeSet::new();
+        let (mut adapters, mut unused) = (BTreeSet::new(), Vec::new());
         for name in file.tensor_names() {
-            let Some(parsed) = TensorName::parse(&name) else {
-                return Err(AdapterError::Folder(format!(
-                    "tensor `{}` is no part of a LoRA adapter; save the adapter with peft's `save_pretrained`",
-                    excerpt(name)
-                )));
-            };
+            let parsed = TensorName::parse(&name);
+            // Where experts have no gate, Tinker saves empty tensors for their third projection.
+            let is_empty = || file.shape(&name).is_some_and(|shape| shape.contains(&0));
+            if parsed.module.ends_with(".experts.w3") && is_empty() {
+                continue;
+            }
             adapters.extend(parsed.adapter.clone());
             if let [Some(first), Some(second)] = [0, 1].map(|index| adapters.iter().nth(index)) {
                 return Err(AdapterError::Folder(format!(
@@ -53,9 +61,13 @@ impl StateDict {
                     excerpt(second)
                 )));
             }
-            for (module, order) in base_modules.find(&name, &parsed)? {
-                let roles = modules.entry(module).or_default();
-                if let Some(other) = roles.get(&parsed.role) {
+            let places = base_modules.find(&name, &parsed, || pair_widths(&file, &name))?;
+            if places.is_empty() {
+                unused.push(name.clone());
+            }
+            for place in places {
+                let roles = modules.entry(place.module).or_default();
+                if let Some(other) = roles.get(&place.role) {
                     return Err(AdapterError::Folder(format!(
                         "tensors `{}` and `{}` stand for the same weight; save one adapter alone",
                         excerpt(&other.name),
@@ -64,19 +76,40 @@ impl StateDict {
                 }
                 let entry = Entry {
                     name: name.clone(),
-                    module: parsed.module.clone(),
+                    module: place.trainer_name,
                     is_mlx: parsed.is_mlx,
-                    order,
+                    order: place.order,
                 };
-                roles.insert(parsed.role, entry);
+                roles.insert(place.role, entry);
             }
+        }
+        if let Some(first) = unused.first().filter(|_| modules.is_empty()) {
+            return Err(AdapterError::Unsupported(format!(
+                "no tensor can affect a text request, since all are in a vision or audio tower or in other modules that text does not pass through, like `{}`; train the language model's layers",
+                excerpt(first)
+            )));
         }
         if modules.is_empty() {
             return Err(AdapterError::Folder(format!(
                 "{file_name} holds no tensors; save the trained adapter again, gathering its weights first under DeepSpeed or FSDP"
             )));
         }
-        Ok(Self { file, modules })
+        Ok(Self {
+            file,
+            modules,
+            unused,
+        })
+    }
+
+    pub(super) fn has(&self, module: &str) -> bool {
+        self.modules.contains_key(module)
+    }
+
+    pub(super) fn has_any_within(&self, parent: &str) -> bool {
+        let prefix = format!("{parent}.");
+        let from_prefix = (Bound::Included(prefix.as_str()), Bound::Unbounded);
+        let first = self.modules.range::<str, _>(from_prefix).next();
+        first.is_some_and(|(module, _)| module.starts_with(&prefix))
     }
 
     pub(super) fn get(&self, module: &str, role: Role) -> Option<Tensor<'_>> {
@@ -91,6 +124,21 @@ impl StateDict {
         entries.next().map_or(module, |(_, entry)| &entry.module)
     }
 
+    /// What the trainer has before `layers.`, where the layout has `model.`.
+    pub(super) fn prefix_of_layers(&self) -> Option<&str> {
+        let mut entries = self.modules.values().flat_map(BTreeMap::values);
+        entries.find_map(|entry| Some(entry.module.split_once("layers.")?.0))
+    }
+
+    /// What was saved in place of the base model's `tensor`.
+    pub(super) fn in_place_of(&self, tensor: &str) -> Option<Tensor<'_>> {
+        match tensor.rsplit_once('.')? {
+            (module, "weight") => self.parameter(module, Role::Weight),
+            (module, "bias") => self.parameter(module, Role::Bias),
+            _ => self.get(tensor, Role::Parameter),
+        }
+    }
+
     /// The saved weight or bias that `module` computes with.
     pub(super) fn parameter(&self, module: &str, role: fn(Owner) -> Role) -> Option<Tensor<'_>> {
         Owner::BY_PRECEDENCE
@@ -100,11 +148,17 @@ impl StateDict {
 
     /// The modules that have any part of a low-rank update.
     pub(super) fn adapted_modules(&self) -> Vec<&str> {
-        let is_lora =
-            |role: &Role| matches!(role, Role::A | Role::B | Role::LoraBias | Role::Magnitude);
-        let adapted = (self.modules.iter()).filter(|(_, roles)| roles.keys().any(is_lora));
+        let modules = self.modules.iter();
+        let adapted = modules.filter(|(_, roles)| roles.keys().any(|role| role.is_lora()));
         adapted.map(|(module, _)| module.as_str()).collect()
     }
+}
+
+/// The columns of A and the rows of B, where `tensor` is one of those two. Zero if one is missing.
+fn pair_widths(file: &TensorFile, tensor: &str) -> [usize; 2] {
+    let a = file.shape(&tensor.replace("lora_B", "lora_A"));
+    let b = file.shape(&tensor.replace("lora_A", "lora_B"));
+    [a.and_then(<[_]>::last), b.and_then(<[_]>::first)].map(|width| width.copied().unwrap_or(0))
 }
 
 impl Tensor<'_> {
@@ -145,9 +199,14 @@ impl Tensor<'_> {
         })
     }
 
+    /// All dimensions but the last count as rows.
+    pub(super) fn whole(self, shape: &[usize], needed_by: &str) -> Result<HostMatrix> {
+        self.check_shape(shape, needed_by)?;
+        self.read(0..usize::MAX)
+    }
+
     pub(super) fn matrix(self, shape: [usize; 2], needed_by: &str) -> Result<HostMatrix> {
-        self.check_shape(&shape, needed_by)?;
-        let matrix = self.read(0..usize::MAX)?;
+        let matrix = self.whole(&shape, needed_by)?;
         match self.is_mlx() {
             true => Ok(matrix.transposed()),
             false => Ok(matrix),
@@ -179,8 +238,8 @@ impl Tensor<'_> {
     }
 
     /// Reads `rows` of a weight that must have `shape`. The range may reach past the last row.
-    pub(super) fn rows(self, shape: [usize; 2], rows: Range<usize>) -> Result<HostMatrix> {
-        self.check_shape(&shape, "this base model")?;
+    pub(super) fn rows(self, shape: &[usize], rows: Range<usize>) -> Result<HostMatrix> {
+        self.check_shape(shape, "this base model")?;
         self.read(rows)
     }
 

@@ -60,20 +60,52 @@ impl RowOrder {
 /// Modules by their names within a layer.
 type Modules<'a> = Vec<(&'a str, RowOrder)>;
 
+pub(super) fn without_wrappers(mut name: &str) -> &str {
+    while let Some((first, rest)) = name.split_once('.')
+        && WRAPPERS.contains(&first)
+    {
+        name = rest;
+    }
+    name
+}
+
 /// The modules that `name` stands for, as transformers names them. They may not exist.
 pub(super) fn modules(name: &str, model: &ModelConfig) -> Vec<(String, RowOrder)> {
-    let parts = name.split('.').skip_while(|part| WRAPPERS.contains(part));
-    let path: Vec<&str> = parts.collect();
+    let path: Vec<&str> = without_wrappers(name).split('.').collect();
     match path[..] {
         [head] if HEADS.contains(&head) => vec![(Layout::HEAD.into(), RowOrder::Same)],
         ["layers", index, ..] => {
             let name = path[2..].join(".");
+            let name = among_experts(&name, index, model).unwrap_or(name);
             let modules = in_layer(&name, index, model).unwrap_or_else(|| same(&name));
             let in_full = |(name, order)| (format!("{}{index}.{name}", Layout::LAYERS), order);
             modules.into_iter().map(in_full).collect()
         }
         _ => vec![(format!("model.{}", path.join(".")), RowOrder::Same)],
     }
+}
+
+/// `None` unless `name` is Tinker's or Unsloth's name for experts or a router of the layer `index`.
+fn among_experts(name: &str, index: &str, model: &ModelConfig) -> Option<String> {
+    let layer = model.layers.get(index.parse::<usize>().ok()?)?;
+    let experts = layer.parts().find_map(|part| match part {
+        PartConfig::Experts(experts) => Some(experts),
+        _ => None,
+    })?;
+    if name.strip_suffix(".linear") == Some(experts.router.module) {
+        return Some(experts.router.module.into());
+    }
+    let path = name.strip_prefix(experts.module)?.strip_prefix('.')?;
+    let projection = match Vec::from_iter(path.split('.'))[..] {
+        ["w1"] if !experts.is_gated => "up_proj".into(),
+        ["w1"] => "gate_proj".into(),
+        ["w2"] => "down_proj".into(),
+        ["w3"] if experts.is_gated => "up_proj".into(),
+        ["gate_up_projs", expert] => format!("{expert}.gate_up_proj"),
+        ["down_projs", expert] => format!("{expert}.down_proj"),
+        _ => return None,
+    };
+    Some(format!("{}.{projection}", experts.module))
 }
 
 /// `None` unless `name` is torchtune's or Megatron's name for a module of the layer `index`.
@@ -101,7 +133,7 @@ fn in_attention(
         "attn.q_proj" => vec![(q, rotated)],
         "attn.k_proj" => vec![(k, rotated)],
         // Megatron stores, for each KV head, its query heads, then its key head and its value head.
-        "self_attention.linear_qkv" => {
+        "self_attention.linear_qkv" if !attention.is_gated => {
             let groups = attention.kv_heads;
             let queries = attention.heads / groups * head_size;
             let from = |first| RowOrder::Fused {
@@ -118,7 +150,9 @@ fn in_attention(
         "self_attention.linear_qkv.adapter_q" => same(q),
         "self_attention.linear_qkv.adapter_k" => same(k),
         "attn.v_proj" | "self_attention.linear_qkv.adapter_v" => same(v),
-        "attn.output_proj" | "self_attention.linear_proj" => same(attention.output_module),
+        "attn.output_proj" | "attn.o_proj" | "self_attention.linear_proj" => {
+            same(attention.output_module)
+        }
         _ => return None,
     })
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use loraloom_kernels::HostMatrix;
 
 use super::bind::Source;
-use super::config::{CONFIG_FILE, matches_suffix};
-use super::error::CHECK_BASE_MODEL;
+use super::config::CONFIG_FILE;
+use super::error::{CHECK_BASE_MODEL, MERGE_INTO_BASE};
 use super::names::{Owner, Role};
 use super::state_dict::Tensor;
 use super::{AdapterError, Result};
@@ -16,7 +16,7 @@ use crate::model::{Layout, MAX_ADDED_TOKENS};
 const EMBEDDING: &str = Layout::EMBEDDING;
 const HEAD: &str = Layout::HEAD;
 /// A saved matrix may have gigabytes, so it is compared this many rows at a time.
-const ROWS_AT_A_TIME: usize = 2048;
+pub(super) const ROWS_AT_A_TIME: usize = 2048;
 
 /// Rows that replace those of the embedding or the head, by token id.
 pub(super) struct ReplacedRows {
@@ -88,7 +88,7 @@ impl<'a> Table<'a> {
         if let Some(saved) = saved {
             for first in (0..size).step_by(ROWS_AT_A_TIME) {
                 let range = first..first + ROWS_AT_A_TIME;
-                let block = saved.rows([size, width], range.clone())?;
+                let block = saved.rows(&[size, width], range.clone())?;
                 let rows = block.changed_rows(&source.base.table_rows(module, range)?);
                 let ids: Vec<_> = rows.iter().map(|row| (first + row) as u32).collect();
                 let rows: Vec<_> = rows.into_iter().map(|row| (&block, row)).collect();
@@ -159,17 +159,14 @@ fn saved_matrices<'a>(source: &'a Source) -> Result<[Option<Tensor<'a>>; 2]> {
 fn trainable_tokens<'a>(source: &'a Source) -> Result<[Option<Tokens<'a>>; 2]> {
     let (base, config, saved) = (source.base, &source.config, &source.saved);
     let lists = &config.trainable_tokens;
-    let is_table = |end: &str| matches_suffix(EMBEDDING, end) || matches_suffix(HEAD, end);
+    let is_table = |end: &str| [EMBEDDING, HEAD].contains(&end);
     if let Some(end) = lists.keys().find(|end| !is_table(end)) {
         return Err(AdapterError::Config(format!(
             "{CONFIG_FILE}: `trainable_token_indices` names `{}`; only embed_tokens and lm_head have tokens",
             excerpt(end)
         )));
     }
-    let listed = |module| {
-        let found = lists.iter().find(|(end, _)| matches_suffix(module, end));
-        found.map(|(_, ids)| &ids[..])
-    };
+    let listed = |module: &str| lists.get(module).map(Vec::as_slice);
     let head_is_tied = base.config.tied_head && listed(HEAD) == listed(EMBEDDING);
     let tokens = |module| match (listed(module), saved.get(module, Role::Tokens)) {
         (Some(ids), Some(tensor)) => {
@@ -236,6 +233,15 @@ fn size(source: &Source, last_trainable: Option<u32>) -> Result<usize> {
     if size > base_size + MAX_ADDED_TOKENS {
         return Err(AdapterError::Inconsistent(format!(
             "the adapter has {size} tokens, but this base model's tables are [{base_size}, {width}] and at most {MAX_ADDED_TOKENS} may be added; {CHECK_BASE_MODEL}"
+        )));
+    }
+    // Resizing gives this table new rows too, which peft does not save.
+    if let Some(table) = source.base.layout.per_layer_table()
+        && size > base_size
+    {
+        return Err(AdapterError::OnlyAsBaseModel(format!(
+            "the adapter has {size} tokens and the base model {base_size}, but an adapter cannot add rows to `{}`; train tokens that the base model has to spare, or {MERGE_INTO_BASE}",
+            table.modules[0].name
         )));
     }
     Ok(size)

@@ -80,10 +80,14 @@ impl Layout {
         modules.map(|module| module.name.as_str())
     }
 
+    pub(crate) fn per_layer_table(&self) -> Option<&LinearLayer> {
+        self.per_layer_embedding.as_ref().map(|(table, _)| table)
+    }
+
     /// The linear layers and the embedding tables.
     pub(crate) fn matrices(&self) -> impl Iterator<Item = &LinearLayer> {
-        let per_layer = self.per_layer_embedding.iter().map(|(table, _)| table);
-        self.linears.iter().chain(&self.embedding).chain(per_layer)
+        let tables = self.embedding.iter().chain(self.per_layer_table());
+        self.linears.iter().chain(tables)
     }
 
     pub(crate) fn formats(&self) -> BTreeSet<WeightFormat> {

@@ -36,9 +36,9 @@ pub(crate) use layers::{AttentionConfig, MlpConfig, PartConfig};
 pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
 pub(crate) use linear::{LinearLayer, Module};
 pub(crate) use shard::Shard;
+pub(crate) use stack::{ExpertTensors, HeadRows, Stack, StackSource};
 
 /// The size of a model's vocabulary, which its config.json may leave to the family's default.
 pub fn read_vocab_size(folder: &std::path::Path) -> Result<usize, LoadError> {
     ModelConfig::read(folder).map(|config| config.vocab_size)
 }
-pub(crate) use stack::{Stack, StackSource};

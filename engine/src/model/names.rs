@@ -23,6 +23,12 @@ pub(crate) struct TensorNames {
 }
 
 impl TensorNames {
+    /// Whether the last part of the layout's name for `module` may be another in a file.
+    pub(crate) fn is_renamed(&self, module: &str) -> bool {
+        let names = [format!("{module}."), format!("{module}.weight")];
+        (self.renames.iter()).any(|(_, to)| names.iter().any(|name| name.ends_with(to)))
+    }
+
     /// The layout's name for a checkpoint's tensor, or `None` if it cannot affect a text request.
     pub(crate) fn translate(&self, stored: &str) -> Option<String> {
         let unwrapped = WRAPPER_PREFIXES

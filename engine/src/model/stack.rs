@@ -33,6 +33,8 @@ pub(crate) struct ExpertTensors {
     pub(crate) fused: &'static str,
     /// Whether that is `[experts, inputs, outputs]` instead.
     pub(crate) is_transposed: bool,
+    /// Whether the outputs of the gate and of the up projection alternate.
+    pub(crate) interleaves_gate: bool,
     /// The equally wide modules that make up one expert's matrix, as in `experts.7.up_proj`. It is
     /// empty where experts are only ever stored fused.
     pub(crate) parts: &'static [&'static str],
@@ -131,7 +133,7 @@ impl Stack {
         experts.parts.is_empty() || is_stored(&self.fused_weight(experts).0)
     }
 
-    fn fused_weight(&self, experts: &ExpertTensors) -> Tensor {
+    pub(crate) fn fused_weight(&self, experts: &ExpertTensors) -> Tensor {
         let StackShape {
             count,
             outputs,

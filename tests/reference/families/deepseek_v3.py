@@ -5,6 +5,7 @@ from typing import Any
 from spellings import Config, transformers_4, without
 from tiny_adapters import (
     NO_DORA,
+    NO_LORA_BIAS,
     NO_SAVED_MODULES,
     PLAIN,
     feature,
@@ -90,6 +91,10 @@ MODELS = {
                 use_dora=True,
                 target_modules=["kv_b_proj", "kv_a_proj_with_mqa"],
                 modules_to_save=["kv_a_layernorm", "q_a_layernorm"],
+            ),
+            "kv_b_proj_bias": feature(NO_LORA_BIAS, lora_bias=True, target_modules=["kv_b_proj"]),
+            "queries_and_keys_dora": feature(
+                NO_DORA, use_dora=True, target_modules=["q_b_proj", "kv_b_proj"]
             ),
         },
     ),

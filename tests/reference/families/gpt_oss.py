@@ -3,6 +3,7 @@
 from spellings import Config, transformers_4, without
 from tiny_adapters import (
     PLAIN,
+    Fault,
     feature,
     losing,
 )
@@ -66,6 +67,19 @@ MODELS = {
             ),
             "one_layers_down_proj": feature(
                 target_modules=[], target_parameters=["1.mlp.experts.down_proj"], gain=1.5
+            ),
+            "saved_router": feature(
+                Fault({"modules_to_save": None}, "router"),
+                target_modules=["v_proj"],
+                modules_to_save=["router"],
+            ),
+            # Patterns match a parameter's name, so the module's name has no effect.
+            "router_patterns": feature(
+                target_modules=[],
+                target_parameters=["router.weight"],
+                rank_pattern={"router.weight": 2},
+                alpha_pattern={"router": 1},
+                gain=1.0,
             ),
         },
     ),

@@ -3,6 +3,7 @@
 from tiny_adapters import (
     HEAD,
     NO_HEAD_LORA,
+    NO_LORA_BIAS,
     NO_SAVED_MODULES,
     PLAIN,
     feature,
@@ -63,6 +64,9 @@ MODELS = {
                 gain=1.0,
             ),
             "older_router": older("o_proj", "router.layer", faults=losing("router")),
+            "head_with_bias": feature(
+                NO_LORA_BIAS, target_modules=[HEAD], lora_bias=True, save_embedding_layers=False
+            ),
         },
     ),
 }

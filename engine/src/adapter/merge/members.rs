@@ -1,4 +1,4 @@
-//! Reads a merge's members side by side, holding one linear layer of each in memory at a time.
+//! Reads a merge's members side by side, holding one linear layer or stack of each in memory at a time.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,11 @@ use loraloom_kernels::{AdapterWeights, LinearUpdate, LoraPair};
 
 use super::MergeMember;
 use crate::adapter::bind::{self, Source};
+use crate::adapter::experts::ExpertStack;
+use crate::adapter::latent::UpProjection;
 use crate::adapter::report::Report;
-use crate::adapter::{AdapterError, AdapterInfo, BaseModel, Result, linear};
-use crate::model::Module;
+use crate::adapter::{AdapterError, AdapterInfo, BaseModel, Result, linear, matrices};
+use crate::model::{LinearLayer, Module};
 
 /// One member's update of one module.
 pub(super) struct MemberLora {
@@ -17,19 +19,33 @@ pub(super) struct MemberLora {
     pub(super) pair: LoraPair,
 }
 
-/// Calls `visit` for each adapted module, with its linear layer's id and the members' updates of it.
-pub(super) fn each_module(
+/// Where a module's update goes.
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    Linear(usize),
+    Expert {
+        stack: usize,
+        index: usize,
+    },
+    /// It is merged as it is stored, and absorbed afterwards, since pruning concerns the whole of B.
+    UpProjection(UpProjection<'a>),
+}
+
+const NOT_LINEAR: &str = "uses DoRA or changes a bias";
+
+/// Calls `visit` for each adapted module, with the members' updates of it.
+pub(super) fn each_module<'a>(
     members: &[MergeMember],
-    base: &BaseModel,
-    mut visit: impl FnMut(usize, Vec<MemberLora>) -> Result<()>,
+    base: &'a BaseModel,
+    mut visit: impl FnMut(Target<'a>, Vec<MemberLora>) -> Result<()>,
 ) -> Result<()> {
     let open = |member: &MergeMember| Source::open(member.folder, base, false);
     let sources = members.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let mut visit_linear = |id, updates: Vec<LinearUpdate>| {
+    let mut visit_matrix = |target, updates: Vec<LinearUpdate>| {
         let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (member, update) in updates.into_iter().enumerate() {
             if update.affine.is_some() {
-                return not_plain(&members[member], "uses DoRA or changes a bias");
+                return Err(not_plain(&members[member], NOT_LINEAR));
             }
             for pair in update.pairs {
                 let loras = modules.entry(pair.first_output).or_default();
@@ -41,33 +57,93 @@ pub(super) fn each_module(
                 });
             }
         }
-        (modules.into_values()).try_for_each(|loras| visit(id, loras))
+        (modules.into_values()).try_for_each(|loras| visit(target, loras))
     };
     let layers = base.layout.layer_linears();
     for (id, layer) in layers.iter().enumerate() {
-        let adapter_of = |modules: &[Module]| {
-            let adapts = |source: &Source| modules.iter().any(|m| source.loras.adapts(&m.name));
-            Some(members[sources.iter().position(adapts)?].name)
-        };
-        if let (Some(whole), Some(pieces)) =
-            (adapter_of(&layer.modules), adapter_of(&layer.unfused))
-        {
-            return Err(AdapterError::Merge(format!(
-                "`{whole}` adapts a fused layer as a whole and `{pieces}` piece by piece; leave one of them out"
-            )));
+        visit_matrix(Target::Linear(id), read_linear(members, &sources, layer)?)?;
+    }
+    for experts in ExpertStack::all(&base.layout) {
+        let read = |source| Ok(experts.read(source, &mut Report::default())?.into_iter());
+        let mut stacks = sources.iter().map(read).collect::<Result<Vec<_>>>()?;
+        for index in 0..experts.stack.shape.count {
+            let next = stacks.iter_mut().map(|it| it.next().unwrap_or_default());
+            let stack = experts.id;
+            visit_matrix(Target::Expert { stack, index }, cut_alike(next.collect()))?;
         }
-        let read = |source| linear::read(source, layer, &mut Report::default());
-        visit_linear(id, sources.iter().map(read).collect::<Result<_>>()?)?;
+    }
+    for projection in UpProjection::all(&base.layout) {
+        let read = |(member, source)| match projection.read(source)? {
+            Some(lora) if !lora.is_plain() => Err(not_plain(member, NOT_LINEAR)),
+            lora => Ok(LinearUpdate {
+                pairs: Vec::from_iter(lora.map(|lora| lora.into_pair(0))),
+                ..LinearUpdate::default()
+            }),
+        };
+        let updates = members.iter().zip(&sources).map(read);
+        visit_matrix(
+            Target::UpProjection(projection),
+            updates.collect::<Result<_>>()?,
+        )?;
     }
     let mut heads = Vec::new();
     for (member, source) in members.iter().zip(&sources) {
-        let (rest, info) = bind::finish(source, Vec::new(), Report::default())?;
+        let (rest, info) = bind::finish(source, AdapterWeights::default(), Report::default())?;
         if let Some(change) = other_change(&rest, &info, base) {
-            return not_plain(member, change);
+            return Err(not_plain(member, change));
         }
         heads.extend(rest.linears);
     }
-    visit_linear(layers.len(), heads)
+    visit_matrix(Target::Linear(layers.len()), heads)
+}
+
+/// Each member's update of `layer`.
+fn read_linear(
+    members: &[MergeMember],
+    sources: &[Source],
+    layer: &LinearLayer,
+) -> Result<Vec<LinearUpdate>> {
+    let adapter_of = |modules: &[Module]| {
+        let adapts = |source: &Source| modules.iter().any(|m| source.loras.adapts(&m.name));
+        Some(members[sources.iter().position(adapts)?].name)
+    };
+    if let (Some(whole), Some(pieces)) = (adapter_of(&layer.modules), adapter_of(&layer.unfused)) {
+        return Err(AdapterError::Merge(format!(
+            "`{whole}` adapts a fused layer as a whole and `{pieces}` piece by piece; leave one of them out"
+        )));
+    }
+    let read = |(member, source)| {
+        let mut report = Report::default();
+        let update = linear::read(source, layer, &mut report)?;
+        match report.routers.is_empty() {
+            true => Ok(update),
+            false => Err(not_plain(member, "replaces a router")),
+        }
+    };
+    members.iter().zip(sources).map(read).collect()
+}
+
+/// Where one member adapts an expert's gate and up projection apart, cuts the others' B in two.
+fn cut_alike(mut updates: Vec<LinearUpdate>) -> Vec<LinearUpdate> {
+    let pairs = updates.iter().flat_map(|update| &update.pairs);
+    let Some(height) = pairs.map(|pair| pair.b.rows()).min() else {
+        return updates;
+    };
+    for update in &mut updates {
+        if let [whole] = &update.pairs[..]
+            && whole.b.rows() > height
+        {
+            let parts = matrices::split_rows(&whole.b, whole.b.rows() / height);
+            let parts = parts.into_iter().enumerate().map(|(index, b)| LoraPair {
+                a: whole.a.clone(),
+                b,
+                scale: whole.scale,
+                first_output: index * height,
+            });
+            update.pairs = parts.collect();
+        }
+    }
+    updates
 }
 
 /// What an adapter does outside the layers' linear modules, besides adding `B A` to the head.
@@ -89,9 +165,9 @@ fn other_change(
     }
 }
 
-fn not_plain(member: &MergeMember, change: &str) -> Result<()> {
-    Err(AdapterError::Merge(format!(
+fn not_plain(member: &MergeMember, change: &str) -> AdapterError {
+    AdapterError::Merge(format!(
         "`{}` {change}, and only plain LoRA on linear layers can be merged; leave it out",
         member.name
-    )))
+    ))
 }

@@ -9,9 +9,9 @@ use bytesize::ByteSize;
 use loraloom_kernels::{AdapterWeights, HostMatrix, LinearUpdate, LoraPair};
 
 use super::config::MAX_RANK;
-use super::{AdapterError, AdapterInfo, BaseModel, Result};
+use super::{AdapterError, AdapterInfo, BaseModel, Result, matrices};
 pub use elements::{Elementwise, Pruning, SignElection};
-use members::{MemberLora, each_module};
+use members::{MemberLora, Target, each_module};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum MergeMethod {
@@ -44,9 +44,9 @@ pub(super) fn merge(
     max_bytes: usize,
     base: &BaseModel,
 ) -> Result<(AdapterWeights, AdapterInfo)> {
-    let (mut ids, mut pairs, mut settings) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut targets, mut pairs, mut settings) = (Vec::new(), Vec::new(), Vec::new());
     let (mut read, mut made, max_made) = (0, 0, base.max_merged_bytes());
-    each_module(members, base, |id, loras| {
+    each_module(members, base, |target, loras| {
         read += loras.iter().map(|lora| bytes(&lora.pair)).sum::<usize>();
         if read > max_bytes {
             let limit = ByteSize(max_bytes as u64);
@@ -71,7 +71,7 @@ pub(super) fn merge(
                 ByteSize(max_made as u64)
             )));
         }
-        ids.push(id);
+        targets.push(target);
         pairs.push(pair);
         Ok(())
     })?;
@@ -96,15 +96,31 @@ pub(super) fn merge(
         vocab_size: base.config.vocab_size,
         ..AdapterInfo::default()
     };
+    Ok((assemble(targets.into_iter().zip(pairs), base), info))
+}
+
+fn assemble<'a>(
+    pairs: impl Iterator<Item = (Target<'a>, LoraPair)>,
+    base: &BaseModel,
+) -> AdapterWeights {
+    let layout = &base.layout;
     let mut weights = AdapterWeights {
-        linears: vec![LinearUpdate::default(); base.layout.linears.len()],
-        stacks: Vec::new(),
-        norms: vec![None; base.layout.norms.len()],
+        linears: vec![LinearUpdate::default(); layout.linears.len()],
+        stacks: vec![Vec::new(); layout.stacks.len()],
+        norms: vec![None; layout.norms.len()],
     };
-    for (id, pair) in ids.into_iter().zip(pairs) {
-        weights.linears[id].pairs.push(pair);
+    for (target, pair) in pairs {
+        match target {
+            Target::Linear(id) => weights.linears[id].pairs.push(pair),
+            Target::Expert { stack, index } => {
+                let updates = &mut weights.stacks[stack];
+                updates.resize_with(layout.stacks[stack].shape.count, LinearUpdate::default);
+                updates[index].pairs.push(pair);
+            }
+            Target::UpProjection(projection) => projection.absorb(&pair, &mut weights),
+        }
     }
-    Ok((weights, info))
+    weights
 }
 
 fn bytes(pair: &LoraPair) -> usize {
@@ -118,28 +134,8 @@ fn concatenate(loras: &[MemberLora]) -> Result<LoraPair> {
             "the ranks add up to {rank}, but the limit is {MAX_RANK}; merge fewer adapters"
         )));
     }
-    let first = &loras[0].pair;
-    let a_rows: Vec<_> = loras
-        .iter()
-        .flat_map(|lora| (0..lora.pair.a.rows()).map(|row| (&lora.pair.a, row)))
-        .collect();
-    // The largest factor stays outside B, which a back end rounds to 16 bits.
-    let factor = |lora: &MemberLora| lora.weight * lora.pair.scale;
-    let scale = loras.iter().map(|lora| factor(lora).abs());
-    let scale = scale.fold(f32::MIN_POSITIVE, f32::max);
-    let mut b = Vec::with_capacity(first.b.rows() * rank);
-    for output in 0..first.b.rows() {
-        for lora in loras {
-            let gain = factor(lora) / scale;
-            b.extend(lora.pair.b.row(output).map(|value| gain * value));
-        }
-    }
-    Ok(LoraPair {
-        a: HostMatrix::gather(&a_rows, first.a.columns()),
-        b: HostMatrix::from_f32(first.b.rows(), rank, &b),
-        scale,
-        first_output: first.first_output,
-    })
+    let terms = Vec::from_iter(loras.iter().map(|lora| (lora.weight, &lora.pair)));
+    Ok(matrices::concatenate(&terms))
 }
 
 const USE_CAT: &str = "set `merge_strategy` to `cat`";

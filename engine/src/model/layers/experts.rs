@@ -255,6 +255,7 @@ fn by_expert(
         source: StackSource::Experts(ExpertTensors {
             fused,
             is_transposed,
+            interleaves_gate: matches!(config.activation, Activation::ClampedSwiglu { .. }),
             parts: if is_transposed { &[] } else { parts },
         }),
     };

@@ -1,6 +1,10 @@
 //! Adapter folders as users bring them: peft's own output, changed in one way at a time.
 
 mod accepted;
+mod comparison;
+mod experts;
+mod families;
+mod merged;
 mod mutated;
 mod refused;
 mod reported;
@@ -18,6 +22,7 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 use crate::support::{greedy, load, on_cpu, prompt, run, tiny};
+use comparison::*;
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
@@ -49,6 +54,27 @@ impl Tensor {
             values: values.collect(),
         }
     }
+
+    fn rows(&self, rows: impl IntoIterator<Item = usize>) -> Self {
+        let width = self.values.len() / self.shape[0];
+        let values = rows
+            .into_iter()
+            .flat_map(|row| &self.values[row * width..][..width]);
+        let values: Vec<f32> = values.copied().collect();
+        let shape = [&[values.len() / width], &self.shape[1..]].concat();
+        Self { shape, values }
+    }
+
+    fn stacked(parts: &[Self]) -> Self {
+        let mut shape = parts[0].shape.clone();
+        shape[0] = parts.iter().map(|part| part.shape[0]).sum();
+        let values = parts.iter().flat_map(|part| part.values.clone()).collect();
+        Self { shape, values }
+    }
+}
+
+fn base_weights(model: &str) -> BTreeMap<String, Tensor> {
+    read_tensors(&tiny(model).join("model.safetensors"))
 }
 
 fn read_tensors(path: &Path) -> BTreeMap<String, Tensor> {

@@ -13,18 +13,20 @@ use serde_json::json;
 use super::*;
 use crate::support::subfolders;
 
-/// Every adapter of an untied model, a tied one, and one whose head has a bias.
+/// Every adapter of an untied model, a tied one, one whose head has a bias, and two with experts.
 static SOUND: LazyLock<Vec<(Engine, Files)>> = LazyLock::new(|| {
-    let adapters = ["qwen2", "qwen3", "phi"].into_iter().flat_map(|model| {
-        let engine = engine(model);
-        let folders = subfolders(&tiny(model).join("adapters")).into_iter();
-        folders.map(move |folder| {
-            (
-                engine.clone(),
-                Files::of(model, folder.file_name().unwrap().to_str().unwrap()),
-            )
-        })
-    });
+    let adapters = ["qwen2", "qwen3", "phi", "gpt_oss", "kimi_k2"]
+        .into_iter()
+        .flat_map(|model| {
+            let engine = engine(model);
+            let folders = subfolders(&tiny(model).join("adapters")).into_iter();
+            folders.map(move |folder| {
+                (
+                    engine.clone(),
+                    Files::of(model, folder.file_name().unwrap().to_str().unwrap()),
+                )
+            })
+        });
     adapters.collect()
 });
 
@@ -76,7 +78,7 @@ fn any_value() -> impl Strategy<Value = Value> {
     })
 }
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 14] = [
     "r",
     "lora_alpha",
     "rank_pattern",
@@ -89,6 +91,8 @@ const FIELDS: [&str; 12] = [
     "ensure_weight_tying",
     "init_lora_weights",
     "lora_parameters",
+    "target_parameters",
+    "lora_B_layout",
 ];
 
 proptest! {

@@ -6,21 +6,6 @@ use super::*;
 
 const V_PROJ: &str = "model.layers.0.self_attn.v_proj";
 
-#[track_caller]
-fn assert_refused(engine: &Engine, folder: &TempDir, parts: &[&str]) {
-    let refusal = engine.load_adapter(folder.path()).expect_err(parts[0]);
-    let text = refusal.to_string();
-    assert!(
-        parts.iter().all(|part| text.contains(part)),
-        "{parts:?}: {text}"
-    );
-    assert!(
-        !refusal.is_servers_fault() && text.len() < 900 && !text.contains('\n'),
-        "{text}"
-    );
-    assert!(!text.contains(folder.path().to_str().unwrap()), "{text}");
-}
-
 #[test]
 fn options_that_are_not_served() {
     let (engine, files) = (engine("qwen2"), Files::of("qwen2", "lora"));
@@ -46,7 +31,6 @@ fn options_that_are_not_served() {
     refuses("init_lora_weights", json!("novel"), "set it to true");
     for (name, value) in [
         ("layer_replication", json!([[0, 2], [1, 2]])),
-        ("target_parameters", json!(["mlp.experts"])),
         ("use_qalora", json!(true)),
         ("alora_invocation_tokens", json!([1, 2])),
         ("arrow_config", json!({"top_k": 3})),

@@ -6,12 +6,19 @@ use super::*;
 use crate::support::subfolders;
 
 #[test]
-fn sound_adapters_have_changes_and_no_warnings() {
+fn sound_adapters_have_changes_and_warn_only_of_towers() {
     for model in subfolders(&tiny("")) {
         let engine = Engine::load(&model, &on_cpu()).unwrap();
         for folder in subfolders(&model.join("adapters")) {
             let adapter = engine.load_adapter(&folder).unwrap();
-            assert_eq!(adapter.warnings(), [""; 0], "{folder:?}");
+            let names = read_tensors(&folder.join(WEIGHTS)).into_keys();
+            let towers = ["vis", "audio", "multi_modal"];
+            let on_towers = names.filter(|name| towers.iter().any(|part| name.contains(part)));
+            match (on_towers.count(), adapter.warnings()) {
+                (0, warnings) => assert_eq!(warnings, [""; 0], "{folder:?}"),
+                (count, [only]) => assert!(only.starts_with(&format!("{count} tensors cannot"))),
+                (_, warnings) => panic!("{folder:?}: {warnings:?}"),
+            }
             assert!(!adapter.changes().is_empty(), "{folder:?}");
         }
     }

@@ -5,36 +5,10 @@ use serde_json::json;
 
 use super::*;
 
-#[track_caller]
-fn assert_same(engine: &Engine, original: &Files, changed: &Files) {
-    let [original, changed] = [original, changed].map(|files| files.load(engine).unwrap());
-    assert_eq!(changed.warnings(), [""; 0]);
-    assert!(scores(engine, changed) == scores(engine, original));
-}
-
 fn replaced(name: &str, pairs: &[(&str, &str)]) -> String {
     (pairs.iter()).fold(name.into(), |name: String, (old, new)| {
         name.replace(old, new)
     })
-}
-
-impl Tensor {
-    fn rows(&self, rows: impl IntoIterator<Item = usize>) -> Self {
-        let width = self.values.len() / self.shape[0];
-        let values = rows
-            .into_iter()
-            .flat_map(|row| &self.values[row * width..][..width]);
-        let values: Vec<f32> = values.copied().collect();
-        let shape = [&[values.len() / width], &self.shape[1..]].concat();
-        Self { shape, values }
-    }
-
-    fn stacked(parts: &[Self]) -> Self {
-        let mut shape = parts[0].shape.clone();
-        shape[0] = parts.iter().map(|part| part.shape[0]).sum();
-        let values = parts.iter().flat_map(|part| part.values.clone()).collect();
-        Self { shape, values }
-    }
 }
 
 #[test]
