@@ -114,7 +114,7 @@ sort_slots(const int* __restrict__ choices, const int* __restrict__ tokens,
   first = block_sum<SORT_THREADS>(first);
   count = block_sum<SORT_THREADS>(count);
 
-  for (int start = 0, next = first; next < first + count; start += SORT_THREADS) {
+  for (int start = 0, next = first; count > 0 && start < rows; start += SORT_THREADS) {
     Slot slot{start + (int)threadIdx.x, -1};
     if (slot.row < rows && tokens[slot.row] != PADDING_TOKEN) {
       for (int index = 0; index < row_slots; ++index) {
