@@ -2,6 +2,7 @@
 
 mod accepted;
 mod comparison;
+mod expert_layouts;
 mod experts;
 mod families;
 mod merged;
@@ -26,6 +27,8 @@ use comparison::*;
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
+const A: &str = ".lora_A.weight";
+const B: &str = ".lora_B.weight";
 const PREFIX: &str = "base_model.model.";
 
 fn engine(model: &str) -> Engine {
