@@ -20,12 +20,14 @@ mod error;
 mod folder;
 mod grammar;
 mod json_shapes;
+mod pattern;
 mod processor;
 mod profile;
 mod prompt;
 mod reasoning;
 mod reply;
 mod reply_format;
+mod response_template;
 mod sampling;
 mod stops;
 #[cfg(test)]

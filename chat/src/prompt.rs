@@ -65,7 +65,7 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// Frees the tools' schemas. Once the grammar is compiled, a reply needs only their names.
+    /// Frees the tools' schemas. Once the grammar is compiled, a reply needs only names and types.
     pub fn without_schemas(mut self) -> Self {
         if let Some(tools) = self.format.tools.as_mut().and_then(Arc::get_mut) {
             for function in &mut tools.functions {
@@ -83,11 +83,13 @@ impl ChatProcessor {
         let tokenizer = &self.0.tokenizer;
         let template = self.0.template.as_ref().map_err(Clone::clone)?;
         let template = template.for_tools(chat.tools.is_some());
-        let support = self.0.tool_support[usize::from(chat.tools.is_some())];
+        let support = &self.0.formats.tool_support[usize::from(chat.tools.is_some())];
         check_chat(&chat)?;
         fold_developer_role(template, &mut chat.messages);
         let (tools, parallel) = (chat.tools.as_deref(), chat.parallel_tool_calls);
-        let callable = CallableTools::new(tools, &chat.tool_choice, parallel, support.format)?;
+        let (syntax, earlier) = (Arc::clone(&support.syntax), count_calls(&chat.messages));
+        let callable = CallableTools::new(tools, &chat.tool_choice, parallel, syntax, earlier)?;
+        let tags = || self.0.formats.reasoning.clone();
         let mut format = ReplyFormat {
             starts_turn: !chat.continue_final_message,
             reasoning: None,
@@ -96,7 +98,7 @@ impl ChatProcessor {
         if chat.continue_final_message
             && let Some(last) = chat.messages.last_mut()
         {
-            format.reasoning = self.0.reasoning_format.within_message(&last.text(""));
+            format.reasoning = tags().and_then(|tags| tags.within_message(&last.text("")));
             match &mut last.content {
                 Content::Text(text) => text.push_str(OPEN_END),
                 Content::Parts(parts) => match parts.last_mut() {
@@ -138,7 +140,7 @@ impl ChatProcessor {
         if chat.continue_final_message {
             cut_at_open_end(&mut text)?;
         } else {
-            format.reasoning = self.0.reasoning_format.after_prompt(&text);
+            format.reasoning = tags().and_then(|tags| tags.after_prompt(&text));
         }
         check_fits("messages", tokenizer.fewest_tokens(&text), false, context)?;
         let mut ids = tokenizer.encode(&text, &escapes, &mut tokenizer.limits(context))?;
@@ -217,6 +219,12 @@ impl ChatProcessor {
             text,
         }
     }
+}
+
+fn count_calls(messages: &[Message]) -> usize {
+    let lists =
+        (messages.iter()).filter_map(|message| message.fields.get("tool_calls")?.as_array());
+    lists.map(Vec::len).sum()
 }
 
 fn check_fits(

@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
-use crate::reasoning::{ALL_TAGS, ReasoningBlock};
-use crate::tool_calls::{CallableTools, ToolFormat};
+use crate::reasoning::ReasoningBlock;
+use crate::tokenizer::Tokenizer;
+use crate::tool_calls::CallableTools;
 
 /// The default is that of a raw prompt, whose reply is all content.
 #[derive(Debug, Clone, Default)]
@@ -16,17 +17,22 @@ pub(crate) struct ReplyFormat {
 }
 
 impl ReplyFormat {
-    /// What the parsers look for. Decoding must keep these even where they are special tokens.
-    pub(crate) fn markers(&self) -> Vec<&'static str> {
-        let reasoning = self.reasoning.iter().flat_map(|block| block.tags.markers);
-        let calls = self.tools.iter().flat_map(|tools| tools.format.markers());
-        reasoning.chain(calls).copied().collect()
+    /// What the parsers look for.
+    pub(crate) fn markers(&self) -> impl Iterator<Item = &str> {
+        let reasoning = self.reasoning.iter().flat_map(|block| block.tags.markers());
+        reasoning.chain(self.tools.iter().flat_map(|tools| tools.syntax.markers()))
     }
 }
 
-/// The markers of every reasoning format and every tool format.
-pub(crate) fn all_markers() -> Vec<&'static str> {
-    let reasoning = ALL_TAGS.iter().flat_map(|tags| tags.markers);
-    let calls = ToolFormat::ALL.iter().flat_map(|format| format.markers());
-    reasoning.chain(calls).copied().collect()
+/// The special tokens in `markers`, sorted. Decoding must keep them, or no parser would see them.
+pub(crate) fn marker_tokens<'a>(
+    tokenizer: &Tokenizer,
+    markers: impl Iterator<Item = &'a str>,
+) -> Arc<[u32]> {
+    let rests = markers.flat_map(|text| text.char_indices().map(|(at, _)| &text[at..]));
+    let ids = rests.flat_map(|rest| tokenizer.added_tokens_at(rest).map(|(_, id)| id));
+    let mut ids = Vec::from_iter(ids.filter(|&id| tokenizer.special_text(id).is_some()));
+    ids.sort_unstable();
+    ids.dedup();
+    ids.into()
 }

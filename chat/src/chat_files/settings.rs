@@ -10,6 +10,7 @@ use crate::folder::{
     CONFIG, Folder, GENERATION_CONFIG, Object, SPECIAL_TOKENS_MAP, TOKENIZER_CONFIG, read_object,
     token_text,
 };
+use crate::response_template::ResponseTemplate;
 use crate::sampling::FileSampling;
 use crate::stops::{MAX_STOPS, check_stop_strings};
 use crate::tokenizer::{TOKEN_NAMES, Tokenizer, TokenizerClass};
@@ -18,6 +19,7 @@ use crate::{ChatError, one_or_many};
 #[derive(Debug, Default)]
 pub(crate) struct FileSettings {
     pub template: Option<TemplateFile>,
+    pub response_template: Option<ResponseTemplate>,
     /// `bos_token` and the like. `None` where a file sets the name to null.
     pub named_tokens: BTreeMap<String, Option<String>>,
     /// Each with the file that lists it.
@@ -46,6 +48,9 @@ impl FileSettings {
         let generation = read_object(folder.path, GENERATION_CONFIG)?;
         let mut settings = Self::default();
         settings.template = TemplateFile::read(folder, &mut settings.warnings)?;
+        let description = folder.tokenizer_config.get("response_template");
+        settings.response_template = (description.filter(|json| !json.is_null()))
+            .map(|json| ResponseTemplate::read(json, tokenizer, &mut settings.warnings));
         settings.read_eos_ids(&generation, GENERATION_CONFIG)?;
         for config in model_configs(&folder.config) {
             settings.read_eos_ids(config, CONFIG)?;
@@ -149,6 +154,7 @@ impl FileSettings {
         let texts = texts.chain(self.eos_token.iter().map(|(text, _)| text));
         // Matching a stop string takes a table with a `usize` for each of its bytes.
         let texts: usize = texts.map(|text| 16 * text.len()).chain(named).sum();
-        texts + self.template.as_ref().map_or(0, TemplateFile::bytes)
+        let description = self.response_template.as_ref().map_or(0, |_| 16 << 10);
+        texts + description + self.template.as_ref().map_or(0, TemplateFile::bytes)
     }
 }

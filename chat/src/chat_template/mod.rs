@@ -155,7 +155,31 @@ impl Template {
         variables: &Variables,
     ) -> Result<String, ChatError> {
         let messages = Value::from_iter(messages.into_iter().map(|it| it.for_template(self)));
-        self.render_up_to(MAX_PROBE_BYTES, &messages, add_generation_prompt, variables)
+        self.probe_json(&messages, add_generation_prompt, variables)
+    }
+
+    /// Each of `messages` comes from [`Message::for_template`].
+    pub(crate) fn probe_json(
+        &self,
+        messages: &Value,
+        add_generation_prompt: bool,
+        variables: &Variables,
+    ) -> Result<String, ChatError> {
+        self.render_up_to(MAX_PROBE_BYTES, messages, add_generation_prompt, variables)
+    }
+
+    /// The variable that turns reasoning on and off, if there is one.
+    pub(crate) fn thinking_switch(&self, variables: &Variables) -> Option<&'static str> {
+        if self.source.contains("enable_thinking") {
+            return Some("enable_thinking");
+        }
+        // DeepSeek's name for it is also a field of a message, so only a probe can tell.
+        let render = |is_on: bool| {
+            let mut variables = variables.clone();
+            variables.insert("thinking".into(), is_on.into());
+            (self.probe([Message::new("user", "Hi")], true, &variables)).ok()
+        };
+        (self.source.contains("thinking") && render(true) != render(false)).then_some("thinking")
     }
 
     /// Each of `messages` comes from [`Message::for_template`].

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compose::{Source, Subgrammar};
 use super::matcher::{UniqueItems, UniqueSchema, describe_error};
-use super::{gbnf, schema};
+use super::{arguments, gbnf, schema};
 
 static POOL: Pool = Pool::new();
 
@@ -114,7 +114,7 @@ fn on_stack<T: Send>(
 
 fn compile(factory: &ParserFactory, source: Source) -> Result<Compiled, String> {
     let (mut limits, mut unique_schemas) = (factory.limits().clone(), Vec::new());
-    let is_schema = |it: &Subgrammar| matches!(it, Subgrammar::Schema(..));
+    let is_schema = |it: &Subgrammar| matches!(it, Subgrammar::Schema { .. });
     if source.subgrammars.iter().all(is_schema) {
         limits.max_items_in_row = SCHEMA_ITEMS_IN_ROW;
         limits.step_max_items = SCHEMA_ITEMS_IN_MASK;
@@ -122,10 +122,17 @@ fn compile(factory: &ParserFactory, source: Source) -> Result<Compiled, String> 
     let mut grammars = vec![GrammarWithLexer::from_lark(source.main)];
     for (index, subgrammar) in source.subgrammars.into_iter().enumerate() {
         let grammar = match subgrammar {
-            Subgrammar::Schema(schema, openers) => {
-                let schema = schema::prepare(schema)?;
-                unique_schemas.extend(UniqueSchema::of(&schema, openers));
-                GrammarWithLexer::from_json_schema(schema)
+            Subgrammar::Schema {
+                schema,
+                notation,
+                openers,
+            } => {
+                let prepared = schema::prepare(&schema)?;
+                unique_schemas.extend(UniqueSchema::of(&prepared, openers));
+                match arguments::to_lark(&schema, &prepared, &notation) {
+                    Some(lark) => GrammarWithLexer::from_lark(lark),
+                    None => GrammarWithLexer::from_json_schema(prepared),
+                }
             }
             Subgrammar::Grammar(text) if gbnf::is_gbnf(&text) => {
                 GrammarWithLexer::from_lark(gbnf::to_lark(&text)?)

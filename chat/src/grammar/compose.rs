@@ -5,10 +5,12 @@ use llguidance::regex_to_lark;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::lark::{TEXT, literal};
 use super::{Constraint, GrammarSpec};
+use crate::pattern::Pattern;
 use crate::reasoning::ReasoningBlock;
 use crate::reasoning::harmony::CHANNEL;
-use crate::tool_calls::{CallableTools, Function, HERMES_CLOSE, ToolFormat};
+use crate::tool_calls::{CallableTools, Function, Notation, ToolFormat};
 
 /// The limit for all the schemas, or all the choices, of one request.
 const MAX_DATA_BYTES: usize = 256 << 10;
@@ -18,9 +20,13 @@ const MAX_CODE_BYTES: usize = 64 << 10;
 /// A grammar of its own, which the main one calls `@p0`, `@p1` and so on.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Subgrammar {
-    /// A JSON schema, and the texts after which its value begins.
-    /// An empty one is the start of the reply.
-    Schema(Value, Vec<String>),
+    /// A value of a JSON schema.
+    Schema {
+        schema: Value,
+        notation: Notation,
+        /// The texts after which it begins. An empty one is the start of the reply.
+        openers: Vec<Pattern>,
+    },
     Grammar(String),
 }
 
@@ -30,49 +36,73 @@ pub(super) struct Source {
     pub main: String,
     pub subgrammars: Vec<Subgrammar>,
     subgrammar_bytes: usize,
+    /// How many rules and terminals have been given a number for a name.
+    numbered: usize,
 }
 
 impl Source {
     pub(super) fn of(spec: GrammarSpec<'_>, skips_space: bool) -> Result<Self, String> {
         let mut source = Self::default();
-        let (reasoning, tools) = (spec.format.reasoning, spec.format.tools.as_deref());
-        source.rule("TEXT", "/(?s:.*)/");
+        let reasoning = spec.format.reasoning.as_ref();
         let mut answers = Vec::new();
-        let answer = match reasoning.map(|reasoning| reasoning.tags.answer) {
-            None | Some("") => String::new(),
-            Some(opener) => literal(opener),
-        };
         if let Some(constraint) = spec.constraint {
             let content = source.content(constraint, reasoning)?;
-            answers.push(format!("{answer} {content}"));
+            let (open, close) = match reasoning {
+                Some(block) => (&*block.tags.answer, &*block.tags.answer_close),
+                None => ("", ""),
+            };
+            answers.push(format!("{} {content} {}?", literal(open), literal(close)));
         }
-        if let Some(tools) = tools {
-            source.calls(tools)?;
-            let opener = literal(tools.format.opener());
-            if tools.format == ToolFormat::Llama3 {
-                answers.push(format!("{answer} calls"));
-            }
-            if spec.has_free_text() {
-                source.free_text(tools.format, reasoning);
-                source.rule("preamble[lazy]", &format!("FREE {opener}"));
-                answers.push("FREE | preamble calls".into());
-            } else if tools.format == ToolFormat::Harmony {
-                answers.push(format!(r#"(" " | "{CHANNEL}commentary ") {opener} calls"#));
-            } else {
-                answers.push(format!("{answer} {opener} calls"));
-            }
+        if let Some(tools) = &spec.format.tools {
+            answers.extend(source.answers_with_calls(spec, tools)?);
         }
         let space = if skips_space { r#"" "? "# } else { "" };
-        let reasoning = reasoning.map_or(String::new(), |reasoning| source.reasoning(reasoning));
+        let reasoning = reasoning.map_or(String::new(), |block| source.reasoning(spec, block));
         let answers = answers.join(" | ");
         source.rule("start", &format!("{space}{reasoning}({answers})"));
         Ok(source)
     }
 
+    fn answers_with_calls(
+        &mut self,
+        spec: GrammarSpec<'_>,
+        tools: &CallableTools,
+    ) -> Result<Vec<String>, String> {
+        let tags = spec.format.reasoning.as_ref().map(|block| &block.tags);
+        let header = tags.filter(|tags| tags.is_harmony);
+        // In Harmony even a call in another format is the text of a message.
+        let header = literal(header.map_or("", |tags| &tags.answer));
+        let mut answers = Vec::new();
+        // Free text must not start as reasoning does, or as a call with no opener.
+        let mut exceptions = Vec::from_iter(tags.map(|tags| &*tags.open));
+        for (opener, calls) in self.calls(tools)? {
+            let text = literal(opener);
+            answers.push(if opener.is_empty() {
+                exceptions.push("{");
+                format!("{header} {calls}")
+            } else if spec.has_free_text() {
+                let preamble = format!("preamble{}", answers.len());
+                self.rule(&format!("{preamble}[lazy]"), &format!("FREE {text}"));
+                format!("{preamble} {calls}")
+            } else if tools.syntax.format == Some(ToolFormat::Harmony) {
+                format!(r#"(" " | "{CHANNEL}commentary ") {text} {calls}"#)
+            } else {
+                format!("{header} {text} {calls}")
+            });
+        }
+        if spec.has_free_text() {
+            let exceptions = exceptions.into_iter().filter(|start| !start.is_empty());
+            let exceptions = exceptions.map(|it| format!(r" & ~(/\s*/ {} {TEXT})", literal(it)));
+            self.rule("FREE", &format!("{TEXT}{}", String::from_iter(exceptions)));
+            answers.push("FREE".into());
+        }
+        Ok(answers)
+    }
+
     /// The grammar of one function's arguments alone.
     pub(super) fn of_arguments(tools: &CallableTools, function: &Function) -> Result<Self, String> {
         let mut source = Self::default();
-        let arguments = source.schema(arguments_schema(tools, function), Vec::new())?;
+        let arguments = source.arguments(tools, function)?;
         source.rule("start", &arguments);
         Ok(source)
     }
@@ -85,25 +115,54 @@ impl Source {
         self.main.extend([name, ": ", body, "\n"]);
     }
 
-    fn subgrammar(&mut self, subgrammar: Subgrammar) -> String {
+    /// Returns its name.
+    pub(super) fn new_rule(&mut self, body: &str) -> String {
+        self.numbered += 1;
+        let name = format!("rule{}", self.numbered);
+        self.rule(&name, body);
+        name
+    }
+
+    /// Returns what stands for it in a rule.
+    pub(super) fn new_terminal(&mut self, body: &str) -> String {
+        if body == literal("") {
+            return body.into();
+        }
+        self.numbered += 1;
+        let name = format!("TERMINAL{}", self.numbered);
+        self.rule(&name, body);
+        name
+    }
+
+    pub(super) fn subgrammar(&mut self, subgrammar: Subgrammar) -> String {
         self.subgrammars.push(subgrammar);
         format!("@p{}", self.subgrammars.len() - 1)
     }
 
-    fn schema(&mut self, schema: Value, openers: Vec<String>) -> Result<String, String> {
+    pub(super) fn count_bytes(&mut self, schema: &Value) -> Result<(), String> {
         self.subgrammar_bytes += schema.to_string().len();
-        check_size(self.subgrammar_bytes, MAX_DATA_BYTES)?;
-        Ok(self.subgrammar(Subgrammar::Schema(schema, openers)))
+        check_size(self.subgrammar_bytes, MAX_DATA_BYTES)
+    }
+
+    fn schema(&mut self, schema: Value, openers: Vec<Pattern>) -> Result<String, String> {
+        self.count_bytes(&schema)?;
+        let notation = Notation::Json;
+        Ok(self.subgrammar(Subgrammar::Schema {
+            schema,
+            notation,
+            openers,
+        }))
     }
 
     fn content(
         &mut self,
         constraint: &Constraint,
-        reasoning: Option<ReasoningBlock>,
+        reasoning: Option<&ReasoningBlock>,
     ) -> Result<String, String> {
-        let tags = reasoning.map(|it| it.tags).into_iter();
-        let tags = tags.flat_map(|tags| [tags.close, tags.answer]);
-        let openers = tags.chain([""]).map(String::from).collect();
+        let tags = reasoning
+            .iter()
+            .flat_map(|it| [&*it.tags.close, &it.tags.answer]);
+        let openers = tags.chain([""]).map(Pattern::new).collect();
         let terminal = match constraint {
             Constraint::JsonObject => return self.schema(json!({"type": "object"}), openers),
             Constraint::JsonSchema(schema) => return self.schema(schema.clone(), openers),
@@ -133,78 +192,30 @@ impl Source {
         Ok("CONTENT".into())
     }
 
-    fn reasoning(&mut self, ReasoningBlock { tags, is_open }: ReasoningBlock) -> String {
-        let open = literal(if is_open { "" } else { tags.open });
-        let close = literal(tags.close);
-        self.rule("reasoning[lazy]", &format!("{open} TEXT {close}"));
-        let optional = if is_open { "" } else { "?" };
-        format!("(reasoning {}){optional} ", literal(tags.gap))
-    }
-
-    /// `FREE` is any text that does not start as reasoning or a call with no opener does.
-    fn free_text(&mut self, format: ToolFormat, reasoning: Option<ReasoningBlock>) {
-        let reasoning = reasoning.map(|reasoning| reasoning.tags.open);
-        let bare_call = (format == ToolFormat::Llama3).then_some("{");
-        let exceptions = reasoning.into_iter().chain(bare_call);
-        let exceptions = exceptions.map(|start| format!(r" & ~(/\s*/ {} TEXT)", literal(start)));
-        self.rule("FREE", &format!("TEXT{}", exceptions.collect::<String>()));
-    }
-
-    /// `calls` is all that follows the first opener.
-    fn calls(&mut self, tools: &CallableTools) -> Result<(), String> {
-        let format = tools.format;
-        let (mut objects, mut bare) = (Vec::new(), Vec::new());
-        for (index, function) in tools.functions.iter().enumerate() {
-            let (name, arguments) = (&function.name, format!("arguments{index}"));
-            let openers = [format.bare_heads(name), vec![format.head(name)]].concat();
-            let subgrammar = self.schema(arguments_schema(tools, function), openers)?;
-            self.rule(&arguments, &subgrammar);
-            let head = literal(&format.head(name));
-            objects.push(format!(r#"{head} {arguments} "}}""#));
-            let heads = format.bare_heads(name).into_iter();
-            bare.extend(heads.map(|head| format!("{} {arguments}", literal(&head))));
+    fn reasoning(&mut self, spec: GrammarSpec<'_>, block: &ReasoningBlock) -> String {
+        let tags = &block.tags;
+        if tags.close.is_empty() {
+            return String::new();
         }
-        self.rule("call", &objects.join(" | "));
-        let several = |item: &str, separator: &str| match tools.is_parallel {
-            true => format!("{item} ({} {item})*", literal(separator)),
-            false => item.to_owned(),
+        let (open, optional) = match (block.is_open, tags.is_harmony) {
+            (true, _) => (String::new(), ""),
+            (false, true) => (literal(&tags.open), "?"),
+            // GLM 4.5 starts a new line first.
+            (false, false) => (format!(r"/\n?/ {}", literal(&tags.open)), "?"),
         };
-        let calls = match format {
-            ToolFormat::Hermes => {
-                let item = format!(r#""\n" call {}"#, literal(&format!("\n{HERMES_CLOSE}")));
-                several(&item, &format!("\n{}", format.opener()))
-            }
-            ToolFormat::Llama3 => several("call", "; "),
-            ToolFormat::Harmony => bare.join(" | "),
-            // The model knows which of its family's two forms it was trained on.
-            ToolFormat::Mistral => {
-                self.rule("bare", &bare.join(" | "));
-                let (list, each) = (several("call", ", "), several("bare", format.opener()));
-                format!(r#"" "? "[" {list} "]" | {each}"#)
-            }
+        let close = literal(&tags.close);
+        self.rule("reasoning[lazy]", &format!("{open} {TEXT} {close}"));
+        // Models differ in their gap. But the parser drops all of it that comes, so it must be whole
+        // where the content could go on with more.
+        let is_whole = spec
+            .constraint
+            .is_some_and(Constraint::may_start_with_space);
+        let gap = match tags.gap {
+            "\n\n" if !is_whole => r#""\n"? "\n"?"#.into(),
+            gap => literal(gap),
         };
-        self.rule("calls", &calls);
-        Ok(())
+        format!("(reasoning {gap}){optional} ")
     }
-}
-
-fn arguments_schema(tools: &CallableTools, function: &Function) -> Value {
-    if !tools.is_forced() && function.strict != Some(true) {
-        return json!({"type": "object"});
-    }
-    let Some(mut schema) = function.parameters.clone() else {
-        return json!({"type": "object", "additionalProperties": false});
-    };
-    // Beside a reference, the type would make a recursive schema unsupported.
-    if !schema.contains_key("$ref") {
-        schema.insert("type".into(), "object".into());
-    }
-    schema.into()
-}
-
-/// Lark's strings are JSON's, except that DEL needs an escape too.
-pub(super) fn literal(text: &str) -> String {
-    Value::from(text).to_string().replace('\x7f', r"\u007f")
 }
 
 fn check_size(bytes: usize, limit: usize) -> Result<(), String> {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use llguidance::regex_to_lark;
 
-use super::compose::literal;
+use super::lark::literal;
 
 const DEFINES: &str = "::=";
 const MAX_NESTING: usize = 25;

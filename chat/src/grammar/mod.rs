@@ -3,28 +3,29 @@
 //! [`compose`] writes it, [`compile`] has llguidance compile it, and [`matcher`] gives the engine
 //! each step's mask.
 
+mod arguments;
+mod calls;
 mod compile;
 mod compose;
 mod gbnf;
+mod lark;
 mod matcher;
 mod schema;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
 
-use std::sync::Arc;
-
 use loraloom_engine::GrammarMatcher;
 use serde_json::Value;
 
 use crate::error::{ChatError, ErrorKind};
 use crate::reply_format::ReplyFormat;
-use crate::tokenizer::Tokenizer;
 use crate::tool_calls::CallableTools;
 use compose::Source;
 pub(crate) use matcher::EndTokens;
 use matcher::LlguidanceMatcher;
 pub use matcher::Reserve;
+pub(crate) use vocabulary::Vocabulary;
 
 /// What a reply's content must be.
 #[derive(Debug, Clone, PartialEq)]
@@ -43,7 +44,7 @@ impl Constraint {
         match self {
             Self::JsonObject | Self::JsonSchema(_) => false,
             Self::Regex(_) | Self::Grammar(_) => true,
-            Self::Choice(texts) => texts.iter().any(|text| text.starts_with(' ')),
+            Self::Choice(texts) => texts.iter().any(|text| text.starts_with([' ', '\n'])),
         }
     }
 
@@ -94,8 +95,7 @@ impl<'a> GrammarSpec<'a> {
     /// Blocks. `reserve` is told of the memory that the grammar takes, now and as it runs.
     pub(crate) fn compile(
         self,
-        tokenizer: &Arc<Tokenizer>,
-        vocab_size: usize,
+        vocabulary: Vocabulary<'_>,
         ends: EndTokens,
         reserve: Reserve,
     ) -> Result<Box<dyn GrammarMatcher>, ChatError> {
@@ -108,8 +108,8 @@ impl<'a> GrammarSpec<'a> {
             let cause = "no token ends this model's turns; set `eos_token_ids` in the profile";
             return Err(refuse(cause.into()));
         }
-        let factory = vocabulary::factory(tokenizer, vocab_size).map_err(refuse)?;
-        let skips_space = self.may_drop_first_space() && tokenizer.strips_first_space();
+        let factory = vocabulary.factory().map_err(refuse)?;
+        let skips_space = self.may_drop_first_space() && vocabulary.tokenizer.strips_first_space();
         let mut time = compile::TIME;
         let mut trial = |source: Result<Source, String>| match source {
             Ok(source) => compile::trial(source, &mut time),
@@ -131,7 +131,7 @@ impl<'a> GrammarSpec<'a> {
         let checked = checked.map_err(refuse)?;
         reserve(checked.bytes()).map_err(refuse)?;
         let (parser, unique_items) = checked.compile(&factory).map_err(refuse)?;
-        let matcher = LlguidanceMatcher::new(parser, unique_items, vocab_size, ends, reserve);
+        let matcher = LlguidanceMatcher::new(parser, unique_items, vocabulary.size, ends, reserve);
         Ok(Box::new(matcher.map_err(refuse)?))
     }
 }

@@ -1,5 +1,6 @@
 //! The tokeniser, chat template, stops and sampling defaults that apply to one model.
 
+mod formats;
 mod resolve;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,8 @@ use crate::chat_template::{Template, Variables};
 use crate::sampling::ResolvedSampling;
 use crate::stops::Stops;
 use crate::tokenizer::Tokenizer;
-use crate::tool_calls::ToolSupport;
-use crate::{ChatError, GenerationConfig, ReasoningFormat, SamplingDefaults, Stop};
+use crate::{ChatError, GenerationConfig, SamplingDefaults, Stop};
+use formats::Formats;
 
 /// Makes the prompts and reads the replies of one adapter version, or of the base model, in one
 /// deployment. It is immutable, and cheap to clone.
@@ -31,9 +32,9 @@ pub(crate) struct Resolved {
     /// The first error of a template that a profile or an adapter chose, even if another replaced
     /// it.
     pub compile_error: Option<ChatError>,
-    /// For conversations without tools, and for those with them, which may have their own template.
-    pub tool_support: [ToolSupport; 2],
-    pub reasoning_format: ReasoningFormat,
+    pub formats: Formats,
+    /// The special tokens that are part of `formats`, sorted. To a grammar they are text.
+    pub marker_tokens: Arc<[u32]>,
     pub named_tokens: Variables,
     pub special_tokens_in_content: bool,
     /// The added tokens that the template writes.
@@ -71,7 +72,12 @@ impl ChatProcessor {
 
     /// Whether its replies may begin with reasoning.
     pub fn has_reasoning(&self) -> bool {
-        self.0.reasoning_format != ReasoningFormat::None
+        self.0.formats.reasoning.is_some()
+    }
+
+    /// The template's variable that turns reasoning on and off, if it has one.
+    pub fn thinking_switch(&self) -> Option<&'static str> {
+        self.0.formats.thinking_switch
     }
 
     pub fn defaults(&self) -> SamplingDefaults {

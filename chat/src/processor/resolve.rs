@@ -7,16 +7,20 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::formats::{Formats, StatedFormats};
 use super::{ChatProcessor, Resolved};
 use crate::chat_files::FileSettings;
 use crate::chat_template::{Template, Variables, built_in_names};
 use crate::error::{ChatError, ErrorKind};
-use crate::folder::GENERATION_CONFIG;
+use crate::folder::{GENERATION_CONFIG, TOKENIZER_CONFIG};
+use crate::reply_format::marker_tokens;
+use crate::response_template::ResponseTemplate;
 use crate::sampling::ResolvedSampling;
-use crate::stops::{FROM_PROFILE, FROM_TEMPLATE, StopsBuilder, TurnMarkers, written_markers};
+use crate::stops::{
+    CallEnding, FROM_PROFILE, FROM_TEMPLATE, StopsBuilder, TurnMarkers, written_markers,
+};
 use crate::tokenizer::Tokenizer;
-use crate::tool_calls::ToolSupport;
-use crate::{AdapterChatFiles, BaseChatFiles, Profile, ReasoningFormat, ToolFormat};
+use crate::{AdapterChatFiles, BaseChatFiles, Profile};
 
 impl BaseChatFiles {
     /// Checks each profile against the model, and probes the templates. Blocks. A template that does
@@ -42,6 +46,12 @@ impl BaseChatFiles {
                     resolver.add_template(Template::from_file(file), level > 0)?;
                 }
             }
+            if let Some(description) = &files.response_template {
+                // An adapter describes what it was trained to write, and a base model what it
+                // writes under its own template.
+                let is_stale = level == 0 && profile.chat_template.is_some();
+                resolver.add_description(description, is_stale);
+            }
             resolver.add_profile(profile)?;
         }
         Ok(ChatProcessor(Arc::new(resolver.finish()?)))
@@ -61,9 +71,7 @@ struct Resolver<'a> {
     probed: Vec<Template>,
     /// Those of the last of `probed`, or why probing for them failed.
     markers: Result<TurnMarkers, String>,
-    /// `None` unless a profile names one.
-    tool_format: Option<ToolFormat>,
-    reasoning_format: Option<ReasoningFormat>,
+    formats: StatedFormats<'a>,
     stops: StopsBuilder<'a>,
     sampling: ResolvedSampling,
     warnings: Vec<String>,
@@ -102,8 +110,7 @@ impl<'a> Resolver<'a> {
             compile_error: None,
             probed: Vec::new(),
             markers: Ok(TurnMarkers::default()),
-            tool_format: None,
-            reasoning_format: None,
+            formats: StatedFormats::default(),
             stops: StopsBuilder::new(tokenizer, vocab_size),
             sampling: ResolvedSampling::default(),
             warnings: Vec::new(),
@@ -146,15 +153,20 @@ impl<'a> Resolver<'a> {
             (self.stops).add_eos(id.into(), FROM_TEMPLATE, &mut self.warnings);
         }
         self.probed.push(template.clone());
-        // The formats that an earlier level named were meant for its own template.
-        (self.tool_format, self.reasoning_format) = (None, None);
+        self.formats.add_template();
         Ok(())
+    }
+
+    fn add_description(&mut self, description: &'a ResponseTemplate, is_stale: bool) {
+        self.formats.add_description(description, is_stale);
+        for &id in &description.end_tokens {
+            (self.stops).add_eos(id.into(), TOKENIZER_CONFIG, &mut self.warnings);
+        }
     }
 
     fn add_profile(&mut self, profile: &Profile) -> Result<(), ChatError> {
         profile.validate_values()?;
-        self.tool_format = profile.tool_format.or(self.tool_format);
-        self.reasoning_format = profile.reasoning_format.or(self.reasoning_format);
+        self.formats.add_profile(profile);
         if let Some(ids) = &profile.eos_token_ids {
             self.stops.replace_eos(ids, &mut self.warnings)?;
         }
@@ -166,27 +178,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn probe_tool_support(&mut self) -> [ToolSupport; 2] {
-        let Ok(template) = &self.template else {
-            return Default::default();
-        };
-        let probe = |template| ToolSupport::probe(template, &self.named_tokens, self.tool_format);
-        let plain = probe(template);
-        let for_tools = match template.has_tool_use() {
-            true => probe(template.for_tools(true)),
-            false => plain,
-        };
-        if for_tools.has_unknown_format {
-            self.warnings.push(
-                "the chat template writes tool calls in a format that this server cannot read, so \
-                 tools are described in a system message and called in the `hermes` format"
-                    .into(),
-            );
-        }
-        [plain, for_tools]
-    }
-
-    fn infer_stops(&mut self) {
+    fn infer_stops(&mut self, formats: &Formats) {
         let markers = self.markers.as_ref();
         if let Some(opener) = markers.ok().and_then(|it| it.missing_opener.as_ref()) {
             self.warnings.push(format!(
@@ -197,7 +189,12 @@ impl<'a> Resolver<'a> {
         match (markers, &self.template) {
             _ if !self.infers_stops => {}
             (Ok(markers), Ok(template)) => {
-                (self.stops).infer(template, &self.named_tokens, markers, &mut self.warnings);
+                let calls = CallEnding {
+                    before_result: &formats.tool_support[1].before_result,
+                    markers: formats.markers().collect(),
+                };
+                let (variables, warnings) = (&self.named_tokens, &mut self.warnings);
+                (self.stops).infer(template, variables, markers, &calls, warnings);
             }
             (Ok(_), Err(_)) => {}
             (Err(cause), _) => self.warnings.push(format!(
@@ -227,13 +224,13 @@ impl<'a> Resolver<'a> {
     }
 
     fn finish(mut self) -> Result<Resolved, ChatError> {
-        let tool_support = self.probe_tool_support();
-        let reasoning_format = match &self.template {
-            Ok(template) => (self.reasoning_format)
-                .unwrap_or_else(|| ReasoningFormat::of_template(template.source())),
-            Err(_) => ReasoningFormat::None,
+        let formats = match &self.template {
+            Ok(template) => {
+                (self.formats).resolve(template, &self.named_tokens, &mut self.warnings)
+            }
+            Err(_) => Formats::default(),
         };
-        self.infer_stops();
+        self.infer_stops(&formats);
         let template_tokens = self.probe_template_tokens();
         let eos_token = self.named_tokens.get("eos_token").and_then(Value::as_str);
         let stops = self.stops.finish(eos_token, &mut self.warnings);
@@ -252,8 +249,8 @@ impl<'a> Resolver<'a> {
             vocab_size: self.vocab_size,
             template: last_probing.and(self.template),
             compile_error: self.compile_error,
-            tool_support,
-            reasoning_format,
+            marker_tokens: marker_tokens(self.tokenizer, formats.markers()),
+            formats,
             named_tokens: self.named_tokens,
             special_tokens_in_content: self.special_tokens_in_content,
             template_tokens,

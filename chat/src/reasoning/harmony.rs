@@ -1,13 +1,14 @@
 //! Harmony, the chat format of gpt-oss. A reply in it is several messages. Each has a header that
 //! names its channel and, for a tool call, the function. The `analysis` channel is the reasoning.
 
-use super::push_until;
+use crate::pattern::push_until;
 
 pub(crate) const START: &str = "<|start|>";
 pub(crate) const CHANNEL: &str = "<|channel|>";
 pub(crate) const CONSTRAIN: &str = "<|constrain|>";
 pub(crate) const MESSAGE: &str = "<|message|>";
 pub(crate) const END: &str = "<|end|>";
+pub(super) const FINAL: &str = "<|channel|>final<|message|>";
 /// The function's name follows it.
 pub(crate) const RECIPIENT: &str = "to=functions.";
 

@@ -5,9 +5,11 @@ mod tagged;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use harmony::{CHANNEL, CONSTRAIN, END, HarmonyParser, MESSAGE, START};
+use harmony::{CHANNEL, CONSTRAIN, END, FINAL, HarmonyParser, MESSAGE, START};
 use tagged::TagParser;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,99 +19,109 @@ pub enum ReasoningFormat {
     Think,
     Mistral,
     Harmony,
+    Gemma4,
     /// Leaves any reasoning in the content.
     None,
 }
 
-/// How a format marks its reasoning.
-#[derive(Debug, PartialEq, Eq)]
+/// How a format marks its reasoning. What it lacks is empty.
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tags {
-    pub open: &'static str,
-    pub close: &'static str,
-    /// What templates put between the reasoning and the answer.
+    pub open: String,
+    pub close: String,
+    /// The most that templates put between the reasoning and the answer.
     pub gap: &'static str,
     /// What opens the answer, with or without reasoning before it.
-    pub answer: &'static str,
-    /// The tokens that all of these are made of.
-    pub markers: &'static [&'static str],
+    pub answer: String,
+    pub answer_close: String,
+    /// The reply is several messages, which have more headers than these.
+    pub is_harmony: bool,
 }
 
-pub(crate) const ALL_TAGS: [Tags; 3] = [THINK, MISTRAL, HARMONY];
-
-const THINK: Tags = Tags {
-    open: "<think>",
-    close: "</think>",
-    gap: "\n\n",
-    answer: "",
-    markers: &["<think>", "</think>"],
-};
-
-const MISTRAL: Tags = Tags {
-    open: "[THINK]",
-    close: "[/THINK]",
-    gap: "",
-    answer: "",
-    markers: &["[THINK]", "[/THINK]"],
-};
-
-const HARMONY: Tags = Tags {
-    open: "<|channel|>analysis<|message|>",
-    close: END,
-    gap: "<|start|>assistant",
-    answer: "<|channel|>final<|message|>",
-    markers: &[START, CHANNEL, CONSTRAIN, MESSAGE, END],
-};
-
 impl ReasoningFormat {
+    const WITH_TAGS: [Self; 4] = [Self::Gemma4, Self::Think, Self::Mistral, Self::Harmony];
+
     /// Goes by the tags in a template's source, which writes them or cuts them from earlier turns.
     pub(crate) fn of_template(source: &str) -> Self {
-        let has = |marker| source.contains(marker);
+        let has = |marker: &str| source.contains(marker);
         if [START, CHANNEL, MESSAGE, END].into_iter().all(has) {
             return Self::Harmony;
         }
-        let is_named = |tags: &Tags| has(tags.open) || has(tags.close);
-        [Self::Think, Self::Mistral]
-            .into_iter()
-            .find(|format| format.tags().is_some_and(is_named))
-            .unwrap_or(Self::None)
+        let is_named = |tags: Tags| !tags.is_harmony && (has(&tags.open) || has(&tags.close));
+        let mut formats = Self::WITH_TAGS.into_iter();
+        (formats.find(|format| format.tags().is_some_and(is_named))).unwrap_or(Self::None)
     }
 
-    fn tags(self) -> Option<&'static Tags> {
-        match self {
-            Self::Think => Some(&THINK),
-            Self::Mistral => Some(&MISTRAL),
-            Self::Harmony => Some(&HARMONY),
-            Self::None => None,
+    pub(crate) fn tags(self) -> Option<Tags> {
+        let (open, close, gap) = match self {
+            Self::Think => ("<think>", "</think>", "\n\n"),
+            Self::Mistral => ("[THINK]", "[/THINK]", ""),
+            Self::Gemma4 => ("<|channel>thought\n", "<channel|>", ""),
+            Self::Harmony => ("<|channel|>analysis<|message|>", END, "<|start|>assistant"),
+            Self::None => return None,
+        };
+        let is_harmony = self == Self::Harmony;
+        Some(Tags {
+            open: open.into(),
+            close: close.into(),
+            gap,
+            answer: if is_harmony { FINAL } else { "" }.into(),
+            answer_close: String::new(),
+            is_harmony,
+        })
+    }
+}
+
+impl Tags {
+    /// Every text that the parser looks for.
+    pub(crate) fn markers(&self) -> Vec<&str> {
+        match self.is_harmony {
+            true => vec![START, CHANNEL, CONSTRAIN, MESSAGE, END],
+            false => vec![&self.open, &self.close, &self.answer, &self.answer_close],
         }
+    }
+
+    /// The built-in format that these describe. They may leave the opening tag to the prompt.
+    pub(crate) fn built_in(&self) -> Option<Self> {
+        let mut known = ReasoningFormat::WITH_TAGS
+            .into_iter()
+            .filter_map(ReasoningFormat::tags);
+        known.find(|known| {
+            (self.open.is_empty() || self.open.trim_end() == known.open.trim_end())
+                && self.close.trim_start() == known.close
+                && (self.answer == known.answer || known.is_harmony)
+        })
     }
 
     /// For a new turn. A template may open the reasoning itself, or write an empty block to forbid
     /// it.
-    pub(crate) fn after_prompt(self, prompt: &str) -> Option<ReasoningBlock> {
-        let (tags, prompt) = (self.tags()?, prompt.trim_end());
-        let closed = match tags.answer {
-            "" => tags.close,
-            answer => answer,
+    pub(crate) fn after_prompt(self: Arc<Self>, prompt: &str) -> Option<ReasoningBlock> {
+        let ends_with = |tag: &str| !tag.is_empty() && prompt.trim_end().ends_with(tag.trim_end());
+        let is_closed = match self.answer.is_empty() {
+            true => ends_with(&self.close),
+            false => ends_with(&self.answer),
         };
-        (!prompt.ends_with(closed)).then(|| ReasoningBlock {
-            tags,
-            is_open: prompt.ends_with(tags.open),
+        (!is_closed).then(|| ReasoningBlock {
+            is_open: ends_with(&self.open),
+            tags: self,
         })
     }
 
     /// For the rest of a message that begins with `text`.
-    pub(crate) fn within_message(self, text: &str) -> Option<ReasoningBlock> {
+    pub(crate) fn within_message(self: Arc<Self>, text: &str) -> Option<ReasoningBlock> {
+        let is_open = text.trim_start().starts_with(&self.open) && !text.contains(&self.close);
         // Harmony's header has named the channel already.
-        let tags = self.tags().filter(|tags| tags.answer.is_empty())?;
-        let is_open = text.trim_start().starts_with(tags.open) && !text.contains(tags.close);
-        (is_open || text.is_empty()).then_some(ReasoningBlock { tags, is_open })
+        ((is_open || text.is_empty()) && !self.is_harmony).then_some(ReasoningBlock {
+            tags: self,
+            is_open,
+        })
     }
 }
 
 /// The reasoning that a reply may begin with.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct ReasoningBlock {
-    pub tags: &'static Tags,
+    pub tags: Arc<Tags>,
     /// The reply begins inside it.
     pub is_open: bool,
 }
@@ -123,7 +135,7 @@ pub(crate) enum ReasoningParser {
 
 impl ReasoningParser {
     pub(crate) fn new(block: ReasoningBlock) -> Self {
-        match *block.tags == HARMONY {
+        match block.tags.is_harmony {
             true => Self::Harmony(HarmonyParser::new(block.is_open)),
             false => Self::Tagged(TagParser::new(block)),
         }
@@ -145,21 +157,4 @@ impl ReasoningParser {
             (Self::Harmony(parser), None) => parser.flush(reasoning, answer),
         }
     }
-}
-
-/// Returns whether `ch` completes `tag`. What may be the start of it stays in `held`, and all other
-/// text goes to `out`. The tag's first character must come nowhere else in it.
-fn push_until(tag: &str, ch: char, held: &mut String, out: &mut String) -> bool {
-    if !tag[held.len()..].starts_with(ch) {
-        out.extend(held.drain(..));
-    }
-    held.push(ch);
-    if *held == tag {
-        held.clear();
-        return true;
-    }
-    if !tag.starts_with(held.as_str()) {
-        out.extend(held.drain(..));
-    }
-    false
 }

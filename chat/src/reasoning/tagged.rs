@@ -1,20 +1,27 @@
-//! Reads reasoning that is between two tags at the start of a reply.
+//! Reads reasoning that is between two tags at the start of a reply, and any tags around the answer.
 
-use super::{ReasoningBlock, Tags, push_until};
+use std::sync::Arc;
+
+use super::{ReasoningBlock, Tags};
+use crate::pattern::push_until;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Before,
     Inside,
+    /// After the reasoning, where the answer has a tag of its own.
+    BeforeAnswer,
+    /// Between the answer's tags.
+    Answer,
     /// With the rest of [`Tags::gap`], which is dropped if it comes.
     After(&'static str),
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct TagParser {
-    tags: &'static Tags,
+    tags: Arc<Tags>,
     stage: Stage,
-    /// What may begin a tag. Before the reasoning, white space comes first.
+    /// What may begin a tag. Before an opening tag, white space comes first.
     held: String,
     /// The length of that white space.
     space: usize,
@@ -39,22 +46,17 @@ impl TagParser {
 
     pub(super) fn push(&mut self, ch: char, reasoning: &mut String, answer: &mut String) {
         match self.stage {
-            Stage::Before => {
-                if ch.is_whitespace() && self.space == self.held.len() {
-                    self.space += ch.len_utf8();
-                }
-                self.held.push(ch);
-                let tag = &self.held[self.space..];
-                if tag == self.tags.open {
-                    self.held.clear();
-                    self.stage = Stage::Inside;
-                } else if !self.tags.open.starts_with(tag) {
-                    self.flush(reasoning, answer);
-                    self.stage = Stage::After("");
+            Stage::Before | Stage::BeforeAnswer => self.read_opening(ch, answer),
+            Stage::Inside => {
+                if push_until(&self.tags.close, ch, &mut self.held, reasoning) {
+                    self.stage = match self.tags.answer.is_empty() {
+                        true => Stage::After(self.tags.gap),
+                        false => Stage::BeforeAnswer,
+                    };
                 }
             }
-            Stage::Inside => {
-                if push_until(self.tags.close, ch, &mut self.held, reasoning) {
+            Stage::Answer => {
+                if push_until(&self.tags.answer_close, ch, &mut self.held, answer) {
                     self.stage = Stage::After(self.tags.gap);
                 }
             }
@@ -66,6 +68,32 @@ impl TagParser {
                 self.stage = Stage::After(rest.unwrap_or_default());
             }
         }
+    }
+
+    fn read_opening(&mut self, ch: char, answer: &mut String) {
+        let is_space = ch.is_whitespace() && self.space == self.held.len();
+        self.held.push(ch);
+        if is_space {
+            self.space = self.held.len();
+            return;
+        }
+        let tag = &self.held[self.space..];
+        let open = match self.stage {
+            Stage::Before => &*self.tags.open,
+            _ => "",
+        };
+        self.stage = if tag == open {
+            Stage::Inside
+        } else if tag == self.tags.answer {
+            Stage::Answer
+        } else if open.starts_with(tag) || self.tags.answer.starts_with(tag) {
+            return;
+        } else {
+            answer.push_str(&self.held);
+            Stage::After("")
+        };
+        self.held.clear();
+        self.space = 0;
     }
 
     /// Releases what was held, as it is not a tag after all.

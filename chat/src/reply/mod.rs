@@ -36,7 +36,7 @@ pub struct Step {
     pub logprobs: Option<Logprobs>,
     /// Often not this token's own text, and empty while a stop or a call may be under way.
     pub text: String,
-    /// It comes before `text`, and `calls` after.
+    /// It comes before `text`, and new `calls` after.
     pub reasoning: String,
     pub calls: Vec<ToolCallDelta>,
     /// The token is part of the reasoning, or of its tags.

@@ -17,7 +17,7 @@ impl ReplyParser {
     /// `None` where all of a reply is content.
     pub(crate) fn new(format: &ReplyFormat, has_constraint: bool) -> Option<Self> {
         let parser = |tools| ToolCallParser::new(tools, has_constraint);
-        let reasoning = format.reasoning.map(ReasoningParser::new);
+        let reasoning = format.reasoning.clone().map(ReasoningParser::new);
         let calls = format.tools.clone().map(parser);
         (reasoning.is_some() || calls.is_some()).then_some(Self { reasoning, calls })
     }
@@ -62,10 +62,11 @@ impl ReplyParser {
             }
         }
         if let (Some(parser), Some(reason)) = (&mut self.calls, &mut step.finish_reason) {
-            if parser.awaits_results() && *reason != FinishReason::Length {
+            let is_cut = *reason == FinishReason::Length;
+            parser.flush(is_cut, &mut step.text, &mut step.calls);
+            if parser.awaits_results() && !is_cut {
                 *reason = FinishReason::ToolCalls;
             }
-            parser.flush(&mut step.text);
         }
     }
 }

@@ -16,8 +16,8 @@ pub struct ReplyReader {
     pub(super) detokenizer: Detokenizer,
     pub(super) matcher: StopMatcher,
     pub(super) parser: Option<ReplyParser>,
-    /// Special tokens that are never skipped.
-    pub(super) markers: Vec<&'static str>,
+    /// Special tokens that are never skipped, sorted.
+    pub(super) markers: Arc<[u32]>,
     /// The `stop_token_ids` of the profiles and the request, sorted.
     pub(super) stop_ids: Arc<[u32]>,
     pub(super) eos_ids: Arc<[u32]>,
@@ -76,9 +76,9 @@ impl ReplyReader {
         let may_stop = self.count > self.min_tokens;
         let is_quoted =
             |texts: [&str; 2]| self.parser.as_ref().is_some_and(|it| it.is_quoted(texts));
-        let is_hidden = |token: &&str| {
+        let is_hidden = |_: &&str| {
             self.skip_special_tokens
-                && !self.markers.contains(token)
+                && self.markers.binary_search(&id).is_err()
                 && !is_quoted(["", self.matcher.held()])
         };
         let stop = match self.tokenizer.special_text(id).filter(is_hidden) {

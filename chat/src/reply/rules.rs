@@ -6,9 +6,9 @@ use loraloom_engine::{GrammarMatcher, check_ids};
 
 use super::ReplyReader;
 use super::parser::ReplyParser;
-use crate::grammar::{EndTokens, GrammarSpec};
+use crate::grammar::{EndTokens, GrammarSpec, Vocabulary};
 use crate::processor::Resolved;
-use crate::reply_format::all_markers;
+use crate::reply_format::marker_tokens;
 use crate::stops::{StopKind, StopMatcher, StopString, check_stop_strings};
 use crate::tokenizer::Detokenizer;
 use crate::{ChatError, ChatProcessor, Constraint, Prompt, Reserve};
@@ -117,7 +117,12 @@ impl ReplyRules {
             false => all.clone(),
         };
         let (model, ends) = (&self.model, EndTokens { early, all });
-        (spec.compile(&model.tokenizer, model.vocab_size, ends, reserve)).map(Some)
+        let vocabulary = Vocabulary {
+            tokenizer: &model.tokenizer,
+            size: model.vocab_size,
+            markers: &model.marker_tokens,
+        };
+        spec.compile(vocabulary, ends, reserve).map(Some)
     }
 
     /// The EOS tokens on which the engine ends the reply. One that the template also writes inside
@@ -167,8 +172,8 @@ impl ReplyRules {
             matcher,
             parser: ReplyParser::new(&prompt.format, self.options.constraint.is_some()),
             markers: match spec {
-                Some(_) => all_markers(),
-                None => prompt.format.markers(),
+                Some(_) => self.model.marker_tokens.clone(),
+                None => marker_tokens(tokenizer, prompt.format.markers()),
             },
             stop_ids: self.stop_ids.clone(),
             own_eos: stops.own_eos.filter(|id| eos_ids.contains(id)),

@@ -2,8 +2,11 @@
 
 use loraloom_engine::{InvalidValue, check_ids};
 
-use super::probe_replies::{call_terminators, probe_replies};
-use super::{InferredStops, Stop, StopKind, StopString, StopTarget, Stops, TurnMarkers};
+use super::probe_replies::probe_replies;
+use super::scanner::MarkerScanner;
+use super::{
+    CallEnding, InferredStops, Stop, StopKind, StopString, StopTarget, Stops, TurnMarkers,
+};
 use crate::chat_template::{Template, Variables};
 use crate::tokenizer::Tokenizer;
 
@@ -111,14 +114,16 @@ impl<'a> StopsBuilder<'a> {
         template: &Template,
         variables: &Variables,
         markers: &TurnMarkers,
+        calls: &CallEnding<'_>,
         warnings: &mut Vec<String>,
     ) {
         let tokenizer = self.tokenizer;
         let replies = probe_replies(template, variables, markers);
         let format = markers.terminator.iter().chain(&markers.user_openers);
         self.stops.format_markers = format.cloned().collect();
-        let after_calls = (markers.terminator.as_ref())
-            .map_or(Vec::new(), |plain| call_terminators(&replies, plain));
+        let after_calls = (markers.terminator.as_ref()).map_or(Vec::new(), |plain| {
+            calls.terminators(&replies, plain, MarkerScanner(tokenizer))
+        });
         for id in after_calls.iter().filter_map(|text| tokenizer.id(text)) {
             self.add_eos(id.into(), FROM_TEMPLATE, warnings);
         }

@@ -2,6 +2,7 @@
 //! turn or opens the next.
 
 mod builder;
+mod call_ending;
 mod inferred;
 mod matcher;
 mod probe_replies;
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 use crate::ChatError;
 pub(crate) use builder::{FROM_PROFILE, FROM_TEMPLATE, StopsBuilder};
+pub(crate) use call_ending::CallEnding;
 use inferred::InferredStops;
 pub(crate) use matcher::StopMatcher;
 pub(crate) use string::{StopKind, StopString};

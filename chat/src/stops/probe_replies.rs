@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::turn_markers::{MAX_PROBE_BYTES, TurnMarkers};
 use crate::chat_template::{Message, Template, Variables};
-use crate::reply_format::all_markers;
 use crate::tool_calls::{probe_call, probe_tools};
 
 const QUESTION: &str = "Zq0probe";
@@ -18,7 +17,7 @@ pub(super) struct ProbeReply {
     /// does not begin the reply with the prompt's end.
     pub separators: Vec<String>,
     /// What follows the last part.
-    end: String,
+    pub end: String,
     pub has_calls: bool,
 }
 
@@ -75,17 +74,4 @@ pub(super) fn probe_replies(
         })
     };
     replies.into_iter().filter_map(render).collect()
-}
-
-/// The markers that end a reply with tool calls in place of `terminator`, as Harmony's `<|call|>`
-/// does.
-pub(super) fn call_terminators(replies: &[ProbeReply], terminator: &str) -> Vec<String> {
-    let ends = replies.iter().filter(|reply| reply.has_calls);
-    let ends = ends.map(|reply| reply.end.trim_end());
-    let ends = ends.filter(|end| !end.contains(terminator.trim()) && end.ends_with("|>"));
-    let markers = ends.filter_map(|end| Some(&end[end.rfind("<|")?..]));
-    let markers = markers.filter(|marker| marker.len() < 64 && !all_markers().contains(marker));
-    let mut markers: Vec<_> = markers.map(String::from).collect();
-    markers.dedup();
-    markers
 }

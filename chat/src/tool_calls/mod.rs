@@ -1,23 +1,31 @@
 //! Tool calls: how a template shows them to a model, and how they are read from its replies.
 
+mod arguments;
 mod describe;
 mod format;
-mod nesting;
+mod history;
+mod lead;
+mod notation;
+mod object;
 mod parser;
 mod probe;
+mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub(crate) use arguments::{ParameterTypes, Types};
 pub(crate) use describe::fit_to_template;
-pub(crate) use format::HERMES_CLOSE;
 pub use format::ToolFormat;
+pub(crate) use notation::{Notation, ObjectKeys, Padding, ParameterTags, Quotes, is_in_word};
 pub(crate) use parser::ToolCallParser;
 pub(crate) use probe::{ToolSupport, probe_call, probe_tools};
+pub(crate) use syntax::{CallForm, CallSyntax};
 
 use crate::ChatError;
 
@@ -72,18 +80,23 @@ pub(crate) struct Function {
     pub name: String,
     pub parameters: Option<Map<String, Value>>,
     pub strict: Option<bool>,
+    /// Empty unless the notation needs them.
+    #[serde(skip)]
+    types: ParameterTypes,
 }
 
 /// The functions that one reply may call.
 #[derive(Debug)]
 pub(crate) struct CallableTools {
-    pub format: ToolFormat,
+    pub syntax: Arc<CallSyntax>,
     pub functions: Vec<Function>,
     /// Never `None` or `Allowed`.
     pub choice: ToolChoice,
     /// The model has been shown functions that it may not call.
     pub is_narrowed: bool,
     pub is_parallel: bool,
+    /// How many calls the conversation has already.
+    earlier_calls: usize,
 }
 
 impl CallableTools {
@@ -92,9 +105,10 @@ impl CallableTools {
         tools: Option<&[Value]>,
         tool_choice: &ToolChoice,
         parallel_tool_calls: bool,
-        format: ToolFormat,
+        syntax: Arc<CallSyntax>,
+        earlier_calls: usize,
     ) -> Result<Option<Self>, ChatError> {
-        let mut functions = tools.map_or(Ok(Vec::new()), read_functions)?;
+        let mut functions = tools.map_or(Ok(Vec::new()), |it| read_functions(it, &syntax))?;
         let refuse = |message: String| Err(ChatError::invalid("tool_choice", message));
         let (choice, names) = match tool_choice {
             ToolChoice::None => return Ok(None),
@@ -120,16 +134,21 @@ impl CallableTools {
             (true, ToolChoice::Auto) => Ok(None),
             (true, _) => refuse("`tool_choice` asks for a call, so it needs `tools`".into()),
             (false, _) => Ok(Some(Self {
-                format,
                 is_narrowed: functions.len() < listed,
                 functions,
                 // A call ends Harmony's reply.
                 is_parallel: parallel_tool_calls
-                    && format != ToolFormat::Harmony
+                    && syntax.format != Some(ToolFormat::Harmony)
                     && !matches!(choice, ToolChoice::Named(_)),
                 choice,
+                syntax,
+                earlier_calls,
             })),
         }
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.functions.iter().position(|it| it.name == name)
     }
 
     /// Whether the reply must be calls and nothing else.
@@ -144,7 +163,7 @@ impl CallableTools {
     }
 }
 
-fn read_functions(tools: &[Value]) -> Result<Vec<Function>, ChatError> {
+fn read_functions(tools: &[Value], syntax: &CallSyntax) -> Result<Vec<Function>, ChatError> {
     if !(1..=MAX_TOOLS).contains(&tools.len()) {
         let count = tools.len();
         let message =
@@ -160,12 +179,12 @@ fn read_functions(tools: &[Value]) -> Result<Vec<Function>, ChatError> {
                 r#"` must be {"type": "function", "function": {"name": …}}"#,
             ));
         }
-        let function = Function::deserialize(&tool["function"]).map_err(|cause| {
+        let mut function = Function::deserialize(&tool["function"]).map_err(|cause| {
             let cause: String = cause.to_string().chars().take(300).collect();
             fault(&format!(".function`: {cause}"))
         })?;
         let name = &function.name;
-        // Mistral's calls give the name bare, between markers.
+        // Most formats give the name bare, between markers.
         if !(1..=MAX_NAME_BYTES).contains(&name.len())
             || name.starts_with(char::is_whitespace)
             || name.contains(|ch: char| ch.is_control() || "[]{}".contains(ch))
@@ -181,6 +200,10 @@ fn read_functions(tools: &[Value]) -> Result<Vec<Function>, ChatError> {
         let kind = function.parameters.as_ref().and_then(|map| map.get("type"));
         if kind.is_some_and(|kind| kind != "object") {
             return Err(fault(r#".function.parameters.type` must be "object""#));
+        }
+        if let Notation::Tagged(tags) = &syntax.forms[0].notation {
+            function.types =
+                ParameterTypes::of(&tool["function"]["parameters"], tags.guesses_types);
         }
         functions.push(function);
     }

@@ -1,54 +1,39 @@
 //! Reads calls out of a reply's text, a character at a time.
 //!
-//! A call is held back until it is whole, because one that turns out malformed must become content.
-//! Only where a grammar rules that out are its arguments released as they come.
+//! Text is held until it has named one of the request's functions and begun its arguments. If it
+//! does not get that far, it is content. From there on it is a call, and goes out as it comes.
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
+use super::arguments::{ArgumentReader, Progress};
+use super::lead::Place;
+use super::object::{Nesting, read_call};
+use super::{CallableTools, Notation, ObjectKeys, ToolCallDelta, ToolCallHeader, ToolChoice};
+use crate::pattern::Miss;
 
-use super::format::{ARGS, CALL_ID, HERMES_CLOSE, HERMES_OPEN, PYTHON_TAG, TOOL_CALLS};
-use super::nesting::Nesting;
-use super::{CallableTools, MAX_NAME_BYTES, ToolCallDelta, ToolCallHeader, ToolChoice, ToolFormat};
-use crate::reasoning::harmony::RECIPIENT;
-
-/// What the text so far ends with.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Place {
-    Start,
-    Content,
-    Call,
-    /// What closes a call, or a list of them.
-    Closer,
-}
-
-/// What a marker does.
-#[derive(Debug, Clone, Copy)]
-enum Marker {
-    Opener,
-    /// The marker is itself the call's first character.
-    Object,
-    Closer,
-}
+/// The longest text from a call's opener to its arguments.
+const MAX_LEAD_BYTES: usize = 512;
 
 /// Each position is a byte offset into `held`.
 #[derive(Debug, Clone)]
 enum State {
-    /// White space is held, and from `marker` on, what may begin a marker.
+    /// White space is held, and from `marker` on, what may begin or close a call.
     Between { marker: usize },
-    /// An opener has been read.
-    Opened,
-    /// A bare name, and what stands between it and the arguments.
-    Name { start: usize },
-    /// With a `name`, the object is the arguments alone.
-    Object { start: usize, name: Option<String> },
-    /// The call has been announced, and its arguments go out as they come. With `is_wrapped`, the
-    /// call's own brace follows them.
-    Arguments { is_wrapped: bool },
-    /// Streamed arguments have ended, and the call's own closing brace is due.
-    Brace,
+    /// A call that is one object, and has not shown both its name and its arguments.
+    Object {
+        start: usize,
+        keys: ObjectKeys,
+        nesting: Nesting,
+        has_nested: bool,
+    },
+    /// With `is_wrapped`, the rest of the call's object follows the arguments.
+    Arguments {
+        function: usize,
+        reader: ArgumentReader,
+        is_wrapped: bool,
+    },
+    /// The rest of a call's object.
+    ObjectEnd(Nesting),
 }
 
 #[derive(Debug, Clone)]
@@ -57,13 +42,17 @@ pub(crate) struct ToolCallParser {
     /// Content has a grammar of its own, so a marker inside it is content too.
     has_constraint: bool,
     state: State,
-    /// That of the JSON which `State::Object` or `State::Arguments` is reading.
-    nesting: Nesting,
     place: Place,
     /// All that would be content if no call came of it.
     held: String,
     /// How many calls are complete.
     count: usize,
+}
+
+/// Where the parser puts what it has read.
+struct Output<'a> {
+    text: &'a mut String,
+    calls: &'a mut Vec<ToolCallDelta>,
 }
 
 impl ToolCallParser {
@@ -72,7 +61,6 @@ impl ToolCallParser {
             tools,
             has_constraint,
             state: State::Between { marker: 0 },
-            nesting: Nesting::default(),
             place: Place::Start,
             held: String::new(),
             count: 0,
@@ -92,25 +80,72 @@ impl ToolCallParser {
     }
 
     pub(crate) fn is_in_string(&self) -> bool {
-        matches!(self.state, State::Object { .. } | State::Arguments { .. })
-            && self.nesting.in_string
+        match &self.state {
+            State::Between { .. } => false,
+            State::Object { nesting, .. } | State::ObjectEnd(nesting) => nesting.in_string,
+            State::Arguments { reader, .. } => reader.is_in_string(),
+        }
     }
 
     pub(crate) fn push(&mut self, ch: char, text: &mut String, calls: &mut Vec<ToolCallDelta>) {
-        let at = self.held.len();
-        self.held.push(ch);
-        let fits = match &mut self.state {
-            State::Between { marker } if *marker == at && ch.is_whitespace() => {
-                *marker = self.held.len();
-                true
+        self.read(ch, &mut Output { text, calls });
+    }
+
+    /// Ends the reply. What is held becomes content, unless it follows the last call and is white
+    /// space or part of a closer, or the grammar allows nothing but calls. With `is_cut`, the model
+    /// had more to write.
+    pub(crate) fn flush(
+        &mut self,
+        is_cut: bool,
+        text: &mut String,
+        calls: &mut Vec<ToolCallDelta>,
+    ) {
+        if let State::Arguments { reader, .. } = &mut self.state {
+            let mut json = String::new();
+            let is_whole = reader.flush(is_cut, &mut json);
+            self.send_arguments(json, calls);
+            if is_whole {
+                self.end_call();
             }
-            &mut State::Between { marker } => self.read_marker(marker),
-            State::Opened => self.read_start(ch, at),
-            &mut State::Name { start } => self.read_name(ch, start, calls),
-            &mut State::Object { start, .. } => self.read_object(ch, start, calls),
-            State::Arguments { .. } | State::Brace => {
-                self.stream_arguments(ch, calls);
-                true
+        }
+        let held = self.held.trim();
+        let mut closers = self.tools.syntax.closers.iter();
+        let closes_call = self.place == Place::Call
+            && (held.is_empty() || closers.any(|closer| closer.starts_with(held)));
+        if !closes_call && !self.tools.is_forced() {
+            text.push_str(&self.held);
+        }
+        self.held.clear();
+    }
+
+    fn read(&mut self, ch: char, out: &mut Output<'_>) {
+        if self.is_full() {
+            return;
+        }
+        let at = self.held.len();
+        let fits = match &mut self.state {
+            State::Arguments { .. } => return self.read_arguments(ch, out),
+            State::ObjectEnd(nesting) => {
+                let fits = nesting.push(ch);
+                if !fits || nesting.depth == 0 {
+                    self.restart(Place::Call);
+                }
+                if !fits {
+                    self.read(ch, out);
+                }
+                return;
+            }
+            State::Between { marker } if *marker == at && ch.is_whitespace() => {
+                *marker += ch.len_utf8();
+                return self.held.push(ch);
+            }
+            &mut State::Between { marker } => {
+                self.held.push(ch);
+                self.read_marker(marker, out)
+            }
+            State::Object { .. } => {
+                self.held.push(ch);
+                self.read_object(ch, out)
             }
         };
         if fits {
@@ -121,22 +156,14 @@ impl ToolCallParser {
         if !is_first {
             self.held.truncate(at);
         }
-        text.push_str(&self.held);
+        // Where a grammar allows only calls, this is a marker that was cut inside a character.
+        if !self.tools.is_forced() {
+            out.text.push_str(&self.held);
+        }
         self.restart(Place::Content);
         if !is_first {
-            self.push(ch, text, calls);
+            self.read(ch, out);
         }
-    }
-
-    /// Ends the reply. What is held becomes content, unless it is white space after the last call,
-    /// or the grammar allows nothing but calls.
-    pub(crate) fn flush(&mut self, text: &mut String) {
-        let follows_call = matches!(self.place, Place::Call | Place::Closer);
-        let is_syntax = self.tools.is_forced() || (follows_call && self.held.trim().is_empty());
-        if !is_syntax {
-            text.push_str(&self.held);
-        }
-        self.held.clear();
     }
 
     fn restart(&mut self, place: Place) {
@@ -144,177 +171,145 @@ impl ToolCallParser {
         (self.state, self.place) = (State::Between { marker: 0 }, place);
     }
 
-    fn expected_markers(&self) -> &'static [(&'static str, Marker)] {
-        use Marker::{Closer, Object, Opener};
-        use ToolFormat::{Harmony, Hermes, Llama3, Mistral};
-        match (self.tools.format, self.place) {
-            (_, Place::Content) if self.has_constraint => &[],
-            (Hermes, Place::Call) => &[(HERMES_OPEN, Opener), (HERMES_CLOSE, Closer)],
-            (Hermes, _) => &[(HERMES_OPEN, Opener)],
-            (Llama3, Place::Start) => &[(PYTHON_TAG, Opener), ("{", Object)],
-            (Llama3, Place::Call) => &[(PYTHON_TAG, Opener), ("{", Object), (";", Opener)],
-            (Llama3, _) => &[(PYTHON_TAG, Opener)],
-            (Mistral, Place::Call) => &[(TOOL_CALLS, Opener), (",", Opener), ("]", Closer)],
-            (Mistral, _) => &[(TOOL_CALLS, Opener)],
-            (Harmony, _) => &[(RECIPIENT, Opener)],
-        }
-    }
-
-    fn read_marker(&mut self, start: usize) -> bool {
-        let so_far = &self.held[start..];
-        let mut markers = self.expected_markers().iter();
-        match markers.find(|(marker, _)| marker.starts_with(so_far)) {
-            None => return false,
-            Some((marker, _)) if marker.len() > so_far.len() => {}
-            Some((_, Marker::Opener)) => self.state = State::Opened,
-            Some((_, Marker::Object)) => self.start_object(start, None),
-            Some((_, Marker::Closer)) => self.restart(Place::Closer),
-        }
-        true
-    }
-
-    fn start_object(&mut self, start: usize, name: Option<String>) {
-        self.nesting = Nesting::default();
-        self.nesting.push('{');
-        self.state = State::Object { start, name };
-    }
-
-    fn read_start(&mut self, ch: char, at: usize) -> bool {
-        let is_mistral = self.tools.format == ToolFormat::Mistral;
-        match ch {
-            _ if self.tools.format == ToolFormat::Harmony => self.state = State::Name { start: at },
-            '{' => self.start_object(at, None),
-            '[' if is_mistral => {}
-            _ if ch.is_whitespace() => {}
-            _ if is_mistral => self.state = State::Name { start: at },
-            _ => return false,
-        }
-        true
-    }
-
-    fn read_name(&mut self, ch: char, start: usize, calls: &mut Vec<ToolCallDelta>) -> bool {
-        let so_far = &self.held[start..];
-        if ch != '{' {
-            return so_far.len() <= 2 * MAX_NAME_BYTES;
-        }
-        let name = so_far[..so_far.len() - 1].trim_end();
-        let name = match self.tools.format {
-            ToolFormat::Harmony => name.split("<|").next().map(str::trim_end),
-            _ => (name.strip_suffix(ARGS).unwrap_or(name).split(CALL_ID)).next(),
-        };
-        let name = name.unwrap_or_default().to_owned();
-        if !self.knows(&name) {
+    /// Returns whether the text from `start` on is part of a call, or may yet be.
+    fn read_marker(&mut self, start: usize, out: &mut Output<'_>) -> bool {
+        let (tools, so_far) = (Arc::clone(&self.tools), &self.held[start..]);
+        if (self.place == Place::Content && self.has_constraint) || so_far.len() > MAX_LEAD_BYTES {
             return false;
         }
-        if self.tools.is_forced() {
-            self.announce(name, false, calls);
-        } else {
-            self.start_object(self.held.len() - 1, Some(name));
-        }
-        true
-    }
-
-    fn read_object(&mut self, ch: char, start: usize, calls: &mut Vec<ToolCallDelta>) -> bool {
-        let depth_before = self.nesting.depth;
-        if !self.nesting.push(ch) {
-            return false;
-        }
-        let json = &self.held[start..];
-        let call = match (depth_before, self.nesting.depth) {
-            // A grammar writes the name first, so these are the arguments.
-            (1, 2) if self.tools.is_forced() => {
-                if let Some((name, _)) = read_call(&format!("{json}}}}}")) {
-                    self.announce(name, true, calls);
+        let mut may_fit = false;
+        for lead in (tools.syntax.leads.iter()).filter(|lead| lead.earliest <= self.place) {
+            match lead.read(&tools, so_far) {
+                Ok((name, first)) => {
+                    let (function, first) = (tools.position(name), first.to_owned());
+                    let notation = &tools.syntax.forms[lead.form].notation;
+                    return self.begin(notation, function, &first, out);
                 }
+                Err(miss) => may_fit |= miss == Miss::Unfinished,
+            }
+        }
+        for closer in (tools.syntax.closers.iter()).filter(|_| self.place == Place::Call) {
+            if closer == so_far {
+                self.restart(Place::Call);
                 return true;
             }
-            (_, 0) => match &self.state {
-                State::Object {
-                    name: Some(name), ..
-                } => Some(name.clone()).zip(read_arguments(json)),
-                _ => read_call(json),
-            },
-            _ => return true,
-        };
-        let Some((name, arguments)) = call.filter(|(name, _)| self.knows(name)) else {
-            return false;
-        };
-        calls.push(self.first_delta(name, arguments));
-        self.count += 1;
-        self.restart(Place::Call);
+            may_fit |= closer.starts_with(so_far);
+        }
+        may_fit
+    }
+
+    /// `first` is the text after the call's head, with which `held` ends.
+    fn begin(
+        &mut self,
+        notation: &Notation,
+        function: Option<usize>,
+        first: &str,
+        out: &mut Output<'_>,
+    ) -> bool {
+        match (notation, function) {
+            (Notation::Object(keys), _) => {
+                self.state = State::Object {
+                    start: self.held.len() - first.len(),
+                    keys: keys.clone(),
+                    nesting: Nesting::INSIDE,
+                    has_nested: false,
+                };
+            }
+            (_, Some(function)) => self.stream(notation, function, first, out),
+            (_, None) => return false,
+        }
         true
     }
 
-    fn knows(&self, name: &str) -> bool {
-        let mut functions = self.tools.functions.iter();
-        functions.any(|function| function.name == name)
+    /// Announces a call whose arguments begin with `first`.
+    fn stream(&mut self, notation: &Notation, function: usize, first: &str, out: &mut Output<'_>) {
+        let mut json = String::new();
+        self.state = State::Arguments {
+            function,
+            reader: ArgumentReader::new(notation, first, &mut json),
+            is_wrapped: matches!(notation, Notation::Object(_)),
+        };
+        self.held.clear();
+        self.announce(function, json, out.calls);
+        first.chars().for_each(|ch| self.read(ch, out));
     }
 
-    fn first_delta(&self, name: String, arguments: String) -> ToolCallDelta {
-        let id = self.tools.format.new_id();
-        ToolCallDelta {
+    fn read_object(&mut self, ch: char, out: &mut Output<'_>) -> bool {
+        let State::Object {
+            start,
+            keys,
+            nesting,
+            has_nested,
+        } = &mut self.state
+        else {
+            return false;
+        };
+        if !nesting.push(ch) {
+            return false;
+        }
+        let (json, tools) = (&self.held[*start..], &self.tools);
+        let known = |(name, arguments): (String, _)| Some((tools.position(&name)?, arguments));
+        if nesting.depth == 0 {
+            let Some((function, arguments)) = read_call(json, keys).and_then(known) else {
+                return false;
+            };
+            self.announce(function, arguments.unwrap_or("{}".into()), out.calls);
+            self.end_call();
+        } else if nesting.depth == 2 && !std::mem::replace(has_nested, true) {
+            // If the name has come, closing the two objects makes a call.
+            let call = read_call(&format!("{json}}}}}"), keys).and_then(known);
+            if let Some((function, Some(_))) = call {
+                let notation = Notation::Object(keys.clone());
+                self.stream(&notation, function, "{", out);
+            }
+        }
+        true
+    }
+
+    fn read_arguments(&mut self, ch: char, out: &mut Output<'_>) {
+        let State::Arguments {
+            function,
+            reader,
+            is_wrapped,
+        } = &mut self.state
+        else {
+            return;
+        };
+        let (mut json, is_wrapped) = (String::new(), *is_wrapped);
+        let progress = reader.push(ch, &self.tools.functions[*function].types, &mut json);
+        self.send_arguments(json, out.calls);
+        if let Progress::Ended(unread) = progress {
+            self.end_call();
+            if is_wrapped {
+                self.state = State::ObjectEnd(Nesting::INSIDE);
+            }
+            unread.chars().for_each(|ch| self.read(ch, out));
+        }
+    }
+
+    fn announce(&self, function: usize, arguments: String, calls: &mut Vec<ToolCallDelta>) {
+        let name = self.tools.functions[function].name.clone();
+        let id = (self.tools.syntax).new_id(&name, self.tools.earlier_calls + self.count);
+        calls.push(ToolCallDelta {
             index: self.count,
             header: Some(ToolCallHeader { id, name }),
             arguments,
+        });
+    }
+
+    fn send_arguments(&self, arguments: String, calls: &mut Vec<ToolCallDelta>) {
+        if !arguments.is_empty() {
+            let delta = ToolCallDelta {
+                index: self.count,
+                header: None,
+                arguments,
+            };
+            delta.join_to(calls);
         }
     }
 
-    /// Starts to stream a call, whose arguments' opening brace has just been read.
-    fn announce(&mut self, name: String, is_wrapped: bool, calls: &mut Vec<ToolCallDelta>) {
-        calls.push(self.first_delta(name, String::new()));
-        (self.state, self.nesting) = (State::Arguments { is_wrapped }, Nesting::default());
-        self.stream_arguments('{', calls);
+    fn end_call(&mut self) {
+        self.count += 1;
+        self.restart(Place::Call);
     }
-
-    fn stream_arguments(&mut self, ch: char, calls: &mut Vec<ToolCallDelta>) {
-        self.held.clear();
-        let State::Arguments { is_wrapped } = self.state else {
-            if ch == '}' {
-                self.restart(Place::Call);
-            }
-            return;
-        };
-        self.nesting.push(ch);
-        let delta = ToolCallDelta {
-            index: self.count,
-            header: None,
-            arguments: ch.into(),
-        };
-        delta.join_to(calls);
-        if self.nesting.depth == 0 {
-            self.count += 1;
-            match is_wrapped {
-                true => self.state = State::Brace,
-                false => self.restart(Place::Call),
-            }
-        }
-    }
-}
-
-/// A call's name and arguments. An object with other keys is not a call, since they would be lost.
-fn read_call(json: &str) -> Option<(String, String)> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Call<'a> {
-        name: String,
-        #[serde(borrow, alias = "parameters")]
-        arguments: Option<&'a RawValue>,
-        #[serde(rename = "id")]
-        _id: Option<IgnoredAny>,
-        #[serde(rename = "type")]
-        _type: Option<IgnoredAny>,
-    }
-
-    let call: Call = serde_json::from_str(json).ok()?;
-    let arguments = call.arguments.map_or("{}", RawValue::get);
-    // Some models copy the wire format, in which the arguments are a string.
-    let unquoted = serde_json::from_str::<String>(arguments);
-    let arguments = read_arguments(unquoted.as_deref().unwrap_or(arguments))?;
-    Some((call.name, arguments))
-}
-
-/// The text as the model wrote it, so that no number is rounded.
-fn read_arguments(json: &str) -> Option<String> {
-    let json = serde_json::from_str::<&RawValue>(json).ok()?.get();
-    json.starts_with('{').then(|| json.into())
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::describe_error;
 use super::scanner::{Progress, Scanner, UNIQUE};
+use crate::pattern::Pattern;
 
 /// Bounds on the look-ahead for one mask: its steps in all, and its depth in bytes. Past them, a
 /// token is allowed.
@@ -22,11 +23,11 @@ const EXHAUSTED: &str = "an array with `uniqueItems` has no further item that is
 pub(crate) struct UniqueSchema {
     schema: Arc<Value>,
     /// The texts after which its value begins. An empty one is the start of the reply.
-    openers: Vec<String>,
+    openers: Vec<Pattern>,
 }
 
 impl UniqueSchema {
-    pub(crate) fn of(schema: &Value, openers: Vec<String>) -> Option<Self> {
+    pub(crate) fn of(schema: &Value, openers: Vec<Pattern>) -> Option<Self> {
         fn has_unique(value: &Value) -> bool {
             match value {
                 Value::Array(items) => items.iter().any(has_unique),
@@ -56,7 +57,7 @@ pub(crate) struct UniqueItems {
 impl UniqueItems {
     pub(crate) fn new(schemas: Vec<UniqueSchema>, bytes: Matcher) -> Self {
         Self {
-            scanners: new_scanners(&schemas, str::is_empty).collect(),
+            scanners: new_scanners(&schemas, Pattern::is_empty).collect(),
             schemas: schemas.into(),
             bytes,
             text: Vec::new(),
@@ -68,7 +69,7 @@ impl UniqueItems {
         for &byte in token {
             self.scanners = after(std::mem::take(&mut self.scanners), &[byte]).ok_or(EXHAUSTED)?;
             self.text.push(byte);
-            let has_come = |text: &str| !text.is_empty() && self.text.ends_with(text.as_bytes());
+            let has_come = |opener: &Pattern| !opener.is_empty() && opener.ends(&self.text);
             self.scanners.extend(new_scanners(&self.schemas, has_come));
         }
         Ok(())
@@ -169,9 +170,9 @@ impl UniqueItems {
 /// A scanner for each schema whose value begins here, as `is_here` says of one of its openers.
 fn new_scanners(
     schemas: &[UniqueSchema],
-    is_here: impl Fn(&str) -> bool,
+    is_here: impl Fn(&Pattern) -> bool,
 ) -> impl Iterator<Item = Scanner> {
-    let begins = move |it: &&UniqueSchema| it.openers.iter().any(|text| is_here(text));
+    let begins = move |it: &&UniqueSchema| it.openers.iter().any(&is_here);
     (schemas.iter().filter(begins)).map(|it| Scanner::new(it.schema.clone()))
 }
 

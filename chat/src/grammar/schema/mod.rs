@@ -16,13 +16,13 @@ const WHITE_SPACE: &str = r"[ \t]|\n[ \t]{0,32}";
 /// ones.
 const MAX_PROPERTIES: usize = 2000;
 
-pub(super) fn prepare(schema: Value) -> Result<Value, String> {
+pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
     let schema = match schema {
         Value::Object(_) => schema,
-        Value::Bool(true) => json!({}),
+        Value::Bool(true) => &json!({}),
         _ => return Err("it must be a JSON object".into()),
     };
-    let mut schema = rewrite::rewrite(&schema)?;
+    let mut schema = rewrite::rewrite(schema)?;
     schema["x-guidance"] = json!({"whitespace_pattern": WHITE_SPACE});
     Ok(schema)
 }

@@ -1,5 +1,6 @@
 //! What each kind of grammar allows, and what it costs to compile.
 
+mod calls;
 mod schemas;
 
 use std::sync::Arc;
@@ -219,12 +220,12 @@ fn the_longest_chains_fit_the_stack_and_endless_texts_take_no_time() {
 }
 
 proptest! {
-    #![proptest_config(seeded(40))]
+    #![proptest_config(seeded(60))]
 
     /// A model that picks any allowed token, but soon ends its reasoning and its reply.
     #[test]
     fn whatever_the_grammar_of_calls_allows_is_read_as_valid_calls(
-        format in 0..3usize,
+        format in 0..FORMATS.len(),
         choice in select(vec![ToolChoice::Required, ToolChoice::Named("f".into())]),
         picks in prop::collection::vec(any::<Index>(), 300),
     ) {

@@ -1,2 +1,4 @@
+mod arguments;
+mod families;
 mod parsing;
 mod prompts;

@@ -4,7 +4,6 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::reply::ReplyParser;
-use crate::reply_format::all_markers;
 use crate::testing::*;
 
 #[test]
@@ -108,11 +107,11 @@ fn a_stop_inside_an_argument_is_text_unless_the_request_asked_for_it() {
 }
 
 #[test]
-fn a_malformed_call_is_content_to_the_byte() {
+fn a_call_that_fails_before_its_arguments_is_content_to_the_byte() {
     for (format, text) in [
         (
             0,
-            " <tool_call>\n{\"name\": \"f\", \"arguments\": {\"city\": }}\n</tool_call> ",
+            " <tool_call>\n{\"name\": f, \"arguments\": {}}\n</tool_call> ",
         ),
         (
             0,
@@ -130,6 +129,14 @@ fn a_malformed_call_is_content_to_the_byte() {
         (1, "<|python_tag|>print(1)"),
         (2, "[TOOL_CALLS]unknown[ARGS]{}"),
         (2, "[TOOL_CALLS][]"),
+        (
+            3,
+            "<tool_call>\n<function=unknown>\n</function>\n</tool_call>",
+        ),
+        (4, "<tool_call>f(city=1)</tool_call>"),
+        (4, "<tool_call>fg</tool_call>"),
+        (5, "<|tool_call>call:f_2{}<tool_call|>"),
+        (8, "<|tool_calls_section_begin|><|tool_calls_section_end|>"),
     ] {
         let reply = read(&WITH_MARKERS[format], with_tools(ToolChoice::Auto), text);
         assert_eq!(reply, json!(["", text, [], "Eos"]));
@@ -172,32 +179,37 @@ fn the_request_decides_how_many_calls_are_read() {
 }
 
 #[test]
-fn a_forced_calls_arguments_are_not_held_back() {
-    let processor = &WITH_MARKERS[0];
-    let prompt = processor
-        .chat_prompt(with_tools(ToolChoice::Required), CONTEXT)
-        .unwrap();
-    let ids = spell(
-        processor,
-        "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"ci",
+fn arguments_go_out_as_they_are_written() {
+    for processor in WITH_MARKERS.iter() {
+        let text = written(processor, &[&json!({"city": "Ulm!"})]);
+        let ids = spell(processor, text.split('!').next().unwrap());
+        for choice in [ToolChoice::Auto, ToolChoice::Required] {
+            let prompt = processor.chat_prompt(with_tools(choice), CONTEXT).unwrap();
+            let steps = steps(processor, &prompt, ReplyOptions::default(), &ids);
+            let pieces = Vec::from_iter(steps.iter().flat_map(|step| &step.calls));
+            let last = pieces[pieces.len() - 3..].iter();
+            let last = Vec::from_iter(last.map(|it| it.arguments.trim_start_matches('"')));
+            assert_eq!(last, ["U", "l", "m"], "{text}");
+            let reply = folded(steps).to_string().replace(' ', "");
+            assert_eq!(reply, r#"["","",[["f","{\"city\":\"Ulm"]],"Length"]"#);
+        }
+    }
+}
+
+#[test]
+fn arguments_that_break_off_stay_a_call_and_do_not_swallow_the_next() {
+    let text =
+        r#"<tool_call>{"name": "f", "arguments": {"city": 1</tool_call><tool_call>{"name": "g"}"#;
+    assert_eq!(
+        read(&WITH_MARKERS[0], with_tools(ToolChoice::Auto), text),
+        json!(["", "", [["f", r#"{"city": 1"#], ["g", "{}"]], "ToolCalls"])
     );
-    let steps = steps(processor, &prompt, ReplyOptions::default(), &ids);
-    let pieces = steps.iter().flat_map(|step| &step.calls);
-    let pieces: Vec<_> = pieces.map(|part| part.arguments.as_str()).collect();
-    assert_eq!(pieces, ["{", "\"", "c", "i"]);
-    assert_eq!(folded(steps), json!(["", "", [["f", "{\"ci"]], "Length"]));
 }
 
 #[test]
 fn a_forced_call_leaves_no_content_wherever_it_is_cut() {
-    let hermes = "<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>";
-    let llama = r#"{"name": "g", "parameters": {}}"#;
-    let replies = [
-        format!("{hermes}\n{hermes}"),
-        format!("{llama}; {llama}"),
-        r#"[TOOL_CALLS][{"name": "g", "arguments": {}}, {"name": "g", "arguments": {}}]"#.into(),
-    ];
-    for (processor, text) in WITH_MARKERS.iter().zip(replies) {
+    for processor in WITH_MARKERS.iter() {
+        let text = written(processor, &[&json!({"city": "a"}), &json!({})]);
         let chat = with_tools(ToolChoice::Required);
         let (prompt, ids) = (
             processor.chat_prompt(chat, CONTEXT).unwrap(),
@@ -210,7 +222,7 @@ fn a_forced_call_leaves_no_content_wherever_it_is_cut() {
                 ReplyOptions::default(),
                 &ids[..end],
             ));
-            assert_eq!(reply[1], "", "{}", &text[..end]);
+            assert_eq!(reply[1], "", "{text} at {end}");
         }
     }
 }
@@ -223,11 +235,16 @@ fn fragments() -> impl Strategy<Value = Vec<String>> {
         r#"[TOOL_CALLS][{"name": "f", "arguments": {"a": [{}]}}"#,
         "[TOOL_CALLS]g[ARGS]{}",
         "<think>a</think>",
+        "<tool_call>\n<function=f>\n<parameter=city>\né\n\n</parameter>\n</function>\n</tool_call>",
+        "<tool_call>f<arg_key>n</arg_key><arg_value>[1]</arg_value></tool_call>",
+        r#"<|tool_call>call:f{city:<|"|>é"<|"|>,n:[1]}<tool_call|>"#,
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>g<｜tool▁sep｜>{}<｜tool▁call▁end｜>",
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.g:0<|tool_call_argument_begin|>{}",
     ];
     let fragment = prop_oneof![
         select(whole.to_vec()).prop_map(String::from),
-        select(all_markers()).prop_map(String::from),
-        (select(whole.to_vec()), 0..40usize)
+        select(MARKERS.clone()),
+        (select(whole.to_vec()), 0..70usize)
             .prop_map(|(text, end)| text.chars().take(end).collect()),
         r#"[ \n<>{}\[\]",;:\\fg🙂]{1,3}"#,
     ];
@@ -235,11 +252,11 @@ fn fragments() -> impl Strategy<Value = Vec<String>> {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn the_folded_stream_is_the_whole_reply_wherever_tokens_split(
-        format in 0..3usize,
+        format in 0..FORMATS.len(),
         choice in select(vec![ToolChoice::Auto, ToolChoice::Required]),
         parallel_tool_calls: bool,
         fragments in fragments(),
@@ -266,8 +283,8 @@ proptest! {
         }
         ids.push(320);
         // Another format's marker is a special token like any other, and would be skipped.
-        let is_foreign = |marker: &&str| text.contains(marker) && !prompt.format.markers().contains(marker);
-        let skip_special_tokens = !all_markers().iter().any(is_foreign);
+        let is_foreign = |token: &String| text.contains(token) && prompt.format.markers().all(|it| !it.contains(token));
+        let skip_special_tokens = !MARKERS.iter().any(is_foreign);
         let options = ReplyOptions { skip_special_tokens, ..ReplyOptions::default() };
         prop_assert_eq!(folded(steps(processor, &prompt, options, &ids)), whole);
     }

@@ -1,7 +1,6 @@
 //! What a template's own calls say about its format, and what is written for one that has none.
 
 use crate::testing::*;
-use crate::tool_calls::ToolSupport;
 
 /// Lists the tools, and writes each earlier call `c` as `call` does.
 fn template(call: &str) -> String {
@@ -33,8 +32,8 @@ fn conversation() -> Chat {
     }
 }
 
-fn support(processor: &ChatProcessor) -> ToolSupport {
-    processor.0.tool_support[1]
+fn format_of(processor: &ChatProcessor) -> ToolFormat {
+    processor.0.formats.tool_support[1].syntax.format.unwrap()
 }
 
 #[test]
@@ -57,7 +56,7 @@ fn the_format_is_that_of_the_templates_own_calls() {
     ] {
         let own = profile(json!({"chat_template": template(call)}));
         let processor = base.resolve(&own, None).unwrap();
-        assert_eq!(support(&processor).format, format, "{call}");
+        assert_eq!(format_of(&processor), format, "{call}");
         let text = processor.chat_prompt(conversation(), CONTEXT).unwrap().text;
         assert!(text.starts_with(r#"[{"type": "function""#), "{text}");
         let id = if format == ToolFormat::Mistral {
@@ -85,7 +84,7 @@ fn a_format_that_cannot_be_read_is_replaced_unless_a_profile_names_one() {
         json!({"chat_template": template, "tool_format": "llama3"}),
     );
     assert_eq!(
-        (support(&named).format, named.warnings()),
+        (format_of(&named), named.warnings()),
         (ToolFormat::Llama3, &[][..])
     );
     assert!(
@@ -102,7 +101,7 @@ fn a_named_format_holds_until_a_later_level_brings_a_template() {
     let base = base("llama", json!({}));
     let format = |files| {
         let deployment = json!({"tool_format": "mistral"});
-        support(&with_adapter(&base, deployment, files, json!({})).unwrap()).format
+        format_of(&with_adapter(&base, deployment, files, json!({})).unwrap())
     };
     assert_eq!(format(json!({})), ToolFormat::Mistral);
     let hermes = template("<tool_call>{{ c | tojson }}</tool_call>");

@@ -37,6 +37,9 @@ pub(super) struct TextPart {
     pub r#type: Option<String>,
     #[schema(value_type = String)]
     pub text: Option<String>,
+    /// What it holds in place of text, such as `an image`.
+    #[schema(ignore)]
+    pub medium: Option<&'static str>,
 }
 
 impl From<Value> for MessageContent {
@@ -53,14 +56,45 @@ impl From<Value> for TextPart {
     /// A bare string is a part with no type.
     fn from(mut part: Value) -> Self {
         let r#type = part["type"].as_str().map(str::to_owned);
+        // vLLM also takes a part with no type, such as `{"image_url": …}`.
+        let keys = part.as_object().into_iter().flat_map(Map::keys);
+        let medium = match &r#type {
+            Some(kind) => medium_of(kind),
+            None => keys.map(String::as_str).find_map(medium_of),
+        };
         let text = match r#type.as_deref() {
             None => part,
             Some("refusal") => part["refusal"].take(),
             Some(_) => part["text"].take(),
         };
         let text = serde_json::from_value(text).ok();
-        Self { r#type, text }
+        Self {
+            r#type,
+            text,
+            medium,
+        }
     }
+}
+
+/// What a part of this type holds, as `input_image` holds an image.
+pub(super) fn medium_of(kind: &str) -> Option<&'static str> {
+    let media = [
+        ("image", "an image"),
+        ("screenshot", "an image"),
+        ("audio", "audio"),
+        ("video", "a video"),
+        ("file", "a file"),
+        ("document", "a file"),
+    ];
+    let found = media
+        .into_iter()
+        .find(|(word, _)| kind.split('_').any(|it| it == *word));
+    found.map(|(_, medium)| medium)
+}
+
+/// Completes a sentence about the field that holds `medium`.
+pub(super) fn text_model_rule(medium: &str) -> String {
+    format!("holds {medium}, but this model is served as a text model; send only text")
 }
 
 pub(super) fn read_messages(messages: Vec<ChatMessage>) -> Result<Vec<Message>, ApiError> {
@@ -75,9 +109,14 @@ fn read_message((index, mut message): (usize, ChatMessage)) -> Result<Message, A
     message.fields.retain(|_, value| {
         !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
     });
-    let mut unsupported = ["function_call", "audio"].into_iter();
-    if let Some(name) = unsupported.find(|name| message.fields.contains_key(*name)) {
-        return Err(error(name, "is not supported; leave it out"));
+    if message.fields.contains_key("function_call") {
+        return Err(error("function_call", "is not supported; leave it out"));
+    }
+    // The second is how Ollama's clients attach an image.
+    for (name, medium) in [("audio", "audio"), ("images", "an image")] {
+        if message.fields.contains_key(name) {
+            return Err(error(name, &text_model_rule(medium)));
+        }
     }
     let calls = match message.fields.get_mut("tool_calls") {
         Some(Value::Array(calls)) => &mut calls[..],
@@ -109,8 +148,9 @@ fn read_message((index, mut message): (usize, ChatMessage)) -> Result<Message, A
         let kinds = ["text", "input_text", "output_text", "refusal"];
         let is_text = part.r#type.is_none_or(|kind| kinds.contains(&&*kind));
         part.text.filter(|_| is_text).ok_or_else(|| {
-            let rule = r#"must be {"type": "text", "text": "…"}, as this server reads only text"#;
-            error(&format!("content[{position}]"), rule)
+            let other = r#"must be {"type": "text", "text": "…"}"#.into();
+            let rule = part.medium.map_or(other, text_model_rule);
+            error(&format!("content[{position}]"), &rule)
         })
     };
     let content = match message.content {

@@ -50,8 +50,8 @@ pub(super) const OWN_DRAFTS: &str = "--speculate chooses each draft and its leng
 const ADAPTER_MEMORY: &str =
     "adapters of any rank up to 512 share --adapter-memory and --gpu-adapter-memory";
 const LOGS: &str = "RUST_LOG sets what is logged, and a request's text never is";
-const TEMPLATE_FORMATS: &str = "Hermes, Llama 3 and Mistral calls and <think> reasoning are \
-                                recognised from each adapter's template, or named in its profile";
+const TEMPLATE_FORMATS: &str = "the formats of calls and reasoning are recognised from each \
+                                adapter's template, or named in its profile";
 const SIXTEEN_BITS: &str = "the KV cache is held in 16 bits";
 const OWN_TOKENIZER: &str = "the tokeniser comes from the model's folder, or from an adapter's";
 const DEFAULTS: &str =
@@ -84,9 +84,9 @@ const RULES: &[(&str, Rule)] = &[
     ("--swap-space", Value("a preempted request reads its tokens again")),
     ("--cpu-offload-gb", Only(&["0"], "all weights stay on the device")),
     ("--enable-auto-tool-choice", Switch("tool calls are always recognised")),
-    ("--tool-call-parser", Only(&["hermes", "llama3_json", "llama4_json", "mistral"], TEMPLATE_FORMATS)),
+    ("--tool-call-parser", Only(&["hermes", "llama3_json", "llama4_json", "mistral", "openai", "qwen3_coder", "qwen3_xml", "glm45", "glm47", "gemma4", "deepseek_v3", "deepseek_v31", "kimi_k2", "granite"], TEMPLATE_FORMATS)),
     ("--enable-reasoning", Switch("reasoning is always recognised")),
-    ("--reasoning-parser", Only(&["deepseek_r1", "qwen3", "mistral"], TEMPLATE_FORMATS)),
+    ("--reasoning-parser", Only(&["deepseek_r1", "deepseek_v3", "qwen3", "mistral", "openai_gptoss", "glm45", "gemma4", "kimi_k2", "nemotron_v3"], TEMPLATE_FORMATS)),
     ("--guided-decoding-backend --structured-outputs-config.backend", Value("llguidance enforces every constraint")),
     ("--chat-template-content-format", Only(&["auto"], "the form of content is read from the template")),
     ("--response-role", Only(&["assistant"], "replies have the role `assistant`")),

@@ -19,7 +19,8 @@ pub(crate) struct Delta {
     pub index: usize,
     /// On a choice's first delta.
     pub prefill: Option<Prefill>,
-    /// The model wrote `reasoning`, `text` and `calls` in this order.
+    /// The model wrote `reasoning`, `text` and `calls` in this order, except that the rest of an
+    /// earlier call comes first.
     pub reasoning: String,
     pub text: String,
     pub calls: Vec<ToolCallDelta>,

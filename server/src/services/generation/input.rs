@@ -109,15 +109,17 @@ impl Conversation {
         processor: &ChatProcessor,
         context: usize,
     ) -> Result<Prompt, GenerationError> {
-        // As in vLLM, the effort only sets these variables of the template.
+        // As in vLLM, the effort only sets variables of the template.
         const EFFORT: &str = "reasoning_effort";
-        const THINKING: &str = "enable_thinking";
         let mut chat = self.chat;
         if let Some(effort) = self.reasoning_effort {
             let template = processor.template_source().unwrap_or_default();
             let reasons = effort != "none";
-            if template.contains(EFFORT) || template.contains(THINKING) {
-                chat.variables.entry(THINKING).or_insert(reasons.into());
+            let switch = processor.thinking_switch();
+            if template.contains(EFFORT) || switch.is_some() {
+                if let Some(name) = switch {
+                    chat.variables.entry(name).or_insert(reasons.into());
+                }
                 chat.variables.insert(EFFORT.into(), effort.into());
             } else if reasons || processor.has_reasoning() {
                 return Err(GenerationError::NoReasoningSetting);

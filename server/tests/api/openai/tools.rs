@@ -6,7 +6,9 @@ use super::*;
 use crate::support::{adapter, copy_files, tiny};
 
 fn tools() -> Value {
-    let parameters = json!({"type": "object", "const": {"city": "Ulm"}});
+    let parameters = json!({
+        "properties": {"city": {"const": "Ulm"}}, "required": ["city"], "additionalProperties": false,
+    });
     json!([{"type": "function", "function": {"name": "f", "parameters": parameters}}])
 }
 
@@ -73,6 +75,8 @@ async fn adapters_with_different_formats_share_a_server() {
         ("hermes", "<tool_call>"),
         ("llama3", "\"parameters\""),
         ("mistral", "[TOOL_CALLS]"),
+        ("qwen3_xml", "<function=f>"),
+        ("gemma4", "call:f"),
     ];
     for (format, _) in formats {
         let profile = json!({"tool_format": format});
@@ -119,16 +123,8 @@ async fn adapters_with_different_formats_share_a_server() {
     patched.refused(400, "`hermes`, `llama3`, `mistral`");
 }
 
-#[tokio::test]
-async fn reasoning_and_calls_that_the_model_chose_have_their_own_fields() {
-    let app = TestApp::start("qwen3", &[]).await;
-    let admin = app.admin();
-    let pieces = [
-        "<think>Hm",
-        "m.</think>\n\nSure.",
-        r#"<tool_call>{"name": "f", "argu"#,
-        r#"ments": {"a": 1}}</tool_call><tool_call>{"name": "f"}"#,
-    ];
+/// Uploads an adapter that has each of `pieces` as a token. Returns the fields that make it say them.
+async fn scripted(admin: &Client, pieces: [&str; 4]) -> Value {
     let tokens: Map<_, _> = pieces
         .iter()
         .zip(297..)
@@ -148,10 +144,53 @@ async fn reasoning_and_calls_that_the_model_chose_have_their_own_fields() {
         .await
         .expect(201);
     // As `saying` does.
-    let script = json!({
+    json!({
         "model": "a", "tools": tools(), "repetition_penalty": 1000,
         "logit_bias": {"297": 100, "298": 80, "299": 60, "300": 40, "294": 20},
+    })
+}
+
+#[tokio::test]
+async fn a_token_may_end_a_responses_call_and_begin_its_text() {
+    let app = TestApp::start("qwen3", &[]).await;
+    let admin = app.admin();
+    let pieces = [
+        r#"<tool_call>{"name": "f", "arguments": {"a""#,
+        ": 1",
+        "}}</tool_call>Do",
+        "ne.",
+    ];
+    let fields = json!({
+        "input": "Hi", "tools": [{"type": "function", "name": "f"}], "stream": true, "temperature": 0,
     });
+    let body = with(scripted(&admin, pieces).await, fields);
+    let reply = admin.post("/v1/responses", body).await;
+    let lines = reply
+        .text
+        .lines()
+        .filter_map(|line| line.strip_prefix("data: "));
+    let events = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let deltas = events.filter(|event| event["delta"].is_string());
+    let deltas: Value = deltas
+        .map(|event| json!([event["output_index"], event["delta"]]))
+        .collect();
+    assert_eq!(
+        deltas,
+        json!([[0, "{\"a\""], [0, ": "], [0, "1}"], [1, "Do"], [1, "ne."]])
+    );
+}
+
+#[tokio::test]
+async fn reasoning_and_calls_that_the_model_chose_have_their_own_fields() {
+    let app = TestApp::start("qwen3", &[]).await;
+    let admin = app.admin();
+    let pieces = [
+        "<think>Hm",
+        "m.</think>\n\nSure.",
+        r#"<tool_call>{"name": "f", "argu"#,
+        r#"ments": {"a": 1}}</tool_call><tool_call>{"name": "f"}"#,
+    ];
+    let script = scripted(&admin, pieces).await;
     let reply = async |fields| message(&admin, with(request(script.clone()), fields)).await;
     let call =
         |arguments| json!({"type": "function", "function": {"name": "f", "arguments": arguments}});
@@ -172,4 +211,48 @@ async fn reasoning_and_calls_that_the_model_chose_have_their_own_fields() {
         reply(json!({"max_tokens": 1})).await,
         json!([{"role": "assistant", "content": null, "reasoning": "Hm"}, "length"])
     );
+}
+
+#[tokio::test]
+async fn a_part_that_is_not_text_is_refused_on_every_route() {
+    let app = TestApp::start("llama", &[]).await;
+    let admin = app.admin();
+    let kinds = [
+        ("image_url", "an image"),
+        ("input_image", "an image"),
+        ("image", "an image"),
+        ("image_embeds", "an image"),
+        ("input_audio", "audio"),
+        ("audio_url", "audio"),
+        ("video_url", "a video"),
+        ("file", "a file"),
+        ("input_file", "a file"),
+    ];
+    for (kind, medium) in kinds {
+        let cause = format!("holds {medium}, but this model is served as a text model");
+        for part in [
+            json!({"type": kind, kind: "data:,"}),
+            json!({kind: "data:,"}),
+        ] {
+            let parts = json!([{"type": "text", "text": "Look"}, part]);
+            let messages = json!([{"role": "user", "content": parts}]);
+            let output = json!([{"type": "function_call_output", "call_id": "a", "output": parts}]);
+            for (path, field, value) in [
+                (CHAT, "messages", &messages),
+                ("/tokenize", "messages", &messages),
+                ("/v1/responses", "input", &messages),
+                ("/v1/responses", "input", &output),
+            ] {
+                let reply = admin.post(path, json!({"model": "", field: value})).await;
+                reply.refused(400, &format!("[1]` {cause}"));
+            }
+        }
+        let item = json!({"model": "", "input": [{"type": kind}]});
+        admin.post("/v1/responses", item).await.refused(400, &cause);
+    }
+    let attached = json!({"messages": [{"role": "user", "content": "Look", "images": ["AAAA"]}]});
+    admin
+        .post(CHAT, request(attached))
+        .await
+        .refused(400, "served as a text model");
 }

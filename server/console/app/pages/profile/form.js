@@ -22,6 +22,20 @@ const WHOLE = { max_tokens: 1, top_k: -1 };
 const MAX_TOKEN_ID = 2 ** 32 - 1;
 /** @type {import("../../ui/fields.js").Choice} */
 const INHERITED = ["", "Inherited"];
+const TOOL_FORMATS = [
+  "hermes",
+  "llama3",
+  "mistral",
+  "harmony",
+  "qwen3_xml",
+  "glm",
+  "gemma4",
+  "deepseek_v3",
+  "deepseek_v31",
+  "kimi_k2",
+  "granite",
+];
+const REASONING_FORMATS = ["think", "mistral", "harmony", "gemma4", "none"];
 
 /** @type {(keyof Profile)[]} */
 export const PROFILE_FIELDS = [
@@ -57,8 +71,8 @@ export function profileFields(draft, presentTemplate) {
     "fields",
     field("Stop token ids", tokenIds(draft, "stop_token_ids"), "Added to the others"),
     field("EOS token ids", tokenIds(draft, "eos_token_ids"), "Replace the inherited ones"),
-    field("Tool calls", format(draft, "tool_format", ["hermes", "llama3", "mistral", "harmony"])),
-    field("Reasoning", format(draft, "reasoning_format", ["think", "mistral", "harmony", "none"])),
+    field("Tool calls", format(draft, "tool_format", TOOL_FORMATS)),
+    field("Reasoning", format(draft, "reasoning_format", REASONING_FORMATS)),
     field("Special tokens in messages", onOrOff(draft, "special_tokens_in_content")),
   );
   return [

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use crate::api::error::{ApiError, invalid};
 use crate::api::inference::parse_value;
 use crate::api::openai::arguments::parse_arguments;
-use crate::api::openai::messages::{MessageContent, TextPart};
+use crate::api::openai::messages::{MessageContent, TextPart, medium_of, text_model_rule};
 
 #[derive(ToSchema)]
 #[serde(untagged)]
@@ -106,11 +106,11 @@ pub(super) fn read_input(
 /// What is wrong with one of an item's fields.
 struct BadField {
     path: String,
-    rule: &'static str,
+    rule: String,
 }
 
-fn bad_field(path: impl Into<String>, rule: &'static str) -> BadField {
-    let path = path.into();
+fn bad_field(path: impl Into<String>, rule: &str) -> BadField {
+    let (path, rule) = (path.into(), rule.into());
     BadField { path, rule }
 }
 
@@ -178,9 +178,12 @@ impl Transcript {
                     (message.fields).extend(value.map(|value| (name.into(), value.into())));
                 }
             }
-            _ => {
-                let rule = "must be message, reasoning, function_call or function_call_output";
-                return Err(bad_field("type", rule));
+            kind => {
+                let other = "must be message, reasoning, function_call or function_call_output";
+                // Such a part may be sent as an item. `file_search_call` and the like are no parts.
+                let medium = medium_of(kind).filter(|_| !kind.ends_with("_call"));
+                let rule = medium.map_or(other.into(), text_model_rule);
+                return Err(bad_field("type", &rule));
             }
         }
         Ok(())
@@ -221,8 +224,10 @@ fn texts(name: &str, content: Option<MessageContent>) -> Result<Vec<String>, Bad
         ];
         let is_text = part.r#type.is_some_and(|kind| kinds.contains(&&*kind));
         part.text.filter(|_| is_text).ok_or_else(|| {
-            let rule = "must be a text part, as this server reads only text";
-            bad_field(format!("{name}[{position}]"), rule)
+            let rule = part
+                .medium
+                .map_or("must be a text part".into(), text_model_rule);
+            bad_field(format!("{name}[{position}]"), &rule)
         })
     };
     match content {

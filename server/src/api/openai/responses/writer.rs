@@ -91,6 +91,12 @@ impl Writer {
         if let Some(count) = self.top_logprobs.filter(|_| delta.reasoning_tokens == 0) {
             (self.held_logprobs).extend(chat_entries(&self.processor, &delta, count));
         }
+        // One token may end a call's arguments and begin the text after them.
+        let mut calls = delta.calls.into_iter().peekable();
+        if let Some(call) = calls.next_if(|call| call.header.is_none()) {
+            self.append(&call.arguments);
+            self.held_logprobs.clear();
+        }
         if !delta.reasoning.is_empty() && !matches!(self.item(), Some(ItemBody::Reasoning { .. })) {
             let (summary, content) = (Vec::new(), Vec::new());
             self.open_item("rs", ItemBody::Reasoning { summary, content });
@@ -100,7 +106,7 @@ impl Writer {
             self.open_message();
         }
         self.append(&delta.text);
-        for call in delta.calls {
+        for call in calls {
             if let Some(header) = call.header {
                 let body = ItemBody::FunctionCall {
                     call_id: header.id,
