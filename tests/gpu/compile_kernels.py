@@ -17,6 +17,9 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 HEAD_SIZES = (64, 80, 96, 128, 256)
+# Qwen3.5's, and Nemotron's with its two head sizes.
+STATE_FIELDS = ("KEY_HEADS", "VALUE_HEADS", "KEY_SIZE", "VALUE_SIZE", "CONV_WIDTH")
+STATE_SHAPES = ((16, 32, 128, 128, 4), (8, 64, 128, 64, 4), (8, 128, 128, 80, 4))
 FIRST_WITH_BF16 = 80
 USAGE = re.compile(
     r"Function properties for (?P<kernel>\w+)\s.*?(?P<stack>\d+) bytes stack frame, "
@@ -65,6 +68,11 @@ def variants(architectures: Sequence[int]) -> Iterator[Variant]:
             yield Variant("grouped.cu", architecture, (f"BF16={bf16}",))
             for size in HEAD_SIZES:
                 yield Variant("attention.cu", architecture, (f"BF16={bf16}", f"HEAD_SIZE={size}"))
+        for shape in STATE_SHAPES:
+            sizes = [f"{field}={size}" for field, size in zip(STATE_FIELDS, shape, strict=True)]
+            bf16 = int(architecture >= FIRST_WITH_BF16)
+            yield Variant("recurrent.cu", architecture, (f"BF16={bf16}", *sizes))
+            yield Variant("recurrent_chunks.cu", architecture, ("BF16=0", *sizes))
 
 
 def c_strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":

@@ -23,6 +23,8 @@ NEAREST_TESTS = {
     "grouped_sgmv.cuh": ("grouped_sgmv",),
     "int8.cuh": ("int8",),
     "ptx.cuh": ("sgmv",),
+    "recurrent.cu": ("recurrent",),
+    "recurrent_chunks.cu": ("recurrent",),
     "rows.cuh": ("embed",),
     "sampling.cuh": ("sampling",),
     "sgmv.cuh": ("sgmv",),

@@ -7,6 +7,7 @@ use super::compile::Program;
 use super::context::Context;
 use super::memory::{Address, Allocation, NULL};
 use super::module::{Kernel, Module};
+use super::recurrent::RecurrentKernels;
 use super::step::Step;
 use super::table::ListAddresses;
 use super::tensor::Buffer;
@@ -22,7 +23,8 @@ pub struct KvPool {
     /// kernels read only positions that the sequence has written.
     memory: Allocation,
     layout: PageLayout,
-    pages: usize,
+    pub(super) pages: usize,
+    pub(super) recurrent: Option<RecurrentKernels>,
     rotate_and_store: Kernel,
     prefill: Kernel,
     decode: Kernel,
@@ -76,6 +78,7 @@ impl KvPool {
             memory,
             layout: layout.clone(),
             pages,
+            recurrent: RecurrentKernels::new(context, dtype, layout)?,
             rotate_and_store: module.kernel(c"rotate_and_store", 512)?,
             prefill: module.kernel(c"attend_prefill", 128)?,
             decode: module.kernel(c"attend_decode", 32)?,

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::card::Card;
 use crate::error::Result;
-use crate::{Dtype, KernelError};
+use crate::{Dtype, KernelError, StateShape};
 
 /// A file of kernels/cuda: its name and its text.
 type Source = (&'static str, &'static str);
@@ -31,6 +31,7 @@ const HEADERS: &[Source] = &[
     source!("grouped_sgmv.cuh"),
     source!("int8.cuh"),
     source!("ptx.cuh"),
+    source!("recurrent.cuh"),
     source!("router.cuh"),
     source!("rows.cuh"),
     source!("sampling.cuh"),
@@ -71,6 +72,27 @@ impl Program {
         Self {
             source: source!("grouped.cu"),
             ..Self::core(card, dtype)
+        }
+    }
+
+    pub(super) fn recurrent(card: &Card, dtype: Dtype, shape: StateShape) -> Self {
+        let mut program = Self::core(card, dtype);
+        program.source = source!("recurrent.cu");
+        program.options.extend([
+            format!("-DKEY_HEADS={}", shape.key_heads),
+            format!("-DVALUE_HEADS={}", shape.value_heads),
+            format!("-DKEY_SIZE={}", shape.key_size),
+            format!("-DVALUE_SIZE={}", shape.value_size),
+            format!("-DCONV_WIDTH={}", shape.conv_width),
+        ]);
+        program
+    }
+
+    /// Its operands are f16 whatever the model's format.
+    pub(super) fn recurrent_chunks(card: &Card, shape: StateShape) -> Self {
+        Self {
+            source: source!("recurrent_chunks.cu"),
+            ..Self::recurrent(card, Dtype::F16, shape)
         }
     }
 

@@ -23,6 +23,8 @@ mod matrix;
 mod memory;
 mod module;
 mod plan;
+mod recurrent;
+mod recurrent_spans;
 mod residency;
 mod rows;
 mod sampling;
@@ -51,6 +53,7 @@ use grouped::{GroupedKernels, Routing, Stack};
 use linear::BaseProducts;
 use matrix::Matrix;
 use module::{Kernel, Module};
+use recurrent::RecurrentBuffers;
 use residency::{Lease, Residency};
 use rows::{Lookup, RowKernels};
 use sgmv::Sgmv;
@@ -387,8 +390,15 @@ impl Backend for Cuda {
         pool: &mut KvPool,
         out: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, recurrence, x, scratch, pool, out);
-        todo!()
+        assert!(step.highest_page < pool.pages);
+        let (pages, convolved) = (pool.page_memory(), scratch);
+        let kernels = pool.recurrent.as_mut().expect("the pool holds states");
+        kernels.recur(
+            step,
+            recurrence,
+            pages,
+            RecurrentBuffers { x, convolved, out },
+        )
     }
 
     fn activate(

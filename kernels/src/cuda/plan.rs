@@ -6,6 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::memory::Address;
+use super::recurrent_spans::{Span, push_spans};
 use crate::{Batch, Rows, Sequence, StepLimits};
 
 /// The rows of one SGMV chunk: the height of a tensor-core tile.
@@ -65,6 +66,9 @@ pub(super) struct Shape {
     pub prefills: usize,
     pub decodes: usize,
     pub merges: usize,
+    /// The spans of recurrent layers that run as chunks, and those that run a token at a time.
+    pub chunk_spans: usize,
+    pub token_spans: usize,
     pub cache_groups: usize,
 }
 
@@ -84,6 +88,8 @@ pub(super) struct Plan {
     pub prefills: Vec<Item>,
     pub decodes: Vec<Item>,
     pub merges: Vec<u32>,
+    /// Those that run as chunks come first.
+    pub spans: Vec<Span>,
 }
 
 /// The sizes that graphs are recorded for: 1, 2, 4, then eights up to 128, then sixteens.
@@ -93,6 +99,10 @@ fn graph_rows(rows: usize) -> usize {
         5..=128 => rows.next_multiple_of(8),
         _ => rows.next_multiple_of(16),
     }
+}
+
+fn is_short(sequence: &Sequence) -> bool {
+    sequence.rows.len() <= MAX_DECODING_ROWS
 }
 
 fn length(sequence: &Sequence) -> usize {
@@ -116,12 +126,12 @@ impl Plan {
     pub(super) fn build<L>(&mut self, batch: &Batch<L>, on_device: impl Fn(&L) -> AdapterOnDevice) {
         self.live_rows = [Rows::All, Rows::Outputs].map(|rows| batch.count(rows));
         let [rows, outputs] = self.live_rows;
-        let short = |sequence: &Sequence| sequence.rows.len() <= MAX_DECODING_ROWS;
         self.replayable = (1..=self.decode_rows).contains(&rows)
             && outputs == rows
-            && batch.sequences.iter().all(short);
+            && batch.sequences.iter().all(is_short);
         self.cut_segments(batch, on_device);
         self.cut_sequences(batch);
+        let chunk_spans = self.cut_spans(batch);
         self.shape = if self.replayable {
             let rows = graph_rows(rows).min(self.decode_rows);
             Shape {
@@ -130,6 +140,8 @@ impl Plan {
                 prefills: 0,
                 decodes: self.max_decodes(rows),
                 merges: rows.min(self.max_extra_items),
+                chunk_spans: 0,
+                token_spans: if self.spans.is_empty() { 0 } else { rows },
                 cache_groups: batch.cache_groups(),
             }
         } else {
@@ -139,6 +151,8 @@ impl Plan {
                 prefills: self.prefills.len(),
                 decodes: self.decodes.len(),
                 merges: self.merges.len(),
+                chunk_spans,
+                token_spans: self.spans.len() - chunk_spans,
                 cache_groups: batch.cache_groups(),
             }
         };
@@ -169,6 +183,26 @@ impl Plan {
                 }));
             }
         }
+    }
+
+    /// Returns how many of the spans run as chunks.
+    fn cut_spans<L>(&mut self, batch: &Batch<L>) -> usize {
+        self.spans.clear();
+        if batch.state_saves.is_empty() {
+            return 0;
+        }
+        for sequence in batch
+            .sequences
+            .iter()
+            .filter(|sequence| !is_short(sequence))
+        {
+            push_spans(&mut self.spans, batch, sequence);
+        }
+        let chunks = self.spans.len();
+        for sequence in batch.sequences.iter().filter(|sequence| is_short(sequence)) {
+            push_spans(&mut self.spans, batch, sequence);
+        }
+        chunks
     }
 
     fn cut_sequences<L>(&mut self, batch: &Batch<L>) {

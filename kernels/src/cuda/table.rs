@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::memory::{Address, NULL};
 use super::plan::{AdapterOnDevice, CHUNK_ROWS, Chunk, Item, PREFILL_ROWS, Plan};
+use super::recurrent_spans::Span;
 use crate::{Batch, PAGE_TOKENS, StepLimits};
 
 /// Pads a list of rows, slots or items; the kernels read it as -1.
@@ -35,6 +36,7 @@ pub(super) struct ListAddresses {
     pub prefills: Address,
     pub decodes: Address,
     pub merges: Address,
+    pub spans: Address,
     pub pages: Address,
 }
 
@@ -59,14 +61,21 @@ impl Table {
             output_rows,
             context,
             cache_groups,
-            ..
+            state_pages,
         } = limits;
         let chunks = 3 * (rows / CHUNK_ROWS + sequences);
         let items = rows / PREFILL_ROWS + sequences + plan.max_decodes(sequences);
         let group_words = 2 * rows + sequences * context.div_ceil(PAGE_TOKENS);
-        let words = 9 * rows + output_rows + sequences + cache_groups * group_words;
+        // Each row may end a span, and save a state.
+        let spans = if state_pages > 0 { rows } else { 0 };
+        let state_words = (sequences + rows) * state_pages;
+        let words = 9 * rows + output_rows + sequences + cache_groups * group_words + state_words;
         let alignment = 32 * size_of::<ListAddresses>() / size_of::<Address>();
-        chunks * size_of::<Chunk>() + items * size_of::<Item>() + 4 * words + alignment
+        chunks * size_of::<Chunk>()
+            + items * size_of::<Item>()
+            + spans * size_of::<Span>()
+            + 4 * words
+            + alignment
     }
 
     /// `patches` is where [`Batch::patches`] lies on the device.
@@ -122,6 +131,11 @@ impl Table {
             prefills: self.pad(&plan.prefills, shape.prefills, Item::zeroed()),
             decodes: self.pad(&plan.decodes, shape.decodes, Item::zeroed()),
             merges: self.pad(&plan.merges, shape.merges, NONE),
+            spans: self.pad(
+                &plan.spans,
+                shape.chunk_spans + shape.token_spans,
+                Span::zeroed(),
+            ),
             // Last, because only this list's length is not in the shape.
             pages: self.pad(&batch.pages, batch.pages.len(), 0),
         }
@@ -175,10 +189,11 @@ mod tests {
         output_rows: 300,
         context: 20_000,
         cache_groups: 2,
-        state_pages: 0,
+        state_pages: 500,
     };
 
-    /// Each sequence has one of `counts` rows. With `drafts` they are all outputs.
+    /// Each sequence has one of `counts` rows. With `drafts` they are all outputs, and each saves a
+    /// state.
     fn random_batch(random: &mut SmallRng, counts: &[usize], drafts: bool) -> Batch<Address> {
         let mut batch = Batch::default();
         let longest = [100, 2_000, LIMITS.context][random.random_range(0..3)];
@@ -195,6 +210,10 @@ mod tests {
             let rows = batch.push_sequence(vec![1; count], first_position, false, tables);
             let first_output = if drafts { row } else { rows.end - 1 };
             (batch.output_rows).extend(first_output as u32..rows.end as u32);
+            batch.start_from_state([7; LIMITS.state_pages]);
+            for output in first_output..rows.end {
+                batch.save_state(first_position + output + 1 - row, [7; LIMITS.state_pages]);
+            }
             batch.segments.extend(with_adapters.then_some(Segment {
                 rows,
                 outputs: output..batch.output_rows.len(),
@@ -234,6 +253,10 @@ mod tests {
                 let items = plan.prefills.iter().chain(&plan.decodes);
                 let first_splits = items.filter(|item| item.split == 0);
                 assert_eq!(first_splits.map(|item| item.rows).sum::<u32>(), rows as u32);
+                assert_eq!(
+                    plan.spans.iter().map(|span| span.rows).sum::<u32>(),
+                    rows as u32
+                );
                 assert_eq!(*layouts.entry(shape).or_insert(lists), lists);
             }
         }

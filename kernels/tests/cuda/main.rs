@@ -5,6 +5,7 @@ mod decoder;
 mod grouped;
 mod int8;
 mod overflow;
+mod recurrent;
 mod refusals;
 mod replay;
 mod residency;
