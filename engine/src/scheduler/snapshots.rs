@@ -49,7 +49,7 @@ impl Sequence {
     /// Whether the prefix cache should get a snapshot at the page boundary `end`.
     fn wants_snapshot(&self, end: usize) -> bool {
         if end >= self.prompt_len {
-            // For the next turn, and for this sequence if it is preempted.
+            // For the next turn, and for this sequence if it is paused or loses its batch slot.
             return end + PAGE_TOKENS >= self.tokens;
         }
         let before_tail = self.prompt_len.saturating_sub(PROMPT_TAIL) / PAGE_TOKENS * PAGE_TOKENS;
