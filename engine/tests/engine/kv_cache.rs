@@ -83,6 +83,8 @@ fn choices_are_what_separate_requests_with_consecutive_seeds_give() {
         ("llama", 32),
         ("gemma3", 59),
         ("phi3_long", 60),
+        ("deepseek_v3", 37),
+        ("gemma4", 37),
         ("qwen3_5", 37),
         ("nemotron_h", 33),
     ] {

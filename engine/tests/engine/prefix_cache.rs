@@ -16,14 +16,20 @@ fn on_adapter(engine: &Engine, model: &str, name: &str, tokens: Vec<u32>) -> Req
 #[test]
 fn a_hit_gives_the_same_bits_as_no_cache() {
     for options in on_each_supported_kernel_set() {
-        for model in ["llama", "mistral"] {
+        for (model, adapter) in [
+            ("llama", "all"),
+            ("mistral", "all"),
+            ("deepseek_v3", "lora"),
+            ("gemma4", "lora"),
+            ("gpt_oss", "lora"),
+        ] {
             let off = EngineOptions {
                 prefix_caching: false,
                 ..options.clone()
             };
             let [cached, uncached] = [&options, &off].map(|options| {
                 let engine = load(model, options);
-                let first = on_adapter(&engine, model, "all", prompt(1, 48));
+                let first = on_adapter(&engine, model, adapter, prompt(1, 48));
                 let reply = run(&engine, first.clone());
                 let prompts = [
                     prompt(1, 48),
