@@ -288,6 +288,8 @@ pub struct Capabilities {
     pub headroom_bytes: usize,
     /// Device memory that a step takes, beside its buffers, if any matrix is quantised.
     pub dequantize_bytes: usize,
+    /// What one page of a KV pool counts for. A GPU pads sizes that fit no tile.
+    pub page_bytes: fn(&PageLayout) -> usize,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -16,7 +16,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
-HEAD_SIZES = (64, 80, 96, 128, 256)
+# The sizes of a key and a value: those of real heads, and then DeepSeek's latent.
+ATTENTION_SIZES = (*((size, size) for size in (64, 80, 96, 128, 256, 512)), (576, 512))
 # Qwen3.5's, and Nemotron's with its two head sizes.
 STATE_FIELDS = ("KEY_HEADS", "VALUE_HEADS", "KEY_SIZE", "VALUE_SIZE", "CONV_WIDTH")
 STATE_SHAPES = ((16, 32, 128, 128, 4), (8, 64, 128, 64, 4), (8, 128, 128, 80, 4))
@@ -66,8 +67,9 @@ def variants(architectures: Sequence[int]) -> Iterator[Variant]:
         for bf16 in (0, 1) if architecture >= FIRST_WITH_BF16 else (0,):
             yield Variant("core.cu", architecture, (f"BF16={bf16}",))
             yield Variant("grouped.cu", architecture, (f"BF16={bf16}",))
-            for size in HEAD_SIZES:
-                yield Variant("attention.cu", architecture, (f"BF16={bf16}", f"HEAD_SIZE={size}"))
+            for key, value in ATTENTION_SIZES:
+                macros = (f"BF16={bf16}", f"KEY_SIZE={key}", f"VALUE_SIZE={value}")
+                yield Variant("attention.cu", architecture, macros)
         for shape in STATE_SHAPES:
             sizes = [f"{field}={size}" for field, size in zip(STATE_FIELDS, shape, strict=True)]
             bf16 = int(architecture >= FIRST_WITH_BF16)

@@ -18,6 +18,8 @@ BARRIER = "__syncthreads();"
 # These go first, to save time.
 NEAREST_TESTS = {
     "attention.cu": ("reused_kv_pages", "attention"),
+    "attention_store.cuh": ("reused_kv_pages", "attention"),
+    "attention_tiles.cuh": ("reused_kv_pages", "attention"),
     "common.cuh": ("norm", "sgmv"),
     "grouped_gemm.cuh": ("grouped_gemm",),
     "grouped_sgmv.cuh": ("grouped_sgmv",),
@@ -51,9 +53,9 @@ class Fault:
 FAULTS = [
     Fault(
         "index: a page's values are stored over its keys",
-        "attention.cu",
-        "kv_heads) + is_value;",
-        "kv_heads);",
+        "attention_store.cuh",
+        "(2 * head + 1) * PLANE_ELEMENTS",
+        "2 * head * PLANE_ELEMENTS",
     ),
     Fault(
         "index: the embedding takes the next token's row",
@@ -103,10 +105,10 @@ FAULTS = [
         "0x00800080u",
         "0x00810080u",
     ),
-    Fault("cp.async: waits for one group too few", "attention.cu", "wait<1>", "wait<2>"),
+    Fault("cp.async: waits for one group too few", "attention_tiles.cuh", "wait<1>", "wait<2>"),
     Fault(
         "alignment: a tile's rows lose theirs",
-        "attention.cu",
+        "attention_tiles.cuh",
         "struct alignas(16) Piece",
         "struct alignas(8) Piece",
     ),

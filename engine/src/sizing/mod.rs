@@ -80,7 +80,7 @@ impl Sizing<'_> {
             None => self.host_pools()?,
         };
         limits.context = self.context(pools.kv_bytes, limits.rows)?;
-        let page_bytes = self.layout.cache.page.page_bytes();
+        let page_bytes = (self.device.page_bytes)(&self.layout.cache.page);
         Ok(Budget {
             limits,
             kv_pages: (pools.kv_bytes / page_bytes).min(self.useful_pages(limits)),
@@ -194,7 +194,7 @@ impl Sizing<'_> {
     /// The longest sequence to serve from a KV pool of `kv_bytes`.
     fn context(&self, kv_bytes: usize, step_rows: usize) -> Result<usize, StartError> {
         let (cache, limit) = (&self.layout.cache, self.model_context);
-        let page_bytes = cache.page.page_bytes();
+        let page_bytes = (self.device.page_bytes)(&cache.page);
         let longest = cache.longest_sequence(kv_bytes / page_bytes, limit, step_rows);
         let context = (self.options.max_model_len).unwrap_or(limit.min(longest.max(PAGE_TOKENS)));
         if !(1..=limit).contains(&context) {

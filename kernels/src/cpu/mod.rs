@@ -101,6 +101,7 @@ impl Backend for Cpu {
             memory_bound_rows: 6,
             headroom_bytes: 0,
             dequantize_bytes: 0,
+            page_bytes: PageLayout::page_bytes,
         }
     }
 

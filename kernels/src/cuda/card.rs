@@ -21,7 +21,8 @@ const DISCOVERY_CALLS: &str = "cuInit cuDriverGetVersion cuGetErrorName cuDevice
 const DRIVER_CALLS: &str = "cuDeviceGet cuDeviceGetName cuDeviceGetAttribute \
     cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxSetCurrent cuMemGetInfo_v2 \
     cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost cuMemsetD8Async cuMemcpyHtoDAsync_v2 \
-    cuMemcpyDtoHAsync_v2 cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamWaitEvent \
+    cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 \
+    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamWaitEvent \
     cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventSynchronize cuModuleLoadData \
     cuModuleUnload cuModuleGetFunction cuLaunchKernel cuStreamBeginCapture_v2 cuStreamEndCapture \
     cuGraphInstantiateWithFlags cuGraphDestroy cuGraphLaunch cuGraphExecDestroy";

@@ -25,11 +25,16 @@ macro_rules! source {
 const HEADERS: &[Source] = &[
     source!("activation.cuh"),
     source!("adapter.cuh"),
+    source!("attention_layout.cuh"),
+    source!("attention_output.cuh"),
+    source!("attention_store.cuh"),
+    source!("attention_tiles.cuh"),
     source!("bandwidth.cuh"),
     source!("common.cuh"),
     source!("grouped_gemm.cuh"),
     source!("grouped_sgmv.cuh"),
     source!("int8.cuh"),
+    source!("latent_store.cuh"),
     source!("ptx.cuh"),
     source!("recurrent.cuh"),
     source!("router.cuh"),
@@ -61,10 +66,11 @@ impl Program {
         }
     }
 
-    pub(super) fn attention(card: &Card, dtype: Dtype, head_size: usize) -> Self {
+    pub(super) fn attention(card: &Card, dtype: Dtype, key_size: usize, value_size: usize) -> Self {
         let mut program = Self::core(card, dtype);
         program.source = source!("attention.cu");
-        program.options.push(format!("-DHEAD_SIZE={head_size}"));
+        program.options.push(format!("-DKEY_SIZE={key_size}"));
+        program.options.push(format!("-DVALUE_SIZE={value_size}"));
         program
     }
 

@@ -64,6 +64,14 @@ impl Allocation {
         self.context.call("clearing memory", fill)
     }
 
+    /// Queues a copy of `bytes` bytes between two offsets, whose ranges do not overlap.
+    pub(super) fn copy_within(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        let (from, to) = (self.span(from, bytes), self.span(to, bytes));
+        // SAFETY: `span` checked both ranges, and the allocation is freed only once the stream is idle.
+        let copy = || unsafe { cu::cuMemcpyDtoDAsync_v2(to, from, bytes, self.context.compute.0) };
+        self.context.call("copying memory", copy)
+    }
+
     /// Copies `values` to the byte `offset`, once the compute stream's work has finished. What a
     /// step sends goes through a [`Staging`](super::staging::Staging), which does not wait.
     pub(super) fn write<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {

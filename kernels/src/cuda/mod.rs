@@ -18,6 +18,7 @@ mod copier;
 mod gemm;
 mod graph;
 mod grouped;
+mod kv_pool;
 mod linear;
 mod matrix;
 mod memory;
@@ -45,11 +46,11 @@ use crate::{
 };
 use activation::ActivationKernels;
 use adapter::Adapter;
-use attention::KvPool;
 use card::Card;
 use compile::Program;
 use context::Context;
 use grouped::{GroupedKernels, Routing, Stack};
+use kv_pool::KvPool;
 use linear::BaseProducts;
 use matrix::Matrix;
 use module::{Kernel, Module};
@@ -117,6 +118,7 @@ impl Cuda {
             // and adapters' embeddings upload.
             headroom_bytes: 384 << 20,
             dequantize_bytes: linear::SLICE_BYTES,
+            page_bytes: kv_pool::page_bytes,
         }
     }
 
@@ -366,7 +368,7 @@ impl Backend for Cuda {
         pool: &mut KvPool,
         out: &mut Buffer,
     ) -> Result<()> {
-        pool.attend(step, attention, angles, qkv, out)
+        pool.layers[attention.layer].attend(step, &attention, angles, qkv, out)
     }
 
     fn attend_latent(
@@ -377,8 +379,7 @@ impl Backend for Cuda {
         pool: &mut KvPool,
         out: &mut Buffer,
     ) -> Result<()> {
-        let _ = (step, attention, inputs, pool, out);
-        todo!()
+        pool.layers[attention.layer].attend_latent(step, &attention, &inputs, out)
     }
 
     fn recur(

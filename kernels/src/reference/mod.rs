@@ -107,6 +107,7 @@ impl Backend for Reference {
             memory_bound_rows: 1,
             headroom_bytes: 0,
             dequantize_bytes: 0,
+            page_bytes: PageLayout::page_bytes,
         }
     }
 

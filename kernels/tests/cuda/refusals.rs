@@ -225,9 +225,20 @@ fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
     );
 
     assert_says(
-        &message(cuda.new_kv_pool(&layout(72), 1).err()),
-        &["head size is 72", "multiple of 16"],
+        &message(cuda.new_kv_pool(&layout(514), 1).err()),
+        &["head size is 514", "512", "--device cpu"],
     );
+    for (rank, rope, cause) in [
+        (520, 8, "`kv_lora_rank` is 520"),
+        (512, 128, "`qk_rope_head_dim` add up to 640"),
+    ] {
+        let shape = KvShape::Latent { rank, rope };
+        let layout = PageLayout {
+            layers: vec![KvLayer { group: 0, shape }],
+            recurrent: None,
+        };
+        assert_says(&message(cuda.new_kv_pool(&layout, 1).err()), &[cause]);
+    }
     assert_says(
         &message(cuda.load_adapter(&HEADS.adapter(0, 513)).err()),
         &["rank 513", "512"],

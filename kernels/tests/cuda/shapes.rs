@@ -2,7 +2,8 @@
 
 use loraloom_kernels::conformance::Inputs;
 use loraloom_kernels::{
-    Backend, Choice, Draw, Precision, Reference, SampleRow, Sampled, StepLimits,
+    Attention, Backend, Batch, Choice, Draw, KvLayer, KvShape, LatentAttention, LatentInputs, Norm,
+    NormKind, PAGE_TOKENS, PageLayout, Precision, Reference, SampleRow, Sampled, StepLimits,
 };
 
 use super::decoder::{Decoder, HEADS, Heads};
@@ -38,6 +39,12 @@ fn attention_with_unusual_heads() {
             window: Some(200),
             ..HEADS
         },
+        // Cut into slices, of which the last is mostly padding.
+        Heads {
+            size: 266,
+            window: Some(200),
+            ..HEADS
+        },
     ] {
         assert_close(
             &steps(&cuda, heads),
@@ -45,6 +52,112 @@ fn attention_with_unusual_heads() {
             &format!("{heads:?}"),
         );
     }
+}
+
+/// Each layer needs more scratch space than the one before, and the decodes are long enough to split.
+#[test]
+#[ignore = "needs a GPU"]
+fn layers_of_growing_sizes_replay_in_one_graph() {
+    const PROMPT: usize = 130;
+    const HEADS: usize = 2;
+    const HEAD_SIZES: [usize; 2] = [64, 512];
+    const RANK: usize = 512;
+    const ROPE: usize = 64;
+    /// Each step's outputs of each layer, and how many steps were not replayed.
+    fn steps<B: Backend>(backend: &B) -> (Vec<Vec<f32>>, usize) {
+        let limits = StepLimits {
+            rows: PROMPT,
+            sequences: 1,
+            output_rows: 1,
+            context: 2 * PROMPT,
+            cache_groups: 1,
+            state_pages: 0,
+        };
+        let heads = HEAD_SIZES.map(|head_size| KvShape::Heads {
+            kv_heads: 1,
+            head_size,
+        });
+        let shapes = heads.into_iter().chain([KvShape::Latent {
+            rank: RANK,
+            rope: ROPE,
+        }]);
+        let layout = PageLayout {
+            layers: shapes.map(|shape| KvLayer { group: 0, shape }).collect(),
+            recurrent: None,
+        };
+        let pages = limits.context / PAGE_TOKENS;
+        let mut pool = backend.new_kv_pool(&layout, pages).unwrap();
+        let mut step = backend.new_step(limits).unwrap();
+        let mut random = Inputs::seeded(0);
+        let norm = Norm {
+            kind: NormKind::Rms,
+            epsilon: 1e-6,
+            id: 0,
+            weight: backend.load_vector(&random.values(RANK, 1.0)).unwrap(),
+            bias: None,
+        };
+        let buffer = |width, precision| backend.new_buffer(PROMPT, width, precision).unwrap();
+        let qkv_widths = HEAD_SIZES.map(|size| (HEADS + 2) * size);
+        let mut qkv = qkv_widths.map(|width| buffer(width, Precision::Full));
+        let latent_widths = [ROPE, RANK + ROPE, HEADS * ROPE, HEADS * RANK];
+        let [mut angles, mut kv] = [0, 1].map(|i| buffer(latent_widths[i], Precision::Full));
+        let [mut queries, mut absorbed] =
+            [2, 3].map(|i| buffer(latent_widths[i], Precision::Model));
+        let mut outs =
+            [HEAD_SIZES[0], HEAD_SIZES[1], RANK].map(|size| buffer(HEADS * size, Precision::Model));
+
+        let (mut results, mut calls, mut position) = (Vec::new(), 0, 0);
+        for rows in [PROMPT, 1, 1, 1, 1] {
+            let inputs = qkv
+                .iter_mut()
+                .chain([&mut angles, &mut kv, &mut queries, &mut absorbed]);
+            for (input, width) in inputs.zip(qkv_widths.into_iter().chain(latent_widths)) {
+                backend
+                    .write_buffer(input, &random.values(rows * width, 1.0))
+                    .unwrap();
+            }
+            let mut batch = Batch::default();
+            batch.push_sequence(vec![0; rows], position, false, [(0, 0..pages as u32)]);
+            batch.output_rows.push(rows as u32 - 1);
+            position += rows;
+            let ran = backend.run(&mut step, &batch, |step| {
+                calls += 1;
+                for (layer, (qkv, out)) in qkv.iter_mut().zip(&mut outs).enumerate() {
+                    let attention = Attention::plain(layer, HEADS, 0.2);
+                    backend.attend(step, attention, None, qkv, &mut pool, out)?;
+                }
+                let attention = LatentAttention {
+                    layer: 2,
+                    heads: HEADS,
+                    scale: 0.2,
+                    norm: &norm,
+                    interleaves_rope: true,
+                };
+                let inputs = LatentInputs {
+                    angles: &angles,
+                    queries: &queries,
+                    absorbed: &absorbed,
+                    kv: &mut kv,
+                };
+                backend.attend_latent(step, attention, inputs, &mut pool, &mut outs[2])
+            });
+            ran.unwrap();
+            results.extend(
+                outs.iter()
+                    .map(|out| backend.read_buffer(out, rows).unwrap()),
+            );
+        }
+        (results, calls)
+    }
+    let ((found, calls), (expected, _)) = (steps(&open_f16()), steps(&Reference));
+    for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+        assert_close(
+            found,
+            expected,
+            &format!("step {}, layer {}", index / 3, index % 3),
+        );
+    }
+    assert_eq!(calls, 3, "the last two steps are replayed");
 }
 
 #[test]

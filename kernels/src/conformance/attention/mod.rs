@@ -110,3 +110,20 @@ pub(super) fn reused_pages<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outc
     ]
     .concat())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Cpu, CpuKernels};
+
+    /// With many threads, the query heads of one KV head are shared out between tasks.
+    #[test]
+    fn the_number_of_cpu_threads_changes_no_bit() {
+        let results = |threads| {
+            let cpu = Cpu::new(CpuKernels::best(), threads).unwrap();
+            let inputs = &mut Inputs::seeded(0);
+            [attention(&cpu, inputs), latent_attention(&cpu, inputs)].map(Result::unwrap)
+        };
+        assert!(results(1) == results(8));
+    }
+}

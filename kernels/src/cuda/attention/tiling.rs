@@ -1,0 +1,95 @@
+//! How a layer's shape is padded and cut up. kernels/cuda/attention.cu works out the same.
+
+use crate::error::Result;
+use crate::{KernelError, KvShape, PAGE_TOKENS};
+
+const MAX_VALUE_SIZE: usize = 512;
+/// Two tiles of keys this wide fill a block's shared memory.
+const MAX_KEY_SIZE: usize = 576;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(in crate::cuda) struct Tiling {
+    pub(super) key_size: usize,
+    pub(super) value_size: usize,
+}
+
+impl Tiling {
+    pub(in crate::cuda) fn of(shape: KvShape) -> Self {
+        let (key_size, value_size) = match shape {
+            KvShape::Heads { head_size, .. } => (head_size, head_size),
+            KvShape::Latent { rank, rope } => (rank + rope, rank),
+        };
+        Self {
+            key_size,
+            value_size,
+        }
+    }
+
+    pub(super) fn check(self) -> Result<()> {
+        let Self {
+            key_size,
+            value_size,
+        } = self;
+        let (found, limit) = match self.is_latent() {
+            false if key_size > MAX_VALUE_SIZE || key_size % 2 == 1 => (
+                format!("head size is {key_size}"),
+                format!("an even one up to {MAX_VALUE_SIZE}"),
+            ),
+            true if value_size > MAX_VALUE_SIZE => (
+                format!("`kv_lora_rank` is {value_size}"),
+                format!("at most {MAX_VALUE_SIZE}"),
+            ),
+            true if key_size > MAX_KEY_SIZE => (
+                format!("`kv_lora_rank` and `qk_rope_head_dim` add up to {key_size}"),
+                format!("at most {MAX_KEY_SIZE}"),
+            ),
+            _ => return Ok(()),
+        };
+        Err(KernelError::Unsupported(format!(
+            "the model's {found}, but the CUDA back end needs {limit}; use --device cpu"
+        )))
+    }
+
+    fn is_latent(self) -> bool {
+        self.key_size > self.value_size
+    }
+
+    /// The warps that share the elements of one head.
+    fn slices(self) -> usize {
+        if self.key_size > 256 { 4 } else { 1 }
+    }
+
+    pub(super) fn key_width(self) -> usize {
+        self.key_size.next_multiple_of(16 * self.slices())
+    }
+
+    pub(super) fn value_width(self) -> usize {
+        self.value_size.next_multiple_of(16 * self.slices())
+    }
+
+    pub(super) fn prefill_queries(self) -> usize {
+        if self.slices() == 1 { 64 } else { 32 }
+    }
+
+    pub(super) fn decode_queries(self) -> usize {
+        if self.slices() > 1 && self.is_latent() {
+            32
+        } else {
+            16
+        }
+    }
+
+    /// Of a block that takes this many queries: a warp for each slice of each 16.
+    pub(super) fn threads(self, queries: usize) -> usize {
+        32 * self.slices() * queries / 16
+    }
+}
+
+/// A layer's part of one page, padding included.
+pub(in crate::cuda) fn layer_bytes(shape: KvShape) -> usize {
+    let planes = match shape {
+        KvShape::Heads { kv_heads, .. } => 2 * kv_heads,
+        KvShape::Latent { .. } => 1,
+    };
+    planes * PAGE_TOKENS * Tiling::of(shape).key_width() * size_of::<u16>()
+}
