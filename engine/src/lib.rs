@@ -33,14 +33,18 @@ mod validation;
 mod worker;
 
 pub use adapter::{
-    Adapter, AdapterError, Elementwise, MergeMember, MergeMethod, Pruning, SignElection,
+    ADAPTER_WEIGHT_FILES, Adapter, AdapterError, Elementwise, MergeMember, MergeMethod, Pruning,
+    SignElection,
 };
 pub use engine::Engine;
 pub use events::{EngineFailure, Finish, Logprobs, SampleError, Token, TokenEvent, TokenStream};
-pub use files::{FileError, excerpt, not_json, read_json, read_text, type_fault};
+pub use files::{FileError, excerpt, not_json, read_bytes, read_json, read_text, type_fault};
 pub use grammar::GrammarMatcher;
 pub use loraloom_kernels::{CpuKernels, Dtype};
-pub use model::{CheckpointError, ConfigError, LoadError, read_vocab_size};
+pub use model::{
+    CheckpointError, ConfigError, LoadError, MISTRAL_FILES, WEIGHT_FILES, check_shard_index,
+    check_weights_start, is_shard_index, read_vocab_size, weight_files,
+};
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
 pub use request::{MAX_LOGPROBS, Request, Share, SubmitError};
 pub use sampling::Sampling;

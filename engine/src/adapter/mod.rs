@@ -45,6 +45,7 @@ use error::Result;
 pub use handle::Adapter;
 pub(crate) use handle::{AdapterId, AdapterInfo, AdapterStore};
 pub use merge::{Elementwise, MergeMember, MergeMethod, Pruning, SignElection};
+pub use tensor_file::ADAPTER_WEIGHT_FILES;
 pub(crate) use untrained::untrained_tokens;
 
 /// Loads adapters for one engine, whatever its back end.

@@ -8,25 +8,55 @@ use serde::de::DeserializeOwned;
 
 use super::{FileError, excerpt, read_text};
 
-/// The largest file. Gemma 3's tokenizer_config.json, the largest in common use, has 1.2 MB.
-const MAX_MIB: u64 = 4;
-/// Once parsed, a value takes up to 40 times the bytes of its text, so their number has a limit
-/// too.
-const MAX_VALUES: usize = 500_000;
+/// The largest file. Once parsed, a value takes up to 40 times the bytes of its text, so their
+/// number has a limit too.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) mib: u64,
+    values: usize,
+}
+
+/// Gemma 3's tokenizer_config.json, the largest in common use, has 1.2 MB.
+const SETTINGS: Limits = Limits {
+    mib: 4,
+    values: 500_000,
+};
+/// For an index of shards or a safetensors header. With tensors for each expert, Kimi K2 and its
+/// adapters have 140,000, and a header takes about 170 bytes and 8 values for each.
+pub(super) const TENSOR_LIST: Limits = Limits {
+    mib: 32,
+    values: 2_000_000,
+};
 const MAX_NESTING: usize = 64;
 
 /// Parses `folder/file`, or gives `None` where there is no such file.
 pub fn read_json<T: DeserializeOwned>(folder: &Path, file: &str) -> Result<Option<T>, FileError> {
-    let text = read_text(folder, file, MAX_MIB)?;
-    let parsed = text.as_deref().map(parse).transpose();
+    read(folder, file, SETTINGS)
+}
+
+/// As [`read_json`], for a file that lists tensors.
+pub(crate) fn read_tensor_list<T: DeserializeOwned>(
+    folder: &Path,
+    file: &str,
+) -> Result<Option<T>, FileError> {
+    read(folder, file, TENSOR_LIST)
+}
+
+fn read<T: DeserializeOwned>(
+    folder: &Path,
+    file: &str,
+    limits: Limits,
+) -> Result<Option<T>, FileError> {
+    let text = read_text(folder, file, limits.mib)?;
+    let parsed = text.map(|text| parse(&text, limits)).transpose();
     parsed.map_err(|cause| FileError::new(file, cause))
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+fn parse<T: DeserializeOwned>(text: &str, limits: Limits) -> Result<T, String> {
     if text.trim().is_empty() {
         return Err("it is empty; copy or save it again".into());
     }
-    let text = with_quoted_floats(text)?;
+    let text = with_quoted_floats(text, limits)?;
     let mut parser = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(|cause| {
         if cause.inner().is_data() {
@@ -65,9 +95,9 @@ pub fn type_fault(cause: impl ToString) -> String {
 /// Checks the limits, and puts quotes around the three floats that Python writes and JSON lacks. As
 /// strings they pass in a field that is not read, such as `model_max_length`, and are refused by
 /// name in one that must be a number.
-fn with_quoted_floats(text: &str) -> Result<Cow<'_, str>, String> {
+fn with_quoted_floats(text: &str, limits: Limits) -> Result<Cow<'_, str>, String> {
     let (mut quoted, mut copied) = (String::new(), 0);
-    check_limits(text.as_bytes(), |float| {
+    check_limits(text.as_bytes(), limits, |float| {
         quoted.extend([&text[copied..float.start], "\"", &text[float.clone()], "\""]);
         copied = float.end;
     })?;
@@ -81,6 +111,7 @@ fn with_quoted_floats(text: &str) -> Result<Cow<'_, str>, String> {
 /// each `NaN`, `Infinity` and `-Infinity` is.
 pub(super) fn check_limits(
     json: &[u8],
+    limits: Limits,
     mut on_python_float: impl FnMut(Range<usize>),
 ) -> Result<(), String> {
     let (mut depth, mut values, mut in_string, mut at) = (0usize, 0, false, 0);
@@ -108,9 +139,10 @@ pub(super) fn check_limits(
         }
         at += 1;
     }
-    if values > MAX_VALUES {
+    if values > limits.values {
         return Err(format!(
-            "it holds more than the limit of {MAX_VALUES} values"
+            "it holds more than the limit of {} values",
+            limits.values
         ));
     }
     Ok(())

@@ -1,12 +1,28 @@
 //! Reads the files of a model's or an adapter's folder, which may be damaged or hostile.
 
 mod json;
+mod safetensors_header;
+mod stored_tensor;
 mod tensors;
 mod text;
+mod torch;
 
+use std::collections::BTreeMap;
+
+pub(crate) use json::read_tensor_list;
 pub use json::{not_json, read_json, type_fault};
 pub(crate) use tensors::TensorFile;
-pub use text::read_text;
+pub use text::{read_bytes, read_text};
+
+/// What the first bytes of a file say of its tensors.
+pub(crate) enum FileStart {
+    /// By name.
+    Shapes(BTreeMap<String, Vec<usize>>),
+    /// They are too few, and this many may do.
+    Needs(usize),
+    /// The file does not list its tensors first.
+    Unknown,
+}
 
 /// A file that cannot be used. Tenants see the message, so it names the file but not the folder.
 #[derive(Debug, thiserror::Error)]

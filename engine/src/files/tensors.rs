@@ -2,23 +2,18 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use loraloom_kernels::{Dtype, HostMatrix};
-use safetensors::tensor::Metadata;
 
-use super::json::check_limits;
-use super::{FileError, LFS_POINTER, excerpt, is_lfs_pointer};
+use super::stored_tensor::Tensors;
+use super::{FileError, FileStart, excerpt, safetensors_header, torch};
 
-/// An adapter of a 405B model, with DoRA, has a header of under 1 MiB.
-const MAX_HEADER_BYTES: u64 = 4 << 20;
-
+/// A safetensors file, or a `.bin` file that `torch.save` wrote.
 pub(crate) struct TensorFile {
     name: String,
     file: File,
-    data_start: u64,
-    header: Metadata,
+    tensors: Tensors,
 }
 
 impl TensorFile {
@@ -29,58 +24,35 @@ impl TensorFile {
     fn read_header(folder: &Path, name: &str) -> Result<Self, String> {
         let file = File::open(folder.join(name)).map_err(|cause| cause.to_string())?;
         let size = file.metadata().map_err(|cause| cause.to_string())?.len();
-        let cut_off = |needed| {
-            format!("it is cut off: it has {size} bytes of {needed}; copy or download it again")
+        let tensors = match is_torch(name) {
+            true => torch::read(&file, size).map_err(|fault| fault.to_string())?,
+            false => safetensors_header::read(&file, size)?,
         };
-        let mut length = [0; 8];
-        file.read_exact_at(&mut length, 0)
-            .map_err(|_| cut_off("at least 8".into()))?;
-        if is_lfs_pointer(&length) {
-            return Err(LFS_POINTER.into());
-        }
-        let length = u64::from_le_bytes(length);
-        if length > MAX_HEADER_BYTES {
-            return Err(format!(
-                "it is not a safetensors file, or its header is over the limit of {} MiB; \
-                 save it again with `save_pretrained`",
-                MAX_HEADER_BYTES >> 20
-            ));
-        }
-        let data_start = 8 + length;
-        let mut text = vec![0; length as usize];
-        file.read_exact_at(&mut text, 8)
-            .map_err(|_| cut_off(format!("at least {data_start}")))?;
-        check_limits(&text, drop).map_err(|cause| format!("its header is too complex: {cause}"))?;
-        let header: Metadata = serde_json::from_slice(&text).map_err(|cause| {
-            format!(
-                "its header is damaged ({}); save it again with `save_pretrained`",
-                excerpt(cause)
-            )
-        })?;
-        let needed = data_start.saturating_add(header.data_len() as u64);
-        if size < needed {
-            return Err(cut_off(needed.to_string()));
-        }
-        if size > needed {
-            return Err(format!(
-                "it has {} bytes past its last tensor; save it again",
-                size - needed
-            ));
-        }
         Ok(Self {
             name: name.into(),
             file,
-            data_start,
-            header,
+            tensors,
         })
     }
 
+    /// What `start`, the first bytes of the file `name`, says of its tensors.
+    pub(crate) fn read_start(name: &str, start: &[u8]) -> Result<FileStart, FileError> {
+        let found = match is_torch(name) {
+            true => torch::read_start(start).map_err(|fault| fault.to_string()),
+            false => safetensors_header::read_start(start),
+        };
+        found.map_err(|cause| FileError::new(name, cause))
+    }
+
+    /// In the order of their data.
     pub(crate) fn tensor_names(&self) -> Vec<String> {
-        self.header.offset_keys()
+        let mut names = Vec::from_iter(self.tensors.iter().map(|(name, it)| (it.start, name)));
+        names.sort_unstable();
+        names.into_iter().map(|(_, name)| name.clone()).collect()
     }
 
     pub(crate) fn shape(&self, tensor: &str) -> Option<&[usize]> {
-        self.header.info(tensor).map(|info| info.shape.as_slice())
+        self.tensors.get(tensor).map(|it| it.shape.as_slice())
     }
 
     /// Reads the rows in `wanted`, as far as the tensor has them. All dimensions but the last count as
@@ -94,25 +66,22 @@ impl TensorFile {
             let cause = format!("tensor `{}` {}", excerpt(tensor), excerpt(cause));
             FileError::new(&self.name, cause)
         };
-        let info = self.header.info(tensor);
-        let info = info.ok_or_else(|| error("is missing".into()))?;
-        let dtype = match info.dtype {
+        let stored = self.tensors.get(tensor);
+        let stored = stored.ok_or_else(|| error("is missing".into()))?;
+        let dtype = match stored.dtype {
             safetensors::Dtype::BF16 => Dtype::Bf16,
             safetensors::Dtype::F16 => Dtype::F16,
             safetensors::Dtype::F32 => Dtype::F32,
             other => return Err(error(format!("is {other}; save it as bf16, f16 or f32"))),
         };
-        let (columns, rows) = match info.shape.split_last() {
-            Some((&columns, others)) => (columns, others.iter().product()),
-            None => (1, 1),
-        };
+        let (rows, columns) = stored.as_matrix();
         let wanted = wanted.start.min(rows)..wanted.end.min(rows);
-        let (rows, stride) = (wanted.len(), columns.saturating_mul(dtype.bytes()));
-        let start = info.data_offsets.0 + wanted.start * stride;
-        let mut bytes = vec![0; rows * stride];
-        self.file
-            .read_exact_at(&mut bytes, self.data_start + start as u64)
-            .map_err(|cause| error(format!("cannot be read: {cause}")))?;
-        Ok(HostMatrix::new(dtype, rows, columns, bytes))
+        let bytes = stored.read(&self.file, wanted.clone());
+        let bytes = bytes.map_err(|cause| error(format!("cannot be read: {cause}")))?;
+        Ok(HostMatrix::new(dtype, wanted.len(), columns, bytes))
     }
+}
+
+fn is_torch(name: &str) -> bool {
+    name.ends_with(".bin")
 }

@@ -1,17 +1,13 @@
-//! A base model's tensors on disk, in one safetensors file or several.
+//! A base model's tensors on disk, in one file or several.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
 use loraloom_kernels::HostMatrix;
-use serde::Deserialize;
 
-use super::{CheckpointError, Layout, LoadError, ModelConfig};
-use crate::files::{TensorFile, read_json};
-
-pub(super) const SINGLE: &str = "model.safetensors";
-pub(super) const INDEX: &str = "model.safetensors.index.json";
+use super::{CheckpointError, Layout, LoadError, ModelConfig, weight_files};
+use crate::files::TensorFile;
 
 /// Where a base model's weights come from.
 pub(crate) trait TensorSource: Send + Sync {
@@ -44,23 +40,11 @@ pub(crate) struct Checkpoint {
     tensors: BTreeMap<String, (usize, String)>,
 }
 
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, String>,
-}
-
 impl Checkpoint {
     /// Opens the weights of `model`, and refuses any tensor that the decoder would leave unused.
     /// A head that is stored and differs from the embedding unties `model`, as in transformers.
     pub(crate) fn open(folder: &Path, model: &mut ModelConfig) -> Result<Self, LoadError> {
-        let names: BTreeSet<String> = if folder.join(SINGLE).exists() {
-            [SINGLE.into()].into()
-        } else if let Some(index) = read_json::<Index>(folder, INDEX)? {
-            index.weight_map.into_values().collect()
-        } else {
-            let folder = folder.into();
-            return Err(CheckpointError::NoWeights { folder }.into());
-        };
+        let names = weight_files(folder)?;
         let files = names.iter().map(|name| TensorFile::open(folder, name));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         let mut tensors = BTreeMap::new();
@@ -75,13 +59,11 @@ impl Checkpoint {
             }
         }
         let checkpoint = Self { files, tensors };
-        let stored = checkpoint
-            .tensors
-            .values()
-            .map(|(_, stored)| stored.as_str());
-        for (name, shape) in check_names(model, stored)? {
-            checkpoint.find(&name, &shape)?;
-        }
+        let shapes = checkpoint.tensors.values().map(|(index, stored)| {
+            let shape = checkpoint.files[*index].shape(stored);
+            (stored.as_str(), shape.unwrap_or_default())
+        });
+        check_shapes(model, &shapes.collect())?;
 
         let [embedding, head] =
             [Layout::EMBEDDING, Layout::HEAD].map(|module| format!("{module}.weight"));
@@ -101,15 +83,35 @@ impl Checkpoint {
             return Err(CheckpointError::MissingTensor { tensor });
         };
         let file = &self.files[*index];
-        match file.shape(stored).unwrap_or_default() {
-            found if found == shape => Ok((file, stored)),
-            found => Err(CheckpointError::WrongShape {
-                tensor: stored.clone(),
-                found: found.into(),
-                expected: shape.into(),
-            }),
+        check_shape(stored, file.shape(stored).unwrap_or_default(), shape)?;
+        Ok((file, stored))
+    }
+}
+
+fn check_shape(stored: &str, found: &[usize], expected: &[usize]) -> Result<(), CheckpointError> {
+    match found == expected {
+        true => Ok(()),
+        false => Err(CheckpointError::WrongShape {
+            tensor: stored.into(),
+            found: found.into(),
+            expected: expected.into(),
+        }),
+    }
+}
+
+/// As [`check_names`], given each stored tensor's shape too.
+pub(super) fn check_shapes(
+    model: &ModelConfig,
+    shapes: &BTreeMap<&str, &[usize]>,
+) -> Result<(), CheckpointError> {
+    let needed = check_names(model, shapes.keys().copied())?;
+    for (stored, found) in shapes {
+        let name = model.names.translate(stored);
+        if let Some(expected) = name.and_then(|name| needed.get(&name)) {
+            check_shape(stored, found, expected)?;
         }
     }
+    Ok(())
 }
 
 /// Checks that a checkpoint with these `stored` names has the tensors of `model`, and none that it

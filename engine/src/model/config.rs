@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::fields::Fields;
 use super::layers::{LayerConfig, PartConfig, PerLayerEmbeddingConfig};
 use super::names::TensorNames;
+use super::weight_files::unless_mistral_format;
 use super::{Architecture, Layout, LoadError};
 use crate::read_json;
 
@@ -75,8 +76,11 @@ impl NormConfig {
 
 impl ModelConfig {
     pub(crate) fn read(folder: &Path) -> Result<Self, LoadError> {
-        let missing = || LoadError::NoConfig {
-            folder: folder.into(),
+        let missing = || {
+            let error = LoadError::NoConfig {
+                folder: folder.into(),
+            };
+            unless_mistral_format(folder, error)
         };
         Self::parse(read_json(folder, "config.json")?.ok_or_else(missing)?)
     }

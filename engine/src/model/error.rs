@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use loraloom_kernels::KernelError;
 
+use super::WEIGHT_FILES;
 use crate::FileError;
 
 #[derive(Debug, thiserror::Error)]
@@ -57,11 +58,17 @@ const CHECK_WEIGHTS: &str = "check that the weights are whole and belong to this
 #[derive(Debug, thiserror::Error)]
 pub enum CheckpointError {
     #[error(
-        "{} has neither model.safetensors nor model.safetensors.index.json; if its weights are \
-         .bin files, load the model with transformers and call `save_pretrained`",
-        folder.display()
+        "{} has no weights: it needs one of {}",
+        folder.display(),
+        WEIGHT_FILES.join(", ")
     )]
     NoWeights { folder: PathBuf },
+    #[error(
+        "the model is only in Mistral's own format (consolidated.safetensors); convert it with \
+         convert_mistral_weights_to_hf.py from transformers' source (for a model with vision, \
+         convert_mistral3_weights_to_hf.py), or serve a copy in transformers' format"
+    )]
+    MistralFormat,
     #[error(
         "the weights hold `{tensor}`, which {architecture} has no place for with this config.json; \
          check that the two belong together"

@@ -25,6 +25,7 @@ mod shard;
 mod stack;
 mod standard;
 mod unsupported;
+mod weight_files;
 mod weights;
 
 use architecture::{Architecture, Wrapper};
@@ -37,6 +38,10 @@ pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
 pub(crate) use linear::{LinearLayer, Module};
 pub(crate) use shard::Shard;
 pub(crate) use stack::{ExpertTensors, HeadRows, Stack, StackSource};
+pub use weight_files::{
+    MISTRAL_FILES, WEIGHT_FILES, check_shard_index, check_weights_start, is_shard_index,
+    weight_files,
+};
 
 /// The size of a model's vocabulary, which its config.json may leave to the family's default.
 pub fn read_vocab_size(folder: &std::path::Path) -> Result<usize, LoadError> {

@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-use super::checkpoint::{INDEX, SINGLE};
 use super::fields::{Fields, Result};
+use super::weight_files::{INDEX, SINGLE};
 use super::{Architecture, ConfigError};
 
 const ENCODER: &str = "that is an encoder; serve a causal language model";

@@ -9,6 +9,9 @@ mod loading;
 mod prefix_cache;
 mod reference;
 mod sampling;
+#[path = "../../../tests/seeded.rs"]
+mod seeded;
 mod speculation;
 mod spellings;
 mod support;
+mod torch_files;

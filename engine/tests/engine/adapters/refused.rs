@@ -166,7 +166,7 @@ fn damaged_and_oversized_files() {
             "past its last tensor",
         ),
         (WEIGHTS, "version 1\noid sha256:00\n".into(), "git lfs pull"),
-        (WEIGHTS, u64::MAX.to_le_bytes().into(), "limit of 4 MiB"),
+        (WEIGHTS, u64::MAX.to_le_bytes().into(), "limit of 32 MiB"),
         (WEIGHTS, header("{]", 0), "damaged"),
         (
             WEIGHTS,
@@ -175,8 +175,8 @@ fn damaged_and_oversized_files() {
         ),
         (
             WEIGHTS,
-            one_tensor("F32", &format!("{}0", "0,".repeat(500_000)), 0),
-            "500000 values",
+            one_tensor("F32", &format!("{}0", "0,".repeat(2_000_000)), 0),
+            "2000000 values",
         ),
         (CONFIG, "".into(), "empty"),
         (CONFIG, "version 1\noid sha256:00\n".into(), "git lfs pull"),
@@ -216,10 +216,7 @@ fn folders_that_hold_something_else() {
     let cases: [(&[&str], &[&str]); 5] = [
         (&[], &["no adapter_model.safetensors"]),
         (&[WEIGHTS], &["no adapter_config.json"]),
-        (
-            &[CONFIG, "adapter_model.bin"],
-            &["pickle", "python -c", "weights_only=True"],
-        ),
+        (&["adapter_model.bin"], &["no adapter_config.json"]),
         (&["config.json", "model.safetensors"], &["merged model"]),
         (&[CONFIG, "pytorch_model.bin"], &["merged model"]),
     ];
