@@ -13,10 +13,11 @@ pub(crate) const SPECIAL_TOKENS_MAP: &str = "special_tokens_map.json";
 pub(crate) const ADDED_TOKENS: &str = "added_tokens.json";
 pub(crate) const TEMPLATE_JINJA: &str = "chat_template.jinja";
 pub(crate) const TEMPLATE_JSON: &str = "chat_template.json";
+pub(crate) const PROCESSOR_CONFIG: &str = "processor_config.json";
 pub(crate) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 
 /// The files that make up a chat processor, as paths from their folder. Only the base model's
-/// `config.json` and `tokenizer.json` must exist.
+/// `config.json` must exist, and its `tokenizer.json` unless another file holds its tokeniser.
 pub const CHAT_FILES: [&str; 9] = [
     CONFIG,
     GENERATION_CONFIG,
@@ -28,6 +29,18 @@ pub const CHAT_FILES: [&str; 9] = [
     TEMPLATE_JSON,
     TOOL_TEMPLATE,
 ];
+
+/// [`CHAT_FILES`] for the base model whose `config.json` is in `folder`. A wrapper may keep its
+/// template with the settings of its image processor.
+pub fn base_chat_files(folder: &Path) -> Vec<&'static str> {
+    let is_wrapper = read_object(folder, CONFIG).is_ok_and(|config| is_wrapper(&config));
+    let processor = is_wrapper.then_some(PROCESSOR_CONFIG);
+    CHAT_FILES.into_iter().chain(processor).collect()
+}
+
+fn is_wrapper(config: &Object) -> bool {
+    config.contains_key("vision_config") || config.contains_key("text_config")
+}
 
 /// The largest tokeniser or template.
 const MAX_MIB: u64 = 64;
@@ -52,6 +65,14 @@ impl<'a> Folder<'a> {
         })
     }
 
+    /// Empty unless the model is a wrapper.
+    pub(crate) fn processor_config(&self) -> Result<Object, FileError> {
+        match is_wrapper(&self.config) {
+            true => read_object(self.path, PROCESSOR_CONFIG),
+            false => Ok(Object::new()),
+        }
+    }
+
     /// Whether `tokenizer_config.json` lists the added tokens. Older releases of transformers saved
     /// them in `added_tokens.json` and `special_tokens_map.json`.
     pub(crate) fn has_added_tokens_decoder(&self) -> bool {
@@ -65,6 +86,10 @@ pub(crate) fn read_object(folder: &Path, file: &str) -> Result<Object, FileError
 
 pub(crate) fn read_text(folder: &Path, file: &str) -> Result<Option<String>, FileError> {
     loraloom_engine::read_text(folder, file, MAX_MIB)
+}
+
+pub(crate) fn read_bytes(folder: &Path, file: &str) -> Result<Option<Vec<u8>>, FileError> {
+    loraloom_engine::read_bytes(folder, file, MAX_MIB)
 }
 
 /// These files give a token as its text, or as an object with a `content`.

@@ -39,7 +39,7 @@ pub use chat_files::{AdapterChatFiles, BaseChatFiles};
 pub use chat_template::{Content, Message};
 pub use check::{CheckError, CheckReport, check_adapter};
 pub use error::ChatError;
-pub use folder::CHAT_FILES;
+pub use folder::{CHAT_FILES, base_chat_files};
 pub use grammar::{Constraint, Reserve};
 pub use json_shapes::{Strings, one_or_many, only_object};
 pub use processor::ChatProcessor;
@@ -51,4 +51,5 @@ pub use reply::{
 };
 pub use sampling::{GenerationConfig, SamplingDefaults};
 pub use stops::{MAX_STOPS, Stop, StopTarget};
+pub use tokenizer::TOKENIZER_FILES;
 pub use tool_calls::{ToolCallDelta, ToolCallHeader, ToolChoice, ToolFormat};

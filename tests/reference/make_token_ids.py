@@ -9,6 +9,7 @@ The engine's tests read another file than the stored one if LORALOOM_TEST_TOKEN_
 """
 
 import argparse
+import base64
 import json
 import random
 import tempfile
@@ -16,6 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import other_tokenizers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from tokenizers.trainers import BpeTrainer
 from transformers import AutoTokenizer
@@ -24,6 +26,8 @@ from transformers.utils import logging
 Json = dict[str, Any]
 
 WORDS = ["the", "The", "loom", "Steps", "a", "I'LL", "it's", "x", "CamelCase", "_", ":", ".", "/"]
+# A vowel mark between letters, and Han before Latin.
+WORDS += ["कित", "世a"]
 SPACES = [" ", " ", "  ", "    ", "\n", "\n\n", "\t", "\r\n", " \n", "\u00a0", "\u3000", "▁"]
 DIGITS = ["1", "2", "12", "2024", "3.14", "1.", "٣", "²"]
 OTHERS = ["é", "e\u0301", "ﬁ", "世界", "🙂", "<", "|>", "\x00"]
@@ -34,9 +38,12 @@ def text(rng: random.Random, kinds: list[list[str]]) -> str:
     return "".join(rng.choice(rng.choice(kinds)) for _ in range(rng.randint(1, 10)))
 
 
-def train(byte_level: bool) -> Json:
+def corpus() -> list[str]:
     rng = random.Random(0)
-    corpus = [text(rng, [WORDS, SPACES, SPACES, DIGITS]) for _ in range(3000)]
+    return [text(rng, [WORDS, SPACES, SPACES, DIGITS]) for _ in range(3000)]
+
+
+def train(byte_level: bool) -> Json:
     learner = Tokenizer(models.BPE())
     reserved = ["<unk>", "<s>", "</s>", "<|endoftext|>"]
     alphabet = []
@@ -50,7 +57,7 @@ def train(byte_level: bool) -> Json:
     trainer = BpeTrainer(
         vocab_size=480, special_tokens=reserved, initial_alphabet=alphabet, show_progress=False
     )
-    learner.train_from_iterator(corpus, trainer)
+    learner.train_from_iterator(corpus(), trainer)
     model = json.loads(learner.to_str())["model"]
     return {"vocab": model["vocab"], "merges": model["merges"]}
 
@@ -125,10 +132,29 @@ def folders() -> Iterator[tuple[str, str, Json, Json]]:
         ("pieces", "phi3", "LlamaTokenizer"),
         ("pieces", "gemma2", "GemmaTokenizer"),
         ("pieces", "gemma3_text", "GemmaTokenizerFast"),
+        ("pieces", "gemma3", "GemmaTokenizer"),
+        ("pieces", "gemma4", "GemmaTokenizer"),
+        ("bytes", "deepseek_v3", "LlamaTokenizerFast"),
+        ("bytes", "glm4_moe", "GPT2Tokenizer"),
+        ("bytes", "gpt_oss", "PreTrainedTokenizerFast"),
+        ("bytes", "granitemoe", "GPT2Tokenizer"),
+        ("bytes", "nemotron_h", "PreTrainedTokenizerFast"),
+        ("pieces", "ministral", "LlamaTokenizer"),
+        ("pieces", "ministral3", "LlamaTokenizer"),
+        ("pieces", "mistral3", "LlamaTokenizerFast"),
+        ("bytes", "qwen3_5", "Qwen2Tokenizer"),
+        ("bytes", "qwen3_5_moe", "TokenizersBackend"),
+        ("bytes", "qwen3_5_moe_text", "Qwen2Tokenizer"),
+        ("bytes", "qwen3_5_text", "Qwen2Tokenizer"),
+        ("bytes", "qwen3_5_text", "Qwen3_5Tokenizer"),
     ]:
         yield style, model_type, {"tokenizer_class": name, **table}, {}
     for style, model_type in [("bytes", "phi"), ("bytes", "qwen3"), ("pieces", "gemma2")]:
         yield style, model_type, {}, {}
+    for model_type in ["qwen3_moe", "qwen2_5_vl", "qwen3_vl", "qwen3_5_text"]:
+        yield "bytes", model_type, {}, {}
+    yield "pieces", "gemma3", {}, {}
+    yield "padded", "mistral3", {"fix_mistral_regex": True}, {}
     changed = {"2": token("</s>", lstrip=True), "3": token("<|endoftext|>", lstrip=True)}
     for style, name in [("pieces", "Llama"), ("bytes", "Qwen2"), ("bytes", "PreTrained")]:
         declared = {"tokenizer_class": f"{name}TokenizerFast"}
@@ -148,8 +174,23 @@ def folders() -> Iterator[tuple[str, str, Json, Json]]:
         yield style, "llama", declared, older
 
 
-def expected(folder: Path, texts: list[str]) -> Json:
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+def tokenizer_file(style: str, tokenizers: Json, other_files: Json) -> tuple[str, bytes]:
+    if style in other_files:
+        return other_tokenizers.FILE_NAMES[style], other_files[style]
+    file = tokenizers["bytes" if style == "padded" else style]
+    if style == "padded":
+        # Mistral's pattern is mended only in a vocabulary this large. The tests pad it likewise.
+        vocabulary = file["model"]["vocab"] | {f"<{id}>": id for id in range(480, 100_001)}
+        file = file | {"model": file["model"] | {"vocab": vocabulary}}
+    return "tokenizer.json", json.dumps(file).encode()
+
+
+def expected(folder: Path, texts: list[str], settings: Json) -> Json:
+    if "auto_map" in settings:
+        named = {name: settings[name] for name in ("bos_token", "eos_token")}
+        return {"ids": other_tokenizers.kimi_ids(folder, texts), **named}
+    # The ids must not depend on whether mistral-common is installed.
+    tokenizer = AutoTokenizer.from_pretrained(folder, mistral_format=False)
     return {
         "ids": [tokenizer(each)["input_ids"] for each in texts],
         "bos_token": tokenizer.bos_token,
@@ -167,20 +208,28 @@ def main() -> None:
     logging.set_verbosity_error()
     rng = random.Random(args.seed)
     kinds = [WORDS, SPACES, SPACES, DIGITS, OTHERS, MARKERS]
-    texts = ["Steps:\n\n1. a", *(text(rng, kinds) for _ in range(args.texts))]
+    texts = ["Steps:\n\n1. a", "कित 世a I'LL 2024", *(text(rng, kinds) for _ in range(args.texts))]
     tokenizers = {
         style: file | {"model": file["model"] | train(style == "bytes")}
         for style, file in FILES.items()
     }
-    cases = [{"path": str(folder), **expected(folder, texts)} for folder in args.model]
-    for style, model_type, settings, others in folders():
-        config = {"model_type": model_type, "vocab_size": 512}
+    cases = [{"path": str(folder), **expected(folder, texts, {})} for folder in args.model]
+    other_files = other_tokenizers.make_files(corpus(), tokenizers["bytes"]["model"]["vocab"])
+    for style, model_type, settings, others in [*folders(), *other_tokenizers.folders()]:
+        config = {"model_type": model_type, "vocab_size": 100_003 if style == "padded" else 512}
         files = {"config.json": config, "tokenizer_config.json": settings, **others}
-        with tempfile.TemporaryDirectory() as folder:
-            for name, content in (files | {"tokenizer.json": tokenizers[style]}).items():
-                Path(folder, name).write_text(json.dumps(content))
-            cases.append({"tokenizer": style, "files": files, **expected(Path(folder), texts)})
-    reference = {"tokenizers": tokenizers, "texts": texts, "cases": cases}
+        with tempfile.TemporaryDirectory() as path:
+            folder = Path(path)
+            for name, content in files.items():
+                (folder / name).write_text(json.dumps(content))
+            name, stored = tokenizer_file(style, tokenizers, other_files)
+            (folder / name).write_bytes(stored)
+            cases.append({"tokenizer": style, "files": files, **expected(folder, texts, settings)})
+    encoded = {
+        style: {"name": other_tokenizers.FILE_NAMES[style], "base64": base64.b64encode(it).decode()}
+        for style, it in other_files.items()
+    }
+    reference = {"tokenizers": tokenizers, "other_files": encoded, "texts": texts, "cases": cases}
     args.out.write_text(json.dumps(reference, separators=(",", ":")) + "\n")
 
 

@@ -9,7 +9,7 @@ use loraloom_engine::read_vocab_size;
 use serde::Deserialize;
 
 use crate::folder::{CONFIG, Folder, TOKENIZER, read_text};
-use crate::tokenizer::{BaseTokenizer, Tokenizer, TokenizerClass};
+use crate::tokenizer::{BaseTokenizer, Tokenizer, TokenizerClass, TokenizerSource};
 use crate::{ChatError, Profile};
 pub(crate) use settings::FileSettings;
 use settings::model_configs;
@@ -43,14 +43,9 @@ impl BaseChatFiles {
         profile: Profile,
         template_advice: &'static str,
     ) -> Result<Self, ChatError> {
-        let json = read_text(path, TOKENIZER)?.ok_or_else(|| {
-            ChatError::invalid_file(format!(
-                "the model has no {TOKENIZER}; make one with transformers: \
-                 AutoTokenizer.from_pretrained(folder).save_pretrained(folder)"
-            ))
-        })?;
-        let folder = Folder::open(path)?;
-        let base = BaseTokenizer::load(&folder, &json)?;
+        let mut folder = Folder::open(path)?;
+        let source = TokenizerSource::read(&mut folder)?;
+        let base = BaseTokenizer::load(&folder, source)?;
         let settings = FileSettings::read(&folder, &base.tokenizer, base.class)?;
         let vocab_size = vocab_size(&folder)?;
         Ok(Self {

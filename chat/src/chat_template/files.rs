@@ -4,11 +4,9 @@ use serde_json::Value;
 
 use crate::ChatError;
 use crate::folder::{
-    Folder, TEMPLATE_JINJA, TEMPLATE_JSON, TOKENIZER_CONFIG, TOOL_TEMPLATE, read_object, read_text,
+    Folder, PROCESSOR_CONFIG, TEMPLATE_JINJA, TEMPLATE_JSON, TOKENIZER_CONFIG, TOOL_TEMPLATE,
+    read_object, read_text,
 };
-
-/// Where some releases of transformers saved a wrapper's template.
-const PROCESSOR_CONFIG: &str = "processor_config.json";
 
 /// Jinja text that has not been compiled yet.
 #[derive(Debug)]
@@ -50,11 +48,10 @@ impl TemplateFile {
 
     fn read_from_json(folder: &Folder<'_>) -> Result<Option<Self>, ChatError> {
         let json = read_object(folder.path, TEMPLATE_JSON)?;
-        let processor = read_object(folder.path, PROCESSOR_CONFIG)?;
         for (object, name) in [
             (&json, TEMPLATE_JSON),
             (&folder.tokenizer_config, TOKENIZER_CONFIG),
-            (&processor, PROCESSOR_CONFIG),
+            (&folder.processor_config()?, PROCESSOR_CONFIG),
         ] {
             let Some(templates) = object.get("chat_template").filter(|it| !it.is_null()) else {
                 continue;

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper};
 
 use super::adapter::TokenizerCache;
-use super::added_tokens::{NamedTokens, read_listed_tokens};
+use super::added_tokens::NamedTokens;
 use super::class::{TokenizerClass, fix_mistral_regex};
 use super::decode::Decoder;
 use super::file::{Digest, TokenizerFile};
 use super::pipeline::{Pipeline, Stages, without_panic};
 use super::vocabulary::Vocabulary;
-use super::{Model, Tokenizer};
+use super::{Model, Tokenizer, TokenizerSource};
 use crate::ChatError;
-use crate::folder::{Folder, TOKENIZER};
+use crate::folder::Folder;
 
 #[derive(Debug)]
 pub(crate) struct BaseTokenizer {
@@ -26,17 +26,18 @@ pub(crate) struct BaseTokenizer {
 }
 
 impl BaseTokenizer {
-    /// `json` is the folder's `tokenizer.json`.
-    pub(crate) fn load(folder: &Folder<'_>, json: &str) -> Result<Self, ChatError> {
-        let (listed, settings) = (read_listed_tokens(folder)?, &folder.tokenizer_config);
-        let in_file = |cause| ChatError::invalid_file(format!("{TOKENIZER}: {cause}"));
+    pub(crate) fn load(folder: &Folder<'_>, source: TokenizerSource) -> Result<Self, ChatError> {
+        let (json, listed, is_converted) = (&source.json, &source.listed, source.is_converted());
+        let settings = &folder.tokenizer_config;
+        let in_file = |cause| ChatError::invalid_file(format!("{}: {cause}", source.file));
         let (file, mut parsed) = TokenizerFile::parse(json).map_err(in_file)?;
         let class = match parsed {
             ModelWrapper::BPE(_) => TokenizerClass::of(folder, json),
             _ => None,
         };
         let chosen = class.unwrap_or(TokenizerClass::Generic);
-        let named = NamedTokens::read(folder, chosen);
+        let mut named = NamedTokens::read(folder, chosen);
+        named.extra = source.extra_tokens.unwrap_or(named.extra);
         let model = Model {
             digest: file.model_digest,
             json: json[file.model_text].into(),
@@ -54,15 +55,19 @@ impl BaseTokenizer {
         let new = (listed.values()).filter(|token| has_table || !known.contains(&token.content));
         stages.add(new.cloned(), &model.vocabulary);
         add_named(&mut stages, &named, chosen, &model.vocabulary);
-        match chosen {
+        let adds_bos = match (chosen, settings.get("add_bos_token")) {
+            // Beside a `tokenizer.json`, transformers ignores this setting.
+            (_, Some(flag)) if is_converted => Some(flag == true),
             // These two build their own post-processor.
-            TokenizerClass::CodeLlama => {
-                let tokens = stages.added.iter();
-                let is_bos = |token: &AddedToken| named.text("bos_token") == Some(&token.content);
-                bos = Vec::from_iter(tokens.filter(|(_, token)| is_bos(token)).map(|(&id, _)| id));
-            }
-            TokenizerClass::GptNeoX => bos.clear(),
-            _ => {}
+            (TokenizerClass::CodeLlama, _) => Some(true),
+            (TokenizerClass::GptNeoX, _) => Some(false),
+            _ => None,
+        };
+        if let Some(adds_bos) = adds_bos {
+            let text = named.text("bos_token").filter(|_| adds_bos);
+            let tokens = stages.added.iter();
+            let tokens = tokens.filter(|(_, token)| text == Some(&token.content));
+            bos = tokens.map(|(&id, _)| id).collect();
         }
 
         let rebuild = || {
@@ -86,7 +91,7 @@ impl BaseTokenizer {
         tokenizer.in_process = Some(Arc::new(pipeline));
         let cache = TokenizerCache::default();
         Ok(Self {
-            tokenizer: cache.get_or_parse(Some(json), &listed, || Ok(Arc::new(tokenizer)))?,
+            tokenizer: cache.get_or_parse(Some(json), listed, || Ok(Arc::new(tokenizer)))?,
             class,
             file_digest: file.digest,
             cache,

@@ -16,6 +16,7 @@ pub(crate) enum TokenizerClass {
     Llama,
     CodeLlama,
     Qwen2,
+    Qwen3_5,
     /// CodeGen's, which Phi-2 has, is the same.
     Gpt2,
     GptNeoX,
@@ -28,7 +29,11 @@ const GENERIC_REPOSITORIES: [&str; 2] = [
     "deepseek-ai--deepseek-coder-",
 ];
 
+/// The same for whole model types. They get the class that is registered for them.
+const MISDECLARED_TYPES: [&str; 4] = ["qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"];
+
 const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN3_5_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const TEKKEN_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 const END_OF_TEXT: Option<&str> = Some("<|endoftext|>");
@@ -49,15 +54,11 @@ impl TokenizerClass {
             .into_iter()
             .find_map(|file| file.get("tokenizer_class")?.as_str());
         let declared = declared.map(Self::named);
-        let registered = match config.get("model_type").and_then(Value::as_str) {
-            Some("mistral" | "phi3") => Some(Self::Generic),
-            Some("qwen2" | "qwen3") => Some(Self::Qwen2),
-            Some("phi") => Some(Self::Gpt2),
-            Some("gemma2" | "gemma3_text") => Some(Self::Gemma),
-            _ => None,
-        };
-        let auto_map = tokenizer_config.get("auto_map");
-        if auto_map.is_some_and(|map| map.is_array() || !map["AutoTokenizer"].is_null()) {
+        // A wrapper's own type counts, and not that of its text model.
+        let model_type = config.get("model_type").and_then(Value::as_str);
+        let model_type = model_type.unwrap_or_default();
+        let registered = Self::registered(model_type);
+        if remote_code(folder).is_some() {
             return declared.or(registered);
         }
         let path = folder.path.to_string_lossy().to_lowercase();
@@ -65,10 +66,24 @@ impl TokenizerClass {
         match declared {
             _ if GENERIC_REPOSITORIES.iter().any(|id| path.contains(id)) => Some(Self::Generic),
             _ if registered == Some(Self::Generic) => registered,
-            _ if config.get("model_type").is_some_and(|name| name == "qwen2") => registered,
+            _ if MISDECLARED_TYPES.contains(&model_type) => registered,
             Some(Self::Llama) if tokenizer_json.contains("\"ByteLevel\"") => Some(Self::Generic),
             _ => declared.or(registered),
         }
+    }
+
+    /// transformers registers none for the other model types.
+    fn registered(model_type: &str) -> Option<Self> {
+        Some(match model_type {
+            "mistral" | "mistral3" | "ministral" | "ministral3" => Self::Generic,
+            "phi3" | "glm4_moe" | "granite" | "granitemoe" => Self::Generic,
+            "qwen2" | "qwen2_vl" | "qwen2_5_vl" => Self::Qwen2,
+            "qwen3" | "qwen3_moe" | "qwen3_vl" | "qwen3_vl_moe" => Self::Qwen2,
+            "qwen3_5" | "qwen3_5_text" | "qwen3_5_moe" | "qwen3_5_moe_text" => Self::Qwen3_5,
+            "phi" => Self::Gpt2,
+            "gemma2" | "gemma3" | "gemma3_text" => Self::Gemma,
+            _ => return None,
+        })
     }
 
     fn named(name: &str) -> Self {
@@ -76,6 +91,7 @@ impl TokenizerClass {
             "LlamaTokenizer" => Self::Llama,
             "CodeLlamaTokenizer" => Self::CodeLlama,
             "Qwen2Tokenizer" => Self::Qwen2,
+            "Qwen3_5Tokenizer" => Self::Qwen3_5,
             "GPT2Tokenizer" | "CodeGenTokenizer" => Self::Gpt2,
             "GPTNeoXTokenizer" => Self::GptNeoX,
             "GemmaTokenizer" => Self::Gemma,
@@ -95,7 +111,8 @@ impl TokenizerClass {
             (CodeLlama, "suffix") => Some("▁<SUF>"),
             (CodeLlama, "eot") => Some("▁<EOT>"),
             (CodeLlama, "fill") => Some("<FILL_ME>"),
-            (Qwen2, "unk" | "eos" | "pad") | (Gpt2 | GptNeoX, "unk" | "bos" | "eos") => END_OF_TEXT,
+            (Qwen2 | Qwen3_5, "unk" | "eos" | "pad") => END_OF_TEXT,
+            (Gpt2 | GptNeoX, "unk" | "bos" | "eos") => END_OF_TEXT,
             (GptNeoX, "pad") => Some("<|padding|>"),
             (Gemma, "bos") => Some("<bos>"),
             (Gemma, "eos") => Some("<eos>"),
@@ -112,32 +129,24 @@ impl TokenizerClass {
         unk: Option<&str>,
     ) -> Option<ClassStages> {
         let flag = |name| tokenizer_config.get(name).and_then(Value::as_bool);
-        let byte_level = |use_regex| {
-            let add_prefix_space = flag("add_prefix_space").unwrap_or(false);
-            json!({"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": true, "use_regex": use_regex})
-        };
+        let byte_level =
+            |use_regex| byte_level(flag("add_prefix_space").unwrap_or(false), use_regex);
         let bytes = |normalizer, pre_tokenizer| ClassStages {
             normalizer,
             pre_tokenizer,
             decoder: json!({"type": "ByteLevel"}),
             bpe: BpeOptions::default(),
         };
-        let pieces = |normalizer, pre_tokenizer, unk: Option<&str>, strips: bool| {
-            let space = json!({"type": "Replace", "pattern": {"String": "▁"}, "content": " "});
-            let strip = json!({"type": "Strip", "content": " ", "start": 1, "stop": 0});
-            let mut decoders = vec![space, json!({"type": "ByteFallback"})];
-            decoders.extend(strips.then_some(strip));
-            ClassStages {
-                normalizer,
-                pre_tokenizer,
-                decoder: json!({"type": "Sequence", "decoders": decoders}),
-                bpe: BpeOptions {
-                    unk_token: unk.map(str::to_owned),
-                    fuse_unk: true,
-                    byte_fallback: true,
-                    ignore_merges: false,
-                },
-            }
+        let pieces = |normalizer, pre_tokenizer, unk: Option<&str>, strips| ClassStages {
+            normalizer,
+            pre_tokenizer,
+            decoder: pieces_decoder(strips),
+            bpe: BpeOptions {
+                unk_token: unk.map(str::to_owned),
+                fuse_unk: true,
+                byte_fallback: true,
+                ignore_merges: false,
+            },
         };
         let adds_space = flag("add_prefix_space").unwrap_or(true);
         let scheme = match adds_space {
@@ -145,7 +154,7 @@ impl TokenizerClass {
             true => "first",
             false => "never",
         };
-        let metaspace = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false});
+        let metaspace = metaspace(scheme);
         let nfc = json!({"type": "NFC"});
         Some(match self {
             Self::Generic => return None,
@@ -157,18 +166,46 @@ impl TokenizerClass {
                 unk,
                 false,
             ),
-            Self::Qwen2 => bytes(nfc, sequence([words(QWEN2_WORDS), byte_level(false)])),
+            Self::Qwen2 => bytes(nfc, sequence(&[words(QWEN2_WORDS), byte_level(false)])),
+            Self::Qwen3_5 => bytes(nfc, sequence(&[words(QWEN3_5_WORDS), byte_level(false)])),
             Self::Gpt2 => bytes(Value::Null, byte_level(true)),
             Self::GptNeoX => bytes(nfc, byte_level(true)),
         })
     }
 }
 
-fn words(pattern: &str) -> Value {
+/// The entry that names a tokeniser class in the model's own Python files.
+pub(super) fn remote_code<'a>(folder: &'a Folder<'_>) -> Option<&'a Value> {
+    let classes = folder.tokenizer_config.get("auto_map")?;
+    let class = match classes.is_array() {
+        true => classes,
+        false => &classes["AutoTokenizer"],
+    };
+    (!class.is_null()).then_some(class)
+}
+
+pub(super) fn byte_level(add_prefix_space: bool, use_regex: bool) -> Value {
+    json!({"type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": true, "use_regex": use_regex})
+}
+
+pub(super) fn metaspace(prepend_scheme: &str) -> Value {
+    json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": prepend_scheme, "split": false})
+}
+
+/// SentencePiece's decoder. One that `strips` removes the space that encoding put before a text.
+pub(super) fn pieces_decoder(strips: bool) -> Value {
+    let space = json!({"type": "Replace", "pattern": {"String": "▁"}, "content": " "});
+    let strip = json!({"type": "Strip", "content": " ", "start": 1, "stop": 0});
+    let mut decoders = vec![space, json!({"type": "ByteFallback"})];
+    decoders.extend(strips.then_some(strip));
+    json!({"type": "Sequence", "decoders": decoders})
+}
+
+pub(super) fn words(pattern: &str) -> Value {
     json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false})
 }
 
-fn sequence(steps: [Value; 2]) -> Value {
+pub(super) fn sequence(steps: &[Value]) -> Value {
     json!({"type": "Sequence", "pretokenizers": steps})
 }
 
@@ -178,7 +215,10 @@ pub(super) fn fix_mistral_regex(folder: &Folder<'_>, tokens: usize, pre_tokenize
     let text = |name| config.get(name).and_then(Value::as_str);
     let major = text("transformers_version").and_then(|version| version.split('.').next());
     let applies = (tokenizer_config.get("fix_mistral_regex")).is_some_and(|flag| flag == true)
-        && text("model_type") == Some("mistral")
+        && matches!(
+            text("model_type"),
+            Some("mistral" | "mistral3" | "ministral")
+        )
         && major.and_then(|major| major.parse().ok()).unwrap_or(0) < 5
         && tokens > 100_000;
     if applies && let Some(first) = pre_tokenizer.pointer_mut("/pretokenizers/0") {

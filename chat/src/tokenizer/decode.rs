@@ -98,6 +98,17 @@ fn fallback_byte(token: &str) -> Option<u8> {
     byte.filter(|_| digits.len() == 2)
 }
 
+/// The character that stands for each byte in a byte-level vocabulary.
+pub(super) fn byte_level_characters() -> [char; 256] {
+    let mut characters = ['\0'; 256];
+    for ch in '\0'..='\u{143}' {
+        if let Some(byte) = byte_level_byte(ch) {
+            characters[usize::from(byte)] = ch;
+        }
+    }
+    characters
+}
+
 /// The inverse of GPT-2's `bytes_to_unicode`. Printable Latin-1 bytes stand for themselves,
 /// and the other 68 follow U+00FF in order.
 fn byte_level_byte(ch: char) -> Option<u8> {

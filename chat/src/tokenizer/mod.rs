@@ -13,6 +13,7 @@ mod escape;
 mod file;
 mod jobs;
 mod pipeline;
+mod source;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -33,6 +34,8 @@ pub(crate) use decode::Detokenizer;
 pub(crate) use escape::Escapes;
 use file::{Digest, digest};
 use pipeline::{Pipeline, Stages, Tokens};
+pub use source::TOKENIZER_FILES;
+pub(crate) use source::TokenizerSource;
 use vocabulary::{TokenIndex, Vocabulary};
 
 /// A longer text is always tokenised in the sandbox, since that takes up to 300 times its size.

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
 use crate::testing::*;
 
 /// `tests/reference/make_token_ids.py` writes it.
@@ -21,9 +23,25 @@ fn base_of(case: &Value) -> BaseChatFiles {
     if let Some(path) = case["path"].as_str() {
         return BaseChatFiles::load(Path::new(path), Profile::default(), ADVICE).unwrap();
     }
-    let mut files = case["files"].clone();
-    files["tokenizer.json"] = REFERENCE["tokenizers"][case["tokenizer"].as_str().unwrap()].clone();
-    BaseChatFiles::load(folder(files).path(), Profile::default(), ADVICE).unwrap()
+    let folder = folder(case["files"].clone());
+    let (name, bytes) = stored_file(case["tokenizer"].as_str().unwrap());
+    std::fs::write(folder.path().join(name), bytes).unwrap();
+    BaseChatFiles::load(folder.path(), Profile::default(), ADVICE).unwrap()
+}
+
+/// The name and the bytes of the file that holds a tokeniser of this style.
+pub(super) fn stored_file(style: &str) -> (&'static str, Vec<u8>) {
+    if let Some(file) = REFERENCE["other_files"].get(style) {
+        let bytes = BASE64_STANDARD.decode(file["base64"].as_str().unwrap());
+        return (file["name"].as_str().unwrap(), bytes.unwrap());
+    }
+    let mut file = REFERENCE["tokenizers"][style].clone();
+    if style == "padded" {
+        file = REFERENCE["tokenizers"]["bytes"].clone();
+        let vocabulary = file["model"]["vocab"].as_object_mut().unwrap();
+        vocabulary.extend((480..=100_000).map(|id| (format!("<{id}>"), json!(id))));
+    }
+    ("tokenizer.json", file.to_string().into())
 }
 
 /// The first case with this class.
@@ -63,7 +81,7 @@ fn ids_and_named_tokens_equal_those_of_transformers() {
             assert_eq!(got, &case[name], "{name} of {}", case["files"]);
         }
     }
-    assert!(cases.len() >= 38 && wrong.is_empty(), "{wrong}");
+    assert!(cases.len() >= 81 && wrong.is_empty(), "{wrong}");
 }
 
 #[test]
