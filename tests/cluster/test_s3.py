@@ -39,13 +39,14 @@ def is_listening(port):
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """A home whose AWS profiles lead to a store behind TLS, which holds an adapter in two forms."""
+    """A home whose AWS profiles lead to a store behind TLS, with an adapter in three forms."""
     folder = tmp_path_factory.mktemp("home")
     make_certificates(folder)
     with s3_store(tmp_path_factory.mktemp("store")) as s3:
         runs = folder / "runs"
         shutil.copytree(TINY / "adapters" / "qv", runs / "run 1")
         shutil.make_archive(runs / "run", "zip", runs / "run 1")
+        shutil.copytree(TINY.parents[1] / "torch_files" / "qv", runs / "pickled")
         rclone(s3, "copy", runs, ":s3:training/default")
 
         (port,) = free_ports(1)
@@ -115,10 +116,17 @@ def test_an_import_is_stored_and_served_after_a_restart(home, tmp_path, variable
             )
             assert reply.status_code == status, reply.text + process.log.read_text()
             assert status != 201 or reply.json()["digest"] == digest
+        http.post(
+            "/admin/v1/tenants/default/adapters/pickled/versions",
+            json={"source": "s3://training/default/pickled"},
+            headers={"Authorization": f"Bearer {KEY}"},
+        ).raise_for_status()
     assert not (tmp_path / "data" / "blobs").exists()
     with start("second.log") as process, connect(process) as http:
         sdk = Client(http, KEY).sdk()
-        assert sdk.completions.create(model="imported", prompt="Hi", max_tokens=1).choices
+        settings = {"prompt": "Hi", "max_tokens": 2, "temperature": 0, "logprobs": 0}
+        imported = sdk.completions.create(model="imported", **settings).choices
+        assert sdk.completions.create(model="pickled", **settings).choices == imported
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from browsing import confirm, drop, go_to, new_key, press, say, sign_in, stored
 from playwright.sync_api import expect
+from serving import REFERENCE
 
 
 def test_a_key_is_offered_only_what_it_may_see(page, tenant, tiny_adapter):
@@ -97,6 +98,26 @@ def test_an_upload_passes_over_checkpoints_and_names_what_the_profile_lost(
     expect(dialog).to_contain_text("Replaced by the upload: stop.")
     for field in ["stop_token_ids", "infer_stops", "defaults"]:
         expect(dialog.get_by_text("Inherited from v1")).to_contain_text(field)
+
+
+def test_torchs_file_is_sent_only_where_there_is_no_safetensors_file(
+    page, tenant, tiny_adapter, tmp_path
+):
+    folder = shutil.copytree(REFERENCE / "torch_files" / "qv", tmp_path / "out")
+    (folder / "training_args.bin").write_bytes(b"never read")
+    (folder / "adapter_model.safetensors").write_bytes(tiny_adapter["adapter_model.safetensors"])
+    sign_in(page, tenant)
+    dialog = page.get_by_role("dialog")
+    drop(page, folder)
+    expect(dialog).to_contain_text("adapter_model.safetensors")
+    expect(dialog).not_to_contain_text(".bin")
+    press(dialog, "Cancel")
+    (folder / "adapter_model.safetensors").unlink()
+    drop(page, folder)
+    expect(dialog).to_contain_text("adapter_model.bin")
+    press(dialog, "Upload")
+    press(dialog, "Show how to call it")
+    assert [adapter["name"] for adapter in stored(tenant, "/adapters")["data"]] == ["out"]
 
 
 def test_unsaved_changes_outlive_a_declined_switch_of_tenant(page, server, tenant, tiny_adapter):

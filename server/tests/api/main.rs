@@ -24,6 +24,7 @@ mod port;
 mod releases;
 mod stores;
 mod tenants;
+mod torch_files;
 mod unread;
 mod uploads;
 mod vllm;

@@ -2,7 +2,9 @@
 
 const ARCHIVE = /\.(zip|tar|tar\.gz|tgz)$/i;
 /** With room to spare: the server decides which of these it stores. */
-const WANTED = /\.(json|jinja)$|(^|\/)adapter(s|_model)\.(safetensors|bin)$/;
+const SETTINGS = /\.(json|jinja)$/;
+/** The server uses the first of these that a folder has. */
+const WEIGHTS = ["adapter_model.safetensors", "adapters.safetensors", "adapter_model.bin"];
 /** The server explains a refusal or a warning from the name alone, so these are sent empty. */
 const NAME_ONLY = /(^|\/)(merges\.txt|tokenizer\.model|model\.safetensors|pytorch_model\.bin)$/;
 const CHECKPOINT = /(^|\/)checkpoint-[^/]*\/$/;
@@ -58,10 +60,14 @@ export function neededFiles(files) {
   const finished = outermost.filter((folder) => !CHECKPOINT.test(folder));
   const chosen = finished.length ? finished : outermost;
   const checkpoints = adapters.filter((folder) => !chosen.includes(folder));
+  const paths = new Set(files.map(({ path }) => path));
+  /** @param {string} folder */
+  const weightsIn = (folder) => WEIGHTS.find((name) => paths.has(folder + name));
   return files.flatMap(({ path, file }) => {
     if (checkpoints.some((folder) => path.startsWith(folder))) return [];
     if (NAME_ONLY.test(path)) return { path, file: new File([], file.name) };
-    return WANTED.test(path) ? { path, file } : [];
+    const isWeights = file.name === weightsIn(path.slice(0, -file.name.length));
+    return isWeights || SETTINGS.test(path) ? { path, file } : [];
   });
 }
 

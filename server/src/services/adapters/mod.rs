@@ -20,12 +20,8 @@ pub(crate) use recipes::{AdapterFiles, ProcessorRecipe, WeightsRecipe};
 
 pub(crate) const CONFIG_FILE: &str = "adapter_config.json";
 
-/// As peft, MLX and old versions of peft name them. The first that a folder holds is the one used.
-pub(super) const WEIGHTS_FILES: [&str; 3] = [
-    "adapter_model.safetensors",
-    "adapters.safetensors",
-    "adapter_model.bin",
-];
+/// The first that a folder holds is the one used.
+pub(super) const WEIGHTS_FILES: [&str; 3] = loraloom_engine::ADAPTER_WEIGHT_FILES;
 
 /// What the engine may read.
 pub(super) fn engine_files() -> impl Iterator<Item = &'static str> {

@@ -1,7 +1,10 @@
 //! Tells whether a base model's weights are still those that its adapters were stored for.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
+
+use loraloom_engine::weight_files;
 
 use super::BaseLoadError;
 use crate::stores::digest::{self, Manifest};
@@ -15,7 +18,7 @@ pub(super) async fn identify(
     source: &ModelSource,
     folder: &Path,
 ) -> Result<BaseWeights, BaseLoadError> {
-    let names = hub::weight_files(folder).map_err(BaseLoadError::Listing)?;
+    let names = weight_files(folder).map_err(|cause| BaseLoadError::Listing(cause.into()))?;
     // Taken before any read, so a write that comes meanwhile shows at the next start.
     let stamp = digest::stamp(folder, names.iter().map(String::as_str));
     let stamp = stamp.map_err(BaseLoadError::Listing)?;
@@ -40,7 +43,7 @@ pub(super) async fn identify(
     Ok(BaseWeights { digest, source })
 }
 
-fn hash(folder: &Path, names: Vec<String>) -> io::Result<String> {
+fn hash(folder: &Path, names: BTreeSet<String>) -> io::Result<String> {
     let mut files = Manifest::default();
     for name in names {
         let file = folder.join(&name);

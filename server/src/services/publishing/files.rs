@@ -10,12 +10,7 @@ use crate::services::adapters::{WEIGHTS_FILES, engine_files};
 pub(super) const PROFILE_FILE: &str = "loraloom.json";
 
 /// A whole model's weights. The engine explains their refusal from the name alone.
-pub(super) const MERGED_MODEL_FILES: [&str; 4] = [
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-];
+pub(super) const MERGED_MODEL_FILES: [&str; 4] = loraloom_engine::WEIGHT_FILES;
 
 /// A template may also lie in tokenizer_config.json.
 pub(super) const TEMPLATE_FILES: [&str; 3] = [

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use super::HubSettings;
 use super::cache::is_identifier;
-use super::transport::{RetryBudget, Transport, header_text, retry_after};
+use super::transport::{Part, RetryBudget, Transport, header_text, retry_after};
 
 const MAX_LISTING_BYTES: usize = 16 << 20;
 
@@ -74,7 +74,10 @@ impl Client {
         file: &str,
     ) -> anyhow::Result<Option<FileMetadata>> {
         let path = self.path(revision, file);
-        let reply = self.transport.send(Method::HEAD, &path, 0).await?;
+        let reply = self
+            .transport
+            .send(Method::HEAD, &path, Part::WHOLE)
+            .await?;
         let text = |name| header_text(&reply, name);
         match (reply.status(), text("x-error-code")) {
             (StatusCode::NOT_FOUND, Some("EntryNotFound")) => return Ok(None),
@@ -124,7 +127,7 @@ impl Client {
         }
 
         let path = format!("api/models/{}/revision/{}", self.id, escaped(revision));
-        let mut reply = self.transport.send(Method::GET, &path, 0).await?;
+        let mut reply = self.transport.send(Method::GET, &path, Part::WHOLE).await?;
         let mut body = Vec::new();
         while reply.status().is_success()
             && body.len() <= MAX_LISTING_BYTES
@@ -144,8 +147,29 @@ impl Client {
         file: &str,
         offset: u64,
     ) -> anyhow::Result<Response> {
+        self.request(commit, file, Part::From(offset)).await
+    }
+
+    /// The first `count` bytes of the file, or all of a shorter one.
+    pub(super) async fn first_bytes(
+        &self,
+        commit: &str,
+        file: &str,
+        count: usize,
+    ) -> anyhow::Result<Vec<u8>> {
+        let mut reply = self.request(commit, file, Part::First(count)).await?;
+        let mut bytes = Vec::new();
+        while bytes.len() < count
+            && let Some(chunk) = reply.chunk().await?
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    }
+
+    async fn request(&self, commit: &str, file: &str, part: Part) -> anyhow::Result<Response> {
         let path = self.path(commit, file);
-        let reply = self.transport.send(Method::GET, &path, offset).await?;
+        let reply = self.transport.send(Method::GET, &path, part).await?;
         check_status(&reply)?;
         Ok(reply)
     }

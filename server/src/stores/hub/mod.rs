@@ -11,6 +11,7 @@ mod client;
 mod download;
 mod model;
 mod transport;
+mod weights;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 pub(crate) use adapter::{HubCommit, HubError, HubUrl};
 pub(crate) use cache::cached_digest;
-pub(crate) use model::{ModelSource, ModelSourceError, locate, weight_files};
+pub(crate) use model::{ModelSource, ModelSourceError, locate};
 pub(crate) use transport::RetryBudget;
 
 use super::names::is_name;

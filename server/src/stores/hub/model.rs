@@ -1,22 +1,16 @@
 //! Finds a base model's folder, and downloads what the cache lacks of it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use loraloom_chat::CHAT_FILES;
-use loraloom_engine::{Engine, read_json};
-use serde::Deserialize;
+use loraloom_chat::{TOKENIZER_FILES, base_chat_files};
+use loraloom_engine::Engine;
 
 use super::cache::{Repository, Snapshot, UNWRITABLE};
 use super::client::{Client, ReplyError};
-use super::{HubSettings, RetryBudget, download, is_segment};
-use crate::stores::names::is_name;
+use super::{HubSettings, RetryBudget, download, is_segment, weights};
 
 const CONFIG: &str = "config.json";
-const TOKENIZER: &str = "tokenizer.json";
-const WEIGHTS: &str = "model.safetensors";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 /// Where a base model comes from, written `FOLDER`, `ID` or `ID@REVISION`.
 pub(crate) struct ModelSource {
@@ -73,7 +67,7 @@ pub(crate) async fn locate(hub: &HubSettings, source: &ModelSource) -> anyhow::R
     let usable = cached.as_ref().filter(|snapshot| is_usable(snapshot));
     // Another tool may have left out an optional file, and with it the model's EOS or template.
     let is_complete = |snapshot: &Snapshot| {
-        CHAT_FILES
+        base_chat_files(&snapshot.folder())
             .iter()
             .all(|file| snapshot.is_cached_or_absent(file))
     };
@@ -85,7 +79,7 @@ pub(crate) async fn locate(hub: &HubSettings, source: &ModelSource) -> anyhow::R
         _ => {}
     }
     let unknown_files = |snapshot: &Snapshot| {
-        let mut files = CHAT_FILES.to_vec();
+        let mut files = base_chat_files(&snapshot.folder());
         files.retain(|file| !snapshot.is_cached_or_marked(file));
         files.join(", ")
     };
@@ -133,65 +127,41 @@ async fn download_missing(
     let snapshot = match cached {
         Some(snapshot) => snapshot,
         None => {
-            let config = client.metadata(revision, CONFIG).await?;
-            repository.snapshot(&config.with_context(no_model)?.commit)
+            let Some(config) = client.metadata(revision, CONFIG).await? else {
+                weights::refuse_mistral_format(&client, revision).await?;
+                bail!(no_model());
+            };
+            repository.snapshot(&config.commit)
         }
     };
     let get = async |file: &str| download::get(&client, &snapshot, file, hub.shows_progress).await;
 
     ensure!(get(CONFIG).await?, no_model());
     Engine::check_config(&snapshot.folder())?;
-    ensure!(get(TOKENIZER).await?, "it has no {TOKENIZER}");
-    for optional in CHAT_FILES {
+    for optional in base_chat_files(&snapshot.folder()) {
         if !snapshot.is_cached_or_absent(optional) && !get(optional).await? {
             // In a cache that is read-only, the next start asks again.
             _ = snapshot.mark_absent(optional);
         }
     }
-    if snapshot.has(SHARD_INDEX) || !get(WEIGHTS).await? {
-        ensure!(
-            get(SHARD_INDEX).await?,
-            "it has neither {WEIGHTS} nor {SHARD_INDEX}; only safetensors weights can be served"
-        );
-        for shard in shards(&snapshot.folder())? {
-            ensure!(
-                get(&shard).await?,
-                "{SHARD_INDEX} names {shard}, which it lacks"
-            );
+    for file in TOKENIZER_FILES {
+        if has_tokenizer(&snapshot) || snapshot.is_cached_or_absent(file) {
+            continue;
         }
+        get(file).await?;
+    }
+    // With no tokeniser, the checks that come before the weights say how to make one.
+    if !is_usable(&snapshot) {
+        weights::get(&client, &snapshot, hub.shows_progress).await?;
     }
     snapshot.write_ref(revision).context(UNWRITABLE)?;
     Ok(snapshot.folder())
 }
 
+fn has_tokenizer(snapshot: &Snapshot) -> bool {
+    TOKENIZER_FILES.iter().any(|file| snapshot.has(file))
+}
+
 fn is_usable(snapshot: &Snapshot) -> bool {
-    let has_shards =
-        || shards(&snapshot.folder()).is_ok_and(|all| all.iter().all(|one| snapshot.has(one)));
-    snapshot.has(CONFIG) && snapshot.has(TOKENIZER) && (snapshot.has(WEIGHTS) || has_shards())
-}
-
-/// The names of the files that hold the weights of the model in `folder`.
-pub(crate) fn weight_files(folder: &Path) -> anyhow::Result<Vec<String>> {
-    if folder.join(WEIGHTS).exists() {
-        return Ok(vec![WEIGHTS.into()]);
-    }
-    Ok(indexed_files(folder)?.into_iter().collect())
-}
-
-fn indexed_files(folder: &Path) -> anyhow::Result<BTreeSet<String>> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
-    let index: Index = read_json(folder, SHARD_INDEX)?.context("no shard index")?;
-    Ok(index.weight_map.into_values().collect())
-}
-
-/// [`indexed_files`] of a downloaded index, whose names come from the network and become paths.
-fn shards(folder: &Path) -> anyhow::Result<BTreeSet<String>> {
-    let shards = indexed_files(folder)?;
-    if let Some(odd) = shards.iter().find(|shard| !is_name(shard)) {
-        bail!("{SHARD_INDEX} names {odd:?}, which is not a plain file name");
-    }
-    Ok(shards)
+    snapshot.has(CONFIG) && has_tokenizer(snapshot) && weights::are_cached(snapshot)
 }

@@ -32,6 +32,19 @@ impl RetryBudget {
     pub(super) const NONE: Self = Self(Duration::ZERO);
 }
 
+/// The part of a file that a request asks for. The reply is the whole unless its status is 206.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    /// From this byte on.
+    From(u64),
+    /// This many bytes, which is at least one.
+    First(usize),
+}
+
+impl Part {
+    pub(super) const WHOLE: Self = Self::From(0);
+}
+
 pub(super) struct Transport {
     for_heads: reqwest::Client,
     for_bodies: reqwest::Client,
@@ -74,17 +87,17 @@ impl Transport {
     }
 
     /// The reply at the end of the redirects or, for `HEAD`, the first with a file's metadata.
-    /// `path` is under the endpoint, and a body is asked for from byte `offset` on.
+    /// `path` is under the endpoint.
     pub(super) async fn send(
         &self,
         method: Method,
         path: &str,
-        offset: u64,
+        part: Part,
     ) -> anyhow::Result<Response> {
         let mut url = self.endpoint.clone();
         url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
         for _ in 0..MAX_REDIRECTS {
-            let reply = self.send_with_retries(&method, &url, offset).await?;
+            let reply = self.send_with_retries(&method, &url, part).await?;
             // The hub puts the metadata in the headers of its redirect to the CDN. Other redirects,
             // such as those of a renamed repository or a mirror, must be followed to get there.
             let has = |name| header_text(&reply, name).is_some();
@@ -104,11 +117,11 @@ impl Transport {
         &self,
         method: &Method,
         url: &Url,
-        offset: u64,
+        part: Part,
     ) -> reqwest::Result<Response> {
         let RetryBudget(mut left) = self.retry_budget;
         for retry in 0..RETRIES {
-            let sent = self.send_once(method, url, offset).await;
+            let sent = self.send_once(method, url, part).await;
             let backoff = FIRST_PAUSE * 2_u32.pow(retry);
             let (cause, pause) = match &sent {
                 Ok(reply) if is_transient(reply.status()) => (
@@ -128,15 +141,10 @@ impl Transport {
             tracing::warn!("the hub {cause}; trying again in {pause:.1?}");
             tokio::time::sleep(pause).await;
         }
-        self.send_once(method, url, offset).await
+        self.send_once(method, url, part).await
     }
 
-    async fn send_once(
-        &self,
-        method: &Method,
-        url: &Url,
-        offset: u64,
-    ) -> reqwest::Result<Response> {
+    async fn send_once(&self, method: &Method, url: &Url, part: Part) -> reqwest::Result<Response> {
         let mut request = match *method {
             Method::HEAD => self.for_heads.head(url.clone()),
             _ => self.for_bodies.get(url.clone()),
@@ -146,9 +154,11 @@ impl Transport {
         {
             request = request.header(header::AUTHORIZATION, token);
         }
-        if offset > 0 {
-            request = request.header(header::RANGE, format!("bytes={offset}-"));
-        }
+        request = match part {
+            Part::From(0) => request,
+            Part::From(offset) => request.header(header::RANGE, format!("bytes={offset}-")),
+            Part::First(bytes) => request.header(header::RANGE, format!("bytes=0-{}", bytes - 1)),
+        };
         request.send().await
     }
 }

@@ -10,6 +10,7 @@ use crate::hub::mock;
 use crate::support::{
     Client, Database, Serve, TestApp, adapter, copy_files, json, tiny, trained_on,
 };
+use crate::torch_files::PICKLED;
 
 const TEMPLATE: &str = "{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} \
                         [/INST]{% else %}{{ m.content }}{% endif %}{% endfor %}";
@@ -22,6 +23,16 @@ async fn push(client: &Client, words: &str, source: &Path) -> Ran {
 /// Larger than an upload may be, so a push that sent it would fail. It takes no space.
 fn write_huge(path: &Path) {
     File::create(path).unwrap().set_len(5 << 30).unwrap();
+}
+
+#[tokio::test]
+async fn an_adapter_that_torch_saved_is_pushed() {
+    let app = TestApp::start("llama", &[]).await;
+    let admin = app.admin();
+    push(&admin, "a", &tiny(PICKLED)).await.text();
+    admin.upload("b", &adapter("qv"), None).await.expect(201);
+    let want = admin.complete("b").await.logprobs();
+    assert_eq!(admin.complete("a").await.logprobs(), want);
 }
 
 #[tokio::test]

@@ -41,7 +41,8 @@ pub(crate) struct Hub {
     pub(super) lists_no_files: bool,
     /// A proxy answers 404 for this file.
     pub(super) blocked: Option<&'static str>,
-    /// `METHOD FILE`, and for the other host `STORE FILE OFFSET`.
+    /// `METHOD FILE`, and for the other host `STORE FILE OFFSET`, or `START FILE BYTES` where
+    /// only a file's first bytes are asked for.
     pub(super) calls: Vec<String>,
     pub(super) token_left_the_hub: bool,
     pub(crate) url: String,
@@ -134,7 +135,7 @@ async fn resolve(
         hex::encode(Sha256::digest(bytes)),
         [("x-repo-commit", COMMIT)],
     );
-    if !file.ends_with(".safetensors") {
+    if !file.ends_with(".safetensors") && !file.ends_with(".bin") {
         return (
             commit,
             [("etag", format!("W/\"{}\"", &sum[..40]))],
@@ -158,9 +159,14 @@ async fn download(
     let mut hub = hub.lock().unwrap();
     hub.token_left_the_hub |= headers.contains_key("authorization");
     let range = headers.get("range").map(|range| range.to_str().unwrap());
-    let offset = range.map_or(0, |range| {
-        range["bytes=".len()..range.len() - 1].parse().unwrap()
-    });
+    let bounds = range.map_or("0-", |range| &range["bytes=".len()..]);
+    let (offset, last) = bounds.split_once('-').unwrap();
+    let offset: usize = offset.parse().unwrap();
+    if let Ok(last) = last.parse::<usize>() {
+        let start = Vec::from_iter(hub.files[&file].iter().copied().take(last + 1).skip(offset));
+        hub.calls.push(format!("START {file} {}", start.len()));
+        return (StatusCode::PARTIAL_CONTENT, start).into_response();
+    }
     if let Some(failure) = hub.record(format!("STORE {file} {offset}")) {
         return failure;
     }

@@ -3,6 +3,7 @@
 mod adapters;
 mod dialects;
 mod failures;
+mod files;
 pub(crate) mod mock;
 mod variables;
 
