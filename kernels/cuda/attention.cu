@@ -13,6 +13,9 @@
 // A block's runs of 16 queries. Each takes a warp for each slice.
 constexpr int PREFILL_RUNS = SLICES == 1 ? 4 : 2;
 constexpr int DECODE_RUNS = SLICES > 1 && IS_LATENT ? 2 : 1;
+// Decode blocks on one multiprocessor, or 0 to let the compiler choose. On Blackwell it would spill
+// registers to fit more of the smallest.
+constexpr int DECODE_BLOCKS = __CUDA_ARCH__ >= 1000 && KEY_WIDTH <= 64 ? 16 : 0;
 // A tile of 64 keys leaves room for too few blocks on a T4, and for too few registers at 256. Of
 // sliced heads, two tiles of 16 are all that fits in 48 KiB.
 constexpr int PREFILL_KEYS = SLICES > 1 ? 16 : __CUDA_ARCH__ >= 800 && KEY_WIDTH <= 128 ? 64 : 32;
@@ -247,7 +250,7 @@ attend_prefill(const Item* __restrict__ items, const int* __restrict__ table_sta
 
 // Items of one row. A block is small, and streams pages at its own pace, and the host splits long
 // sequences until there are enough of them. A split item writes partials[item][head], not `out`.
-extern "C" __global__ void __launch_bounds__(32 * DECODE_RUNS * SLICES)
+extern "C" __global__ void __launch_bounds__(32 * DECODE_RUNS * SLICES, DECODE_BLOCKS)
 attend_decode(const Item* __restrict__ items, const int* __restrict__ table_starts,
               const int* __restrict__ pages, const half_t* q_rows, const half_t* __restrict__ cache,
               int page_stride, int heads, int kv_heads, int window, float scale, float softcap,
