@@ -94,8 +94,13 @@ impl Architecture {
         if let Some(wrapper) = self.wrapper {
             const TIED: &str = "tie_word_embeddings";
             model.tied_head = text.flag(TIED)? || config.get(TIED)?.unwrap_or(wrapper.tied_head);
-            model.names.towers = wrapper.towers;
         }
+        // A text-only model takes the adapters that were trained on its wrapper, too.
+        let family = ALL
+            .iter()
+            .find(|family| family.iter().any(|it| it.model_type == self.model_type));
+        let wrapper = family.and_then(|family| family.iter().find_map(|it| it.wrapper));
+        model.names.towers = wrapper.map_or(&[], |wrapper| wrapper.towers);
         Ok(model)
     }
 }

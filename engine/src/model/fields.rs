@@ -73,6 +73,13 @@ impl Fields {
         size.transpose()
     }
 
+    /// A small count, which may be 0.
+    pub(super) fn count(&self, name: &str, default: usize) -> Result<usize> {
+        let count = self.get(name)?.unwrap_or(default);
+        ensure(count <= 1024, || format!("`{name}` cannot be {count}"))?;
+        Ok(count)
+    }
+
     /// A number above 0.
     pub(super) fn factor(&self, name: &str, default: f32) -> Result<f32> {
         let factor = self.get(name)?.unwrap_or(default);

@@ -10,6 +10,7 @@ const WRAPPER_PREFIXES: [(&str, &str); 5] = [
     ("language_model.model.", "model."),
     ("language_model.lm_head.", "lm_head."),
 ];
+const MAX_WRAPPERS: usize = 4;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TensorNames {
@@ -31,10 +32,14 @@ impl TensorNames {
 
     /// The layout's name for a checkpoint's tensor, or `None` if it cannot affect a text request.
     pub(crate) fn translate(&self, stored: &str) -> Option<String> {
-        let unwrapped = WRAPPER_PREFIXES
-            .iter()
-            .find_map(|(prefix, plain)| Some(format!("{plain}{}", stored.strip_prefix(prefix)?)));
-        let mut name = unwrapped.unwrap_or_else(|| stored.into());
+        let mut name = stored.to_owned();
+        // Some trainers' checkpoints have a wrapper's prefix several times over.
+        for _ in 0..MAX_WRAPPERS {
+            if let Some((prefix, plain)) = WRAPPER_PREFIXES.iter().find(|it| name.starts_with(it.0))
+            {
+                name.replace_range(..prefix.len(), plain);
+            }
+        }
         for (from, to) in self.renames {
             name = name.replacen(from, to, 1);
         }

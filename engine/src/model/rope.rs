@@ -86,6 +86,31 @@ impl RopeConfig {
         Ok(alias.map_or(kind, |&(_, usual)| usual.into()))
     }
 
+    /// How many of a head's elements rotate. An odd number stands for the next even one, but sets
+    /// the frequencies.
+    fn width(&self, head_size: usize, kind: &str) -> Result<usize> {
+        let factor: Option<f64> = self.parameters.get("partial_rotary_factor")?;
+        let rotated =
+            (self.default_partial_factor).map_or(1.0, |default| factor.unwrap_or(default));
+        let width = (head_size as f64 * rotated) as usize;
+        let pairs_up = kind != "yarn" || width.is_multiple_of(2);
+        ensure(pairs_up && (1..=head_size).contains(&width), || {
+            format!(
+                "`partial_rotary_factor` gives {width} of {head_size} elements, but they must pair up"
+            )
+        })?;
+        // transformers ignores a factor that the family does not take only in the default rope.
+        ensure(
+            kind == "default" || factor.is_none_or(|factor| factor == rotated),
+            || {
+                format!(
+                    "this architecture cannot have `partial_rotary_factor` with the rope scaling `{kind}`"
+                )
+            },
+        )?;
+        Ok(width)
+    }
+
     /// What latent attention multiplies its scores by: the square of YaRN's `mscale_all_dim` growth.
     pub(super) fn score_growth(&self) -> Result<f32> {
         let strength: f64 = self.parameters.get("mscale_all_dim")?.unwrap_or(0.0);
@@ -108,31 +133,12 @@ impl RopeConfig {
             None => (parameters.get("original_max_position_embeddings")?).unwrap_or(context),
         };
         let kind = self.kind()?;
-        // A proportional rope spans the whole head, and applies this factor in its own way.
-        let factor: Option<f64> = parameters.get("partial_rotary_factor")?;
-        let factor = factor.filter(|_| kind != "proportional");
-        let rotated = (self.default_partial_factor)
-            .filter(|_| kind != "proportional")
-            .map_or(1.0, |default| factor.unwrap_or(default));
-        let width = (head_size as f64 * rotated) as usize;
-        ensure(
-            width.is_multiple_of(2) && (2..=head_size).contains(&width),
-            || {
-                format!(
-                    "`partial_rotary_factor` gives {width} of {head_size} elements, but they must pair up"
-                )
-            },
-        )?;
+        let width = match kind.as_str() {
+            // It spans the whole head, and applies `partial_rotary_factor` in its own way.
+            "proportional" => head_size,
+            kind => self.width(head_size, kind)?,
+        };
         let theta = parameters.get("rope_theta")?.unwrap_or(self.default_theta);
-        // transformers ignores a factor that the family does not take only in the default rope.
-        ensure(
-            kind == "default" || factor.is_none_or(|factor| factor == rotated),
-            || {
-                format!(
-                    "this architecture cannot have `partial_rotary_factor` with the rope scaling `{kind}`"
-                )
-            },
-        )?;
         let scaling = Scaling {
             parameters,
             theta,
@@ -162,7 +168,7 @@ impl Scaling<'_> {
     fn rope(&self, kind: &str) -> Result<Rope> {
         let frequency = |pair| self.theta.powf(-2.0 * pair as f64 / self.width as f64);
         let mut rope = Rope {
-            frequencies: (0..self.width / 2).map(frequency).collect(),
+            frequencies: (0..self.width.div_ceil(2)).map(frequency).collect(),
             attention_factor: 1.0,
             long: None,
             extended_context: 0,
@@ -259,8 +265,8 @@ impl Scaling<'_> {
     fn longrope(&self, rope: &mut Rope) -> Result<()> {
         let slowed_by = |name| {
             let factors: Vec<f64> = self.parameters.require(name)?;
-            ensure(factors.len() == self.width / 2, || {
-                format!("`{name}` must have {} entries", self.width / 2)
+            ensure(factors.len() == rope.frequencies.len(), || {
+                format!("`{name}` must have {} entries", rope.frequencies.len())
             })?;
             let slowed = zip(&rope.frequencies, factors).map(|(speed, factor)| speed / factor);
             Ok::<Vec<f64>, ConfigError>(slowed.collect())

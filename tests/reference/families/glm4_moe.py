@@ -23,7 +23,8 @@ MODELS = {
         intermediate_size=44,
         num_hidden_layers=3,
         first_k_dense_replace=1,
-        head_dim=32,
+        # Half of it is odd, which transformers rounds up.
+        head_dim=18,
         attention_bias=True,
         use_qk_norm=True,
         n_routed_experts=9,

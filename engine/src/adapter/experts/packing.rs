@@ -59,7 +59,8 @@ impl Packing {
 
     /// Whether the peft that saved the adapter mistook these experts' inputs for their outputs.
     pub(super) fn swaps(&self, experts: ExpertStack) -> bool {
-        !experts.tensors.is_transposed && self.peft_version.is_some_and(|it| it < (0, 19))
+        // peft has recorded its version since 0.18.
+        !experts.tensors.is_transposed && self.peft_version.is_none_or(|it| it < (0, 19))
     }
 
     /// Which of a layer's two `stacks` a LoRA on their `module` adapts.
@@ -74,13 +75,8 @@ impl Packing {
         depth: usize,
         widths: [usize; 2],
     ) -> ExpertStack<'a> {
-        let mut candidates = stacks.to_vec();
-        let mut prefer = |is_likely: &dyn Fn(&ExpertStack) -> bool| {
-            if candidates.iter().any(is_likely) {
-                candidates.retain(is_likely);
-            }
-        };
-        prefer(&|it| self.targets(&format!("{module}.{}", it.tensors.fused)));
+        let is_targeted =
+            |it: &ExpertStack| self.targets(&format!("{module}.{}", it.tensors.fused));
         let fits = |it: &ExpertStack, is_swapped: bool| {
             let (inputs, outputs) = (it.stack.shape.inputs, it.stack.shape.outputs);
             match is_swapped {
@@ -88,8 +84,20 @@ impl Packing {
                 false => widths == [inputs, outputs],
             }
         };
+        let mut candidates = stacks.to_vec();
+        let mut prefer = |is_likely: &dyn Fn(&ExpertStack) -> bool| {
+            if candidates.iter().any(is_likely) {
+                candidates.retain(is_likely);
+            }
+        };
+        // The config is the best evidence, and then the shapes.
+        prefer(&is_targeted);
         prefer(&|it| fits(it, false) || fits(it, true));
-        prefer(&|it| fits(it, self.swaps(*it)));
+        // Without a gate, one parameter swapped has the shape of the other. If both are targeted,
+        // their order settles that, and peft's version is only the last resort.
+        if !stacks.iter().all(is_targeted) {
+            prefer(&|it| fits(it, self.swaps(*it)));
+        }
         match depth {
             0 => candidates[candidates.len() - 1],
             _ => candidates[0],

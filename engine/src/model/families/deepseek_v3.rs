@@ -31,6 +31,8 @@ pub(super) fn with_latent_attention(config: &Fields) -> Result<(Standard, PartCo
     let mut config = config.or(json!({"rope_interleave": true}));
     let rotated = config.size("qk_rope_head_dim", Some(64))?;
     config.0.insert("head_dim".into(), rotated.into());
+    // All heads share the latent, whatever this says.
+    config.0.remove("num_key_value_heads");
     let rope = RopeConfig::for_all_layers(&config)?;
     let growth = rope.score_growth()?;
     let model = Standard::read(&config, rope)?;
@@ -60,37 +62,43 @@ pub(super) fn finish(
     mixer: PartConfig,
     is_dense: impl Fn(usize) -> bool,
 ) -> Result<ModelConfig> {
-    let experts = ExpertsConfig {
+    let unused = &mut model.model.names.unused;
+    if config.count("n_shared_experts", 1)? == 0 {
+        // transformers saves empty tensors for them.
+        unused.extend((0..model.layer_count).map(|it| format!("layers.{it}.mlp.shared_experts")));
+    }
+    // The layers that predict further tokens follow the last one.
+    let predictors = config.count(
+        "num_nextn_predict_layers",
+        config.count("num_mtp_layers", 1)?,
+    )?;
+    unused.extend(
+        (model.layer_count..)
+            .take(predictors)
+            .map(|index| format!("layers.{index}")),
+    );
+    model.finish_with(|model, index| {
+        Ok(match is_dense(index) {
+            true => model.layer(mixer.clone(), [PartConfig::Mlp(model.mlp)]),
+            false => model.layer(mixer.clone(), routed_and_shared(model, config)?),
+        })
+    })
+}
+
+fn routed_and_shared(model: &Standard, config: &Fields) -> Result<Vec<PartConfig>> {
+    let routed = ExpertsConfig {
         router: router(config, "mlp.gate", "mlp.gate.e_score_correction_bias")?,
-        ..experts(&model, config)?
+        ..experts(model, config)?
     };
-    let mut sparse = vec![PartConfig::Experts(experts.checked()?)];
-    let shared_experts: u16 = config.get("n_shared_experts")?.unwrap_or(1);
     let shared = MlpConfig {
-        intermediate_size: usize::from(shared_experts) * experts.intermediate_size,
+        intermediate_size: config.count("n_shared_experts", 1)? * routed.intermediate_size,
         input_modules: &["mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj"],
         output_module: "mlp.shared_experts.down_proj",
         ..model.mlp
     };
-    let unused = &mut model.model.names.unused;
-    match shared_experts {
-        // transformers saves empty tensors for them.
-        0 => unused
-            .extend((0..model.layer_count).map(|it| format!("layers.{it}.mlp.shared_experts"))),
-        _ => sparse.push(PartConfig::Mlp(shared)),
-    }
-    // The layers that predict further tokens follow the last one.
-    let predictors = config
-        .get::<u8>("num_nextn_predict_layers")?
-        .or(config.get("num_mtp_layers")?);
-    let predictors = (model.layer_count..).take(predictors.unwrap_or(1).into());
-    unused.extend(predictors.map(|index| format!("layers.{index}")));
-    model.finish_with(|model, index| {
-        Ok(match is_dense(index) {
-            true => model.layer(mixer.clone(), [PartConfig::Mlp(model.mlp)]),
-            false => model.layer(mixer.clone(), sparse.clone()),
-        })
-    })
+    let mut parts = vec![PartConfig::Experts(routed.checked()?)];
+    parts.extend((shared.intermediate_size > 0).then_some(PartConfig::Mlp(shared)));
+    Ok(parts)
 }
 
 pub(super) fn experts(model: &Standard, config: &Fields) -> Result<ExpertsConfig> {

@@ -14,7 +14,7 @@ pub(super) const ARCHITECTURES: &[Architecture] =
     &[Architecture::new("gpt_oss", "GptOssForCausalLM", read)];
 
 fn read(config: &Fields) -> Result<ModelConfig> {
-    let config = &config.or(json!({
+    let mut config = config.or(json!({
         "head_dim": 64, "num_key_value_heads": 8, "max_position_embeddings": 131_072,
         "rms_norm_eps": 1e-5, "attention_bias": true, "sliding_window": 128,
         "num_local_experts": 128, "rope_theta": 150_000,
@@ -23,6 +23,9 @@ fn read(config: &Fields) -> Result<ModelConfig> {
             "original_max_position_embeddings": 4096,
         },
     }));
+    // Its experts have an activation of their own.
+    config.0.remove("hidden_act");
+    let config = &config;
     let mut gpt = Standard::read(config, RopeConfig::for_all_layers(config)?)?;
     gpt.set_attention_bias(config.flag("attention_bias")?);
     gpt.attention.has_sinks = true;

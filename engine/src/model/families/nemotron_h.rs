@@ -140,8 +140,12 @@ fn experts(model: &Standard, config: &Fields) -> Result<[PartConfig; 2]> {
         router: deepseek_v3::router(config, "mixer.gate", "mixer.gate.e_score_correction_bias")?,
         ..deepseek_v3::experts(model, config)?
     };
+    const SHARED_SIZE: &str = "moe_shared_expert_intermediate_size";
     let shared = MlpConfig {
-        intermediate_size: config.size("moe_shared_expert_intermediate_size", Some(7688))?,
+        intermediate_size: match config.nullable(SHARED_SIZE, Some(7688))? {
+            None | Some(0) => model.mlp.intermediate_size,
+            Some(size) => config.size(SHARED_SIZE, Some(size))?,
+        },
         input_modules: &["mixer.shared_experts.up_proj"],
         output_module: "mixer.shared_experts.down_proj",
         ..model.mlp

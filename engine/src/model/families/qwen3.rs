@@ -40,19 +40,23 @@ fn read_moe(config: &Fields) -> Result<ModelConfig> {
     qwen.sliding_window = qwen2::window(config)?;
     // transformers gives all layers one mask, whatever `layer_types` says.
     qwen.layer_types = None;
-    let mut experts = experts(
-        &qwen,
-        &config.or(json!({"num_experts": 128, "moe_intermediate_size": 768})),
-    )?;
-    experts.router.renormalize = config.flag("norm_topk_prob")?;
+    let config = &config.or(json!({"num_experts": 128, "moe_intermediate_size": 768}));
+    let has_experts = config
+        .get("num_local_experts")?
+        .or(config.get("num_experts")?)
+        != Some(0);
     let period = config.size("decoder_sparse_step", Some(1))?;
     let dense_layers: Vec<usize> = config.get("mlp_only_layers")?.unwrap_or_default();
     qwen.finish_with(|qwen, index| {
-        let feed_forward =
-            match (index + 1).is_multiple_of(period) && !dense_layers.contains(&index) {
-                true => PartConfig::Experts(experts),
-                false => PartConfig::Mlp(qwen.mlp),
-            };
+        let is_sparse =
+            has_experts && (index + 1).is_multiple_of(period) && !dense_layers.contains(&index);
+        let feed_forward = if is_sparse {
+            let mut experts = experts(qwen, config)?;
+            experts.router.renormalize = config.flag("norm_topk_prob")?;
+            PartConfig::Experts(experts)
+        } else {
+            PartConfig::Mlp(qwen.mlp)
+        };
         let attention = PartConfig::Attention(qwen.attention_of(index, true)?);
         Ok(qwen.layer(attention, [feed_forward]))
     })

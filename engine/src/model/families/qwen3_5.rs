@@ -59,8 +59,6 @@ fn standard(config: &Fields) -> Result<Standard> {
     qwen.attention.is_gated = true;
     qwen.set_attention_bias(config.flag("attention_bias")?);
     qwen.model.norm.weight_offset = 1.0;
-    // The text-only classes load a wrapper's checkpoint too.
-    qwen.model.names.towers = qwen2::VISION.towers;
     qwen.model.names.unused.push("mtp".into());
     Ok(qwen)
 }

@@ -123,9 +123,15 @@ fn peft_before_0_19_swaps_inputs_and_outputs() {
         let old = old.configured(json!({"peft_version": version}));
         assert_same(&engine(model), &files, &old);
     }
+    // The order of wrapping outweighs a version that does not match the layout.
+    let files = Files::of("nemotron_h", "experts_and_gated_norm");
+    let early = files
+        .clone()
+        .configured(json!({"peft_version": "0.18.2.dev0"}));
+    assert_same(&engine("nemotron_h"), &files, &early);
     // gpt-oss is stored as every version of peft expects.
     let files = Files::of("gpt_oss", "one_layers_down_proj");
-    let old = files.clone().configured(json!({"peft_version": "0.17.1"}));
+    let old = files.clone().configured(json!({"peft_version": null}));
     assert_same(&engine("gpt_oss"), &files, &old);
 }
 
