@@ -123,7 +123,9 @@ impl ChatProcessor {
                 })?;
             }
             for value in [&mut messages, &mut tools] {
-                each_string(value, &mut |text| escapes.escape(tokenizer, text))?;
+                each_string(value, &mut |text| {
+                    escapes.escape(tokenizer, &self.0.turn_tokens, text)
+                })?;
             }
         }
         if let Value::Array(messages) = &mut messages {

@@ -37,6 +37,8 @@ pub(crate) struct Resolved {
     pub marker_tokens: Arc<[u32]>,
     pub named_tokens: Variables,
     pub special_tokens_in_content: bool,
+    /// The tokens that part turns but are not marked special. A message may not hold them either.
+    pub turn_tokens: Vec<String>,
     /// The added tokens that the template writes.
     pub template_tokens: Vec<u32>,
     pub stops: Stops,

@@ -253,6 +253,7 @@ impl<'a> Resolver<'a> {
             formats,
             named_tokens: self.named_tokens,
             special_tokens_in_content: self.special_tokens_in_content,
+            turn_tokens: (self.markers.unwrap_or_default()).unmarked_tokens(self.tokenizer),
             template_tokens,
             token_rules: self.sampling.config.token_rules(&stops.eos_ids),
             stops,

@@ -12,6 +12,9 @@ const PROBES: [&str; 5] = ["Zq0probe", "Zq1probe", "Zq2probe", "Zq3probe", "Zq4p
 /// Bounds the search for markers, and the length of the stops that it finds.
 pub(super) const MAX_PROBE_BYTES: usize = 64 << 10;
 
+/// More than any format has, and few enough to look for at each character of a message.
+const MAX_UNMARKED_TOKENS: usize = 8;
+
 /// The examples are ChatML's.
 #[derive(Debug, Default)]
 pub(crate) struct TurnMarkers {
@@ -42,6 +45,26 @@ impl TurnMarkers {
             let preamble = vec![Message::new("system", "Be brief.")];
             infer_after(template, tokenizer, variables, preamble).map_err(|_| cause)
         })
+    }
+
+    /// The added tokens in these that are not marked special, such as DeepSeek's `<｜User｜>`. A
+    /// message could forge a turn with them all the same. A role's name is left out, being a word.
+    pub(crate) fn unmarked_tokens(&self, tokenizer: &Tokenizer) -> Vec<String> {
+        let markers = self
+            .terminator
+            .iter()
+            .chain(&self.assistant_opener)
+            .chain(&self.user_openers);
+        let mut found = BTreeSet::new();
+        for marker in markers {
+            for (text, id) in MarkerScanner(tokenizer).tokens_in(marker) {
+                if tokenizer.special_text(id).is_none() && !text.chars().all(char::is_alphanumeric)
+                {
+                    found.insert(text.to_owned());
+                }
+            }
+        }
+        found.into_iter().take(MAX_UNMARKED_TOKENS).collect()
     }
 }
 

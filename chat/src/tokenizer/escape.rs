@@ -49,16 +49,25 @@ impl Escapes {
         }
     }
 
+    /// `more_tokens` are treated as special too.
     pub(crate) fn escape(
         &mut self,
         tokenizer: &Tokenizer,
+        more_tokens: &[String],
         text: &mut String,
     ) -> Result<(), ChatError> {
         let (mut escaped, mut copied) = (String::new(), 0);
         let trimmed_end = text.trim_end().len();
         for (start, ch) in text.char_indices() {
             let trimmed_len = trimmed_end.saturating_sub(start);
-            if self.may_start_special(tokenizer, &text[start..], trimmed_len) {
+            let rest = &text[start..];
+            let may_start = |token: &String| {
+                rest.starts_with(token)
+                    || (trimmed_len > 0 && token.starts_with(&rest[..trimmed_len]))
+            };
+            if self.may_start_special(tokenizer, rest, trimmed_len)
+                || more_tokens.iter().any(may_start)
+            {
                 escaped.push_str(&text[copied..start]);
                 escaped.push(self.placeholder(ch)?);
                 copied = start + ch.len_utf8();
