@@ -156,7 +156,7 @@ fn is_in_id(ch: char) -> bool {
     ch.is_ascii_alphanumeric()
 }
 
-pub(crate) fn starts_with(text: &str, want: &str) -> Result<(), Miss> {
+fn starts_with(text: &str, want: &str) -> Result<(), Miss> {
     if text.starts_with(want) {
         Ok(())
     } else if want.starts_with(text) {
@@ -164,6 +164,21 @@ pub(crate) fn starts_with(text: &str, want: &str) -> Result<(), Miss> {
     } else {
         Err(Miss::Mismatch)
     }
+}
+
+pub(crate) fn starts_with_any<'a>(
+    text: &str,
+    wanted: impl IntoIterator<Item = &'a str>,
+) -> Result<(), Miss> {
+    let mut miss = Miss::Mismatch;
+    for want in wanted {
+        match starts_with(text, want) {
+            Ok(()) => return Ok(()),
+            Err(Miss::Unfinished) => miss = Miss::Unfinished,
+            Err(Miss::Mismatch) => {}
+        }
+    }
+    Err(miss)
 }
 
 /// That of the longest name that `text` starts with. `get` is not found in `get_time`.

@@ -5,6 +5,7 @@ mod reader;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod trailing_calls;
 
 use loraloom_engine::{Logprobs, TokenEvent, TokenStream};
 use serde::Serialize;

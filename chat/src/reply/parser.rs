@@ -2,6 +2,7 @@
 //!
 //! Both parsers take a character at a time, so the result cannot depend on where tokens split.
 
+use super::trailing_calls::TrailingCalls;
 use super::{FinishReason, Step};
 use crate::reasoning::ReasoningParser;
 use crate::reply_format::ReplyFormat;
@@ -11,6 +12,8 @@ use crate::tool_calls::ToolCallParser;
 pub(crate) struct ReplyParser {
     reasoning: Option<ReasoningParser>,
     calls: Option<ToolCallParser>,
+    /// `None` once the reasoning has closed, and under a grammar, which makes the model close it.
+    trailing_calls: Option<TrailingCalls>,
 }
 
 impl ReplyParser {
@@ -19,7 +22,13 @@ impl ReplyParser {
         let parser = |tools| ToolCallParser::new(tools, has_constraint);
         let reasoning = format.reasoning.clone().map(ReasoningParser::new);
         let calls = format.tools.clone().map(parser);
-        (reasoning.is_some() || calls.is_some()).then_some(Self { reasoning, calls })
+        let free_tools = (format.tools.clone())
+            .filter(|tools| !has_constraint && !tools.is_forced() && !tools.has_strict());
+        (reasoning.is_some() || calls.is_some()).then_some(Self {
+            reasoning,
+            calls,
+            trailing_calls: free_tools.map(TrailingCalls::new),
+        })
     }
 
     /// Whether `texts`, if they came next, would end inside a string of a call.
@@ -41,14 +50,7 @@ impl ReplyParser {
         let (text, mut answer) = (std::mem::take(&mut step.text), String::new());
         let end = step.finish_reason.is_some().then_some(None);
         for ch in text.chars().map(Some).chain(end) {
-            let is_quoted = self.calls.as_ref().is_some_and(|it| it.is_in_string());
-            match &mut self.reasoning {
-                Some(parser) if !is_quoted => {
-                    parser.push(ch, &mut step.reasoning, &mut answer);
-                    step.is_reasoning |= parser.is_inside();
-                }
-                _ => answer.extend(ch),
-            }
+            self.split_reasoning(ch, step, &mut answer);
             let Some(parser) = &mut self.calls else {
                 step.text.extend(answer.drain(..));
                 continue;
@@ -67,6 +69,28 @@ impl ReplyParser {
             if parser.awaits_results() && !is_cut {
                 *reason = FinishReason::ToolCalls;
             }
+        }
+    }
+
+    /// Gives `ch` to the step's reasoning or to `answer`. `None` ends the reply.
+    fn split_reasoning(&mut self, ch: Option<char>, step: &mut Step, answer: &mut String) {
+        let is_quoted = self.calls.as_ref().is_some_and(|it| it.is_in_string());
+        let Some(parser) = self.reasoning.as_mut().filter(|_| !is_quoted) else {
+            return answer.extend(ch);
+        };
+        let (was_inside, mut reasoning) = (parser.is_inside(), String::new());
+        parser.push(ch, &mut reasoning, answer);
+        step.is_reasoning |= parser.is_inside();
+        for ch in reasoning.chars() {
+            match &mut self.trailing_calls {
+                Some(calls) => calls.push(ch, &mut step.reasoning),
+                None => step.reasoning.push(ch),
+            }
+        }
+        let has_closed = was_inside && !parser.is_inside();
+        if let Some(calls) = self.trailing_calls.take_if(|_| has_closed || ch.is_none()) {
+            let ends_turn = !has_closed && step.finish_reason != Some(FinishReason::Length);
+            calls.end(ends_turn, &mut step.reasoning, answer);
         }
     }
 }

@@ -176,6 +176,7 @@ fn parameter_tags(options: &Value) -> Result<ParameterTags, String> {
         open: Pattern::new(&format!("{{space}}{}", trim(open))),
         padding,
         close: bare_close,
+        implied_closes: Vec::new(),
         guesses_types: parser["name"] == "json",
     })
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::history::shorten_ids;
+use super::history::{name_ids, shorten_ids};
 use super::notation::spaced_json;
 use super::{CallSyntax, ToolFormat, ToolSupport};
 use crate::chat_template::{Message, Template};
@@ -21,8 +21,10 @@ pub(crate) fn fit_to_template(
         Some(form) => form.fit(messages),
         None => write_history(template, support, messages),
     }
-    if support.syntax.format == Some(ToolFormat::Mistral) {
-        messages.iter_mut().for_each(shorten_ids);
+    match support.syntax.format {
+        Some(ToolFormat::Mistral) => messages.iter_mut().for_each(shorten_ids),
+        Some(ToolFormat::KimiK2) => name_ids(messages),
+        _ => {}
     }
     if support.needs_descriptions {
         let tools = tools.as_array_mut().into_iter().flatten();

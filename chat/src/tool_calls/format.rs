@@ -131,11 +131,13 @@ fn harmony() -> CallForm {
 
 fn qwen3_xml() -> CallForm {
     CallForm {
+        may_omit_opener: true,
         heads: patterns(&["\n<function={name}>"]),
         notation: Notation::Tagged(ParameterTags {
             open: Pattern::new("\n<parameter={key}>"),
             padding: Padding::Newline,
             close: "</parameter>".into(),
+            implied_closes: vec!["\n<parameter=".into(), "\n</function>\n</tool_call>".into()],
             guesses_types: false,
         }),
         tail: Pattern::new("\n</function>\n</tool_call>"),
@@ -154,6 +156,7 @@ fn glm() -> CallForm {
             open: Pattern::new("{space}<arg_key>{key}</arg_key>{space}<arg_value>"),
             padding: Padding::None,
             close: "</arg_value>".into(),
+            implied_closes: Vec::new(),
             guesses_types: true,
         }),
         tail: Pattern::new("{space}</tool_call>"),

@@ -1,5 +1,7 @@
 //! Gives a template earlier calls in the form that it reads.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::describe::{joined, text_of};
@@ -84,5 +86,33 @@ pub(super) fn shorten_ids(message: &mut Value) {
     let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
     for call in calls.into_iter().flatten() {
         shorten(call.get_mut("id"));
+    }
+}
+
+/// Kimi's template writes an earlier call's id, and no other trace of its name.
+pub(super) fn kimi_id(name: &str, number: usize) -> String {
+    format!("functions.{name}:{number}")
+}
+
+/// Gives Kimi's ids to calls that have others, and to their results. Its model would not know what
+/// was called, and would copy the form of those ids in place of naming a function.
+pub(super) fn name_ids(messages: &mut [Value]) {
+    let (mut renamed, mut number) = (HashMap::<Value, Value>::new(), 0);
+    for message in messages {
+        if let Some(id) = message.get_mut("tool_call_id")
+            && let Some(new) = renamed.get(id)
+        {
+            *id = new.clone();
+        }
+        let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
+        for call in calls.into_iter().flatten().filter(|call| call.is_object()) {
+            let name = call["function"]["name"].as_str().unwrap_or_default();
+            let old = call["id"].as_str().unwrap_or_default();
+            if !old.starts_with(&format!("functions.{name}:")) {
+                let new = Value::from(kimi_id(name, number));
+                renamed.insert(std::mem::replace(&mut call["id"], new.clone()), new);
+            }
+            number += 1;
+        }
     }
 }

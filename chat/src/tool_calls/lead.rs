@@ -1,7 +1,7 @@
 //! Recognises where a call begins.
 
 use super::{CallableTools, Notation};
-use crate::pattern::{Miss, Pattern, starts_with};
+use crate::pattern::{Miss, Pattern, starts_with_any};
 
 /// All that comes between one call's arguments and the content or the call before them.
 #[derive(Debug)]
@@ -10,6 +10,8 @@ pub(super) struct Lead {
     /// An index into the syntax's `forms`.
     pub form: usize,
     pub earliest: Place,
+    /// It has no opener, so a grammar would take it for free text and not check the call.
+    pub lacks_opener: bool,
 }
 
 /// What the answer so far ends with. Whatever may come at one place may come at the later ones.
@@ -29,6 +31,9 @@ impl Lead {
     ) -> Result<(&'a str, &'a str), Miss> {
         let names = tools.functions.iter().map(|function| &*function.name);
         let found = self.pattern.read(text, names)?;
+        if self.lacks_opener && tools.has_strict() {
+            return Err(Miss::Mismatch);
+        }
         let mut beginnings = vec!["{"];
         match &tools.syntax.forms[self.form].notation {
             Notation::Python => beginnings.push("("),
@@ -39,14 +44,7 @@ impl Lead {
             }
             Notation::Json | Notation::Object(_) | Notation::Quoted(_) => {}
         }
-        let (first, mut miss) = (found.rest.trim_start(), Miss::Mismatch);
-        for beginning in beginnings {
-            match starts_with(first, beginning) {
-                Ok(()) => return Ok((found.capture, first)),
-                Err(Miss::Unfinished) => miss = Miss::Unfinished,
-                Err(Miss::Mismatch) => {}
-            }
-        }
-        Err(miss)
+        let first = found.rest.trim_start();
+        starts_with_any(first, beginnings).map(|()| (found.capture, first))
     }
 }

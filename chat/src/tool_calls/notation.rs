@@ -41,6 +41,8 @@ pub(crate) struct ParameterTags {
     pub open: Pattern,
     pub padding: Padding,
     pub close: String,
+    /// What shows that a value has ended, where the model has left `close` out.
+    pub implied_closes: Vec<String>,
     /// A value that the schema gives no type is JSON if it can be, rather than a string.
     pub guesses_types: bool,
 }

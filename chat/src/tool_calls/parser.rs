@@ -41,6 +41,8 @@ pub(crate) struct ToolCallParser {
     tools: Arc<CallableTools>,
     /// Content has a grammar of its own, so a marker inside it is content too.
     has_constraint: bool,
+    /// The reply may have one call, and has no grammar to end it there.
+    takes_one_call: bool,
     state: State,
     place: Place,
     /// All that would be content if no call came of it.
@@ -58,6 +60,7 @@ struct Output<'a> {
 impl ToolCallParser {
     pub(crate) fn new(tools: Arc<CallableTools>, has_constraint: bool) -> Self {
         Self {
+            takes_one_call: !tools.is_parallel && !tools.is_forced(),
             tools,
             has_constraint,
             state: State::Between { marker: 0 },
@@ -67,9 +70,26 @@ impl ToolCallParser {
         }
     }
 
-    /// Whether the reply has the one call that it may have, and no grammar to end it.
+    /// One that reads on after the first call, whatever the request allows.
+    pub(crate) fn of_all_calls(tools: Arc<CallableTools>) -> Self {
+        Self {
+            takes_one_call: false,
+            ..Self::new(tools, false)
+        }
+    }
+
+    /// Whether the reply must end, as it has the one call that it may have.
     pub(crate) fn is_full(&self) -> bool {
-        self.count > 0 && !self.tools.is_parallel && !self.tools.is_forced()
+        self.takes_one_call && self.count > 0
+    }
+
+    /// The end of the text so far, which may yet be either content or a call.
+    pub(crate) fn held(&self) -> &str {
+        &self.held
+    }
+
+    pub(crate) fn forget_calls(&mut self) {
+        self.count = 0;
     }
 
     /// Whether the model chose to call, and no call is cut short.
@@ -276,7 +296,8 @@ impl ToolCallParser {
             return;
         };
         let (mut json, is_wrapped) = (String::new(), *is_wrapped);
-        let progress = reader.push(ch, &self.tools.functions[*function].types, &mut json);
+        let types = &self.tools.functions[*function].types;
+        let progress = reader.push(ch, types, &self.tools.syntax, &mut json);
         self.send_arguments(json, out.calls);
         if let Progress::Ended(unread) = progress {
             self.end_call();

@@ -197,9 +197,9 @@ fn read_back(syntax: &Arc<CallSyntax>, reply: &str) -> Option<String> {
     let tools = tools.as_array().map(Vec::as_slice);
     let tools = CallableTools::new(tools, &ToolChoice::Auto, true, Arc::clone(syntax), 0);
     let mut tools = tools.ok()??;
-    // Or the parser would end with the call, and leave what follows it unread.
-    tools.is_parallel = true;
-    let mut parser = ToolCallParser::new(Arc::new(tools), false);
+    // Or a call with another format's opener would pass for one that has none.
+    tools.functions[0].strict = Some(true);
+    let mut parser = ToolCallParser::of_all_calls(Arc::new(tools));
     let (mut text, mut calls) = (String::new(), Vec::new());
     for ch in reply.chars().take(MAX_CALL_CHARS) {
         parser.push(ch, &mut text, &mut calls);

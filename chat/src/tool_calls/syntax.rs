@@ -4,6 +4,7 @@ use rand::RngExt;
 use rand::distr::Alphanumeric;
 use serde_json::Value;
 
+use super::history::kimi_id;
 use super::lead::{Lead, Place};
 use super::{Notation, ToolFormat};
 use crate::pattern::Pattern;
@@ -20,6 +21,8 @@ pub(super) const MISTRAL_ID_LENGTH: usize = 9;
 pub(crate) struct CallForm {
     /// What parts the calls from any text before them. Without one, they must start the answer.
     pub opener: String,
+    /// Its models sometimes begin a call with its head.
+    pub may_omit_opener: bool,
     pub start: Pattern,
     /// Any one of these. The first is the usual one.
     pub heads: Vec<Pattern>,
@@ -52,12 +55,17 @@ impl CallSyntax {
                 false => Place::Content,
             };
             for head in form.heads.iter().chain(&form.loose_heads) {
-                let first = (Pattern::join(&[&opener, &form.start, head]), first_place);
-                let next = (Pattern::join(&[&form.separator, head]), Place::Call);
-                leads.extend([first, next].map(|(pattern, earliest)| Lead {
-                    pattern,
+                let lead = |parts: &[&Pattern], earliest| Lead {
+                    pattern: Pattern::join(parts),
                     form: index,
                     earliest,
+                    lacks_opener: false,
+                };
+                leads.push(lead(&[&opener, &form.start, head], first_place));
+                leads.push(lead(&[&form.separator, head], Place::Call));
+                leads.extend(form.may_omit_opener.then(|| Lead {
+                    lacks_opener: true,
+                    ..lead(&[head], Place::Content)
                 }));
             }
             closers.extend(form.tail.texts().chain(form.end.texts()).map(String::from));
@@ -76,6 +84,13 @@ impl CallSyntax {
         let notations = self.forms.iter().flat_map(|form| form.notation.markers());
         let closers = self.closers.iter().map(String::as_str);
         leads.chain(notations).chain(closers)
+    }
+
+    /// The texts that may come after a call's arguments.
+    pub(super) fn after_arguments(&self) -> impl Iterator<Item = &str> {
+        let openers = self.forms.iter().map(|form| &form.opener);
+        let texts = self.closers.iter().chain(openers).map(String::as_str);
+        texts.filter(|text| !text.is_empty())
     }
 
     /// Writes calls as a model would. Each is a name and its arguments. `earlier` counts the
@@ -104,8 +119,7 @@ impl CallSyntax {
                 let chars = rand::rng().sample_iter(Alphanumeric);
                 chars.take(MISTRAL_ID_LENGTH).map(char::from).collect()
             }
-            // Kimi's template writes an earlier call's id, and no other trace of its name.
-            Some(ToolFormat::KimiK2) => format!("functions.{name}:{number}"),
+            Some(ToolFormat::KimiK2) => kimi_id(name, number),
             _ => format!("chatcmpl-tool-{:016x}", rand::random::<u64>()),
         }
     }

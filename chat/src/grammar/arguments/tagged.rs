@@ -16,6 +16,9 @@ impl<'a> Writer<'a> {
         let pad = tags.padding.usual();
         let close = literal(&format!("{pad}{}", tags.close));
         let mut limits = format!("~({TEXT} {} {TEXT})", literal(&tags.close));
+        for text in &tags.implied_closes {
+            limits += &format!(" & ~({TEXT} {} {TEXT})", literal(text.trim_start()));
+        }
         if tags.padding == Padding::Space {
             limits += &format!(r" & ~(/\s/ {TEXT}) & ~({TEXT} /\s/)");
         }

@@ -102,7 +102,11 @@ impl JsonReader {
         match ch {
             _ if is_escaped => {}
             '\'' if was_escaped => out.push(ch),
-            _ if was_escaped => out.extend(['\\', ch]),
+            '"' | '\\' | '/' | 'b' | 'f' | 'n' | 'r' | 't' | 'u' if was_escaped => {
+                out.extend(['\\', ch]);
+            }
+            // As in Python, a backslash that escapes nothing is itself: `\d` in a regular expression.
+            _ if was_escaped => push_escaped(&format!("\\{ch}"), out),
             _ if ch == quote => {
                 out.push('"');
                 self.state = State::Outside;

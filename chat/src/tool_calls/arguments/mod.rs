@@ -2,9 +2,10 @@
 
 mod json;
 mod tagged;
+mod tagged_value;
 mod types;
 
-use super::Notation;
+use super::{CallSyntax, Notation};
 use json::JsonReader;
 use tagged::TaggedReader;
 pub(crate) use types::{ParameterTypes, Types};
@@ -34,10 +35,16 @@ impl ArgumentReader {
         }
     }
 
-    pub(super) fn push(&mut self, ch: char, types: &ParameterTypes, out: &mut String) -> Progress {
+    pub(super) fn push(
+        &mut self,
+        ch: char,
+        types: &ParameterTypes,
+        syntax: &CallSyntax,
+        out: &mut String,
+    ) -> Progress {
         match self {
             Self::Json(reader) => reader.push(ch, out),
-            Self::Tagged(reader) => reader.push(ch, types, out),
+            Self::Tagged(reader) => reader.push(ch, types, syntax, out),
         }
     }
 
@@ -52,7 +59,7 @@ impl ArgumentReader {
     /// model had more to write.
     pub(super) fn flush(&mut self, is_cut: bool, out: &mut String) -> bool {
         match self {
-            Self::Tagged(reader) => !is_cut && reader.close(out),
+            Self::Tagged(reader) => reader.flush(is_cut, out),
             Self::Json(reader) => {
                 reader.flush(out);
                 false

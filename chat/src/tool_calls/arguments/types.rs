@@ -60,19 +60,23 @@ impl Types {
     /// `text` as JSON of one of these types. What fits none stays a string.
     pub(super) fn cast(self, text: &str) -> String {
         let word = text.trim();
-        let is = |words: [&str; 2]| words.iter().any(|it| it.eq_ignore_ascii_case(word));
         let allows_null = self.has(Self::NULL) || !self.has(Self::STRING);
         let cast = match word {
             "null" | "None" if allows_null => Some("null".into()),
             _ if self.opens_container(word) => to_json(word),
-            _ => self.number(word),
+            _ => self.number(word).or_else(|| self.boolean(word)),
         };
-        let boolean = match self.has(Self::BOOLEAN) {
-            true if is(["true", "1"]) => Some("true".into()),
-            true if is(["false", "0"]) => Some("false".into()),
-            _ => None,
+        cast.unwrap_or_else(|| Value::from(text).to_string())
+    }
+
+    fn boolean(self, word: &str) -> Option<String> {
+        let value = match &*word.to_ascii_lowercase() {
+            "true" => true,
+            "false" => false,
+            digit @ ("0" | "1") if !self.has(Self::STRING) => digit == "1",
+            _ => return None,
         };
-        (cast.or(boolean)).unwrap_or_else(|| Value::from(text).to_string())
+        self.has(Self::BOOLEAN).then(|| value.to_string())
     }
 
     /// With its digits as they were written, so that none is rounded.

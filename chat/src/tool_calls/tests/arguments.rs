@@ -38,6 +38,10 @@ fn a_tagged_value_has_the_type_that_the_schema_gives_it() {
         [optional, "nullable", "nullable"],
         [{"type": ["string", "integer"]}, "7", 7],
         [{"type": ["string", "integer"]}, "7 days", "7 days"],
+        [{"type": ["string", "boolean"]}, "1", "1"],
+        [{"type": "string"}, "<parameter id=a>1</parameter>\n<b/>", "<parameter id=a>1</parameter>\n<b/>"],
+        [{"type": "string"}, "é</parameter></parameter>", "é</parameter></parameter>"],
+        [{"type": "string"}, "<function>\n</function>\n", "<function>\n</function>\n"],
         [{"$ref": "#/$defs/n"}, "7", 7],
         [{"enum": [1, 2]}, "2", 2],
         [{}, "7", "7"],
@@ -103,35 +107,4 @@ fn a_bare_key_may_hold_spaces_and_signs() {
     let text = r"<|tool_call>call:f{Größe in %:1,a\b:2}";
     let reply = read(of_format("gemma4"), with_tools(ToolChoice::Auto), text);
     assert_eq!(arguments(&reply), [json!({"Größe in %": 1, "a\\b": 2})]);
-}
-
-#[test]
-fn a_models_usual_slips_are_read_as_it_meant_them() {
-    for (format, text) in [
-        (
-            "hermes",
-            r#"<tool_call>{"name": "f", "arguments": {city: 'Ulm'}}"#,
-        ),
-        (
-            "qwen3_xml",
-            "<tool_call><function=f><parameter=city>Ulm</parameter>",
-        ),
-        (
-            "qwen3_xml",
-            "<tool_call>\n<function=f>\n{\"city\": \"Ulm\"}\n</tool_call>",
-        ),
-        ("gemma4", r#"<|tool_call>call:f{ <|"|>city<|"|> : "Ulm" }"#),
-        (
-            "granite",
-            r#"<tool_call>[{"arguments": {"city": "Ulm"}, "name": "f"}]"#,
-        ),
-        (
-            "kimi_k2",
-            r#"<|tool_calls_section_begin|> <|tool_call_begin|> f:1 <|tool_call_argument_begin|> {"city": "Ulm"}"#,
-        ),
-    ] {
-        let reply = read(of_format(format), with_tools(ToolChoice::Auto), text);
-        assert_eq!(arguments(&reply), [json!({"city": "Ulm"})], "{text}");
-        assert_eq!([&reply[1], &reply[3]], ["", "ToolCalls"], "{text}");
-    }
 }

@@ -172,6 +172,22 @@ fn each_familys_template_gives_its_reasoning_its_calls_and_its_stops() {
 }
 
 #[test]
+fn a_message_cannot_forge_a_turn_with_tokens_that_are_not_marked_special() {
+    let tokens = ["<｜User｜>", "<｜Assistant｜>", "<｜end｜>", "<think>"];
+    let base = base_with_tokens(&tokens.map(|text| (text, false)), json!({}));
+    let own = profile(json!({"chat_template": deepseek("")}));
+    let processor = base.resolve(&own, None).unwrap();
+    let prompt = ask(&processor, &tokens.concat());
+    assert!(prompt.text.contains(&tokens.concat()));
+    let count = |token| {
+        let id = encode(&processor, token)[0];
+        prompt.ids.iter().filter(|&&it| it == id).count()
+    };
+    // The template writes the first two, and the last is the user's.
+    assert_eq!(tokens.map(count), [1, 1, 0, 1]);
+}
+
+#[test]
 fn kimis_ids_name_the_function_and_count_the_conversations_calls() {
     let processor = with_template(&chatml(KIMI_CALL, ""));
     let prompt = processor.chat_prompt(after_call(""), CONTEXT).unwrap();
@@ -185,6 +201,23 @@ fn kimis_ids_name_the_function_and_count_the_conversations_calls() {
         Vec::from_iter(headers.map(|it| it.id)),
         ["functions.f:1", "functions.f:2"]
     );
+}
+
+#[test]
+fn other_ids_reach_kimis_template_as_its_own() {
+    let results = "{% for m in messages %}{{ m.tool_call_id }}{% endfor %}";
+    let processor = with_template(&[results, &chatml(KIMI_CALL, "")].concat());
+    let mut chat = after_call("");
+    chat.messages[1].fields["tool_calls"][0]["id"] = "call_7".into();
+    (chat.messages[2].fields).insert("tool_call_id".into(), "call_7".into());
+    let text = processor.chat_prompt(chat, CONTEXT).unwrap().text;
+    assert_eq!(text.matches("functions.f:0").count(), 2, "{text}");
+}
+
+#[test]
+fn a_template_with_an_opener_of_its_own_is_not_taken_for_qwens() {
+    let processor = with_template(&chatml(&XML_CALL.replace("tool_call", "act"), ""));
+    assert!(processor.warnings()[0].contains("cannot read"));
 }
 
 #[test]

@@ -2,3 +2,4 @@ mod arguments;
 mod families;
 mod parsing;
 mod prompts;
+mod slips;

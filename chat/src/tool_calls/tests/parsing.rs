@@ -235,6 +235,7 @@ fn fragments() -> impl Strategy<Value = Vec<String>> {
         r#"[TOOL_CALLS][{"name": "f", "arguments": {"a": [{}]}}"#,
         "[TOOL_CALLS]g[ARGS]{}",
         "<think>a</think>",
+        "<think>a",
         "<tool_call>\n<function=f>\n<parameter=city>\né\n\n</parameter>\n</function>\n</tool_call>",
         "<tool_call>f<arg_key>n</arg_key><arg_value>[1]</arg_value></tool_call>",
         r#"<|tool_call>call:f{city:<|"|>é"<|"|>,n:[1]}<tool_call|>"#,
