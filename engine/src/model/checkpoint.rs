@@ -47,26 +47,27 @@ impl Checkpoint {
         let names = weight_files(folder)?;
         let files = names.iter().map(|name| TensorFile::open(folder, name));
         let files = files.collect::<Result<Vec<_>, _>>()?;
-        let mut tensors = BTreeMap::new();
+        let mut file_of = BTreeMap::new();
         for (index, file) in files.iter().enumerate() {
-            for stored in file.tensor_names() {
-                tensors.extend(
-                    model
-                        .names
-                        .translate(&stored)
-                        .map(|name| (name, (index, stored))),
-                );
-            }
+            file_of.extend(file.tensor_names().into_iter().map(|name| (name, index)));
         }
-        let checkpoint = Self { files, tensors };
-        let shapes = checkpoint.tensors.values().map(|(index, stored)| {
-            let shape = checkpoint.files[*index].shape(stored);
-            (stored.as_str(), shape.unwrap_or_default())
+        let shapes = (file_of.iter()).map(|(stored, &index)| {
+            (
+                stored.as_str(),
+                files[index].shape(stored).unwrap_or_default(),
+            )
         });
         check_shapes(model, &shapes.collect())?;
+        let names = stored_names(model, file_of.keys().map(String::as_str))?;
+        let tensors = names
+            .into_iter()
+            .map(|(name, stored)| (name, (file_of[stored], stored.into())));
+        let checkpoint = Self {
+            tensors: tensors.collect(),
+            files,
+        };
 
-        let [embedding, head] =
-            [Layout::EMBEDDING, Layout::HEAD].map(|module| format!("{module}.weight"));
+        let [embedding, head] = table_names();
         if model.tied_head && checkpoint.contains(&head) {
             let shape = [model.vocab_size, model.hidden_size];
             model.tied_head = checkpoint
@@ -88,6 +89,34 @@ impl Checkpoint {
     }
 }
 
+/// The embedding's tensor, and the head's.
+fn table_names() -> [String; 2] {
+    [Layout::EMBEDDING, Layout::HEAD].map(|module| format!("{module}.weight"))
+}
+
+/// By the layout's name for it, each of the `stored` tensors that can affect a text request.
+fn stored_names<'a>(
+    model: &ModelConfig,
+    stored: impl Iterator<Item = &'a str>,
+) -> Result<BTreeMap<String, &'a str>, CheckpointError> {
+    let mut names = BTreeMap::new();
+    for stored in stored {
+        if let Some(name) = model.names.translate(stored)
+            && let Some(first) = names.insert(name, stored)
+        {
+            let tensors = [first, stored].map(String::from);
+            return Err(CheckpointError::SameWeight { tensors });
+        }
+    }
+    // As in transformers, a tied model may store its one table under either name.
+    let [embedding, head] = table_names();
+    if model.tied_head && !names.contains_key(&embedding) {
+        let table = names.remove(&head);
+        names.extend(table.map(|stored| (embedding, stored)));
+    }
+    Ok(names)
+}
+
 fn check_shape(stored: &str, found: &[usize], expected: &[usize]) -> Result<(), CheckpointError> {
     match found == expected {
         true => Ok(()),
@@ -105,10 +134,9 @@ pub(super) fn check_shapes(
     shapes: &BTreeMap<&str, &[usize]>,
 ) -> Result<(), CheckpointError> {
     let needed = check_names(model, shapes.keys().copied())?;
-    for (stored, found) in shapes {
-        let name = model.names.translate(stored);
-        if let Some(expected) = name.and_then(|name| needed.get(&name)) {
-            check_shape(stored, found, expected)?;
+    for (name, stored) in stored_names(model, shapes.keys().copied())? {
+        if let Some(expected) = needed.get(&name) {
+            check_shape(stored, shapes[stored], expected)?;
         }
     }
     Ok(())
@@ -120,11 +148,10 @@ pub(super) fn check_names<'a>(
     model: &ModelConfig,
     stored: impl Iterator<Item = &'a str>,
 ) -> Result<BTreeMap<String, Vec<usize>>, CheckpointError> {
-    let found = stored.filter_map(|stored| Some((model.names.translate(stored)?, stored)));
-    let found = BTreeMap::from_iter(found);
+    let found = stored_names(model, stored)?;
     let needed = Layout::new(model, None).tensors(model, |name| found.contains_key(name));
     // A tied head may be stored all the same.
-    let head = format!("{}.weight", Layout::HEAD);
+    let [_, head] = table_names();
     if let Some((_, &stored)) = found
         .iter()
         .find(|(name, _)| !needed.contains_key(*name) && **name != head)

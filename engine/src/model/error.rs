@@ -77,6 +77,8 @@ pub enum CheckpointError {
         tensor: String,
         architecture: &'static str,
     },
+    #[error("tensors `{}` and `{}` stand for the same weight; keep only one", tensors[0], tensors[1])]
+    SameWeight { tensors: [String; 2] },
     #[error("tensor `{tensor}` is missing; {CHECK_WEIGHTS}")]
     MissingTensor { tensor: String },
     #[error("tensor `{tensor}` has shape {found:?}, but needs {expected:?}; {CHECK_WEIGHTS}")]

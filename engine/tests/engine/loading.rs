@@ -200,6 +200,40 @@ fn fields_that_change_nothing_within_the_context_are_served() {
     assert!(reply(neutral) == plain);
 }
 
+/// The tiny Llama, whose head is tied, with each tensor under the names that `rename` gives it.
+fn renamed_model(rename: impl Fn(&str) -> Vec<String>) -> TempDir {
+    let (folder, bytes) = (
+        changed_model(json!({})),
+        std::fs::read(tiny("llama/model.safetensors")).unwrap(),
+    );
+    let tensors = safetensors::SafeTensors::deserialize(&bytes)
+        .unwrap()
+        .tensors();
+    let renamed = (tensors.iter())
+        .flat_map(|(name, tensor)| rename(name).into_iter().map(move |name| (name, tensor)));
+    let renamed = safetensors::serialize(renamed, None).unwrap();
+    std::fs::write(folder.path().join("model.safetensors"), renamed).unwrap();
+    folder
+}
+
+#[test]
+fn a_weight_may_have_any_of_its_names_but_only_one() {
+    let reply = |folder: TempDir| {
+        let request = Request {
+            logprobs: Some(1),
+            ..greedy(prompt(1, 30), 3)
+        };
+        run(&Engine::load(folder.path(), &on_cpu()).unwrap(), request)
+    };
+    let plain = reply(changed_model(json!({})));
+    let wrapped = |name: &str| name.replace("model.", "model.language_model.language_model.");
+    assert!(reply(renamed_model(|name| vec![wrapped(name)])) == plain);
+    let as_head = |name: &str| vec![name.replace("model.embed_tokens", "lm_head")];
+    assert!(reply(renamed_model(as_head)) == plain);
+    let twice = renamed_model(|name| vec![name.into(), wrapped(name)]);
+    assert_refused(&twice, &on_cpu(), "stand for the same weight");
+}
+
 #[test]
 fn damaged_weights_name_the_cause() {
     let whole = std::fs::read(tiny("llama/model.safetensors")).unwrap();

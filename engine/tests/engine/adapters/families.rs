@@ -123,3 +123,11 @@ fn tinker_adapts_a_delta_nets_queries_keys_and_values_apart() {
     apart.tensors.extend(files.tensors);
     assert_refused(&engine, &apart.save(), &["both on", "in_proj_q`"]);
 }
+
+#[test]
+fn a_text_only_model_takes_its_wrappers_adapter() {
+    let files = Files::of("gemma3", "lora");
+    let tower = "model.vision_tower.encoder.layers.0.self_attn.q_proj.lora_A.weight";
+    let from_wrapper = files.clone().with(tower, Tensor::filled(&[4, 8], 1.0));
+    assert_same(&engine("gemma3"), &files, &from_wrapper);
+}
