@@ -61,9 +61,6 @@ use sgmv::Sgmv;
 use step::Step;
 use tensor::{Buffer, Vector};
 
-/// The one architecture on which the 16-bit kernels have run on a real card.
-const TRIED_ARCHITECTURE: i32 = 90;
-
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CudaOptions {
     /// The format of weights, activations and the KV cache. `None` is bf16 where the card has it,
@@ -161,11 +158,8 @@ impl Backend for Cuda {
         } else {
             "float16"
         };
-        let caveat = match *architecture {
-            TRIED_ARCHITECTURE => "",
-            _ => "; only emulator-tested on this architecture, so run `loraloom selftest`",
-        };
-        format!("cuda ({name}, sm_{architecture}, {dtype}{caveat})")
+        let caveat = "only emulator-tested, so run `loraloom selftest`";
+        format!("cuda ({name}, sm_{architecture}, {dtype}; {caveat})")
     }
 
     fn capabilities(&self) -> Capabilities {
