@@ -53,6 +53,9 @@ pub fn excerpt(text: impl ToString) -> String {
     }
 }
 
+/// Parsing a name takes many times its own size.
+const MAX_TENSOR_NAME_BYTES: usize = 1024;
+
 const LFS_POINTER: &str = "it is a Git LFS pointer, not the file itself; run `git lfs pull`";
 
 fn is_lfs_pointer(start: &[u8]) -> bool {

@@ -7,7 +7,7 @@ use safetensors::tensor::Metadata;
 
 use super::json::{TENSOR_LIST, check_limits};
 use super::stored_tensor::{StoredTensor, Tensors};
-use super::{FileStart, LFS_POINTER, excerpt, is_lfs_pointer};
+use super::{FileStart, LFS_POINTER, MAX_TENSOR_NAME_BYTES, excerpt, is_lfs_pointer};
 
 pub(super) fn read(file: &File, size: u64) -> Result<Tensors, String> {
     let cut_off = |needed| {
@@ -71,10 +71,21 @@ fn header_length(bytes: [u8; 8]) -> Result<usize, String> {
 fn parse(text: &[u8]) -> Result<Metadata, String> {
     check_limits(text, TENSOR_LIST, drop)
         .map_err(|cause| format!("its header is too complex: {cause}"))?;
-    serde_json::from_slice(text).map_err(|cause| {
+    let header: Metadata = serde_json::from_slice(text).map_err(|cause| {
         format!(
             "its header is damaged ({}); save it again with `save_pretrained`",
             excerpt(cause)
         )
-    })
+    })?;
+    match header
+        .tensors()
+        .keys()
+        .find(|name| name.len() > MAX_TENSOR_NAME_BYTES)
+    {
+        Some(name) => Err(format!(
+            "the name of tensor `{}` is over the limit of {MAX_TENSOR_NAME_BYTES} bytes; save it again with `save_pretrained`",
+            excerpt(name)
+        )),
+        None => Ok(header),
+    }
 }

@@ -187,7 +187,16 @@ fn a_malformed_pickle_is_refused_at_no_more_than_its_own_cost() {
         let start = b"}\x8c\x01actorch._utils\n_rebuild_tensor_v2\n(";
         [start, &storage[..], b"K\x00", shape, shape, b"NNtRs."].concat()
     };
+    let long_name = [
+        &b"}X\x01\x04\0\0"[..],
+        &[b'.'; 1025],
+        &tensor(b"K\x01\x85")[4..],
+    ]
+    .concat();
+    let many = [&b"}("[..], &b"NN".repeat(250_001), b"u."].concat();
     for (pickle, cause) in [
+        (&long_name[..], "1024 bytes for a tensor's name"),
+        (&many, "250000 entries"),
         (&b"cmodule\nfunction\n)R."[..], "`module.function`"),
         (b"\x8c\x06module\x8c\x08function\x93.", "`module.function`"),
         (b"(imodule\nClass\n.", "instruction 0x69"),
@@ -207,6 +216,19 @@ fn a_malformed_pickle_is_refused_at_no_more_than_its_own_cost() {
     ] {
         assert_refused(&legacy_file(pickle), cause);
     }
+}
+
+#[test]
+fn a_safetensors_header_has_the_same_limit_on_names() {
+    let entry = r#"{"dtype":"F32","shape":[0],"data_offsets":[0,0]}"#;
+    let header = format!(r#"{{"{}":{entry}}}"#, ".".repeat(1025));
+    let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
+    let folder = folder_with("model/config.json", "model.safetensors", &file);
+    let refusal = Engine::load(folder.path(), &on_cpu()).err().unwrap();
+    assert!(
+        refusal.to_string().contains("limit of 1024 bytes"),
+        "{refusal}"
+    );
 }
 
 /// As many as an adapter on each expert of Kimi K2 has.

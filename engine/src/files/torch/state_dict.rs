@@ -9,12 +9,15 @@ use safetensors::Dtype;
 use super::Fault;
 use super::globals::Global;
 use super::pickle::{Pickle, Span, Value};
-use crate::files::excerpt;
+use crate::files::{MAX_TENSOR_NAME_BYTES, excerpt};
 
 /// A pickle can use one long tuple or text for every tensor, at two bytes for each use. These two
 /// limits keep the work for a tensor constant.
 const MAX_DIMENSIONS: usize = 8;
 pub(super) const MAX_KEY_BYTES: usize = 64;
+
+/// A pickle can also repeat one tensor under many names, at a few bytes for each.
+const MAX_ENTRIES: usize = 250_000;
 
 const BAD_TENSOR: Fault = Fault::Damaged("its pickle has a malformed tensor");
 
@@ -40,6 +43,9 @@ impl StateDict {
     /// Entries that are not tensors are left out, as they are when transformers loads the file.
     pub(super) fn read(source: impl BufRead) -> Result<Self, Fault> {
         let (pickle, root) = Pickle::read(source)?;
+        if pickle.items.len() > 2 * MAX_ENTRIES {
+            return Err(Fault::OverLimit(format!("{MAX_ENTRIES} entries")));
+        }
         let dtypes = pickle.persistent.iter().map(|&id| storage(&pickle, id));
         let dtypes = dtypes.collect::<Result<HashMap<_, _>, _>>()?;
         let mut tensors = HashMap::new();
@@ -50,6 +56,10 @@ impl StateDict {
             let Value::Text(name) = key else {
                 return Err(Fault::NotAStateDict);
             };
+            if pickle.text(name).len() > MAX_TENSOR_NAME_BYTES {
+                let limit = format!("{MAX_TENSOR_NAME_BYTES} bytes for a tensor's name");
+                return Err(Fault::OverLimit(limit));
+            }
             let name = String::from_utf8_lossy(pickle.text(name)).into_owned();
             let view = view(&pickle, &name, arguments)?;
             if tensors.insert(name, view).is_some() {

@@ -103,7 +103,7 @@ const RULES: &[(&str, Rule)] = &[
     ("--api-server-count", Value("one process uses every core")),
     ("--stream-interval", Value("each token has a chunk of its own")),
     ("--runner --task", Only(&["auto", "generate"], "only text generation is served")),
-    ("--load-format", Only(&["auto", "safetensors"], "the format follows from the model's files")),
+    ("--load-format", Only(&["auto", "safetensors", "pt"], "the format follows from the model's files")),
     ("--tokenizer-mode", Only(&["auto", "hf"], OWN_TOKENIZER)),
     ("--tokenizer --tokenizer-revision --skip-tokenizer-init", Refused(OWN_TOKENIZER)),
     ("--kv-cache-dtype", Only(&["auto"], SIXTEEN_BITS)),

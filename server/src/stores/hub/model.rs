@@ -67,9 +67,10 @@ pub(crate) async fn locate(hub: &HubSettings, source: &ModelSource) -> anyhow::R
     let usable = cached.as_ref().filter(|snapshot| is_usable(snapshot));
     // Another tool may have left out an optional file, and with it the model's EOS or template.
     let is_complete = |snapshot: &Snapshot| {
-        base_chat_files(&snapshot.folder())
-            .iter()
-            .all(|file| snapshot.is_cached_or_absent(file))
+        weights::are_first(snapshot)
+            && base_chat_files(&snapshot.folder())
+                .iter()
+                .all(|file| snapshot.is_cached_or_absent(file))
     };
     match usable {
         Some(snapshot) if !hub.is_online || is_complete(snapshot) => return Ok(snapshot.folder()),
@@ -151,7 +152,7 @@ async fn download_missing(
         get(file).await?;
     }
     // With no tokeniser, the checks that come before the weights say how to make one.
-    if !is_usable(&snapshot) {
+    if !is_usable(&snapshot) || !weights::are_first(&snapshot) {
         weights::get(&client, &snapshot, hub.shows_progress).await?;
     }
     snapshot.write_ref(revision).context(UNWRITABLE)?;

@@ -20,6 +20,20 @@ pub(super) fn are_cached(snapshot: &Snapshot) -> bool {
     files(&snapshot.folder()).is_ok_and(|all| all.iter().all(|file| snapshot.has(file)))
 }
 
+fn is_torch(file: &str) -> bool {
+    file.contains(".bin")
+}
+
+/// Whether no other weights come before the cached ones. Another tool may have cached torch's files
+/// of a model that has safetensors too.
+pub(super) fn are_first(snapshot: &Snapshot) -> bool {
+    let mut before = WEIGHT_FILES.iter().take_while(|file| !snapshot.has(file));
+    let has_safetensors = WEIGHT_FILES
+        .iter()
+        .any(|file| !is_torch(file) && snapshot.has(file));
+    has_safetensors || before.all(|file| snapshot.is_cached_or_absent(file))
+}
+
 /// The snapshot has the model's other files. Of several sets of weights, only the first is fetched.
 pub(super) async fn get(
     client: &Client,
@@ -39,6 +53,12 @@ pub(super) async fn get(
             WEIGHT_FILES.join(", ")
         );
     };
+    if is_torch(first) {
+        for file in WEIGHT_FILES.iter().take_while(|&&file| file != first) {
+            // In a cache that is read-only, the next start asks again.
+            _ = snapshot.mark_absent(file);
+        }
+    }
     if !is_shard_index(first) {
         check_header(client, snapshot, first).await?;
     }

@@ -116,6 +116,16 @@ async fn one_set_of_weights_and_one_tokeniser_are_fetched() {
 }
 
 #[tokio::test]
+async fn torchs_file_in_the_cache_does_not_stand_in_for_safetensors() {
+    let setup = Setup::new("llama").await;
+    setup.assert_serves(setup.serve()).await;
+    fs::remove_file(setup.snapshot().join(WEIGHTS)).unwrap();
+    fs::write(setup.snapshot().join(TORCH_WEIGHTS), "never read").unwrap();
+    setup.assert_serves(setup.serve()).await;
+    assert!(setup.cached_files().contains(&WEIGHTS.into()));
+}
+
+#[tokio::test]
 async fn a_model_may_have_only_torchs_files_and_tiktokens() {
     let sharded = torch_model("../torch_files/model/sharded").await;
     let single = torch_model("../torch_files/qv").await;
