@@ -111,6 +111,8 @@ combine(const float* __restrict__ weights, int slots, float* x_data, void* out_d
 #pragma unroll
     for (int i = 0; i < 8; ++i) sum.at[i] += weight * v.at[i];
   }
-  // A weight may be NaN, which must stay out of the row's padding.
-  store_up_to_eight(out, (size_t)blockIdx.x * padded(width) + column, width - column, sum);
+  // The row's padding must be zero, though a weight may be NaN, or an earlier step may have left one.
+#pragma unroll
+  for (int i = 0; i < 8; ++i) sum.at[i] = column + i < width ? sum.at[i] : 0.0f;
+  out.store_eight((size_t)blockIdx.x * padded(width) + column, sum);
 }

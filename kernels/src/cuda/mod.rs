@@ -387,7 +387,7 @@ impl Backend for Cuda {
     ) -> Result<()> {
         assert!(step.highest_page < pool.pages);
         let (pages, convolved) = (pool.page_memory(), scratch);
-        let kernels = pool.recurrent.as_mut().expect("the pool holds states");
+        let kernels = pool.recurrent.as_ref().expect("the pool holds states");
         kernels.recur(
             step,
             recurrence,

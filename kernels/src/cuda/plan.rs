@@ -70,6 +70,8 @@ pub(super) struct Shape {
     pub chunk_spans: usize,
     pub token_spans: usize,
     pub cache_groups: usize,
+    /// Whether any of its adapters updates a stack.
+    pub updates_stacks: bool,
 }
 
 /// Its lists keep their allocations from step to step.
@@ -129,6 +131,7 @@ impl Plan {
         self.replayable = (1..=self.decode_rows).contains(&rows)
             && outputs == rows
             && batch.sequences.iter().all(is_short);
+        let updates_stacks = (batch.segments.iter()).any(|it| on_device(&it.adapter).has_stacks);
         self.cut_segments(batch, on_device);
         self.cut_sequences(batch);
         let chunk_spans = self.cut_spans(batch);
@@ -143,6 +146,7 @@ impl Plan {
                 chunk_spans: 0,
                 token_spans: if self.spans.is_empty() { 0 } else { rows },
                 cache_groups: batch.cache_groups(),
+                updates_stacks,
             }
         } else {
             Shape {
@@ -154,6 +158,7 @@ impl Plan {
                 chunk_spans,
                 token_spans: self.spans.len() - chunk_spans,
                 cache_groups: batch.cache_groups(),
+                updates_stacks,
             }
         };
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Cuda;
 use super::compile::Program;
 use super::context::Context;
-use super::memory::{Address, NULL, Scratch};
+use super::memory::{Address, NULL};
 use super::module::{Kernel, Module};
 use super::recurrent_spans::{SPAN_ROWS, Span};
 use super::step::Step;
@@ -32,8 +32,6 @@ pub(super) struct RecurrentKernels {
     prepare_chunks: Kernel,
     scan_chunks: Kernel,
     gate_and_normalise: Kernel,
-    /// What `prepare_chunks` hands to `scan_chunks`.
-    prepared: Scratch,
 }
 
 /// The buffers of [`Backend::recur`](crate::Backend::recur).
@@ -89,18 +87,17 @@ impl RecurrentKernels {
             prepare_chunks: chunks.kernel(c"prepare_chunks", SPAN_ROWS * SPAN_ROWS)?,
             scan_chunks: chunks.kernel(c"scan_chunks", 32 * BLOCK_WARPS)?,
             gate_and_normalise: tokens.kernel(c"gate_and_normalise", 32 * BLOCK_WARPS)?,
-            prepared: Scratch::default(),
         }))
     }
 
-    /// Room for the `Directions` and the `Mixing` of `rows` rows.
-    fn reserve_prepared(&mut self, rows: usize) -> Result<[Address; 2]> {
-        let shape = self.layout.shape;
+    /// Room for the `Directions` and the `Mixing` of the largest step.
+    fn reserve_prepared(&self, step: &mut Step) -> Result<[Address; 2]> {
+        let (shape, rows) = (self.layout.shape, step.limits.rows);
         let directions = 2 * shape.key_size.next_multiple_of(16) * size_of::<u16>();
         let directions = rows * shape.key_heads * directions;
         let mixings = rows * shape.value_heads * MIXING_BYTES;
         let what = "the recurrent layers' scratch space";
-        let memory = self
+        let memory = step
             .prepared
             .reserve(&self.context, directions + mixings, what)?;
         Ok([memory.address(), memory.span(directions, mixings)])
@@ -108,8 +105,8 @@ impl RecurrentKernels {
 
     /// `pool` is where page 0 starts, and `page_bytes` the distance to the next.
     pub(super) fn recur(
-        &mut self,
-        step: &Step,
+        &self,
+        step: &mut Step,
         recurrence: Recurrence<'_, Cuda>,
         (pool, page_bytes): (Address, usize),
         RecurrentBuffers { x, convolved, out }: RecurrentBuffers,
@@ -122,7 +119,7 @@ impl RecurrentKernels {
         assert_eq!(step.limits.state_pages, self.layout.pages());
         let rows = step.rows(Rows::All, &[x, convolved, out]);
         // Reserved in any step, so that the first one shows how much memory steps take.
-        let [directions, mixings] = self.reserve_prepared(step.limits.rows)?;
+        let [directions, mixings] = self.reserve_prepared(step)?;
 
         let (chunks, tokens) = (step.plan.shape.chunk_spans, step.plan.shape.token_spans);
         let (stream, spans, pages) = (step.stream, step.lists.spans, step.lists.pages);

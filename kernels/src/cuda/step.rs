@@ -56,6 +56,8 @@ pub struct Step {
     pub(super) partials: Scratch,
     /// The rotated queries, in 16 bits.
     pub(super) queries: Scratch,
+    /// What the recurrent layers' `prepare_chunks` hands to `scan_chunks`.
+    pub(super) prepared: Scratch,
     pub(super) sampler: Sampler,
     recorder: Arc<Recorder>,
     replays: HashMap<Shape, Replay>,
@@ -86,6 +88,7 @@ impl Step {
             shrunk: Shrunk::new(context, limits)?,
             partials: Scratch::default(),
             queries: Scratch::default(),
+            prepared: Scratch::default(),
             sampler: Sampler::default(),
             recorder: Arc::new(Recorder::new(context)?),
             replays: HashMap::new(),

@@ -107,7 +107,7 @@ fn changing_routes<B: Backend>(backend: &B) -> (Vec<Vec<f32>>, usize) {
             12 => LIMITS.rows,
             _ => [5 + inputs.below(4), 41 + inputs.below(8), 1][round % 3],
         };
-        // Graphs are recorded while only the adapter that updates no stack is about.
+        // The first graphs are recorded while only the adapter that updates no stack is about.
         let batch = random_batch(inputs, rows, if round < 6 { &leases[..1] } else { &leases });
         for (buffer, width) in [(&mut logits, EXPERTS), (&mut x, WIDTH)] {
             // Padding rows hold NaN.
@@ -149,8 +149,9 @@ fn one_graph_for_each_size_serves_every_routing() {
     for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
         assert_close(found, expected, &format!("step {step}"));
     }
-    // Each of the three sizes is rehearsed once and recorded once, and there is one prompt.
-    assert_eq!(calls, 3 * 2 + 1);
+    // Each of the three sizes is rehearsed once and recorded once, with updates of stacks and with
+    // none, and there is one prompt.
+    assert_eq!(calls, 3 * 2 * 2 + 1);
 }
 
 #[test]

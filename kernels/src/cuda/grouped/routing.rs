@@ -9,7 +9,7 @@ use crate::cuda::memory::{Allocation, NULL, Scratch};
 use crate::cuda::step::Step;
 use crate::cuda::tensor::{Buffer, Vector};
 use crate::error::Result;
-use crate::{MAX_EXPERTS, MAX_TOP_K, Router, RoutingShape, Rows, Scoring};
+use crate::{KernelError, MAX_EXPERTS, MAX_TOP_K, Router, RoutingShape, Rows, Scoring};
 
 /// The most slots of a tile, for each of the two kernels that multiply.
 pub(super) const SHORT_SLOTS: usize = 16;
@@ -18,6 +18,8 @@ const RUN_SLOTS: usize = 16;
 /// The sizes of the structs in kernels/cuda/slots.cuh. A piece is a tile or a run.
 const SLOT_BYTES: usize = 8;
 const PIECE_BYTES: usize = 16;
+/// CUDA's limit on the height of a grid.
+const MAX_TILES: usize = 65_535;
 
 pub struct Routing {
     pub(super) shape: RoutingShape,
@@ -57,6 +59,11 @@ impl Routing {
         shape: RoutingShape,
     ) -> Result<Self> {
         let slots = rows * shape.slots();
+        if most_pieces(shape.matrices(), slots, TALL_SLOTS, 1) > MAX_TILES {
+            return Err(KernelError::Unsupported(format!(
+                "steps of {rows} tokens are too large for this model on a GPU; make them smaller"
+            )));
+        }
         let allocate = |bytes| Allocation::new(context, bytes, "the routing of experts");
         let choices = allocate(slots * size_of::<u32>())?;
         // Heads keep these choices for good.
@@ -133,8 +140,8 @@ impl GroupedKernels {
             false => TALL_SLOTS,
         };
         let updates_stacks = (step.adapters.iter()).filter(|adapter| adapter.has_stacks());
-        let segments = match step.plan.replayable {
-            // A graph must be ready for adapters that this batch does not have.
+        let segments = match step.plan.replayable && step.plan.shape.updates_stacks {
+            // A graph must be ready for more such adapters than this batch has.
             true => step.plan.shape.chunks[Rows::All as usize],
             false => updates_stacks.count(),
         };
