@@ -55,8 +55,10 @@ pub(super) struct Job {
     pub(super) has_started: bool,
     /// Set while its reader is behind.
     pub(super) is_paused: bool,
-    /// How many of its steps have failed since its last token.
+    /// How many of its steps have failed since it last got further than ever.
     pub(super) failures: usize,
+    /// The furthest that a step of it has got, in positions.
+    furthest: usize,
     /// The span that it was submitted in, for the engine thread's events about it.
     pub(super) span: Span,
     _slot: QueueSlot,
@@ -120,6 +122,7 @@ impl Job {
             has_started: false,
             is_paused: false,
             failures: 0,
+            furthest: 0,
             span: Span::current(),
             _slot: slot,
         };
@@ -210,6 +213,13 @@ impl Job {
         }
     }
 
+    /// Records a step that got as far as `end`. Recomputing what a failed step lost is no progress.
+    pub(super) fn note_success(&mut self, end: usize) {
+        if end > self.furthest {
+            (self.furthest, self.failures) = (end, 0);
+        }
+    }
+
     /// Counts a failed step, and takes back its `samples`, to make them again later.
     pub(super) fn note_failure(&mut self, samples: impl Iterator<Item = SampleRow>) {
         self.failures += 1;
@@ -257,7 +267,6 @@ impl Job {
             }
             self.sampler.record(id, &self.tokens[self.prompt_len..]);
             self.tokens.push(id);
-            self.failures = 0;
             let finish = if self.is_end_token(id) {
                 Some(Finish::EndToken)
             } else {

@@ -108,6 +108,7 @@ impl Worker {
     fn commit_chunk(&mut self, chunk: &Chunk, sampled: &mut [Sampled]) -> Result<(), SampleError> {
         let generated = self.report_prompt(chunk, sampled)?;
         let job = self.jobs.get_mut(&chunk.id).expect("planned jobs exist");
+        job.note_success(chunk.positions.end - chunk.drafted);
         let (length, events) = (job.tokens.len(), job.events.clone());
         let progress = job.record_tokens(generated, |token| {
             self.outbox.push((events.clone(), TokenEvent::Token(token)));

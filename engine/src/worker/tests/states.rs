@@ -99,7 +99,7 @@ fn a_failed_step_is_recomputed_and_nobody_notices() {
 }
 
 #[test]
-fn only_three_failures_with_no_token_between_them_end_a_request() {
+fn only_three_failures_with_no_progress_between_them_end_a_request() {
     let (mut harness, request) = (HYBRID.start(), request(1, 4, 20));
     let mut stream = harness.submit(&request);
     for failures in [2, 1, 1, 3] {
@@ -112,6 +112,18 @@ fn only_three_failures_with_no_token_between_them_end_a_request() {
     assert_eq!(reply.events[..4], HYBRID.expected(&request).events[..4]);
     assert_eq!(reply.events[4..], [failed(transient())]);
     harness.assert_idle();
+}
+
+#[test]
+fn a_long_prompt_survives_failures_that_are_far_apart() {
+    let (mut harness, request) = (HYBRID.start(), request(1, 10 * STEP_ROWS as u32, 3));
+    let stream = harness.submit(&request);
+    for steps in 1..=4 {
+        harness.steps(steps);
+        fail_next(&harness, 1, &transient());
+        harness.steps(1);
+    }
+    assert_eq!(harness.finish(vec![stream]), [HYBRID.expected(&request)]);
 }
 
 #[test]
