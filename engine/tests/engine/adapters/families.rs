@@ -129,5 +129,7 @@ fn a_text_only_model_takes_its_wrappers_adapter() {
     let files = Files::of("gemma3", "lora");
     let tower = "model.vision_tower.encoder.layers.0.self_attn.q_proj.lora_A.weight";
     let from_wrapper = files.clone().with(tower, Tensor::filled(&[4, 8], 1.0));
-    assert_same(&engine("gemma3"), &files, &from_wrapper);
+    let engine = engine("gemma3");
+    assert_same(&engine, &from_wrapper, &files);
+    assert_eq!(from_wrapper.load(&engine).unwrap().warnings().len(), 1);
 }
