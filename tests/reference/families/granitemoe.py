@@ -22,7 +22,7 @@ from transformers import (
 
 MULTIPLIERS = {
     "embedding_multiplier": 2.0,
-    "attention_multiplier": 0.3,
+    "attention_multiplier": 0.33,
     "residual_multiplier": 0.65,
     "logits_scaling": 1.7,
 }
