@@ -4,6 +4,7 @@ tests/reference/make_granite.py writes the cases, and the adapter on the experts
 """
 
 import json
+import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,6 +22,10 @@ def granite(tmp_path_factory):
     """It downloads the model, of 2.7 GB, unless the hub cache holds it."""
     flags = ["--adapters", REFERENCE / "granite" / "adapters"]
     flags += ["--max-model-len", "256", "--kv-memory", "128MiB"]
+    if platform.machine() == "x86_64":
+        # Any change of rounding moves this model's first tokens by nats, in transformers too. So
+        # every such machine runs one set of kernels, and gets the same bits.
+        flags += ["--cpu-kernels", "avx2"]
     with serve(tmp_path_factory.mktemp("granite"), MODEL, *flags) as server:
         yield server
 
