@@ -4,7 +4,8 @@ use loraloom_engine::{Engine, EngineOptions, Request, StartError};
 
 use crate::speculation::repetitive;
 use crate::support::{
-    greedy, load, on_cpu, on_each_supported_kernel_set, prompt, run, run_together, tiny,
+    ever_preempts, greedy, load, on_cpu, on_each_supported_kernel_set, prompt, run, run_together,
+    tiny,
 };
 
 const HYBRIDS: [&str; 3] = ["qwen3_5", "qwen3_5_moe", "nemotron_h"];
@@ -99,7 +100,7 @@ fn preemption_and_drafts_change_no_bit() {
             assert_eq!(stats.free_kv_pages, stats.kv_pages);
             stats
         };
-        assert!(compare(kv_memory, false).preemptions > 0, "{model}");
+        assert!(ever_preempts(|| compare(kv_memory, false)), "{model}");
         assert!(compare(kv_memory, true).drafted_tokens > 0, "{model}");
         let stats = compare(None, true);
         let rejected = stats.drafted_tokens - stats.accepted_tokens;

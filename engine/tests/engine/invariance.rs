@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use loraloom_engine::{Engine, EngineOptions, Quantization, Request, Sampling};
 
 use crate::support::{
-    Reply, greedy, load, on_each_supported_kernel_set, prompt, run, run_together, subfolders, tiny,
+    Reply, ever_preempts, greedy, load, on_each_supported_kernel_set, prompt, run, run_together,
+    subfolders, tiny,
 };
 
 /// Sampled requests on the base model and on each adapter, twice over.
@@ -77,17 +78,25 @@ fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
                 },
             );
             let info = engine.info();
-            let preemptions = [96, 112].map(|tokens| {
-                let small_pool = EngineOptions {
-                    kv_memory: Some(tokens * info.kv_token_bytes + 3 * info.state_bytes),
-                    ..options.clone()
-                };
-                compare("with preemption", small_pool).preemptions
-            });
-            // A request that runs alone is never preempted, and neighbours in the queue have
-            // different adapters. So this also shows that adapters shared steps. Replies
-            // this short fit the room that is kept for a snapshot, so hybrids.rs has longer ones.
-            assert!(preemptions != [0, 0] || info.state_bytes > 0, "{model:?}");
+            let in_small_pools = || {
+                let [smaller, larger] = [96, 112].map(|tokens| {
+                    let small_pool = EngineOptions {
+                        kv_memory: Some(tokens * info.kv_token_bytes + 3 * info.state_bytes),
+                        ..options.clone()
+                    };
+                    compare("with preemption", small_pool)
+                });
+                std::cmp::max_by_key(smaller, larger, |stats| stats.preemptions)
+            };
+            if info.state_bytes > 0 {
+                // Replies this short fit the room that is kept for a snapshot, so hybrids.rs has
+                // longer ones.
+                in_small_pools();
+            } else {
+                // A request that runs alone is never preempted, and neighbours in the queue have
+                // different adapters. So this also shows that adapters shared steps.
+                assert!(ever_preempts(in_small_pools), "{model:?}");
+            }
         }
     }
 }

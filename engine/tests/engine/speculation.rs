@@ -3,7 +3,8 @@
 use loraloom_engine::{Engine, EngineOptions, Finish, Request, Sampling};
 
 use crate::support::{
-    Reply, greedy, load, on_cpu, on_each_supported_kernel_set, prompt, run, run_together, tiny,
+    Reply, ever_preempts, greedy, load, on_cpu, on_each_supported_kernel_set, prompt, run,
+    run_together, tiny,
 };
 
 const CONTEXT: usize = 112;
@@ -94,7 +95,7 @@ fn replies_are_identical_alone_batched_chunked_and_preempted() {
         };
         compare(1, None, 1024);
         compare(3, Some(7), 1024);
-        assert!(compare(4, None, CONTEXT).preemptions > 0);
+        assert!(ever_preempts(|| compare(4, None, CONTEXT)));
     }
 }
 

@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use loraloom_engine::{
-    CpuKernels, Device, Engine, EngineOptions, Logprobs, Request, Sampling, Token, TokenEvent,
-    TokenStream,
+    CpuKernels, Device, Engine, EngineOptions, Logprobs, Request, Sampling, Stats, Token,
+    TokenEvent, TokenStream,
 };
 
 pub(crate) fn tiny(name: &str) -> PathBuf {
@@ -110,6 +110,12 @@ impl Reply {
 
 pub(crate) fn run(engine: &Engine, request: Request) -> Reply {
     Reply::read(engine.submit(request).unwrap())
+}
+
+/// Whether `run` ever preempts. A tiny model can end one request before the test's thread gets to
+/// submit the next, so that may take more than one run.
+pub(crate) fn ever_preempts(mut run: impl FnMut() -> Stats) -> bool {
+    (0..20).any(|_| run().preemptions > 0)
 }
 
 pub(crate) fn run_together(
