@@ -1,6 +1,6 @@
 //! Trainers' own names for a model's modules, and the orders in which they keep a module's outputs.
 
-use crate::model::{AttentionConfig, Layout, MlpConfig, ModelConfig, PartConfig};
+use crate::model::{AttentionConfig, LayerConfig, Layout, MlpConfig, ModelConfig, PartConfig};
 
 /// Name prefixes from models that wrap the decoder: peft's, multimodal ones, DDP, TRL's value head
 /// and Megatron's.
@@ -76,8 +76,15 @@ pub(super) fn modules(name: &str, model: &ModelConfig) -> Vec<(String, RowOrder)
         [head] if HEADS.contains(&head) => vec![(Layout::HEAD.into(), RowOrder::Same)],
         ["layers", index, ..] => {
             let name = path[2..].join(".");
-            let name = among_experts(&name, index, model).unwrap_or(name);
-            let modules = in_layer(&name, index, model).unwrap_or_else(|| same(&name));
+            let layer = index
+                .parse()
+                .ok()
+                .and_then(|index: usize| model.layers.get(index));
+            let name = layer
+                .and_then(|layer| among_experts(&name, layer))
+                .unwrap_or(name);
+            let modules = layer.and_then(|layer| in_layer(&name, layer, model));
+            let modules = modules.unwrap_or_else(|| same(&name));
             let in_full = |(name, order)| (format!("{}{index}.{name}", Layout::LAYERS), order);
             modules.into_iter().map(in_full).collect()
         }
@@ -85,9 +92,8 @@ pub(super) fn modules(name: &str, model: &ModelConfig) -> Vec<(String, RowOrder)
     }
 }
 
-/// `None` unless `name` is Tinker's or Unsloth's name for experts or a router of the layer `index`.
-fn among_experts(name: &str, index: &str, model: &ModelConfig) -> Option<String> {
-    let layer = model.layers.get(index.parse::<usize>().ok()?)?;
+/// `None` unless `name` is Tinker's or Unsloth's name for experts or a router of `layer`.
+fn among_experts(name: &str, layer: &LayerConfig) -> Option<String> {
     let experts = layer.parts().find_map(|part| match part {
         PartConfig::Experts(experts) => Some(experts),
         _ => None,
@@ -108,9 +114,8 @@ fn among_experts(name: &str, index: &str, model: &ModelConfig) -> Option<String>
     Some(format!("{}.{projection}", experts.module))
 }
 
-/// `None` unless `name` is torchtune's or Megatron's name for a module of the layer `index`.
-fn in_layer(name: &str, index: &str, model: &ModelConfig) -> Option<Modules<'static>> {
-    let layer = model.layers.get(index.parse::<usize>().ok()?)?;
+/// `None` unless `name` is torchtune's or Megatron's name for a module of `layer`.
+fn in_layer(name: &str, layer: &LayerConfig, model: &ModelConfig) -> Option<Modules<'static>> {
     let is_interleaved = model.torchtune_interleaves_rope;
     layer.parts().find_map(|part| match part {
         PartConfig::Attention(attention) => in_attention(name, attention, is_interleaved),

@@ -57,8 +57,7 @@ impl Checkpoint {
                 files[index].shape(stored).unwrap_or_default(),
             )
         });
-        check_shapes(model, &shapes.collect())?;
-        let names = stored_names(model, file_of.keys().map(String::as_str))?;
+        let names = check_shapes(model, &shapes.collect())?;
         let tensors = names
             .into_iter()
             .map(|(name, stored)| (name, (file_of[stored], stored.into())));
@@ -89,16 +88,19 @@ impl Checkpoint {
     }
 }
 
+/// By the layout's name for a tensor, its name in the checkpoint.
+type StoredNames<'a> = BTreeMap<String, &'a str>;
+
 /// The embedding's tensor, and the head's.
 fn table_names() -> [String; 2] {
     [Layout::EMBEDDING, Layout::HEAD].map(|module| format!("{module}.weight"))
 }
 
-/// By the layout's name for it, each of the `stored` tensors that can affect a text request.
+/// Those of the `stored` tensors that can affect a text request.
 fn stored_names<'a>(
     model: &ModelConfig,
     stored: impl Iterator<Item = &'a str>,
-) -> Result<BTreeMap<String, &'a str>, CheckpointError> {
+) -> Result<StoredNames<'a>, CheckpointError> {
     let mut names = BTreeMap::new();
     for stored in stored {
         if let Some(name) = model.names.translate(stored)
@@ -129,26 +131,35 @@ fn check_shape(stored: &str, found: &[usize], expected: &[usize]) -> Result<(), 
 }
 
 /// As [`check_names`], given each stored tensor's shape too.
-pub(super) fn check_shapes(
+pub(super) fn check_shapes<'a>(
     model: &ModelConfig,
-    shapes: &BTreeMap<&str, &[usize]>,
-) -> Result<(), CheckpointError> {
-    let needed = check_names(model, shapes.keys().copied())?;
-    for (name, stored) in stored_names(model, shapes.keys().copied())? {
-        if let Some(expected) = needed.get(&name) {
+    shapes: &BTreeMap<&'a str, &[usize]>,
+) -> Result<StoredNames<'a>, CheckpointError> {
+    let found = stored_names(model, shapes.keys().copied())?;
+    let needed = needed_shapes(model, &found)?;
+    for (name, stored) in &found {
+        if let Some(expected) = needed.get(name) {
             check_shape(stored, shapes[stored], expected)?;
         }
     }
-    Ok(())
+    Ok(found)
 }
 
 /// Checks that a checkpoint with these `stored` names has the tensors of `model`, and none that it
-/// would leave unused. Returns the layout's name and the shape of each that it needs.
+/// would leave unused.
 pub(super) fn check_names<'a>(
     model: &ModelConfig,
     stored: impl Iterator<Item = &'a str>,
+) -> Result<(), CheckpointError> {
+    needed_shapes(model, &stored_names(model, stored)?).map(drop)
+}
+
+/// By the layout's name, the shape of each tensor of `model`. It fails unless those are the ones
+/// that were `found`.
+fn needed_shapes(
+    model: &ModelConfig,
+    found: &StoredNames,
 ) -> Result<BTreeMap<String, Vec<usize>>, CheckpointError> {
-    let found = stored_names(model, stored)?;
     let needed = Layout::new(model, None).tensors(model, |name| found.contains_key(name));
     // A tied head may be stored all the same.
     let [_, head] = table_names();

@@ -33,7 +33,7 @@ pub(crate) use checkpoint::{Checkpoint, TensorSource};
 pub(crate) use config::ModelConfig;
 pub(crate) use decoder::Decoder;
 pub use error::{CheckpointError, ConfigError, LoadError};
-pub(crate) use layers::{AttentionConfig, MlpConfig, PartConfig};
+pub(crate) use layers::{AttentionConfig, LayerConfig, MlpConfig, PartConfig};
 pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
 pub(crate) use linear::{LinearLayer, Module};
 pub(crate) use shard::Shard;
