@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 
 use crate::adapter::{AdapterLoader, BaseModel, untrained_tokens};
 use crate::devices::with_backend;
-use crate::model::{ModelConfig, Shard};
+use crate::model::ModelConfig;
 use crate::startup::{self, Parts};
 use crate::worker::{Queue, QueueSlot};
 use crate::{
@@ -32,7 +32,7 @@ impl Engine {
     /// What the weights in `folder` take once they are loaded. This reads only their headers.
     pub fn weight_bytes(folder: &Path, options: &EngineOptions) -> Result<usize, LoadError> {
         let base = BaseModel::open(folder, options.quantize)?;
-        Ok(base.layout.weight_bytes(Shard::WHOLE))
+        Ok(base.weights().footprint(&base.layout)?.bytes)
     }
 
     /// Reads config.json alone, to refuse an unsupported model before its weights are fetched.

@@ -67,10 +67,13 @@ impl FromStr for ModelDtype {
     }
 }
 
-/// A smaller format for the base model's matrices. Adapters and the KV cache stay in 16 bits.
+/// A smaller format for the base model's matrices. Adapters stay in 16 bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Quantization {
     Int8,
+    /// This and `Fp8` leave the embedding and the head in 16 bits.
+    Int4,
+    Fp8,
 }
 
 impl FromStr for Quantization {
@@ -79,7 +82,11 @@ impl FromStr for Quantization {
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         match name {
             "int8" => Ok(Self::Int8),
-            _ => Err("use int8, which is made from the model's 16-bit weights as they load"),
+            "int4" => Ok(Self::Int4),
+            "fp8" => Ok(Self::Fp8),
+            _ => Err(
+                "use int8, int4 or fp8, which are made from the model's 16-bit weights as they load",
+            ),
         }
     }
 }

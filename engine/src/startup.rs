@@ -1,5 +1,6 @@
 //! Fits a model onto a device and loads it, in the same way for every back end.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -9,7 +10,7 @@ use loraloom_kernels::{
 
 use crate::adapter::{AdapterLoader, BaseModel};
 use crate::cache::{CacheGroups, KvCache};
-use crate::model::Decoder;
+use crate::model::{Decoder, Footprint};
 use crate::runner::{DeviceRunner, ModelRunner, Step};
 use crate::scheduler::{Scheduler, SchedulerConfig};
 use crate::sizing::{self, Budget, Sizing};
@@ -57,7 +58,9 @@ pub(crate) fn load<B: Backend>(
         let architecture = model.class;
         return Err(StartError::OverflowsFloat16 { architecture });
     }
+    let weights = base.weights().footprint(&base.layout)?;
     let sizing = Sizing {
+        weights: &weights,
         layout: &base.layout,
         model_context: model.context,
         device,
@@ -68,9 +71,8 @@ pub(crate) fn load<B: Backend>(
     let mut budget = sizing.budget(0)?;
     let mut decoder = Decoder::load(
         Arc::clone(&backend),
-        model,
         &base.layout,
-        &*base.tensors,
+        base.weights(),
         budget.limits,
         options.threads(),
     )?;
@@ -91,7 +93,7 @@ pub(crate) fn load<B: Backend>(
     let adapter_bytes = budget.pools.adapter_bytes;
     backend.reserve_adapter_memory(adapter_bytes.unwrap_or(0))?;
     let pool = backend.new_kv_pool(&cache.page, budget.kv_pages)?;
-    let info = describe(&*backend, &base, &budget, sizing.memory.is_some());
+    let info = describe(&*backend, &base, &weights, &budget, sizing.memory.is_some());
     let runner = DeviceRunner::new(backend, decoder, pool);
     let store = Arc::clone(&runner.adapters);
     let capacity = options.max_num_seqs.saturating_add(options.max_queued);
@@ -165,14 +167,17 @@ fn scheduler(base: &BaseModel, budget: &Budget, options: &EngineOptions) -> Sche
 fn describe(
     backend: &impl Backend,
     base: &BaseModel,
+    weights: &Footprint,
     budget: &Budget,
     is_on_gpu: bool,
 ) -> ModelInfo {
     let mut device = backend.describe();
-    for format in base.layout.formats() {
-        if format != WeightFormat::Float {
-            device += &format!(", {format} weights");
-        }
+    let quantized = weights
+        .formats
+        .iter()
+        .filter(|&&format| format != WeightFormat::Float);
+    for format in BTreeSet::from_iter(quantized.map(WeightFormat::to_string)) {
+        device += &format!(", {format} weights");
     }
     let (cache, StepLimits { rows, context, .. }) = (&base.layout.cache, budget.limits);
     ModelInfo {

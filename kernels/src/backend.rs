@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Batch, Dtype, Gate, GroupedLinear, HostWeight,
-    KernelError, LatentAttention, LatentInputs, Linear, Norm, PageLayout, Recurrence, Residual,
-    Router, RoutingShape, Rows, SampleRow, Sampled, StackShape,
+    Activation, AdapterWeights, Attention, Band, Batch, Dtype, Gate, GroupedLinear, HostWeight,
+    KernelError, LatentAttention, LatentInputs, Linear, Norm, Order, PageLayout, Recurrence,
+    Residual, Router, RoutingShape, Rows, SampleRow, Sampled, StackShape, WeightFormat,
 };
 
 /// A device that runs a decoder.
@@ -53,11 +53,40 @@ pub trait Backend: Send + Sync + Sized + 'static {
         )))
     }
 
-    /// Packs `weight` for this device, keeping its format. `bias` has one value for each output.
-    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Self::Matrix>;
+    /// Makes room for a matrix whose outputs are those of `bands` in turn. `bias` has one value for
+    /// each output. An embedding table has one band, with no order.
+    fn new_matrix(
+        &self,
+        inputs: usize,
+        bands: &[Band],
+        bias: Option<&[f32]>,
+    ) -> Result<Self::Matrix>;
 
-    /// Makes room for a stack, which [`Self::load_stacked`] fills one matrix at a time.
-    fn new_stack(&self, shape: StackShape) -> Result<Self::Stack>;
+    /// Packs `rows` as the outputs from `first` on, which lie within one band and have its format. A
+    /// matrix is filled in pieces, in any order, so that the host never holds all of it twice.
+    fn load_rows(&self, matrix: &mut Self::Matrix, first: usize, rows: &HostWeight) -> Result<()>;
+
+    /// A matrix of one band, in one piece.
+    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Self::Matrix> {
+        let [outputs, inputs] = weight.size();
+        let band = Band {
+            outputs,
+            format: weight.format(),
+            order: None,
+        };
+        let mut matrix = self.new_matrix(inputs, &[band], bias)?;
+        self.load_rows(&mut matrix, 0, weight)?;
+        Ok(matrix)
+    }
+
+    /// Makes room for a stack, which [`Self::load_stacked`] fills one matrix at a time. `orders` is
+    /// empty, or has one for each matrix, and their lengths may differ.
+    fn new_stack(
+        &self,
+        shape: StackShape,
+        format: WeightFormat,
+        orders: &[Order],
+    ) -> Result<Self::Stack>;
 
     fn load_stacked(
         &self,

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 /// How a tensor's little-endian elements are encoded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dtype {
     Bf16,
     F16,
@@ -91,6 +91,12 @@ impl HostMatrix {
                 *out = value;
             }
         }
+    }
+
+    pub(crate) fn append(&mut self, below: &Self) {
+        assert_eq!((self.dtype, self.columns), (below.dtype, below.columns));
+        self.bytes.extend(&below.bytes);
+        self.rows += below.rows;
     }
 
     pub fn to_f32(&self) -> Vec<f32> {

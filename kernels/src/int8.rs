@@ -37,6 +37,12 @@ impl Int8Matrix {
         }
     }
 
+    pub(crate) fn append(&mut self, below: Self) {
+        assert_eq!(self.columns, below.columns);
+        self.values.extend(below.values);
+        self.scales.extend(below.scales);
+    }
+
     pub(crate) fn rows(&self) -> usize {
         self.scales.len()
     }
@@ -54,6 +60,23 @@ impl Int8Matrix {
     }
 }
 
+/// Adding this leaves the rounded integer in the low bits, with no branch and no libm.
+const ROUND: f32 = 12_582_912.0;
+
+/// To the nearest integer, for values below 2²².
+#[inline(always)]
+pub(crate) fn round(value: f32) -> f32 {
+    value + ROUND - ROUND
+}
+
+/// NaN if any value is. It is never so small that its reciprocal overflows.
+#[inline(always)]
+pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
+    // The bits of a magnitude sort as it does, with NaN last, and integer maxima vectorise.
+    let magnitudes = values.iter().map(|value| value.abs().to_bits());
+    f32::from_bits(magnitudes.fold(1e-30f32.to_bits(), u32::max))
+}
+
 /// Evenly spaced values on both sides of zero.
 #[derive(Clone, Copy)]
 pub(crate) struct Levels {
@@ -66,10 +89,7 @@ impl Levels {
     /// Puts the largest of `values` at level `±top`.
     #[inline(always)]
     pub(crate) fn spanning(values: &[f32], top: i32) -> Self {
-        // The bits of a magnitude sort as it does, with NaN last, and integer maxima vectorise.
-        let magnitudes = values.iter().map(|value| value.abs().to_bits());
-        // The floor keeps the reciprocal finite.
-        let largest = f32::from_bits(magnitudes.fold(1e-30f32.to_bits(), u32::max));
+        let largest = largest_magnitude(values);
         Self {
             step: largest * (1.0 / top as f32),
             per_unit: top as f32 / largest,
@@ -78,8 +98,6 @@ impl Levels {
 
     #[inline(always)]
     pub(crate) fn nearest(self, value: f32) -> i32 {
-        // Adding this leaves the rounded integer in the low bits, with no branch and no libm.
-        const ROUND: f32 = 12_582_912.0;
         let bits = (value * self.per_unit + ROUND).to_bits();
         bits.wrapping_sub(ROUND.to_bits()) as i32
     }

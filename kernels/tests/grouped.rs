@@ -33,15 +33,14 @@ fn run(kernels: CpuKernels, format: WeightFormat, threads: usize, step_rows: usi
         count: EXPERTS,
         outputs: OUTPUTS,
         inputs: INPUTS,
-        format,
         has_bias: false,
     };
-    let mut stack = cpu.new_stack(shape).unwrap();
+    let mut stack = cpu.new_stack(shape, format, &[]).unwrap();
     for index in 0..EXPERTS {
         let matrix = inputs.matrix(Dtype::Bf16, OUTPUTS, INPUTS);
         let weight = match format {
             WeightFormat::Float => matrix.into(),
-            WeightFormat::Int8 => HostWeight::Int8(Int8Matrix::quantize(&[matrix])),
+            _ => HostWeight::Int8(Int8Matrix::quantize(&[matrix])),
         };
         cpu.load_stacked(&mut stack, index, &weight, None).unwrap();
     }

@@ -8,12 +8,15 @@ use loraloom_kernels::HostMatrix;
 
 use super::untrained::EmbeddingStats;
 use crate::Quantization;
-use crate::model::{Checkpoint, Layout, LoadError, ModelConfig, PartConfig, TensorSource};
+use crate::model::{
+    Checkpoint, Layout, LoadError, ModelConfig, PartConfig, TensorSource, WeightSource,
+};
 
 pub(crate) struct BaseModel {
     pub(crate) config: ModelConfig,
     pub(crate) layout: Layout,
     pub(crate) tensors: Box<dyn TensorSource>,
+    quantize: Option<Quantization>,
     pub(super) embedding_stats: OnceLock<EmbeddingStats>,
     pub(super) mean_embedding: OnceLock<Vec<f32>>,
     embedding_table: Mutex<Weak<HostMatrix>>,
@@ -26,7 +29,8 @@ impl BaseModel {
         quantize: Option<Quantization>,
     ) -> Self {
         Self {
-            layout: Layout::new(&config, quantize),
+            layout: Layout::new(&config),
+            quantize,
             config,
             tensors,
             embedding_stats: OnceLock::new(),
@@ -39,6 +43,14 @@ impl BaseModel {
         let mut config = ModelConfig::read(folder)?;
         let checkpoint = Checkpoint::open(folder, &mut config)?;
         Ok(Self::new(config, Box::new(checkpoint), quantize))
+    }
+
+    pub(crate) fn weights(&self) -> WeightSource<'_> {
+        WeightSource {
+            config: &self.config,
+            tensors: &*self.tensors,
+            quantize: self.quantize,
+        }
     }
 
     /// `rows` of the weight of `module`, which has `shape`. The range may reach past the last row.

@@ -40,7 +40,7 @@ impl RandomAdapters {
     /// For the model in `folder`. With no `targets`, every linear layer but the head is one, and
     /// so is each projection of each expert.
     pub fn new(folder: &Path, rank: usize, targets: &[String]) -> Result<Self, DiagnosticError> {
-        let layout = Layout::new(&ModelConfig::read(folder)?, None);
+        let layout = Layout::new(&ModelConfig::read(folder)?);
         let modules = layout.layer_linears().iter().flat_map(|projection| {
             projection
                 .modules

@@ -7,7 +7,7 @@ use loraloom_kernels::Peak;
 
 use super::serving::{LONG_PROMPT_TOKENS, OUTPUT_TOKENS, PROMPT_TOKENS, adapter_parameters};
 use crate::LoadError;
-use crate::model::{Layout, ModelConfig, PartConfig, Shard};
+use crate::model::{Layout, ModelConfig, PartConfig, footprint};
 
 /// A model's limits on one device.
 #[derive(Debug, Clone, serde::Serialize)]
@@ -26,7 +26,7 @@ impl Roofline {
     /// For the model in `folder`. `None` where the device's arithmetic peak is not known.
     pub fn read(folder: &Path, peak: Peak) -> Result<Option<Self>, LoadError> {
         let config = ModelConfig::read(folder)?;
-        Ok(Self::new(&config, &Layout::new(&config, None), peak))
+        Ok(Self::new(&config, &Layout::new(&config), peak))
     }
 
     pub(super) fn new(config: &ModelConfig, layout: &Layout, peak: Peak) -> Option<Self> {
@@ -52,7 +52,7 @@ impl Roofline {
             single: output / (prefill_seconds + read_seconds),
             batched: output / (prefill_seconds + output * 2.0 * weights / flops),
             long: flops / (2 * body + attention) as f64,
-            weight_bytes: layout.weight_bytes(Shard::WHOLE),
+            weight_bytes: footprint(config, layout, None).bytes,
             kv_page_bytes: layout.cache.page.page_bytes(),
         })
     }

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use loraloom_kernels::{
-    KvShape, Precision, RecurrentLayers, RoutingShape, StateShape, WeightFormat,
-};
+use loraloom_kernels::{KvShape, Precision, RecurrentLayers, RoutingShape, StateShape};
 
 use super::buffers::{BufferId, BufferList};
 use super::config::NormConfig;
@@ -12,17 +10,14 @@ use super::layers::{Layer, PerLayerEmbedding};
 use super::layout::Parameter;
 use super::linear::{LinearLayer, LinearSpec};
 use super::rope::Rope;
-use super::shard::ShardAxis;
+use super::shard::{Shard, ShardAxis};
 use super::stack::Stack;
-use super::{Layout, ModelConfig, NormModule};
-use crate::Quantization;
+use super::{Layout, ModelConfig, NormModule, Role};
 use crate::cache::{CacheGroups, CacheSpec};
 
 /// Within a layer, names are relative to that layer.
 pub(super) struct LayoutBuilder<'a> {
     pub(super) config: &'a ModelConfig,
-    /// Of every matrix that does not state its own.
-    pub(super) format: WeightFormat,
     /// The index of the layer that is being declared.
     pub(super) layer: Option<usize>,
     layout: Layout,
@@ -31,9 +26,14 @@ pub(super) struct LayoutBuilder<'a> {
 }
 
 impl Layout {
-    /// Each weight gets its format here. Nothing else in the model reads `quantize`.
-    pub(crate) fn new(config: &ModelConfig, quantize: Option<Quantization>) -> Self {
-        let mut builder = LayoutBuilder::new(config, quantize);
+    /// The whole model, which checkpoints and adapters are bound through.
+    pub(crate) fn new(config: &ModelConfig) -> Self {
+        Self::on_device(config, Shard::WHOLE)
+    }
+
+    /// What one device holds and runs.
+    pub(crate) fn on_device(config: &ModelConfig, shard: Shard) -> Self {
+        let mut builder = LayoutBuilder::new(config, shard);
         let (hidden, tokens) = (config.hidden_size, config.vocab_size);
         if let Some(embedding) = config.per_layer_embedding {
             builder.layout.per_layer_embedding =
@@ -62,15 +62,12 @@ impl Layout {
 }
 
 impl<'a> LayoutBuilder<'a> {
-    fn new(config: &'a ModelConfig, quantize: Option<Quantization>) -> Self {
+    fn new(config: &'a ModelConfig, shard: Shard) -> Self {
         Self {
             config,
-            format: match quantize {
-                None => WeightFormat::Float,
-                Some(Quantization::Int8) => WeightFormat::Int8,
-            },
             layer: None,
             layout: Layout {
+                shard,
                 linears: Vec::new(),
                 stacks: Vec::new(),
                 norms: Vec::new(),
@@ -115,17 +112,17 @@ impl<'a> LayoutBuilder<'a> {
             has_bias,
             axis: ShardAxis::Vocabulary,
         };
-        LinearLayer::new("", spec, self.format)
+        LinearLayer::new("", spec, Role::Table)
     }
 
     /// Linear layers must be declared in the order that they run, because the CPU back end prefetches
     /// LoRA weights by id.
     pub(super) fn linear(&mut self, spec: LinearSpec) -> usize {
-        self.linear_in(self.format, spec)
+        self.linear_as(Role::Projection, spec)
     }
 
-    pub(super) fn linear_in(&mut self, format: WeightFormat, spec: LinearSpec) -> usize {
-        let linear = LinearLayer::new(&self.name(""), spec, format);
+    pub(super) fn linear_as(&mut self, role: Role, spec: LinearSpec) -> usize {
+        let linear = LinearLayer::new(&self.name(""), spec, role);
         push(&mut self.layout.linears, linear)
     }
 

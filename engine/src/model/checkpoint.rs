@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-use loraloom_kernels::HostMatrix;
+use loraloom_kernels::{Band, HostMatrix, QuantizedMatrix};
 
-use super::{CheckpointError, Layout, LoadError, ModelConfig, weight_files};
+use super::{CheckpointError, Layout, LoadError, ModelConfig, TensorSlice, weight_files};
 use crate::files::TensorFile;
 
 /// Where a base model's weights come from.
@@ -25,7 +25,29 @@ pub(crate) trait TensorSource: Send + Sync {
         Ok(self.tensor(&name, &[width])?.to_f32())
     }
 
-    /// The rows `wanted` of a tensor. The range may reach past its last row.
+    /// How `slice` is held if it is stored quantised. Its outputs change nothing but their count.
+    fn stored_band(&self, _slice: &TensorSlice) -> Result<Option<Band>, LoadError> {
+        Ok(None)
+    }
+
+    /// `slice` in the format and the order of its [`Self::stored_band`], if it has one.
+    fn codes(&self, _slice: &TensorSlice) -> Result<Option<QuantizedMatrix>, LoadError> {
+        Ok(None)
+    }
+
+    /// `slice` as `[outputs, inputs]`.
+    fn floats(&self, slice: &TensorSlice) -> Result<HostMatrix, LoadError> {
+        let rows = self.rows(&slice.tensor, &slice.shape, slice.rows.clone())?;
+        let stored = rows.into_columns(slice.columns.clone());
+        Ok(if slice.is_transposed {
+            stored.transposed()
+        } else {
+            stored
+        })
+    }
+
+    /// The rows `wanted` of a tensor, unpacked if they are stored quantised. The range may reach past
+    /// its last row.
     fn rows(
         &self,
         name: &str,
@@ -160,7 +182,7 @@ fn needed_shapes(
     model: &ModelConfig,
     found: &StoredNames,
 ) -> Result<BTreeMap<String, Vec<usize>>, CheckpointError> {
-    let needed = Layout::new(model, None).tensors(model, |name| found.contains_key(name));
+    let needed = Layout::new(model).tensors(model, |name| found.contains_key(name));
     // A tied head may be stored all the same.
     let [_, head] = table_names();
     if let Some((_, &stored)) = found

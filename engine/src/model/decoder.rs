@@ -8,7 +8,7 @@ use super::buffers::{BufferId, Buffers};
 use super::layers::{Layer, PerLayerEmbedding};
 use super::pass::{Pass, Pending, Result};
 use super::weights::Weights;
-use super::{Layout, LoadError, ModelConfig, Shard, TensorSource};
+use super::{Layout, LoadError, WeightSource};
 
 /// A model on a device, with the buffers for one step.
 pub(crate) struct Decoder<B: Backend> {
@@ -27,18 +27,18 @@ pub(crate) struct Decoder<B: Backend> {
 impl<B: Backend> Decoder<B> {
     pub(crate) fn load(
         backend: Arc<B>,
-        config: &ModelConfig,
         layout: &Layout,
-        tensors: &dyn TensorSource,
+        source: WeightSource,
         limits: StepLimits,
         threads: usize,
     ) -> std::result::Result<Self, LoadError> {
+        let config = source.config;
         let routings = layout
             .routings
             .iter()
             .map(|&shape| backend.new_routing(limits.rows, shape));
         Ok(Self {
-            weights: Weights::load(&*backend, config, layout, tensors, Shard::WHOLE, threads)?,
+            weights: Weights::load(&*backend, layout, source, threads)?,
             layers: layout.layers.clone(),
             embedding_scale: config.embedding_scale,
             per_layer_embedding: layout

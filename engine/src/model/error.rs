@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use loraloom_kernels::KernelError;
 
 use super::WEIGHT_FILES;
-use crate::FileError;
+use crate::{FileError, excerpt};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -57,6 +57,8 @@ const CHECK_WEIGHTS: &str = "check that the weights are whole and belong to this
 
 #[derive(Debug, thiserror::Error)]
 pub enum CheckpointError {
+    #[error("`{}` and `{}` are quantised in different ways, but a layer's experts must share one format, and an expert's gate and up projection one order; quantise them alike", excerpt(&tensors[0]), excerpt(&tensors[1]))]
+    MixedExperts { tensors: [String; 2] },
     #[error(
         "{} has no weights: it needs one of {}",
         folder.display(),

@@ -3,10 +3,10 @@
 //! A linear layer's, a stack's or a norm's index in its list is its id, by which the kernels find an
 //! adapter's update of it. A tensor that belongs to no module here is refused.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use loraloom_kernels::{NormKind, RoutingShape, StepLimits, WeightFormat};
+use loraloom_kernels::{NormKind, RoutingShape, StepLimits};
 
 use super::ModelConfig;
 use super::buffers::{BufferId, BufferList};
@@ -22,6 +22,7 @@ use crate::cache::CacheGroups;
 pub(crate) const MAX_ADDED_TOKENS: usize = 1 << 16;
 
 pub(crate) struct Layout {
+    pub(super) shard: Shard,
     /// The head is last.
     pub(crate) linears: Vec<LinearLayer>,
     pub(crate) stacks: Vec<Stack>,
@@ -90,10 +91,6 @@ impl Layout {
         self.linears.iter().chain(tables)
     }
 
-    pub(crate) fn formats(&self) -> BTreeSet<WeightFormat> {
-        self.matrices().map(|linear| linear.format).collect()
-    }
-
     /// Every tensor that a checkpoint must have, with its shape. Experts are stored in one of two
     /// ways, and `is_stored` tells which.
     pub(super) fn tensors(
@@ -121,12 +118,6 @@ impl Layout {
         tensors.extend((self.parameters.iter()).map(|it| (it.name.clone(), it.shape.clone())));
         tensors.extend(self.scalars.iter().map(|name| (name.clone(), vec![1])));
         tensors
-    }
-
-    /// What `shard`'s matrices take once they are loaded.
-    pub(crate) fn weight_bytes(&self, shard: Shard) -> usize {
-        let matrices = self.matrices().map(|linear| linear.bytes(shard));
-        matrices.chain(self.stacks.iter().map(Stack::bytes)).sum()
     }
 
     /// What a step's activations and logits take on a device with 16-bit activations.

@@ -1,10 +1,9 @@
-//! A linear layer: its modules, its weight format, and each shard's part of it.
+//! A linear layer: its modules, and each shard's part of it.
 
 use std::ops::Range;
 
-use loraloom_kernels::WeightFormat;
-
 use super::shard::{Shard, ShardAxis};
+use super::{ModelConfig, Role, TensorSlice};
 
 /// One matrix product. Modules that read the same input, such as q, k and v, are stacked in one.
 pub(crate) struct LinearLayer {
@@ -15,7 +14,7 @@ pub(crate) struct LinearLayer {
     /// separate modules within it, which some trainers adapt one by one.
     pub(crate) unfused: Vec<Module>,
     pub(crate) has_bias: bool,
-    pub(super) format: WeightFormat,
+    pub(super) role: Role,
     pub(super) axis: ShardAxis,
 }
 
@@ -47,9 +46,22 @@ pub(super) struct Slice<'a> {
     pub(super) has_bias: bool,
 }
 
+impl Slice<'_> {
+    /// The same rectangle in the checkpoint, for a layer that has `inputs`.
+    pub(super) fn of_weight(&self, config: &ModelConfig, inputs: usize) -> TensorSlice {
+        TensorSlice {
+            tensor: config.weight_name(&self.module.name),
+            shape: vec![self.module.outputs, inputs],
+            rows: self.rows.clone(),
+            columns: self.columns.clone(),
+            is_transposed: false,
+        }
+    }
+}
+
 impl LinearLayer {
     /// `prefix` goes before each of `spec`'s module names.
-    pub(super) fn new(prefix: &str, spec: LinearSpec, format: WeightFormat) -> Self {
+    pub(super) fn new(prefix: &str, spec: LinearSpec, role: Role) -> Self {
         let module = |name: &str, first_output, outputs| Module {
             name: format!("{prefix}{name}"),
             first_output,
@@ -69,7 +81,7 @@ impl LinearLayer {
             modules,
             unfused,
             has_bias: spec.has_bias,
-            format,
+            role,
             axis: spec.axis,
         }
     }
@@ -108,10 +120,5 @@ impl LinearLayer {
                 has_bias: self.has_bias && adds_bias,
             }
         })
-    }
-
-    pub(super) fn bytes(&self, shard: Shard) -> usize {
-        let bytes = |slice: Slice| self.format.bytes(slice.rows.len(), slice.columns.len());
-        self.slices(shard).map(bytes).sum()
     }
 }

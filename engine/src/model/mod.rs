@@ -18,14 +18,17 @@ mod fields;
 mod layers;
 mod layout;
 mod linear;
+mod matrices;
 mod names;
 mod pass;
 mod rope;
 mod shard;
+mod slice;
 mod stack;
 mod standard;
 mod unsupported;
 mod weight_files;
+mod weight_source;
 mod weights;
 
 use architecture::{Architecture, Wrapper};
@@ -37,11 +40,13 @@ pub(crate) use layers::{AttentionConfig, LayerConfig, MlpConfig, PartConfig};
 pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
 pub(crate) use linear::{LinearLayer, Module};
 pub(crate) use shard::Shard;
+pub(crate) use slice::TensorSlice;
 pub(crate) use stack::{ExpertTensors, HeadRows, Stack, StackSource};
 pub use weight_files::{
     MISTRAL_FILES, WEIGHT_FILES, check_shard_index, check_weights_start, is_shard_index,
     weight_files,
 };
+pub(crate) use weight_source::{Footprint, Role, WeightSource, footprint};
 
 /// The size of a model's vocabulary, which its config.json may leave to the family's default.
 pub fn read_vocab_size(folder: &std::path::Path) -> Result<usize, LoadError> {

@@ -77,7 +77,7 @@ mod tests {
     }
 
     fn check_tiling(config: &ModelConfig, count: usize) {
-        let layout = Layout::new(config, None);
+        let layout = Layout::new(config);
         for linear in layout.matrices() {
             let block = match linear.axis {
                 ShardAxis::Column { block } | ShardAxis::Row { block } => block,

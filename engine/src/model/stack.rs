@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use loraloom_kernels::{HostMatrix, StackShape};
 
-use super::{LoadError, TensorSource};
+use super::{LoadError, Role, TensorSlice, TensorSource};
 
 pub(crate) struct Stack {
     pub(crate) shape: StackShape,
@@ -13,6 +13,7 @@ pub(crate) struct Stack {
     /// As transformers names it: `model.layers.0.mlp.experts`.
     pub(crate) module: String,
     pub(crate) source: StackSource,
+    pub(super) role: Role,
 }
 
 pub(crate) enum StackSource {
@@ -57,17 +58,6 @@ impl HeadRows {
 type Tensor = (String, Vec<usize>);
 
 impl Stack {
-    pub(super) fn bytes(&self) -> usize {
-        let StackShape {
-            count,
-            outputs,
-            inputs,
-            format,
-            ..
-        } = self.shape;
-        count * format.bytes(outputs, inputs)
-    }
-
     /// The tensors that hold it. `is_stored` tells whether a checkpoint has a tensor.
     pub(super) fn tensors(&self, is_stored: impl Fn(&str) -> bool) -> Vec<Tensor> {
         match &self.source {
@@ -85,38 +75,52 @@ impl Stack {
         }
     }
 
-    /// The matrix `index`, as parts whose rows follow one another.
+    /// Where the matrix `index` lies, as parts whose outputs follow one another.
+    pub(super) fn slices(
+        &self,
+        index: usize,
+        is_stored: impl Fn(&str) -> bool,
+    ) -> Vec<TensorSlice> {
+        let slice = |(name, shape): Tensor, rows, is_transposed| TensorSlice {
+            is_transposed,
+            ..TensorSlice::of_rows(name, shape, rows)
+        };
+        match &self.source {
+            StackSource::Experts(experts) if self.is_fused(experts, is_stored) => {
+                let weight = self.fused_weight(experts);
+                let rows = index * weight.1[1]..(index + 1) * weight.1[1];
+                vec![slice(weight, rows, experts.is_transposed)]
+            }
+            StackSource::Experts(experts) => {
+                let rows = 0..self.shape.outputs / experts.parts.len();
+                let parts = self.own_weights(experts, index);
+                parts.map(|part| slice(part, rows.clone(), false)).collect()
+            }
+            StackSource::AbsorbedKeys { rows, .. } => {
+                vec![slice(
+                    self.head_weight(rows, self.shape.outputs),
+                    rows.of(index),
+                    true,
+                )]
+            }
+            StackSource::Values(rows) => {
+                vec![slice(
+                    self.head_weight(rows, self.shape.inputs),
+                    rows.of(index),
+                    false,
+                )]
+            }
+        }
+    }
+
+    /// Those parts as floats.
     pub(crate) fn matrix(
         &self,
         tensors: &dyn TensorSource,
         index: usize,
     ) -> Result<Vec<HostMatrix>, LoadError> {
-        let read = |(name, shape): Tensor, rows| tensors.rows(&name, &shape, rows);
-        let whole = match &self.source {
-            StackSource::Experts(experts) if self.is_fused(experts, |it| tensors.contains(it)) => {
-                let weight = self.fused_weight(experts);
-                let height = weight.1[1];
-                let matrix = read(weight, index * height..(index + 1) * height)?;
-                if experts.is_transposed {
-                    matrix.transposed()
-                } else {
-                    matrix
-                }
-            }
-            StackSource::Experts(experts) => {
-                let parts = self.own_weights(experts, index);
-                return parts
-                    .map(|(name, shape)| tensors.tensor(&name, &shape))
-                    .collect();
-            }
-            StackSource::AbsorbedKeys { rows, .. } => {
-                read(self.head_weight(rows, self.shape.outputs), rows.of(index))?.transposed()
-            }
-            StackSource::Values(rows) => {
-                read(self.head_weight(rows, self.shape.inputs), rows.of(index))?
-            }
-        };
-        Ok(vec![whole])
+        let slices = self.slices(index, |name| tensors.contains(name));
+        slices.iter().map(|slice| tensors.floats(slice)).collect()
     }
 
     pub(crate) fn bias(

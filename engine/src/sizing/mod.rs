@@ -1,10 +1,10 @@
 //! Divides memory between the weights, the KV pool and adapters, and sets the size of a step.
 
 use bytesize::ByteSize;
-use loraloom_kernels::{Capabilities, DeviceMemory, PAGE_TOKENS, StepLimits, WeightFormat};
+use loraloom_kernels::{Capabilities, DeviceMemory, PAGE_TOKENS, StepLimits};
 use sysinfo::System;
 
-use crate::model::{Layout, Shard};
+use crate::model::{Footprint, Layout};
 use crate::scheduler::MAX_DRAFT_TOKENS;
 use crate::{EngineOptions, GpuShortfall, MAX_STEP_SIZE, StartError};
 
@@ -47,6 +47,7 @@ fn size(bytes: usize) -> ByteSize {
 /// A model, and the device that it is to fit.
 pub(crate) struct Sizing<'a> {
     pub(crate) layout: &'a Layout,
+    pub(crate) weights: &'a Footprint,
     /// The longest sequence that the model was made for.
     pub(crate) model_context: usize,
     pub(crate) device: Capabilities,
@@ -126,13 +127,13 @@ impl Sizing<'_> {
     }
 
     fn host_pools(&self) -> Result<Pools, StartError> {
-        let (options, weights) = (self.options, self.layout.weight_bytes(Shard::WHOLE));
+        let (options, weights) = (self.options, self.weights.bytes);
         let (total, sharing) = (host_memory(), options.sharing);
         let allowed = sharing.part(total, weights);
         let left = allowed.checked_sub(weights).ok_or(StartError::HostMemory {
             weights: size(weights),
             allowed: size(allowed),
-            is_quantized: self.is_quantized(),
+            is_quantized: self.weights.is_quantized(),
         })?;
         Ok(Pools {
             adapter_bytes: None,
@@ -151,7 +152,7 @@ impl Sizing<'_> {
         limits: StepLimits,
         measured: usize,
     ) -> Result<Pools, StartError> {
-        let (options, weights) = (self.options, self.layout.weight_bytes(Shard::WHOLE));
+        let (options, weights) = (self.options, self.weights.bytes);
         let utilization = options.gpu_memory_utilization;
         if !(utilization > 0.0 && utilization <= 1.0) {
             return Err(StartError::GpuMemoryUtilization(utilization));
@@ -161,7 +162,7 @@ impl Sizing<'_> {
             .sharing
             .part(for_all_models, weights)
             .min(memory.free);
-        let scratch = usize::from(self.is_quantized()) * self.device.dequantize_bytes;
+        let scratch = usize::from(self.weights.is_quantized()) * self.device.dequantize_bytes;
         let buffers = self.layout.buffer_bytes(limits) + scratch;
         let working = buffers.max(measured.saturating_sub(weights)) + self.device.headroom_bytes;
         let fixed = (options.kv_memory.unwrap_or(0))
@@ -176,7 +177,7 @@ impl Sizing<'_> {
                 total: size(memory.total),
                 utilization,
                 is_unified: memory.is_unified,
-                is_quantized: self.is_quantized(),
+                is_quantized: self.weights.is_quantized(),
             }));
         };
         // A pool with no size given takes what is spare, and the two share it one to three.
@@ -211,10 +212,6 @@ impl Sizing<'_> {
             });
         }
         Ok(context)
-    }
-
-    fn is_quantized(&self) -> bool {
-        (self.layout.formats().iter()).any(|&format| format != WeightFormat::Float)
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::Quantization;
-use crate::model::ModelConfig;
+use crate::model::{ModelConfig, footprint};
 
 /// A model of Llama-3-8B's size, with these `changes`.
 fn model(changes: Value) -> ModelConfig {
@@ -20,8 +20,10 @@ fn model(changes: Value) -> ModelConfig {
 
 fn on_t4(changes: Value, quantize: Option<Quantization>) -> Result<Budget, StartError> {
     let model = model(changes);
+    let layout = Layout::new(&model);
     let sizing = Sizing {
-        layout: &Layout::new(&model, quantize),
+        layout: &layout,
+        weights: &footprint(&model, &layout, quantize),
         model_context: model.context,
         device: Cuda::capabilities_with(Dtype::F16),
         // Error correction and the driver take the rest of its 16 GB.
@@ -65,7 +67,7 @@ fn a_hybrid_takes_a_state_for_each_sequence_and_keys_only_for_its_attention_laye
         "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4,
         "full_attention_interval": 4,
     });
-    let cache = Layout::new(&model(hybrid.clone()), None).cache;
+    let cache = Layout::new(&model(hybrid.clone())).cache;
     assert_eq!(cache.token_bytes(), 4 * 8 * 4 * 256);
     let floats = 24 * (32 * 128 * 128 + 3 * 8192);
     assert!((4 * floats..4 * floats * 103 / 100).contains(&cache.state_bytes()));

@@ -80,19 +80,22 @@ impl Shape {
 
     fn stack<B: Backend>(self, backend: &B, inputs: &mut Inputs) -> Result<B::Stack> {
         let count = self.routing.matrices();
-        let mut stack = backend.new_stack(StackShape {
-            count,
-            outputs: self.outputs,
-            inputs: self.inputs,
-            format: self.format,
-            has_bias: self.has_bias,
-        })?;
+        let mut stack = backend.new_stack(
+            StackShape {
+                count,
+                outputs: self.outputs,
+                inputs: self.inputs,
+                has_bias: self.has_bias,
+            },
+            self.format,
+            &[],
+        )?;
         for index in 0..count {
             let weight = match self.format {
-                WeightFormat::Float => inputs.matrix(Dtype::Bf16, self.outputs, self.inputs).into(),
                 WeightFormat::Int8 => {
                     HostWeight::Int8(inputs.int8_matrix(self.outputs, self.inputs))
                 }
+                _ => inputs.matrix(Dtype::Bf16, self.outputs, self.inputs).into(),
             };
             let bias = self.has_bias.then(|| inputs.values(self.outputs, 1.0));
             backend.load_stacked(&mut stack, index, &weight, bias.as_deref())?;

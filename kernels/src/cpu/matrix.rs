@@ -7,11 +7,11 @@ use super::math::{Bf16, LANES, from_bf16};
 use super::memory::{Arena, Slab};
 use super::multiply::Bf16Weights;
 use super::operands::Activations;
-use super::packed::Packed;
+use super::packed::{Packed, round_row};
 use super::prefetch::Prefetcher;
 use super::rowwise::add;
 use crate::error::Result;
-use crate::{HostMatrix, Int8Matrix};
+use crate::{Band, HostWeight, KernelError, WeightFormat};
 
 pub struct Matrix {
     memory: Slab,
@@ -33,24 +33,63 @@ pub(super) enum Format {
 }
 
 impl Matrix {
-    pub(super) fn bf16(arena: &Arena, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self> {
-        let (outputs, inputs) = (parts.iter().map(HostMatrix::rows).sum(), parts[0].columns());
-        let mut matrix = Self::zeroed::<Bf16>(arena, outputs, inputs, bias)?;
-        matrix.packed.fill_bf16(matrix.memory.lines_mut(), 0, parts);
-        Ok(matrix)
+    pub(super) fn new(
+        arena: &Arena,
+        inputs: usize,
+        bands: &[Band],
+        bias: Option<&[f32]>,
+    ) -> Result<Self> {
+        match *bands {
+            [
+                Band {
+                    outputs,
+                    format: WeightFormat::Float,
+                    ..
+                },
+            ] => Self::zeroed::<Bf16>(arena, outputs, inputs, bias),
+            [
+                Band {
+                    outputs,
+                    format: WeightFormat::Int8,
+                    ..
+                },
+            ] => {
+                let scales = vec![0.0; outputs.next_multiple_of(LANES)];
+                Ok(Self {
+                    format: Format::Int8 { scales },
+                    ..Self::zeroed::<u8>(arena, outputs, inputs, bias)?
+                })
+            }
+            _ => Err(KernelError::Unsupported(
+                "the CPU has no kernels for these weights".into(),
+            )),
+        }
     }
 
-    pub(super) fn int8(arena: &Arena, weights: &Int8Matrix, bias: Option<&[f32]>) -> Result<Self> {
-        let mut matrix = Self::zeroed::<u8>(arena, weights.rows(), weights.columns(), bias)?;
-        let scales = pad(weights.scales());
-        matrix.format = Format::Int8 { scales };
-        let mut rows = (0..weights.rows()).map(|row| weights.row(row));
-        matrix.packed.fill(matrix.memory.lines_mut(), |out| {
-            for (out, &weight) in out.iter_mut().zip(rows.next().unwrap_or_default()) {
-                *out = (i32::from(weight) + WEIGHT_OFFSET) as u8;
+    pub(super) fn load(&mut self, first: usize, weight: &HostWeight) {
+        let (outputs, lines) = (first..first + weight.size()[0], self.memory.lines_mut());
+        match (weight, &mut self.format) {
+            (HostWeight::Float(parts), Format::Bf16) => {
+                let mut rows = parts
+                    .iter()
+                    .flat_map(|part| (0..part.rows()).map(move |row| (part, row)));
+                self.packed.fill(lines, outputs, |out| {
+                    if let Some((part, row)) = rows.next() {
+                        round_row(part, row, out);
+                    }
+                });
             }
-        });
-        Ok(matrix)
+            (HostWeight::Int8(weights), Format::Int8 { scales }) => {
+                scales[outputs.clone()].copy_from_slice(weights.scales());
+                let mut rows = (0..weights.rows()).map(|row| weights.row(row));
+                self.packed.fill(lines, outputs, |out| {
+                    for (out, &weight) in out.iter_mut().zip(rows.next().unwrap_or_default()) {
+                        *out = (i32::from(weight) + WEIGHT_OFFSET) as u8;
+                    }
+                });
+            }
+            _ => unreachable!("rows have their band's format"),
+        }
     }
 
     fn zeroed<W>(

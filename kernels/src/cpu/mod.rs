@@ -37,10 +37,10 @@ pub use kernel_set::CpuKernels;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, Gate,
-    GroupedLinear, HostWeight, KernelError, LatentAttention, LatentInputs, Linear, Norm,
+    Activation, AdapterWeights, Attention, Backend, Band, Batch, Capabilities, Dtype, Gate,
+    GroupedLinear, HostWeight, KernelError, LatentAttention, LatentInputs, Linear, Norm, Order,
     PageLayout, Peak, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow,
-    Sampled, StackShape, StepLimits,
+    Sampled, StackShape, StepLimits, WeightFormat,
 };
 use adapter::Adapter;
 use grid::Buffer;
@@ -110,15 +110,22 @@ impl Backend for Cpu {
         dispatch!(self.isa, peak::measure, pool)
     }
 
-    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
-        match weight {
-            HostWeight::Float(parts) => Matrix::bf16(&self.arena, parts, bias),
-            HostWeight::Int8(matrix) => Matrix::int8(&self.arena, matrix, bias),
-        }
+    fn new_matrix(&self, inputs: usize, bands: &[Band], bias: Option<&[f32]>) -> Result<Matrix> {
+        Matrix::new(&self.arena, inputs, bands, bias)
     }
 
-    fn new_stack(&self, shape: StackShape) -> Result<Stack> {
-        Ok(Stack::new(shape))
+    fn load_rows(&self, matrix: &mut Matrix, first: usize, rows: &HostWeight) -> Result<()> {
+        matrix.load(first, rows);
+        Ok(())
+    }
+
+    fn new_stack(
+        &self,
+        shape: StackShape,
+        format: WeightFormat,
+        _orders: &[Order],
+    ) -> Result<Stack> {
+        Ok(Stack::new(shape, format))
     }
 
     fn load_stacked(

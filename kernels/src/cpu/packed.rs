@@ -70,21 +70,34 @@ impl Packed {
         )
     }
 
-    /// Calls `write_row` for each output in turn, padding included, with zeros to overwrite.
-    pub(super) fn fill<W: Pod>(&self, lines: &mut [Line], mut write_row: impl FnMut(&mut [W])) {
-        // A panel at a time, so that each line is written whole.
+    /// Calls `write_row` for each of `outputs` in turn, with zeros to overwrite.
+    pub(super) fn fill<W: Pod>(
+        &self,
+        lines: &mut [Line],
+        outputs: Range<usize>,
+        mut write_row: impl FnMut(&mut [W]),
+    ) {
+        // A panel at a time, so that each line is written once.
         let mut staged = vec![0u32; LANES * self.depth];
-        for panel in 0..self.panels {
+        for panel in outputs.start / LANES..outputs.end.div_ceil(LANES) {
+            let start = panel * LANES;
+            let lanes = outputs.start.saturating_sub(start)..LANES.min(outputs.end - start);
             staged.fill(0);
-            for row in staged.chunks_exact_mut(self.depth) {
+            for lane in lanes.clone() {
+                let row = &mut staged[lane * self.depth..][..self.depth];
                 write_row(bytemuck::cast_slice_mut(row));
             }
             let (first, stride) = self.locate(panel);
-            let outputs: [&[u32]; LANES] =
+            let rows: [&[u32]; LANES] =
                 std::array::from_fn(|lane| &staged[lane * self.depth..][..self.depth]);
             for step in 0..self.depth {
-                let words: [u32; LANES] = std::array::from_fn(|lane| outputs[lane][step]);
-                lines[first + step * stride] = bytemuck::cast(words);
+                let words: [u32; LANES] = std::array::from_fn(|lane| rows[lane][step]);
+                let (line, new): (_, Line) =
+                    (&mut lines[first + step * stride], bytemuck::cast(words));
+                match lanes.len() {
+                    LANES => *line = new,
+                    _ => line[lanes.clone()].copy_from_slice(&new[lanes.clone()]),
+                }
             }
         }
     }
@@ -100,7 +113,7 @@ impl Packed {
             .into_iter()
             .flat_map(|part| (0..part.rows()).map(move |row| (part, row)));
         let mut rows = std::iter::repeat_n(None, skip).chain(rows.map(Some));
-        self.fill(lines, |out| {
+        self.fill(lines, 0..self.panels * LANES, |out| {
             if let Some((part, row)) = rows.next().flatten() {
                 round_row(part, row, out);
             }
@@ -198,7 +211,7 @@ impl Outputs<'_> {
     }
 }
 
-fn round_row(matrix: &HostMatrix, row: usize, out: &mut [Bf16]) {
+pub(super) fn round_row(matrix: &HostMatrix, row: usize, out: &mut [Bf16]) {
     if matrix.dtype() == Dtype::Bf16 {
         for (out, bytes) in out.iter_mut().zip(matrix.row_bytes(row).as_chunks().0) {
             *out = Bf16::from_le_bytes(*bytes);

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::memory::Allocation;
 use super::tensor::{Encoder, Vector, check_range, padded};
 use crate::error::Result;
-use crate::{Dtype, HostWeight, WeightFormat};
+use crate::{Band, Dtype, HostWeight, KernelError, WeightFormat};
 
 /// A matrix goes up in pieces of about this many elements, so the host holds no second copy of it.
 const UPLOAD_ELEMENTS: usize = 8 << 20;
@@ -29,30 +29,54 @@ pub(super) enum Format {
 }
 
 impl Matrix {
-    pub(super) fn load(
+    pub(super) fn new(
         context: &Arc<Context>,
-        dtype: Dtype,
-        weight: &HostWeight,
+        inputs: usize,
+        bands: &[Band],
         bias: Option<&[f32]>,
     ) -> Result<Self> {
-        let [outputs, inputs] = weight.size();
+        let &[
+            Band {
+                outputs, format, ..
+            },
+        ] = bands
+        else {
+            return Err(no_kernels());
+        };
         assert!(bias.is_none_or(|bias| bias.len() == outputs));
-        let bytes = weight_bytes(weight.format(), outputs, inputs);
-        let weights = Allocation::new(context, bytes, "the model's weights")?;
-        write_weights(&weights, 0, dtype, weight)?;
+        let weights = Allocation::new(
+            context,
+            weight_bytes(format, outputs, inputs),
+            "the model's weights",
+        )?;
+        weights.fill(0)?;
         Ok(Self {
             weights,
-            format: match weight {
-                HostWeight::Float(_) => Format::Float,
-                HostWeight::Int8(matrix) => Format::Int8 {
-                    scales: Vector::load(context, matrix.scales())?,
+            format: match format {
+                WeightFormat::Float => Format::Float,
+                WeightFormat::Int8 => Format::Int8 {
+                    scales: Vector::load(context, &vec![0.0; outputs])?,
                 },
+                WeightFormat::Quantized(_) => return Err(no_kernels()),
             },
             bias: bias.map(|bias| Vector::load(context, bias)).transpose()?,
             outputs,
             inputs,
         })
     }
+
+    pub(super) fn load(&mut self, dtype: Dtype, first: usize, rows: &HostWeight) -> Result<()> {
+        let offset = first * row_bytes(rows.format(), self.inputs);
+        write_weights(&self.weights, offset, dtype, rows, rows.size()[0])?;
+        match (rows, &self.format) {
+            (HostWeight::Int8(rows), Format::Int8 { scales }) => scales.write(first, rows.scales()),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn no_kernels() -> KernelError {
+    KernelError::Unsupported("CUDA has no kernels for these weights".into())
 }
 
 fn row_bytes(format: WeightFormat, inputs: usize) -> usize {
@@ -70,9 +94,10 @@ pub(super) fn write_weights(
     offset: usize,
     dtype: Dtype,
     weight: &HostWeight,
+    height: usize,
 ) -> Result<()> {
     let [outputs, inputs] = weight.size();
-    let size = [padded(outputs), row_bytes(weight.format(), inputs)];
+    let size = [height, row_bytes(weight.format(), inputs)];
     match weight {
         HostWeight::Float(parts) => {
             assert!(parts.iter().all(|part| part.columns() == inputs));
@@ -83,6 +108,7 @@ pub(super) fn write_weights(
             let encode = |(part, row), out: &mut [u16]| encoder.row(part, row, out);
             write_rows(memory, offset, size, rows, encode)
         }
+        HostWeight::Quantized(_) => Err(no_kernels()),
         HostWeight::Int8(matrix) => {
             // A product of many rows puts the weights into `dtype` again.
             let largest = matrix.scales().iter().map(|scale| 127.0 * scale);

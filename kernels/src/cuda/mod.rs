@@ -39,10 +39,10 @@ use std::sync::{Arc, OnceLock};
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, DeviceMemory, Dtype, Gate,
-    GroupedLinear, HostWeight, LatentAttention, LatentInputs, Linear, Norm, PageLayout, Peak,
-    Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow, Sampled, StackShape,
-    StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Band, Batch, Capabilities, DeviceMemory, Dtype,
+    Gate, GroupedLinear, HostWeight, LatentAttention, LatentInputs, Linear, Norm, Order,
+    PageLayout, Peak, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow,
+    Sampled, StackShape, StepLimits, WeightFormat,
 };
 use activation::ActivationKernels;
 use adapter::Adapter;
@@ -178,12 +178,21 @@ impl Backend for Cuda {
         })
     }
 
-    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::load(&self.context, self.dtype, weight, bias)
+    fn new_matrix(&self, inputs: usize, bands: &[Band], bias: Option<&[f32]>) -> Result<Matrix> {
+        Matrix::new(&self.context, inputs, bands, bias)
     }
 
-    fn new_stack(&self, shape: StackShape) -> Result<Stack> {
-        Stack::new(&self.context, shape)
+    fn load_rows(&self, matrix: &mut Matrix, first: usize, rows: &HostWeight) -> Result<()> {
+        matrix.load(self.dtype, first, rows)
+    }
+
+    fn new_stack(
+        &self,
+        shape: StackShape,
+        format: WeightFormat,
+        _orders: &[Order],
+    ) -> Result<Stack> {
+        Stack::new(&self.context, shape, format)
     }
 
     fn load_stacked(

@@ -86,6 +86,10 @@ impl Vector {
         Ok(Self { memory, length })
     }
 
+    pub(super) fn write(&self, first: usize, values: &[f32]) -> Result<()> {
+        self.memory.write(first * size_of::<f32>(), values)
+    }
+
     pub(super) fn address(&self) -> Address {
         self.memory.address()
     }

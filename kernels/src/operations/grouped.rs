@@ -4,18 +4,17 @@
 //! A row has a *slot* for each of its matrices, and a buffer holds a row's slots side by side. A
 //! *routing* says which matrix each slot takes.
 
-use crate::{Backend, WeightFormat};
+use crate::Backend;
 
 pub const MAX_EXPERTS: usize = 1024;
 pub const MAX_TOP_K: usize = 32;
 
-/// `count` matrices of one shape and format.
+/// `count` matrices of one shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct StackShape {
     pub count: usize,
     pub outputs: usize,
     pub inputs: usize,
-    pub format: WeightFormat,
     pub has_bias: bool,
 }
 

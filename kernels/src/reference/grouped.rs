@@ -1,13 +1,24 @@
 //! Routing and grouped products, one slot at a time.
 
 use super::{Buffer, Matrix, Reference, Step, dot, sigmoid, softmax};
-use crate::{ExpertGroups, GroupedLinear, Router, RoutingShape, Scoring, StackShape};
+use crate::{
+    Band, ExpertGroups, GroupedLinear, Order, Router, RoutingShape, Scoring, StackShape,
+    WeightFormat,
+};
 
 pub struct Stack(pub(super) Vec<Matrix>);
 
 impl Stack {
-    pub(super) fn new(shape: StackShape) -> Self {
-        Self(vec![Matrix::default(); shape.count])
+    pub(super) fn new(shape: StackShape, format: WeightFormat, orders: &[Order]) -> Self {
+        let matrix = |index: usize| {
+            let band = Band {
+                outputs: shape.outputs,
+                format,
+                order: orders.get(index).cloned(),
+            };
+            Matrix::new(shape.inputs, &[band], None)
+        };
+        Self((0..shape.count).map(matrix).collect())
     }
 }
 

@@ -3,6 +3,7 @@
 mod attention;
 mod grouped;
 mod kv_pool;
+mod matrix;
 mod recurrent;
 mod rowwise;
 mod sampling;
@@ -11,13 +12,14 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::{
-    Activation, AdapterWeights, Attention, Backend, Batch, Capabilities, Dtype, Gate,
-    GroupedLinear, HostWeight, LatentAttention, LatentInputs, Linear, LinearUpdate, Norm,
-    PATCH_ONLY, PageLayout, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow,
-    Sampled, StackShape, StepLimits,
+    Activation, AdapterWeights, Attention, Backend, Band, Batch, Capabilities, Dtype, Gate,
+    GroupedLinear, HostWeight, LatentAttention, LatentInputs, Linear, Norm, Order, PATCH_ONLY,
+    PageLayout, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow, Sampled,
+    StackShape, StepLimits, WeightFormat,
 };
 use grouped::{Routing, Stack};
 use kv_pool::KvPool;
+use matrix::Matrix;
 
 /// The scalar back end, against which the others are checked.
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,12 +27,6 @@ pub struct Reference;
 
 type Lease = Arc<AdapterWeights>;
 type Step = Batch<Lease>;
-
-#[derive(Clone, Default)]
-pub struct Matrix {
-    rows: Vec<Vec<f32>>,
-    bias: Vec<f32>,
-}
 
 pub struct Buffer {
     rows: Vec<Vec<f32>>,
@@ -59,32 +55,6 @@ fn softmax(scores: &[f32]) -> Vec<f32> {
     weights.iter().map(|weight| weight / total).collect()
 }
 
-impl Matrix {
-    /// `y = W x + bias`, and then `update`.
-    fn multiply(&self, update: Option<&LinearUpdate>, x: &[f32], y: &mut [f32]) {
-        for (i, weights) in self.rows.iter().enumerate() {
-            y[i] = dot(weights.iter().copied(), x) + self.bias[i];
-        }
-        let Some(update) = update else { return };
-        if let Some(replaced) = &update.replaced {
-            for (i, &output) in replaced.outputs.iter().enumerate() {
-                y[output as usize] = dot(replaced.weights.row(i), x);
-            }
-        }
-        if let Some(affine) = &update.affine {
-            for (i, gain) in affine.gain.iter().enumerate() {
-                y[i] = if *gain == 0.0 { 0.0 } else { gain * y[i] } + affine.shift[i];
-            }
-        }
-        for pair in &update.pairs {
-            let shrunk: Vec<f32> = (0..pair.a.rows()).map(|r| dot(pair.a.row(r), x)).collect();
-            for i in 0..pair.b.rows() {
-                y[pair.first_output + i] += pair.scale * dot(pair.b.row(i), &shrunk);
-            }
-        }
-    }
-}
-
 impl Backend for Reference {
     type Matrix = Matrix;
     type Stack = Stack;
@@ -111,25 +81,22 @@ impl Backend for Reference {
         }
     }
 
-    fn load_matrix(&self, weight: &HostWeight, bias: Option<&[f32]>) -> Result<Matrix> {
-        let rows: Vec<Vec<f32>> = match weight {
-            HostWeight::Float(parts) => parts
-                .iter()
-                .flat_map(|part| (0..part.rows()).map(|row| part.row(row).collect()))
-                .collect(),
-            HostWeight::Int8(matrix) => (matrix.scales().iter().enumerate())
-                .map(|(row, scale)| {
-                    let levels = matrix.row(row).iter();
-                    levels.map(|&level| scale * f32::from(level)).collect()
-                })
-                .collect(),
-        };
-        let bias = bias.map_or_else(|| vec![0.0; rows.len()], <[f32]>::to_vec);
-        Ok(Matrix { rows, bias })
+    fn new_matrix(&self, inputs: usize, bands: &[Band], bias: Option<&[f32]>) -> Result<Matrix> {
+        Ok(Matrix::new(inputs, bands, bias))
     }
 
-    fn new_stack(&self, shape: StackShape) -> Result<Stack> {
-        Ok(Stack::new(shape))
+    fn load_rows(&self, matrix: &mut Matrix, first: usize, rows: &HostWeight) -> Result<()> {
+        matrix.load(first, rows);
+        Ok(())
+    }
+
+    fn new_stack(
+        &self,
+        shape: StackShape,
+        format: WeightFormat,
+        orders: &[Order],
+    ) -> Result<Stack> {
+        Ok(Stack::new(shape, format, orders))
     }
 
     fn load_stacked(
@@ -139,7 +106,11 @@ impl Backend for Reference {
         weight: &HostWeight,
         bias: Option<&[f32]>,
     ) -> Result<()> {
-        stack.0[index] = self.load_matrix(weight, bias)?;
+        let matrix = &mut stack.0[index];
+        matrix.load(0, weight);
+        if let Some(bias) = bias {
+            matrix.bias.copy_from_slice(bias);
+        }
         Ok(())
     }
 

@@ -40,10 +40,9 @@ fn stack<B: Backend>(backend: &B, inputs: &mut Inputs, count: usize) -> B::Stack
         count,
         outputs: WIDTH,
         inputs: WIDTH,
-        format: WeightFormat::Float,
         has_bias: false,
     };
-    let mut stack = backend.new_stack(shape).unwrap();
+    let mut stack = backend.new_stack(shape, WeightFormat::Float, &[]).unwrap();
     for index in 0..count {
         let weight = inputs.matrix(Dtype::F16, WIDTH, WIDTH).into();
         (backend.load_stacked(&mut stack, index, &weight, None)).unwrap();

@@ -3,9 +3,10 @@
 
 use loraloom_kernels::{
     Activation, Backend, ExpertGroups, MAX_EXPERTS, MAX_TOP_K, Precision, Router, RoutingShape,
-    Scoring, StackShape, WeightFormat,
+    Scoring, StackShape,
 };
 
+use crate::model::Role;
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
 use crate::model::config::NormConfig;
@@ -148,8 +149,7 @@ impl Experts {
                     layout.buffer("router's input", hidden, Precision::Model),
                 )
             }),
-            // A router is tiny, and an error in it changes the choice of experts.
-            router: layout.linear_in(WeightFormat::Float, router_spec),
+            router: layout.linear_as(Role::Sensitive, router_spec),
             choice_bias: (router.choice_bias).map(|name| layout.parameter(name, &[count])),
             expert_scales: (router.expert_scales).map(|name| layout.parameter(name, &[count])),
             latent: config.latent.map(
@@ -247,10 +247,10 @@ fn by_expert(
             count,
             outputs,
             inputs,
-            format: layout.format,
             has_bias: is_transposed,
         },
         active: top_k,
+        role: Role::Projection,
         module: layout.name(config.module),
         source: StackSource::Experts(ExpertTensors {
             fused,

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use loraloom_kernels::{
     self as kernels, Backend, KvShape, LatentInputs, Precision, RoutingShape, StackShape,
-    WeightFormat,
 };
 
 use crate::cache::CacheSpec;
+use crate::model::Role;
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
 use crate::model::config::NormConfig;
@@ -174,10 +174,10 @@ fn by_head(
             count: heads,
             outputs,
             inputs,
-            format: WeightFormat::Float,
             has_bias: false,
         },
         active: heads,
+        role: Role::Sensitive,
         module: layout.name("self_attn.kv_b_proj"),
         source,
     };

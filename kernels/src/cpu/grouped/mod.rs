@@ -14,17 +14,19 @@ pub(super) use router::route;
 pub(super) use routing::{Routing, combine};
 
 use super::matrix::Matrix;
-use crate::StackShape;
+use crate::{StackShape, WeightFormat};
 
 pub struct Stack {
     shape: StackShape,
+    format: WeightFormat,
     matrices: Vec<Option<Matrix>>,
 }
 
 impl Stack {
-    pub(super) fn new(shape: StackShape) -> Self {
+    pub(super) fn new(shape: StackShape, format: WeightFormat) -> Self {
         Self {
             shape,
+            format,
             matrices: (0..shape.count).map(|_| None).collect(),
         }
     }

@@ -191,7 +191,7 @@ impl<I: Isa> Product<'_, I> {
             operands: Grid::EMPTY,
             levels: Grid::EMPTY,
         };
-        let reads_levels = shape.format == WeightFormat::Int8;
+        let reads_levels = self.linear.stack.format == WeightFormat::Int8;
         if reads_levels {
             x.levels = gather_levels(isa, self.inputs(slots), shape.inputs, &mut scratch.levels);
         }

@@ -11,20 +11,26 @@ use crate::{Dtype, HostWeight, StackShape, WeightFormat};
 
 pub struct Stack {
     pub(super) shape: StackShape,
+    format: WeightFormat,
     pub(super) weights: Allocation,
     pub(super) scales: Option<Allocation>,
     pub(super) biases: Option<Allocation>,
 }
 
 impl Stack {
-    pub(in crate::cuda) fn new(context: &Arc<Context>, shape: StackShape) -> Result<Self> {
+    pub(in crate::cuda) fn new(
+        context: &Arc<Context>,
+        shape: StackShape,
+        format: WeightFormat,
+    ) -> Result<Self> {
         let allocate =
             |each: usize| Allocation::new(context, shape.count * each, "the model's weights");
         let per_output = || allocate(padded(shape.outputs) * size_of::<f32>());
         Ok(Self {
             shape,
-            weights: allocate(weight_bytes(shape.format, shape.outputs, shape.inputs))?,
-            scales: (shape.format == WeightFormat::Int8)
+            format,
+            weights: allocate(weight_bytes(format, shape.outputs, shape.inputs))?,
+            scales: (format == WeightFormat::Int8)
                 .then(per_output)
                 .transpose()?,
             biases: shape.has_bias.then(per_output).transpose()?,
@@ -41,19 +47,19 @@ impl Stack {
         let StackShape {
             outputs,
             inputs,
-            format,
             has_bias,
             ..
         } = self.shape;
+        let format = self.format;
         assert_eq!(
             (weight.format(), weight.size()),
             (format, [outputs, inputs])
         );
         assert_eq!(bias.map(<[f32]>::len), has_bias.then_some(outputs));
         let offset = index * weight_bytes(format, outputs, inputs);
-        write_weights(&self.weights, offset, dtype, weight)?;
+        write_weights(&self.weights, offset, dtype, weight, padded(outputs))?;
         let scales = match weight {
-            HostWeight::Float(_) => None,
+            HostWeight::Float(_) | HostWeight::Quantized(_) => None,
             HostWeight::Int8(matrix) => Some(matrix.scales()),
         };
         for (memory, values) in [(&self.scales, scales), (&self.biases, bias)] {
