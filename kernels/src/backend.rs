@@ -291,6 +291,27 @@ pub trait Backend: Send + Sync + Sized + 'static {
         out: &mut Self::Buffer,
     ) -> Result<()>;
 
+    /// Replaces the batch's rows of `buffer` by their sum over the shards of a tensor-parallel model.
+    /// Every shard gets the same bits. This and [`Self::gather`] are *collectives*: each shard calls
+    /// them in the same order, from a thread of its own, and a lone device does nothing in them.
+    fn all_reduce(&self, _step: &mut Self::Step, _buffer: &mut Self::Buffer) -> Result<()> {
+        Ok(())
+    }
+
+    /// For the output rows, appends the first `widths[i]` columns of each other shard `i` to the first
+    /// `widths[0]` of shard 0, whose buffer alone must hold them all. `logits` has [`Precision::Full`].
+    fn gather(
+        &self,
+        _step: &mut Self::Step,
+        _widths: &[usize],
+        _logits: &mut Self::Buffer,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes every shard's present and future collectives fail. Any thread may call it.
+    fn abort(&self) {}
+
     /// Picks a token for each of the first `rows.len()` rows of `logits`, which has
     /// [`Precision::Full`] and may be overwritten. It is called after [`Backend::run`]. Each logit
     /// first becomes `softcap · tanh(logit / softcap)`, and counts as raw from then on.

@@ -26,6 +26,11 @@ pub enum KernelError {
 pub(crate) type Result<T> = std::result::Result<T, KernelError>;
 
 impl KernelError {
+    /// What a shard reports when it was [aborted](crate::Backend::abort) with no fault of its own.
+    pub fn another_shard_failed() -> Self {
+        Self::Device("another shard has stopped".into())
+    }
+
     /// How long to wait before trying again what has now failed `failures` times in a row. `None`
     /// after the third, and for an error that will not pass.
     pub fn retry_pause(&self, failures: usize) -> Option<Duration> {

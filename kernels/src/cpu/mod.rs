@@ -10,6 +10,7 @@ mod activation;
 
 mod adapter;
 mod attention;
+mod collectives;
 mod grid;
 mod grouped;
 mod int8;
@@ -21,6 +22,7 @@ mod math;
 mod matrix;
 mod memory;
 mod multiply;
+mod numa;
 mod operands;
 mod packed;
 mod peak;
@@ -29,6 +31,7 @@ mod prefetch;
 mod recurrent;
 mod rowwise;
 mod sampling;
+mod shards;
 mod step;
 
 use std::sync::Arc;
@@ -38,9 +41,9 @@ pub use kernel_set::CpuKernels;
 use crate::error::Result;
 use crate::{
     Activation, AdapterWeights, Attention, Backend, Band, Batch, Capabilities, Dtype, Gate,
-    GroupedLinear, HostWeight, KernelError, LatentAttention, LatentInputs, Linear, Norm, Order,
-    PageLayout, Peak, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow,
-    Sampled, StackShape, StepLimits, WeightFormat,
+    GroupedLinear, HostWeight, LatentAttention, LatentInputs, Linear, Norm, Order, PageLayout,
+    Peak, Precision, Recurrence, Residual, Router, RoutingShape, Rows, SampleRow, Sampled,
+    StackShape, StepLimits, WeightFormat,
 };
 use adapter::Adapter;
 use grid::Buffer;
@@ -56,23 +59,8 @@ pub struct Cpu {
     isa: Detected,
     threads: usize,
     arena: Arena,
-}
-
-impl Cpu {
-    pub fn new(kernels: CpuKernels, threads: usize) -> Result<Self> {
-        let isa = kernels.detect().ok_or_else(|| {
-            let best = CpuKernels::best();
-            KernelError::Unsupported(format!(
-                "this CPU cannot run the {kernels} kernels; use {best}"
-            ))
-        })?;
-        Ok(Self {
-            kernels,
-            isa,
-            threads: threads.max(1),
-            arena: Arena::default(),
-        })
-    }
+    link: collectives::Link,
+    node: Option<numa::Node>,
 }
 
 impl Backend for Cpu {
@@ -106,6 +94,7 @@ impl Backend for Cpu {
     }
 
     fn measure_peak(&self) -> Result<Peak> {
+        let _on_node = self.visit_node();
         let pool = &mut Step::new(self.threads)?.pool;
         dispatch!(self.isa, peak::measure, pool)
     }
@@ -115,6 +104,7 @@ impl Backend for Cpu {
     }
 
     fn load_rows(&self, matrix: &mut Matrix, first: usize, rows: &HostWeight) -> Result<()> {
+        let _on_node = self.visit_node();
         matrix.load(first, rows);
         Ok(())
     }
@@ -144,6 +134,7 @@ impl Backend for Cpu {
     }
 
     fn load_adapter(&self, weights: &AdapterWeights) -> Result<Adapter> {
+        let _on_node = self.visit_node();
         Adapter::new(weights)
     }
 
@@ -184,6 +175,7 @@ impl Backend for Cpu {
     }
 
     fn new_step(&self, _: StepLimits) -> Result<Step> {
+        let _on_node = self.visit_node();
         Step::new(self.threads)
     }
 
@@ -193,6 +185,7 @@ impl Backend for Cpu {
         batch: &Batch<Self::Lease>,
         operations: impl FnOnce(&mut Step) -> Result<()>,
     ) -> Result<()> {
+        let _on_node = self.visit_node();
         step.begin(batch);
         let result = operations(step);
         step.end();
@@ -390,6 +383,19 @@ impl Backend for Cpu {
     ) -> Result<()> {
         dispatch!(self.isa, activation::gate, step, gate, x, out);
         Ok(())
+    }
+
+    fn all_reduce(&self, step: &mut Step, buffer: &mut Buffer) -> Result<()> {
+        dispatch!(self.isa, collectives::all_reduce, &self.link, step, buffer)
+    }
+
+    fn gather(&self, step: &mut Step, widths: &[usize], logits: &mut Buffer) -> Result<()> {
+        let link = &self.link;
+        dispatch!(self.isa, collectives::gather, link, step, widths, logits)
+    }
+
+    fn abort(&self) {
+        self.link.abort();
     }
 
     fn sample(

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 /// How long an idle worker spins before it parks: longer than the gap between two steps of a busy
 /// engine.
-const PARK_AFTER: Duration = Duration::from_micros(500);
+pub(super) const PARK_AFTER: Duration = Duration::from_micros(500);
 /// A spinning worker yields its core this often, to threads such as those that serve HTTP.
 const SPINS: usize = 256;
 
@@ -88,7 +88,7 @@ impl Shared {
 }
 
 /// Spins briefly until `done`. If that does not happen, yields the core and returns false.
-fn spin_until(mut done: impl FnMut() -> bool) -> bool {
+pub(super) fn spin_until(mut done: impl FnMut() -> bool) -> bool {
     for _ in 0..SPINS {
         if done() {
             return true;

@@ -105,6 +105,16 @@ impl Cuda {
         })
     }
 
+    /// One back end on each of the first `count` visible cards, for a tensor-parallel model.
+    pub fn open_shards(options: CudaOptions, count: usize) -> Result<Vec<Self>> {
+        let first = Self::open(options)?;
+        if count > 1 {
+            let cause = "the CUDA back end runs on one GPU; use --tensor-parallel-size 1";
+            return Err(crate::KernelError::Unsupported(cause.into()));
+        }
+        Ok(vec![first])
+    }
+
     /// What every card offers, so that a model can be sized with none at hand.
     pub fn capabilities_with(dtype: Dtype) -> Capabilities {
         Capabilities {
