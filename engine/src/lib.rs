@@ -40,7 +40,7 @@ pub use engine::Engine;
 pub use events::{EngineFailure, Finish, Logprobs, SampleError, Token, TokenEvent, TokenStream};
 pub use files::{FileError, excerpt, not_json, read_bytes, read_json, read_text, type_fault};
 pub use grammar::GrammarMatcher;
-pub use loraloom_kernels::{CpuKernels, Dtype};
+pub use loraloom_kernels::{CpuKernels, Dtype, KvDtype};
 pub use model::{
     CheckpointError, ConfigError, LoadError, MISTRAL_FILES, WEIGHT_FILES, check_shard_index,
     check_weights_start, is_shard_index, read_vocab_size, weight_files,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use loraloom_kernels::{CpuKernels, Dtype};
+use loraloom_kernels::{CpuKernels, Dtype, KvDtype};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Device {
@@ -96,6 +96,7 @@ pub struct EngineOptions {
     pub device: Device,
     pub dtype: ModelDtype,
     pub quantize: Option<Quantization>,
+    pub kv_cache_dtype: KvDtype,
     /// The share of a GPU's memory for weights, adapters and the KV pool together.
     pub gpu_memory_utilization: f64,
     /// Bytes of that for adapters. By default, a quarter of what the weights leave.
@@ -150,6 +151,7 @@ impl Default for EngineOptions {
             device: Device::Auto,
             dtype: ModelDtype::Auto,
             quantize: None,
+            kv_cache_dtype: KvDtype::Auto,
             gpu_memory_utilization: 0.92,
             gpu_adapter_memory: None,
             host_adapter_memory: 0,

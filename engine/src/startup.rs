@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use loraloom_kernels::{
-    Backend, DeviceMemory, Dtype, KernelError, PAGE_TOKENS, StepLimits, WeightFormat, with_retries,
+    Backend, DeviceMemory, Dtype, KernelError, KvDtype, PAGE_TOKENS, StepLimits, WeightFormat,
+    with_retries,
 };
 
 use crate::adapter::{AdapterLoader, BaseModel};
 use crate::cache::{CacheGroups, KvCache};
-use crate::model::{Decoder, Footprint};
+use crate::model::{Decoder, Footprint, Layout, Shard};
 use crate::runner::{DeviceRunner, ModelRunner, Step};
 use crate::scheduler::{Scheduler, SchedulerConfig};
 use crate::sizing::{self, Budget, Sizing};
@@ -26,7 +27,7 @@ pub struct ModelInfo {
     /// For the start-up line.
     pub device: String,
     pub is_on_gpu: bool,
-    /// Of activations and the KV cache.
+    /// Of activations, and of the KV cache unless that is FP8.
     pub dtype: Dtype,
     pub vocab_size: usize,
     pub max_model_len: usize,
@@ -49,9 +50,10 @@ pub(crate) struct Parts {
 
 pub(crate) fn load<B: Backend>(
     backend: B,
-    base: BaseModel,
+    mut base: BaseModel,
     options: &EngineOptions,
 ) -> Result<Parts, StartError> {
+    base.layout = Layout::on_device(&base.config, Shard::WHOLE, options.kv_cache_dtype);
     let (backend, model, cache) = (Arc::new(backend), &base.config, &base.layout.cache);
     let device = backend.capabilities();
     if model.overflows_f16 && device.dtype == Dtype::F16 {
@@ -180,6 +182,9 @@ fn describe(
         device += &format!(", {format} weights");
     }
     let (cache, StepLimits { rows, context, .. }) = (&base.layout.cache, budget.limits);
+    if cache.page.dtype == KvDtype::Fp8 {
+        device += ", FP8 KV cache";
+    }
     ModelInfo {
         architecture: base.config.class.into(),
         device,

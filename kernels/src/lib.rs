@@ -38,7 +38,7 @@ pub use host::{Dtype, HostMatrix};
 pub use host_math::Norms;
 pub use int8::Int8Matrix;
 pub use operations::*;
-pub use pages::{KvLayer, KvShape, PageLayout};
+pub use pages::{KvDtype, KvLayer, KvShape, PageLayout};
 pub use quantized::{Code, MIN_GROUP, QuantizedMatrix, Scheme};
 pub use reference::Reference;
 pub use sampling::{Adjustment, Choice, Draw, SampleRow, Sampled};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use loraloom_kernels::{KvLayer, KvShape, PAGE_TOKENS, PageLayout, RecurrentLayers};
+use loraloom_kernels::{KvDtype, KvLayer, KvShape, PAGE_TOKENS, PageLayout, RecurrentLayers};
 
 use super::packing::pack;
 
@@ -75,8 +75,15 @@ pub(crate) struct CacheGroups {
 }
 
 impl CacheGroups {
-    pub(crate) fn new(layers: &[(CacheSpec, KvShape)], recurrent: Option<RecurrentLayers>) -> Self {
-        let groups = pack(layers);
+    pub(crate) fn new(
+        layers: &[(CacheSpec, KvShape)],
+        dtype: KvDtype,
+        recurrent: Option<RecurrentLayers>,
+    ) -> Self {
+        let sizes = layers
+            .iter()
+            .map(|&(spec, shape)| (spec, shape.bytes(dtype)));
+        let groups = pack(&Vec::from_iter(sizes));
         let mut placed =
             Vec::from_iter(layers.iter().map(|&(_, shape)| KvLayer { group: 0, shape }));
         for (index, group) in groups.iter().enumerate() {
@@ -88,6 +95,7 @@ impl CacheGroups {
             specs: groups.iter().map(|group| group.spec).collect(),
             page: PageLayout {
                 layers: placed,
+                dtype,
                 recurrent,
             },
         }
@@ -135,6 +143,7 @@ mod tests {
         };
         CacheGroups::new(
             &Vec::from_iter(specs.iter().map(|&spec| (spec, shape))),
+            KvDtype::Auto,
             None,
         )
     }

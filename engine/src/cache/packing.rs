@@ -3,8 +3,6 @@
 //! Large pages mean few page tables for each sequence. But all pages are of one size, so a group
 //! whose layers do not fill its pages wastes the rest.
 
-use loraloom_kernels::KvShape;
-
 use super::CacheSpec;
 
 /// Up to this share of padding, fewer page tables count for more than less padding.
@@ -18,17 +16,17 @@ pub(super) struct Group {
 }
 
 /// The fewest groups that pad no spec's layers by more than is tolerated. If every page size pads
-/// more, the one that pads least is taken.
-pub(super) fn pack(layers: &[(CacheSpec, KvShape)]) -> Vec<Group> {
+/// more, the one that pads least is taken. Each layer comes with its bytes in a page.
+pub(super) fn pack(layers: &[(CacheSpec, usize)]) -> Vec<Group> {
     let mut order = Vec::from_iter(0..layers.len());
-    order.sort_by_key(|&layer| (layers[layer].0, std::cmp::Reverse(layers[layer].1.bytes())));
-    let largest_layer = layers.iter().map(|(_, shape)| shape.bytes()).max();
+    order.sort_by_key(|&layer| (layers[layer].0, std::cmp::Reverse(layers[layer].1)));
+    let largest_layer = layers.iter().map(|&(_, bytes)| bytes).max();
     // A page that no group fills could be smaller.
     let mut page_sizes = Vec::new();
     for same_spec in order.chunk_by(|&a, &b| layers[a].0 == layers[b].0) {
         let mut bytes = 0;
         for &layer in same_spec {
-            bytes += layers[layer].1.bytes();
+            bytes += layers[layer].1;
             page_sizes.extend((Some(bytes) >= largest_layer).then_some(bytes));
         }
     }
@@ -41,10 +39,10 @@ pub(super) fn pack(layers: &[(CacheSpec, KvShape)]) -> Vec<Group> {
 }
 
 /// Takes the layers in `order`, and starts a new group whenever the next does not fit.
-fn fill(layers: &[(CacheSpec, KvShape)], order: &[usize], page_bytes: usize) -> Vec<Group> {
+fn fill(layers: &[(CacheSpec, usize)], order: &[usize], page_bytes: usize) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     for &layer in order {
-        let (spec, bytes) = (layers[layer].0, layers[layer].1.bytes());
+        let (spec, bytes) = layers[layer];
         match groups.last_mut() {
             Some(group) if group.spec == spec && group.bytes + bytes <= page_bytes => {
                 group.layers.push(layer);
@@ -72,6 +70,8 @@ fn padding_percent(groups: &[Group], page_bytes: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use loraloom_kernels::{KvDtype, KvShape};
+
     use super::*;
 
     #[test]
@@ -98,7 +98,7 @@ mod tests {
                     kv_heads,
                     head_size,
                 };
-                vec![(spec, shape); count]
+                vec![(spec, shape.bytes(KvDtype::Auto)); count]
             });
             let groups = pack(&layers.concat());
             let page_bytes = groups.iter().map(|group| group.bytes).max().unwrap();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use loraloom_kernels::{KvShape, Precision, RecurrentLayers, RoutingShape, StateShape};
+use loraloom_kernels::{KvDtype, KvShape, Precision, RecurrentLayers, RoutingShape, StateShape};
 
 use super::buffers::{BufferId, BufferList};
 use super::config::NormConfig;
@@ -28,11 +28,11 @@ pub(super) struct LayoutBuilder<'a> {
 impl Layout {
     /// The whole model, which checkpoints and adapters are bound through.
     pub(crate) fn new(config: &ModelConfig) -> Self {
-        Self::on_device(config, Shard::WHOLE)
+        Self::on_device(config, Shard::WHOLE, KvDtype::Auto)
     }
 
     /// What one device holds and runs.
-    pub(crate) fn on_device(config: &ModelConfig, shard: Shard) -> Self {
+    pub(crate) fn on_device(config: &ModelConfig, shard: Shard, kv_dtype: KvDtype) -> Self {
         let mut builder = LayoutBuilder::new(config, shard);
         let (hidden, tokens) = (config.hidden_size, config.vocab_size);
         if let Some(embedding) = config.per_layer_embedding {
@@ -55,7 +55,7 @@ impl Layout {
         builder.layout.linears.push(head);
         Self {
             embedding: (!config.tied_head).then_some(embedding),
-            cache: CacheGroups::new(&builder.kv_layers, builder.recurrent),
+            cache: CacheGroups::new(&builder.kv_layers, kv_dtype, builder.recurrent),
             ..builder.layout
         }
     }

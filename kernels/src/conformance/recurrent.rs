@@ -4,7 +4,7 @@ use super::inputs::{Inputs, LIMITS, buffer};
 use super::{Outcome, Results, label_rows};
 use crate::error::Result;
 use crate::{
-    Backend, Batch, KvLayer, KvShape, Norm, NormKind, PageLayout, Precision, Recurrence,
+    Backend, Batch, KvDtype, KvLayer, KvShape, Norm, NormKind, PageLayout, Precision, Recurrence,
     RecurrentLayers, Rule, Segment, StateShape, StepLimits,
 };
 
@@ -67,6 +67,7 @@ impl<'a, B: Backend> RecurrentStack<'a, B> {
         };
         let layout = PageLayout {
             layers: Vec::from_iter((shape.key_size < 64).then_some(attention)),
+            dtype: KvDtype::Auto,
             recurrent: Some(RecurrentLayers {
                 count: LAYERS,
                 shape,

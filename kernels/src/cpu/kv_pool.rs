@@ -117,7 +117,7 @@ impl HeadLayout {
 
 impl KvPool {
     pub(super) fn new(layout: &PageLayout, pages: usize) -> Result<Self> {
-        let (starts, page_bytes) = layout.place(|shape| {
+        let (starts, page_bytes) = layout.place(|shape, _| {
             let (head, count) = HeadLayout::of(shape);
             count * head.lines() * size_of::<Line>()
         });

@@ -135,7 +135,7 @@ impl<'a, B: Backend> Decoder<'a, B> {
         };
         let layout = PageLayout {
             layers: vec![KvLayer { group: 0, shape }],
-            recurrent: None,
+            ..PageLayout::default()
         };
         Self {
             backend,

@@ -166,8 +166,8 @@ fn the_largest_key_size_runs_and_a_larger_one_is_refused() {
 
     shape.key_size += 1;
     let layout = PageLayout {
-        layers: Vec::new(),
         recurrent: Some(RecurrentLayers { count: 1, shape }),
+        ..PageLayout::default()
     };
     let error = open_f16()
         .new_kv_pool(&layout, 1)

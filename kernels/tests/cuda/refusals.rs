@@ -210,7 +210,7 @@ fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
         };
         PageLayout {
             layers: vec![KvLayer { group: 0, shape }; 32],
-            recurrent: None,
+            ..PageLayout::default()
         }
     };
     let pages = 2 * total / layout(64).page_bytes();
@@ -235,7 +235,7 @@ fn what_cannot_be_held_is_refused_and_the_device_goes_on() {
         let shape = KvShape::Latent { rank, rope };
         let layout = PageLayout {
             layers: vec![KvLayer { group: 0, shape }],
-            recurrent: None,
+            ..PageLayout::default()
         };
         assert_says(&message(cuda.new_kv_pool(&layout, 1).err()), &[cause]);
     }

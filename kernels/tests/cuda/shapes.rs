@@ -83,7 +83,7 @@ fn layers_of_growing_sizes_replay_in_one_graph() {
         }]);
         let layout = PageLayout {
             layers: shapes.map(|shape| KvLayer { group: 0, shape }).collect(),
-            recurrent: None,
+            ..PageLayout::default()
         };
         let pages = limits.context / PAGE_TOKENS;
         let mut pool = backend.new_kv_pool(&layout, pages).unwrap();

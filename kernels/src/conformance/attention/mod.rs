@@ -50,7 +50,7 @@ fn layout_around(shape: KvShape) -> PageLayout {
     ];
     PageLayout {
         layers: layers.map(|(group, shape)| KvLayer { group, shape }).into(),
-        recurrent: None,
+        ..PageLayout::default()
     }
 }
 

@@ -1,7 +1,7 @@
 //! How a layer's shape is padded and cut up. kernels/cuda/attention.cu works out the same.
 
 use crate::error::Result;
-use crate::{KernelError, KvShape, PAGE_TOKENS};
+use crate::{KernelError, KvDtype, KvShape, PAGE_TOKENS};
 
 const MAX_VALUE_SIZE: usize = 512;
 /// Two tiles of keys this wide fill a block's shared memory.
@@ -86,7 +86,7 @@ impl Tiling {
 }
 
 /// A layer's part of one page, padding included.
-pub(in crate::cuda) fn layer_bytes(shape: KvShape) -> usize {
+pub(in crate::cuda) fn layer_bytes(shape: KvShape, _: KvDtype) -> usize {
     let planes = match shape {
         KvShape::Heads { kv_heads, .. } => 2 * kv_heads,
         KvShape::Latent { .. } => 1,
