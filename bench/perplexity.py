@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints a text's perplexity in bf16 and with `--quantize int8`, as JSON.
+"""Prints a text's perplexity in bf16 and with each smaller format, as JSON.
 
 The text is cut into windows that do not overlap. Each token but a window's first is scored.
 """
@@ -15,6 +15,13 @@ import tempfile
 from pathlib import Path
 
 from servers import REFERENCE_MODEL, Failure, Server, serve
+
+FORMATS = {
+    "int8": ["--quantize", "int8"],
+    "fp8": ["--quantize", "fp8"],
+    "int4": ["--quantize", "int4"],
+    "fp8-cache": ["--kv-cache-dtype", "fp8"],
+}
 
 
 def tokenize(server: Server, text: str, tokens: int, piece: int) -> list[int]:
@@ -45,6 +52,7 @@ def main() -> None:
     parser.add_argument("binary", type=Path, help="a release build of loraloom")
     parser.add_argument("text", type=Path, help="a UTF-8 file")
     parser.add_argument("--model", default=REFERENCE_MODEL)
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--tokens", type=int, default=16384, help="read at most this many")
     parser.add_argument("--window", type=int, default=512, help="the tokens in each prompt")
     parser.add_argument("--device-flags", default="", help="such as '--cpu-kernels avx2'")
@@ -53,8 +61,8 @@ def main() -> None:
         parser.error("--tokens and --window must be 2 or more")
 
     text, perplexity = args.text.read_text(encoding="utf-8"), {}
-    for name, flags in (("bf16", []), ("int8", ["--quantize", "int8"])):
-        flags = [*flags, *shlex.split(args.device_flags)]
+    for name in ("bf16", *args.formats):
+        flags = [*FORMATS.get(name, []), *shlex.split(args.device_flags)]
         with (
             tempfile.TemporaryDirectory() as data_dir,
             serve(args.binary.resolve(), args.model, Path(data_dir), *flags) as server,
@@ -62,8 +70,8 @@ def main() -> None:
             scores = log_probabilities(server, text, args.tokens, args.window)
         perplexity[name] = math.exp(-statistics.fmean(scores))
         print(f"{name}: {perplexity[name]:.4f}", file=sys.stderr)
-    ratio = perplexity["int8"] / perplexity["bf16"]
-    print(json.dumps({"scored_tokens": len(scores), **perplexity, "int8_over_bf16": ratio}))
+    ratios = {f"{name}_over_bf16": perplexity[name] / perplexity["bf16"] for name in args.formats}
+    print(json.dumps({"scored_tokens": len(scores), **perplexity, **ratios}))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ const INT4_GROUP: usize = 64;
 const INT4_TOP: f32 = 15.0;
 /// The shares of a group's range that its levels may span. Clipping the extremes makes the steps
 /// finer for all the rest.
-const INT4_SPANS: [f32; 6] = [1.0, 0.97, 0.94, 0.91, 0.88, 0.85];
+const INT4_SPANS: [f32; 6] = [1.03, 1.0, 0.97, 0.94, 0.91, 0.88];
 
 impl Scheme {
     /// That of [`QuantizedMatrix::int4`].
@@ -91,7 +91,8 @@ struct Grid {
 }
 
 impl Grid {
-    /// The one with the least squared error.
+    /// The one with the least squared error, in which large weights count for more. Left to itself,
+    /// the search would clip the very weights that matter most.
     fn best(group: &[f32; INT4_GROUP]) -> Self {
         let largest = largest_magnitude(group);
         if !largest.is_finite() {
@@ -99,9 +100,11 @@ impl Grid {
         }
         let low = group.iter().fold(0.0f32, |low, &it| low.min(it));
         let high = group.iter().fold(1e-30f32, |high, &it| high.max(it));
+        let spread = (sum(|i| group[i].powi(2)) / INT4_GROUP as f32).sqrt();
         let grids = INT4_SPANS.map(|span| {
             let grid = Self::new(span * (high - low) / INT4_TOP, (high + low) / 2.0);
-            (grid.error(group), grid)
+            let error = |i: usize| (spread + group[i].abs()) * grid.error(group[i]).powi(2);
+            (sum(error), grid)
         });
         let best = grids.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
         best.expect("there are spans").1
@@ -122,16 +125,22 @@ impl Grid {
         round(weight * self.per_unit + self.zero).clamp(0.0, INT4_TOP)
     }
 
-    fn error(self, group: &[f32; INT4_GROUP]) -> f32 {
-        // Separate sums let the loop vectorise.
-        let mut sums = [0.0; 8];
-        for weights in group.as_chunks::<8>().0 {
-            for (sum, &weight) in sums.iter_mut().zip(weights) {
-                *sum += (self.step * (self.level(weight) - self.zero) - weight).powi(2);
-            }
-        }
-        sums.iter().sum()
+    #[inline(always)]
+    fn error(self, weight: f32) -> f32 {
+        self.step * (self.level(weight) - self.zero) - weight
     }
+}
+
+/// Of a term for each weight of a group. Separate running sums let the loop vectorise.
+#[inline(always)]
+fn sum(term: impl Fn(usize) -> f32) -> f32 {
+    let mut sums = [0.0; 8];
+    for first in (0..INT4_GROUP).step_by(sums.len()) {
+        for (lane, sum) in sums.iter_mut().enumerate() {
+            *sum += term(first + lane);
+        }
+    }
+    sums.iter().sum()
 }
 
 #[cfg(test)]

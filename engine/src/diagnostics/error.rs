@@ -8,7 +8,9 @@ use crate::{AdapterError, EngineFailure, LoadError, SampleError, StartError, Sub
 
 #[derive(Debug, thiserror::Error)]
 pub enum DiagnosticError {
-    #[error("a model's limits are known only for 16-bit weights on a CPU")]
+    #[error(
+        "a model's limits are known only on a CPU, and not for weights that are rounded to int8"
+    )]
     NoRoofline,
     #[error(transparent)]
     Model(#[from] LoadError),

@@ -8,23 +8,28 @@ mod selftest;
 mod serving;
 mod sgmv;
 mod shapes;
+mod stored_formats;
 
 pub use adapter_files::RandomAdapters;
 pub use error::DiagnosticError;
+pub use random_model::RandomModel;
 pub use roofline::Roofline;
 pub use selftest::{Finding, selftest};
 pub use serving::{
-    ADAPTERS, LONG_PROMPT_TOKENS, OUTPUT_TOKENS, PROMPT_TOKENS, Throughput, Workload,
+    ADAPTERS, LONG_PROMPT_TOKENS, Load, OUTPUT_TOKENS, PROMPT_TOKENS, Throughput, Workload,
 };
 pub use sgmv::SgmvTiming;
 pub use shapes::Shape;
+pub use stored_formats::StoredFormat;
 
 use std::path::Path;
 
 use loraloom_kernels::{Backend, Peak};
 
+use crate::adapter::BaseModel;
 use crate::devices::with_backend;
 use crate::{Engine, EngineOptions, Logprobs, TokenEvent, TokenStream};
+use serving::WARM_UP_TOKENS;
 
 /// One result of [`benchmark`], reported as soon as it is known.
 #[derive(Debug, Clone)]
@@ -47,7 +52,11 @@ pub fn limits(
     ));
     report(Measurement::Device { name, peak });
     if let Some(folder) = model {
-        let roofline = Roofline::read(folder, peak)?.filter(|_| options.quantize.is_none());
+        let roofline = Roofline::new(
+            &BaseModel::open(folder, options.quantize)?,
+            Load::default(),
+            peak,
+        )?;
         report(Measurement::Roofline(
             roofline.ok_or(DiagnosticError::NoRoofline)?,
         ));
@@ -55,16 +64,15 @@ pub fn limits(
     Ok(())
 }
 
-/// Times SGMV against the device's memory bandwidth, then serves `workloads` on a model of `shape`
-/// with random weights. `layers` overrides the shape's depth.
+/// Times SGMV against the device's memory bandwidth, then serves `workloads` on `model`.
 pub fn benchmark(
     options: &EngineOptions,
-    shape: Shape,
-    layers: Option<usize>,
+    model: RandomModel,
     workloads: &[Workload],
+    load: Load,
     mut report: impl FnMut(Measurement),
 ) -> Result<(), DiagnosticError> {
-    let base = random_model::model(shape, layers, options.quantize)?;
+    let base = model.open(options.quantize)?;
     // The device is opened afresh for the model, so that the model gets all of its memory.
     let (peak, has_own_memory) = with_backend!(options, |backend| {
         let peak = backend.measure_peak()?;
@@ -82,17 +90,16 @@ pub fn benchmark(
         * (2 * serving::adapter_parameters(&base.layout, |stack| stack.shape.count) * 9 / 8
             + (1 << 16));
     let options = EngineOptions {
-        max_model_len: Some(PROMPT_TOKENS + OUTPUT_TOKENS),
+        max_model_len: Some(load.prompt_tokens + load.output_tokens.max(WARM_UP_TOKENS)),
         gpu_adapter_memory: options.gpu_adapter_memory.or(Some(adapter_bytes)),
         ..options.clone()
     };
     let engine = Engine::start(base, &options)?;
-    // The limits are those of 16-bit weights, and would flatter any others.
-    let flops = peak.flops.filter(|_| options.quantize.is_none());
     let served = serving::run(
         &engine,
         workloads,
-        Peak { flops, ..peak },
+        load,
+        peak,
         has_own_memory,
         |throughput| report(Measurement::Serving(throughput)),
     );

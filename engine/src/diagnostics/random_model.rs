@@ -3,32 +3,82 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
+use half::{bf16, f16};
 use loraloom_kernels::conformance::Inputs;
-use loraloom_kernels::{AdapterWeights, Dtype, HostMatrix, LinearUpdate, LoraPair};
+use loraloom_kernels::{
+    AdapterWeights, Band, Dtype, HostMatrix, LinearUpdate, LoraPair, QuantizedMatrix, Scheme,
+    WeightFormat,
+};
 
-use super::Shape;
+use super::{Shape, StoredFormat};
 use crate::adapter::{AdapterInfo, BaseModel};
-use crate::model::{ModelConfig, TensorSource};
+use crate::model::{Layout, ModelConfig, TensorSlice, TensorSource};
 use crate::{Adapter, AdapterError, Engine, LoadError, Quantization};
 
-pub(super) fn model(
-    shape: Shape,
-    layers: Option<usize>,
-    quantize: Option<Quantization>,
-) -> Result<BaseModel, LoadError> {
-    let mut config = shape.config();
-    config.extend(layers.map(|layers| ("num_hidden_layers".into(), layers.into())));
-    Ok(BaseModel::new(
-        ModelConfig::parse(config)?,
-        Box::new(RandomTensors),
-        quantize,
-    ))
+/// A published model's dimensions, with random weights.
+#[derive(Debug, Clone, Copy)]
+pub struct RandomModel {
+    pub shape: Shape,
+    /// In place of the shape's depth.
+    pub layers: Option<usize>,
+    /// Of the layers' weights. The embedding and the head are always in 16 bits.
+    pub stored_as: Option<StoredFormat>,
+}
+
+impl RandomModel {
+    pub(super) const TINY: Self = Self {
+        shape: Shape::Tiny,
+        layers: None,
+        stored_as: None,
+    };
+
+    pub(super) fn open(self, quantize: Option<Quantization>) -> Result<BaseModel, LoadError> {
+        let mut config = self.shape.config();
+        config.extend(
+            self.layers
+                .map(|layers| ("num_hidden_layers".into(), layers.into())),
+        );
+        let tensors = Box::new(RandomTensors(self.stored_as));
+        Ok(BaseModel::new(
+            ModelConfig::parse(config)?,
+            tensors,
+            quantize,
+        ))
+    }
 }
 
 /// Each tensor's values follow from its name, and from where a read starts.
-struct RandomTensors;
+struct RandomTensors(Option<StoredFormat>);
+
+impl RandomTensors {
+    fn scheme(&self, slice: &TensorSlice) -> Option<Scheme> {
+        let format = self.0.filter(|_| slice.tensor.starts_with(Layout::LAYERS));
+        format.map(|format| format.0)
+    }
+}
+
+fn seeded(name: &str, first_row: usize) -> Inputs {
+    let mut seed = DefaultHasher::new();
+    (name, first_row).hash(&mut seed);
+    Inputs::seeded(seed.finish())
+}
 
 impl TensorSource for RandomTensors {
+    fn stored_band(&self, slice: &TensorSlice) -> Result<Option<Band>, LoadError> {
+        Ok(self.scheme(slice).map(|scheme| Band {
+            outputs: slice.size()[0],
+            format: WeightFormat::Quantized(scheme),
+            order: None,
+        }))
+    }
+
+    fn codes(&self, slice: &TensorSlice) -> Result<Option<QuantizedMatrix>, LoadError> {
+        let inputs = &mut seeded(&slice.tensor, slice.rows.start);
+        Ok(self
+            .scheme(slice)
+            .map(|scheme| codes(inputs, scheme, slice.size())))
+    }
+
     fn contains(&self, _: &str) -> bool {
         true
     }
@@ -44,13 +94,7 @@ impl TensorSource for RandomTensors {
             return Ok(HostMatrix::from_f32(1, columns, &vec![1.0; columns]));
         }
         let rows = wanted.start..wanted.end.min(others.iter().product());
-        let mut seed = DefaultHasher::new();
-        (name, rows.start).hash(&mut seed);
-        Ok(matrix(
-            &mut Inputs::seeded(seed.finish()),
-            rows.len(),
-            columns,
-        ))
+        Ok(matrix(&mut seeded(name, rows.start), rows.len(), columns))
     }
 }
 
@@ -64,6 +108,31 @@ fn matrix(inputs: &mut Inputs, rows: usize, columns: usize) -> HostMatrix {
         bytes.extend_from_slice(&strip[start..][..2 * columns]);
     }
     HostMatrix::new(Dtype::Bf16, rows, columns, bytes)
+}
+
+/// Any code is as likely as any other, and the weights are about as large as those of [`matrix`].
+fn codes(inputs: &mut Inputs, scheme: Scheme, [rows, columns]: [usize; 2]) -> QuantizedMatrix {
+    let (code, stride) = (scheme.code, scheme.code.row_bytes(columns));
+    // FP8 has no code 0x7f or 0xff.
+    let byte = |_| (inputs.below(0x7f) + 0x80 * inputs.below(2)) as u8;
+    let strip = Vec::from_iter((0..2 * stride).map(byte));
+    let mut codes = Vec::with_capacity(rows * stride);
+    for _ in 0..rows {
+        codes.extend_from_slice(&strip[inputs.below(stride)..][..stride]);
+    }
+    let zero = code.default_zero();
+    let values = (0..1 << code.bits()).map(|bits: u32| code.value(bits as u8) - f32::from(zero));
+    let largest = values.fold(0.0f32, |largest, value| largest.max(value.abs()));
+    let scale = 1.0 / (largest * (columns as f32).sqrt());
+    let scale = match scheme.scales {
+        Dtype::Bf16 => bf16::from_f32(scale).to_le_bytes().to_vec(),
+        Dtype::F16 => f16::from_f32(scale).to_le_bytes().to_vec(),
+        Dtype::F32 => scale.to_le_bytes().to_vec(),
+    };
+    let groups = scheme.groups(columns);
+    let scales = HostMatrix::new(scheme.scales, rows, groups, scale.repeat(rows * groups));
+    let zeros = vec![zero; usize::from(scheme.has_zeros) * rows * groups];
+    QuantizedMatrix::new(scheme, columns, codes, scales, zeros)
 }
 
 pub(super) fn pair(

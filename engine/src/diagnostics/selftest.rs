@@ -3,7 +3,7 @@
 use loraloom_kernels::conformance::{Check, TOLERANCE};
 use loraloom_kernels::{Backend, Reference};
 
-use super::{DiagnosticError, Shape, random_model, read_to_end};
+use super::{DiagnosticError, RandomModel, random_model, read_to_end};
 use crate::devices::with_backend;
 use crate::{Engine, EngineOptions, Request, Sampling, startup};
 
@@ -49,7 +49,7 @@ pub fn selftest(
         max_num_batched_tokens: Some(48),
         ..options.clone()
     };
-    let model = || random_model::model(Shape::Tiny, None, options.quantize);
+    let model = || RandomModel::TINY.open(options.quantize);
     let engine = Engine::start(model()?, &options)?;
     let found = score(&engine);
     engine.shut_down();

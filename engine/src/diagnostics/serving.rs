@@ -21,6 +21,28 @@ const RANK: usize = 16;
 /// cuBLASLt's kernels, which would slow whichever workload came first and flatter the others.
 const GPU_PASSES: (usize, usize) = (3, 3);
 
+/// Each adapter generates this many before the clock starts.
+pub(super) const WARM_UP_TOKENS: usize = 4;
+
+/// How much each of a workload's clients asks for. The default is the reference load.
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    pub prompt_tokens: usize,
+    pub output_tokens: usize,
+    /// The requests that each client sends, in place of the workload's own number.
+    pub rounds: Option<usize>,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            prompt_tokens: PROMPT_TOKENS,
+            output_tokens: OUTPUT_TOKENS,
+            rounds: None,
+        }
+    }
+}
+
 /// Who sends requests, and to which adapters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Workload {
@@ -60,7 +82,7 @@ impl Workload {
     }
 
     /// Each request's adapter, or `None` for the base model.
-    pub fn requests(self) -> Vec<Option<usize>> {
+    pub fn requests(self, rounds: Option<usize>) -> Vec<Option<usize>> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
         let adapter = |request: usize| match self {
             Self::Base => None,
@@ -70,11 +92,8 @@ impl Workload {
                 .or(Some(0)),
             Self::Distinct => Some(request % ADAPTERS),
         };
-        let count = match self {
-            Self::Single => 6,
-            _ => 2 * ADAPTERS,
-        };
-        (0..count).map(adapter).collect()
+        let rounds = rounds.unwrap_or(if self == Self::Single { 6 } else { 2 });
+        (0..rounds * self.clients()).map(adapter).collect()
     }
 }
 
@@ -101,14 +120,19 @@ pub struct Throughput {
 pub(super) fn run(
     engine: &Engine,
     workloads: &[Workload],
+    load: Load,
     peak: Peak,
     has_own_memory: bool,
     mut report: impl FnMut(Throughput),
 ) -> Result<(), DiagnosticError> {
     let base = &engine.adapters.base;
-    let roofline = Roofline::new(&base.config, &base.layout, peak);
+    let roofline = Roofline::new(base, load, peak)?;
     let weights = random_model::adapter_weights(base, RANK);
-    let adapters = (0..ADAPTERS)
+    let called = workloads
+        .iter()
+        .flat_map(|workload| workload.requests(load.rounds));
+    let count = called.flatten().max().map_or(1, |last| last + 1);
+    let adapters = (0..count)
         .map(|_| random_model::adapter(engine, &weights))
         .collect::<Result<Vec<_>, _>>()?;
     let generate = |adapter: Option<usize>, prompt: usize, max_tokens: usize| {
@@ -129,15 +153,17 @@ pub(super) fn run(
         read_to_end(stream).map(drop)
     };
     // Warming up brings every adapter onto the device.
-    run_clients(ADAPTERS, ADAPTERS, |adapter| generate(Some(adapter), 2, 4))?;
+    run_clients(count, count, |adapter| {
+        generate(Some(adapter), 1, WARM_UP_TOKENS)
+    })?;
     for &workload in workloads {
-        let requests = workload.requests();
+        let requests = workload.requests(load.rounds);
         let pass = |_| {
             let start = Instant::now();
             run_clients(workload.clients(), requests.len(), |request| {
-                generate(requests[request], PROMPT_TOKENS, OUTPUT_TOKENS)
+                generate(requests[request], load.prompt_tokens, load.output_tokens)
             })?;
-            Ok((requests.len() * OUTPUT_TOKENS) as f64 / start.elapsed().as_secs_f64())
+            Ok((requests.len() * load.output_tokens) as f64 / start.elapsed().as_secs_f64())
         };
         let (warm_ups, timed) = if has_own_memory { GPU_PASSES } else { (0, 1) };
         let passes = (0..warm_ups + timed).map(pass);

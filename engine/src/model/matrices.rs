@@ -20,8 +20,7 @@ pub(super) fn load_linear<B: Backend>(
     linear: &LinearLayer,
     shard: Shard,
 ) -> Result<B::Matrix> {
-    let slices = linear.slices(shard);
-    let slices = Vec::from_iter(slices.map(|slice| slice.of_weight(source.config, linear.inputs)));
+    let slices = source.linear_slices(linear, shard);
     let bands = slices.iter().map(|slice| source.band(slice, linear.role));
     let bands = bands.collect::<Result<Vec<_>>>()?;
     let mut bias = None::<Vec<f32>>;

@@ -10,7 +10,7 @@ use loraloom_kernels::{
     Band, Code, HostMatrix, HostWeight, Int8Matrix, QuantizedMatrix, Scheme, WeightFormat,
 };
 
-use super::{Layout, LoadError, ModelConfig, Stack, TensorSlice, TensorSource};
+use super::{Layout, LinearLayer, LoadError, ModelConfig, Shard, Stack, TensorSlice, TensorSource};
 use crate::Quantization;
 
 type Result<T> = std::result::Result<T, LoadError>;
@@ -36,6 +36,8 @@ pub(crate) struct WeightSource<'a> {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Footprint {
     pub(crate) bytes: usize,
+    /// Those that one token's products read: no embedding table, and only its own experts.
+    pub(crate) active_bytes: usize,
     pub(crate) formats: BTreeSet<WeightFormat>,
 }
 
@@ -78,27 +80,49 @@ impl WeightSource<'_> {
         })
     }
 
+    pub(super) fn linear_slices(&self, linear: &LinearLayer, shard: Shard) -> Vec<TensorSlice> {
+        let slices = linear.slices(shard);
+        Vec::from_iter(slices.map(|slice| slice.of_weight(self.config, linear.inputs)))
+    }
+
     pub(super) fn stacked_slices(&self, stack: &Stack, index: usize) -> Vec<TensorSlice> {
         stack.slices(index, |name| self.tensors.contains(name))
     }
 
     /// Reads no weight.
     pub(crate) fn footprint(&self, layout: &Layout) -> Result<Footprint> {
-        let linears = layout.matrices().flat_map(|linear| {
-            let slices = linear.slices(layout.shard);
-            slices.map(|slice| (slice.of_weight(self.config, linear.inputs), linear.role))
-        });
-        let stacks = layout.stacks.iter().flat_map(|stack| {
-            let slices = (0..stack.shape.count).flat_map(|index| self.stacked_slices(stack, index));
-            slices.map(|slice| (slice, stack.role))
-        });
         let mut footprint = Footprint::default();
-        for (slice, role) in linears.chain(stacks) {
+        for (id, linear) in layout.matrices().enumerate() {
+            let bytes = self.tally(
+                self.linear_slices(linear, layout.shard),
+                linear.role,
+                &mut footprint,
+            )?;
+            footprint.active_bytes += if id < layout.linears.len() { bytes } else { 0 };
+        }
+        for stack in &layout.stacks {
+            let count = stack.shape.count;
+            let slices = (0..count).flat_map(|index| self.stacked_slices(stack, index));
+            let bytes = self.tally(slices, stack.role, &mut footprint)?;
+            footprint.active_bytes += bytes * stack.active / count;
+        }
+        Ok(footprint)
+    }
+
+    /// Adds `slices` to `footprint`, and gives their bytes.
+    fn tally(
+        &self,
+        slices: impl IntoIterator<Item = TensorSlice>,
+        role: Role,
+        footprint: &mut Footprint,
+    ) -> Result<usize> {
+        let before = footprint.bytes;
+        for slice in slices {
             let band = self.band(&slice, role)?;
             footprint.bytes += (band.format).bytes(band.outputs, band.columns(slice.size()[1]));
             footprint.formats.insert(band.format);
         }
-        Ok(footprint)
+        Ok(footprint.bytes - before)
     }
 }
 

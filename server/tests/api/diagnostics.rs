@@ -65,6 +65,15 @@ async fn the_device_benchmark_needs_no_files() {
 }
 
 #[tokio::test]
+async fn the_device_benchmark_takes_a_stored_format_and_a_load() {
+    let flags = "bench device --device cpu --threads 1 --shape tiny --layers 1 --workloads base \
+        --stored-as nf4 --prompt-tokens 1 --output-tokens 2 --rounds 1 --json";
+    let printed = loraloom(&Vec::from_iter(flags.split(' '))).await.unwrap();
+    let found: Value = serde_json::from_str(printed.lines().last().unwrap()).unwrap();
+    assert!(is_positive(&found["output_tokens_per_s"]) && is_positive(&found["limit"]));
+}
+
+#[tokio::test]
 async fn the_devices_limits_come_alone_as_json() {
     let flags = "bench device --device cpu --threads 1 --limits-only --json";
     let printed = loraloom(&Vec::from_iter(flags.split(' '))).await.unwrap();

@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
-use loraloom_engine::diagnostics::{self, Measurement, Shape, Workload};
+use clap::builder::RangedU64ValueParser;
+use loraloom_engine::diagnostics::{
+    self, Load, Measurement, OUTPUT_TOKENS, PROMPT_TOKENS, RandomModel, Shape, StoredFormat,
+    Workload,
+};
 use serde_json::{Value, json};
 
 use crate::commands::device::DeviceArgs;
@@ -19,6 +23,10 @@ pub(super) struct DeviceBenchArgs {
     #[arg(long, value_name = "COUNT")]
     layers: Option<usize>,
 
+    /// Store its layers as a quantised checkpoint does: awq, w4a16, w8a16, fp8, mxfp4 or nf4
+    #[arg(long, value_name = "FORMAT", conflicts_with = "quantize")]
+    stored_as: Option<StoredFormat>,
+
     /// Any of single, base, identical, skewed and distinct
     #[arg(
         long,
@@ -27,8 +35,22 @@ pub(super) struct DeviceBenchArgs {
     )]
     workloads: Vec<Workload>,
 
+    /// In each request
+    #[arg(long, value_name = "COUNT", default_value_t = PROMPT_TOKENS, value_parser = count())]
+    prompt_tokens: usize,
+
+    /// In each request
+    #[arg(long, value_name = "COUNT", default_value_t = OUTPUT_TOKENS, value_parser = count())]
+    output_tokens: usize,
+
+    /// The requests that each client sends [default: 6 for single, else 2]
+    #[arg(long, value_name = "COUNT", value_parser = count())]
+    rounds: Option<usize>,
+
     /// Measure only how fast the device reads and multiplies
-    #[arg(long, conflicts_with_all = ["shape", "layers", "workloads"])]
+    #[arg(long, conflicts_with_all = [
+        "shape", "layers", "stored_as", "workloads", "prompt_tokens", "output_tokens", "rounds",
+    ])]
     limits_only: bool,
 
     /// Also give the limits of this model: a Hugging Face id, or a folder
@@ -41,6 +63,10 @@ pub(super) struct DeviceBenchArgs {
 
     #[command(flatten)]
     device: DeviceArgs,
+}
+
+fn count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=1024)
 }
 
 pub(super) async fn run(args: DeviceBenchArgs) -> anyhow::Result<()> {
@@ -63,7 +89,17 @@ fn measure(args: &DeviceBenchArgs, model: Option<&Path>) -> anyhow::Result<()> {
     if args.limits_only {
         diagnostics::limits(&options, model, print)?;
     } else {
-        diagnostics::benchmark(&options, args.shape, args.layers, &args.workloads, print)?;
+        let model = RandomModel {
+            shape: args.shape,
+            layers: args.layers,
+            stored_as: args.stored_as,
+        };
+        let load = Load {
+            prompt_tokens: args.prompt_tokens,
+            output_tokens: args.output_tokens,
+            rounds: args.rounds,
+        };
+        diagnostics::benchmark(&options, model, &args.workloads, load, print)?;
     }
     printed
 }

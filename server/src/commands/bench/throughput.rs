@@ -18,7 +18,7 @@ pub(super) async fn reference(
     workload: Workload,
     progress: &ProgressBar,
 ) -> anyhow::Result<Figures> {
-    let requests = workload.requests();
+    let requests = workload.requests(None);
     warm_up(target, BTreeSet::from_iter(requests.clone())).await?;
     time(target, requests, workload.clients(), progress).await
 }
