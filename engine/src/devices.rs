@@ -5,35 +5,49 @@ use loraloom_kernels::{Cpu, CpuKernels, Cuda, CudaOptions, Dtype, KernelError};
 
 use crate::{Device, EngineOptions, StartError};
 
-pub(crate) enum AnyBackend {
-    Cpu(Cpu),
-    Cuda(Box<Cuda>),
+/// One for each shard of a model.
+pub(crate) enum Backends {
+    Cpu(Vec<Cpu>),
+    Cuda(Vec<Cuda>),
 }
 
-/// Opens a back end by `$options`, and evaluates `$body`, which is generic over its type.
+/// Opens `$count` back ends by `$options`, and evaluates `$body`, which is generic over their type.
+macro_rules! with_shards {
+    ($options:expr, $count:expr, |$backends:ident| $body:expr) => {
+        match $crate::devices::open($options, $count)? {
+            $crate::devices::Backends::Cpu($backends) => $body,
+            $crate::devices::Backends::Cuda($backends) => $body,
+        }
+    };
+}
+pub(crate) use with_shards;
+
+/// As [`with_shards`], for one back end: the first GPU, or all of the CPU's threads.
 macro_rules! with_backend {
     ($options:expr, |$backend:ident| $body:expr) => {
-        match $crate::devices::open($options)? {
-            $crate::devices::AnyBackend::Cpu($backend) => $body,
-            $crate::devices::AnyBackend::Cuda(cuda) => {
-                let $backend = *cuda;
-                $body
-            }
-        }
+        $crate::devices::with_shards!($options, 1, |backends| {
+            let $backend = backends.into_iter().next().expect("one was opened");
+            $body
+        })
     };
 }
 pub(crate) use with_backend;
 
 /// `auto` takes the CPU where there is no GPU. A GPU that is there but cannot be used is an error,
 /// because the CPU would serve a hundred times slower than the operator expects.
-pub(crate) fn open(options: &EngineOptions) -> Result<AnyBackend, StartError> {
+pub(crate) fn open(options: &EngineOptions, count: usize) -> Result<Backends, StartError> {
     let dtype = options.dtype.fixed();
     let wants_cpu = options.device == Device::Cpu
         || (options.device == Device::Auto && options.cpu_kernels.is_some());
     if !wants_cpu {
-        match Cuda::open(CudaOptions { dtype }) {
+        match Cuda::open_shards(CudaOptions { dtype }, count) {
             Ok(_) if options.cpu_kernels.is_some() => return Err(StartError::CpuKernelsOnGpu),
-            Ok(cuda) => return Ok(AnyBackend::Cuda(Box::new(cuda))),
+            // Two models' collectives could start in one order on one card, and in the other on the
+            // next. Each would then wait for the other for ever.
+            Ok(_) if count > 1 && options.sharing.models > 1 => {
+                return Err(StartError::ShardsOfSeveralModels);
+            }
+            Ok(cards) => return Ok(Backends::Cuda(cards)),
             Err(KernelError::NoDevice(_)) if options.device == Device::Auto => {}
             Err(cause) => return Err(cause.into()),
         }
@@ -42,5 +56,9 @@ pub(crate) fn open(options: &EngineOptions) -> Result<AnyBackend, StartError> {
         return Err(StartError::Float16OnCpu);
     }
     let kernels = options.cpu_kernels.unwrap_or_else(CpuKernels::best);
-    Ok(AnyBackend::Cpu(Cpu::new(kernels, options.threads())?))
+    Ok(Backends::Cpu(Cpu::shards(
+        kernels,
+        options.threads(),
+        count,
+    )?))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use crate::adapter::{AdapterLoader, BaseModel, untrained_tokens};
-use crate::devices::with_backend;
+use crate::devices::with_shards;
 use crate::model::ModelConfig;
 use crate::startup::{self, Parts};
 use crate::worker::{Queue, QueueSlot};
@@ -41,9 +41,11 @@ impl Engine {
     }
 
     pub(crate) fn start(base: BaseModel, options: &EngineOptions) -> Result<Self, StartError> {
-        Self::spawn(with_backend!(options, |backend| startup::load(
-            backend, base, options
-        ))?)
+        startup::check_shard_count(&base.config, options)?;
+        let parts = with_shards!(options, options.tensor_parallel_size, |backends| {
+            startup::load(backends, base, options)
+        });
+        Self::spawn(parts?)
     }
 
     pub(crate) fn spawn(parts: Parts) -> Result<Self, StartError> {

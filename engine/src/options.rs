@@ -97,6 +97,8 @@ pub struct EngineOptions {
     pub dtype: ModelDtype,
     pub quantize: Option<Quantization>,
     pub kv_cache_dtype: KvDtype,
+    /// The shards that the model is divided into: GPUs, or groups of the CPU's threads.
+    pub tensor_parallel_size: usize,
     /// The share of a GPU's memory for weights, adapters and the KV pool together.
     pub gpu_memory_utilization: f64,
     /// Bytes of that for adapters. By default, a quarter of what the weights leave.
@@ -152,6 +154,7 @@ impl Default for EngineOptions {
             dtype: ModelDtype::Auto,
             quantize: None,
             kv_cache_dtype: KvDtype::Auto,
+            tensor_parallel_size: 1,
             gpu_memory_utilization: 0.92,
             gpu_adapter_memory: None,
             host_adapter_memory: 0,

@@ -50,6 +50,10 @@ pub enum StartError {
         .0.working
     )]
     GpuMemory(GpuShortfall),
+    #[error("`tensor_parallel_size` must be from 1 to {limit}, but is {asked}")]
+    TensorParallelSize { asked: usize, limit: usize },
+    #[error("several base models cannot share GPUs that they are divided between")]
+    ShardsOfSeveralModels,
 }
 
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-//! Fits a model onto a device and loads it, in the same way for every back end.
+//! Fits a model onto its devices and loads it, in the same way for every back end.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use loraloom_kernels::{
 };
 
 use crate::adapter::{AdapterLoader, BaseModel};
-use crate::cache::{CacheGroups, KvCache};
-use crate::model::{Decoder, Footprint, Layout, Shard};
-use crate::runner::{DeviceRunner, ModelRunner, Step};
+use crate::cache::KvCache;
+use crate::model::{Decoder, Footprint, Layout, ModelConfig};
+use crate::runner::{DeviceAdapters, DeviceRunner, ModelRunner, Shards, Step};
 use crate::scheduler::{Scheduler, SchedulerConfig};
 use crate::sizing::{self, Budget, Sizing};
 use crate::worker::{self, Queue, Speculation, Worker};
@@ -20,6 +20,8 @@ use crate::{EngineOptions, StartError};
 
 /// Enough for every kind of kernel that a prompt runs.
 const WARM_UP_ROWS: usize = 80;
+/// More than any one machine has use for.
+const MAX_SHARDS: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct ModelInfo {
@@ -34,7 +36,8 @@ pub struct ModelInfo {
     /// The tokens that the KV pool holds, in sequences of `max_model_len`. It holds fewer in
     /// shorter sequences if the model has a sliding window or a recurrent state.
     pub kv_tokens: usize,
-    /// The KV cache that one token takes while every attention layer attends to it.
+    /// The KV cache that one token takes while every attention layer attends to it. This and
+    /// the next are sums over the shards.
     pub kv_token_bytes: usize,
     /// What a sequence takes of the KV pool for its recurrent layers, whatever its length.
     pub state_bytes: usize,
@@ -48,40 +51,85 @@ pub(crate) struct Parts {
     pub(crate) worker: Worker,
 }
 
+/// Any count can divide any model, as long as each shard gets a token.
+pub(crate) fn check_shard_count(
+    model: &ModelConfig,
+    options: &EngineOptions,
+) -> Result<(), StartError> {
+    let (asked, limit) = (
+        options.tensor_parallel_size,
+        MAX_SHARDS.min(model.vocab_size),
+    );
+    match (1..=limit).contains(&asked) {
+        true => Ok(()),
+        false => Err(StartError::TensorParallelSize { asked, limit }),
+    }
+}
+
+/// With a back end for each shard.
 pub(crate) fn load<B: Backend>(
-    backend: B,
+    backends: Vec<B>,
     mut base: BaseModel,
     options: &EngineOptions,
 ) -> Result<Parts, StartError> {
-    base.layout = Layout::on_device(&base.config, Shard::WHOLE, options.kv_cache_dtype);
-    let (backend, model, cache) = (Arc::new(backend), &base.config, &base.layout.cache);
-    let device = backend.capabilities();
+    let (model, count) = (&base.config, backends.len());
+    base.layout = Layout::shards(model, 1, options.kv_cache_dtype).remove(0);
+    let layouts = Arc::<[Layout]>::from(Layout::shards(model, count, options.kv_cache_dtype));
+    let shards = Arc::new(Shards::new(backends)?);
+    let device = shards.backends[0].capabilities();
     if model.overflows_f16 && device.dtype == Dtype::F16 {
         let architecture = model.class;
         return Err(StartError::OverflowsFloat16 { architecture });
     }
-    let weights = base.weights().footprint(&base.layout)?;
-    let sizing = Sizing {
-        weights: &weights,
-        layout: &base.layout,
-        model_context: model.context,
-        device,
-        memory: usable_memory(&*backend, options)?,
-        options,
+    let weights = layouts
+        .iter()
+        .map(|layout| base.weights().footprint(layout));
+    let weights = weights.collect::<Result<Vec<_>, _>>()?;
+    let cards = usable_memory(&shards, options)?;
+    let least_budget = |measured: &[usize]| -> Result<Budget, StartError> {
+        let budgets = (0..count).map(|index| {
+            let sizing = Sizing {
+                weights: &weights[index],
+                layout: &layouts[index],
+                model_context: model.context,
+                device,
+                memory: cards.get(index).copied(),
+                options,
+            };
+            sizing.budget(measured.get(index).copied().unwrap_or(0))
+        });
+        let budgets = budgets.collect::<Result<Vec<_>, _>>()?.into_iter();
+        Ok(budgets
+            .min_by_key(|it| it.kv_pages)
+            .expect("there is a shard"))
     };
     // A model that cannot fit is refused before any weight is loaded.
-    let mut budget = sizing.budget(0)?;
-    let mut decoder = Decoder::load(
-        Arc::clone(&backend),
-        &base.layout,
-        base.weights(),
-        budget.limits,
-        options.threads(),
-    )?;
-    if let Some(before) = sizing.memory {
-        decoder = warm_up(&backend, decoder, cache, budget.limits)?;
-        let after = usable_memory(&*backend, options)?.unwrap_or(before);
-        budget = sizing.budget(before.free.saturating_sub(after.free))?;
+    let mut budget = least_budget(&[])?;
+    let threads = options.threads().div_ceil(count);
+    let mut decoders = shards.each(&*layouts, |index, layout| {
+        let backend = Arc::clone(&shards.backends[index]);
+        Decoder::load(
+            backend,
+            layout,
+            base.weights(),
+            budget.limits,
+            threads,
+            &shards.has_failed,
+        )
+    })?;
+    let store = Arc::new(DeviceAdapters::new(
+        shards.backends.clone(),
+        Arc::clone(&layouts),
+    ));
+    let new_runner = |decoders, pages| {
+        let layouts = layouts.iter().map(|layout| &layout.cache.page);
+        DeviceRunner::new(&shards, &store, decoders, layouts, pages)
+    };
+    if !cards.is_empty() {
+        decoders = warm_up(|pages| new_runner(decoders, pages), budget.limits)?;
+        let cards = cards.iter().zip(usable_memory(&shards, options)?);
+        let measured = cards.map(|(before, after)| before.free.saturating_sub(after.free));
+        budget = least_budget(&Vec::from_iter(measured))?;
     }
     if budget.limits.context < model.context && options.max_model_len.is_none() {
         tracing::warn!(
@@ -93,11 +141,18 @@ pub(crate) fn load<B: Backend>(
     }
 
     let adapter_bytes = budget.pools.adapter_bytes;
-    backend.reserve_adapter_memory(adapter_bytes.unwrap_or(0))?;
-    let pool = backend.new_kv_pool(&cache.page, budget.kv_pages)?;
-    let info = describe(&*backend, &base, &weights, &budget, sizing.memory.is_some());
-    let runner = DeviceRunner::new(backend, decoder, pool);
-    let store = Arc::clone(&runner.adapters);
+    shards.each(&shards.backends, |_, backend| {
+        backend.reserve_adapter_memory(adapter_bytes.unwrap_or(0))
+    })?;
+    let runner = new_runner(decoders, budget.kv_pages)?;
+    let info = describe(
+        &*shards.backends[0],
+        model,
+        &layouts,
+        &weights[0],
+        &budget,
+        !cards.is_empty(),
+    );
     let capacity = options.max_num_seqs.saturating_add(options.max_queued);
     let (queue, inbox) = worker::channel(capacity, info.vocab_size, info.max_model_len);
     let speculation = options.speculate.then_some(Speculation {
@@ -108,7 +163,7 @@ pub(crate) fn load<B: Backend>(
         queue,
         worker: Worker::new(
             inbox,
-            scheduler(&base, &budget, options),
+            scheduler(model, &layouts[0], &budget, options),
             Box::new(runner),
             speculation,
         ),
@@ -120,28 +175,28 @@ pub(crate) fn load<B: Backend>(
     })
 }
 
+/// By shard. It is empty where they work in the host's memory.
 fn usable_memory(
-    backend: &impl Backend,
+    shards: &Shards<impl Backend>,
     options: &EngineOptions,
-) -> Result<Option<DeviceMemory>, KernelError> {
-    Ok(backend
-        .memory()?
-        .map(|memory| sizing::usable(memory, options)))
+) -> Result<Vec<DeviceMemory>, KernelError> {
+    let cards = shards.each(&shards.backends, |_, backend| backend.memory())?;
+    let cards = cards.into_iter().flatten();
+    Ok(cards
+        .map(|memory| sizing::usable(memory, options))
+        .collect())
 }
 
 /// Runs prompts on a small pool of their own. A driver and its libraries take memory at first use,
 /// in amounts that they do not tell, so free memory is known only afterwards.
 fn warm_up<B: Backend>(
-    backend: &Arc<B>,
-    decoder: Decoder<B>,
-    cache: &CacheGroups,
+    with_pages: impl FnOnce(usize) -> Result<DeviceRunner<B>, KernelError>,
     limits: StepLimits,
-) -> Result<Decoder<B>, KernelError> {
+) -> Result<Vec<Decoder<B>>, KernelError> {
     let rows = WARM_UP_ROWS.min(limits.rows).min(limits.context);
     let pages = Vec::from_iter(0..(limits.state_pages + rows.div_ceil(PAGE_TOKENS)) as u32);
     let (state, table) = pages.split_at(limits.state_pages);
-    let pool = backend.new_kv_pool(&cache.page, pages.len())?;
-    let mut runner = DeviceRunner::new(Arc::clone(backend), decoder, pool);
+    let mut runner = with_pages(pages.len())?;
     // Few rows get other kernels. A single one would be a decode, whose graph must not name this
     // pool.
     for rows in [rows].into_iter().chain((rows > 2).then_some(2)) {
@@ -150,17 +205,23 @@ fn warm_up<B: Backend>(
         let step = Step::dummy(rows, limits.cache_groups, table, state);
         with_retries(|| runner.execute(&step))?;
     }
-    Ok(runner.into_decoder())
+    Ok(runner.into_decoders())
 }
 
-fn scheduler(base: &BaseModel, budget: &Budget, options: &EngineOptions) -> Scheduler {
-    let (limits, specs) = (budget.limits, &base.layout.cache.specs);
+/// Any shard's `layout` will do, since they have the same cache groups.
+fn scheduler(
+    model: &ModelConfig,
+    layout: &Layout,
+    budget: &Budget,
+    options: &EngineOptions,
+) -> Scheduler {
+    let (limits, specs) = (budget.limits, &layout.cache.specs);
     let config = SchedulerConfig {
         limits,
         // By default a step stays short while streams decode, however few they are.
         prompt_rows: (options.max_num_batched_tokens)
             .unwrap_or((limits.rows - limits.sequences).max(PAGE_TOKENS)),
-        long_rope_after: base.config.original_context().unwrap_or(usize::MAX),
+        long_rope_after: model.original_context().unwrap_or(usize::MAX),
     };
     let cache = KvCache::new(specs, limits, budget.kv_pages, budget.prefix_cache_pages);
     Scheduler::new(config, cache)
@@ -168,12 +229,16 @@ fn scheduler(base: &BaseModel, budget: &Budget, options: &EngineOptions) -> Sche
 
 fn describe(
     backend: &impl Backend,
-    base: &BaseModel,
+    model: &ModelConfig,
+    layouts: &[Layout],
     weights: &Footprint,
     budget: &Budget,
     is_on_gpu: bool,
 ) -> ModelInfo {
     let mut device = backend.describe();
+    if layouts.len() > 1 {
+        device = format!("{} shards, the first on {device}", layouts.len());
+    }
     let quantized = weights
         .formats
         .iter()
@@ -181,20 +246,20 @@ fn describe(
     for format in BTreeSet::from_iter(quantized.map(WeightFormat::to_string)) {
         device += &format!(", {format} weights");
     }
-    let (cache, StepLimits { rows, context, .. }) = (&base.layout.cache, budget.limits);
+    let (cache, StepLimits { rows, context, .. }) = (&layouts[0].cache, budget.limits);
     if cache.page.dtype == KvDtype::Fp8 {
         device += ", FP8 KV cache";
     }
     ModelInfo {
-        architecture: base.config.class.into(),
+        architecture: model.class.into(),
         device,
         is_on_gpu,
         dtype: backend.capabilities().dtype,
-        vocab_size: base.config.vocab_size,
+        vocab_size: model.vocab_size,
         max_model_len: context,
         kv_tokens: budget.kv_pages * context.next_multiple_of(PAGE_TOKENS)
             / cache.peak_pages(context, rows),
-        kv_token_bytes: cache.token_bytes(),
-        state_bytes: cache.state_bytes(),
+        kv_token_bytes: layouts.iter().map(|it| it.cache.token_bytes()).sum(),
+        state_bytes: layouts.iter().map(|it| it.cache.state_bytes()).sum(),
     }
 }

@@ -15,8 +15,9 @@ pub(crate) struct AdapterId(pub(crate) u64);
 
 /// Keeps adapters' weights in host memory, in the form that a runner uses. Any thread may call it.
 pub(crate) trait AdapterStore: Send + Sync {
-    /// Returns the bytes that the weights take. It blocks, so the engine thread never calls it.
-    fn insert(&self, id: AdapterId, weights: &AdapterWeights) -> Result<usize, KernelError>;
+    /// Returns the bytes that each shard's part of the weights takes. It blocks, so the engine thread
+    /// never calls it.
+    fn insert(&self, id: AdapterId, weights: &AdapterWeights) -> Result<Vec<usize>, KernelError>;
 
     fn remove(&self, id: AdapterId);
 }
@@ -40,7 +41,8 @@ struct Loaded {
     id: AdapterId,
     /// Weak, so that an adapter does not keep its engine's device open.
     store: Weak<dyn AdapterStore>,
-    stored_bytes: usize,
+    /// By shard.
+    stored_bytes: Vec<usize>,
     info: AdapterInfo,
     digest: OnceLock<Vec<u8>>,
 }
@@ -83,7 +85,8 @@ impl Adapter {
 
     /// The host memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.stored_bytes() + self.info().embedding.as_ref().map_or(0, Embedding::bytes)
+        let stored: usize = self.0.stored_bytes.iter().sum();
+        stored + self.info().embedding.as_ref().map_or(0, Embedding::bytes)
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -121,8 +124,9 @@ impl Adapter {
         &self.0.info
     }
 
-    pub(super) fn stored_bytes(&self) -> usize {
-        self.0.stored_bytes
+    /// The most bytes that it takes on any one device.
+    pub(super) fn largest_part(&self) -> usize {
+        self.0.stored_bytes.iter().copied().max().unwrap_or(0)
     }
 
     pub(crate) fn is_in(&self, store: &Arc<dyn AdapterStore>) -> bool {

@@ -1,11 +1,9 @@
 //! Cuts and joins the matrices of low-rank updates.
 
-use std::ops::Range;
-
 use loraloom_kernels::{HostMatrix, LoraPair};
 
-pub(super) fn rows(matrix: &HostMatrix, range: Range<usize>) -> HostMatrix {
-    let rows = Vec::from_iter(range.map(|row| (matrix, row)));
+pub(super) fn rows(matrix: &HostMatrix, rows: impl IntoIterator<Item = usize>) -> HostMatrix {
+    let rows = Vec::from_iter(rows.into_iter().map(|row| (matrix, row)));
     HostMatrix::gather(&rows, matrix.columns())
 }
 

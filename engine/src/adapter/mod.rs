@@ -25,6 +25,7 @@ mod patterns;
 mod pieces;
 mod replaced;
 mod report;
+mod sharded;
 mod state_dict;
 mod tensor_file;
 mod trainers;
@@ -45,6 +46,7 @@ use error::Result;
 pub use handle::Adapter;
 pub(crate) use handle::{AdapterId, AdapterInfo, AdapterStore};
 pub use merge::{Elementwise, MergeMember, MergeMethod, Pruning, SignElection};
+pub(crate) use sharded::for_shard;
 pub use tensor_file::ADAPTER_WEIGHT_FILES;
 pub(crate) use untrained::untrained_tokens;
 
@@ -52,7 +54,7 @@ pub(crate) use untrained::untrained_tokens;
 pub(crate) struct AdapterLoader {
     pub(crate) base: BaseModel,
     pub(crate) store: Arc<dyn AdapterStore>,
-    /// The device's memory for adapters, where it has its own.
+    /// Each device's memory for adapters, where it has its own.
     pub(crate) device_bytes: Option<usize>,
 }
 
@@ -77,8 +79,8 @@ impl AdapterLoader {
     pub(crate) fn register(&self, weights: &AdapterWeights, info: AdapterInfo) -> Result<Adapter> {
         let adapter = Adapter::new(&self.store, weights, info)?;
         match self.device_bytes {
-            Some(limit) if adapter.stored_bytes() > limit => Err(AdapterError::OverDeviceMemory {
-                needed: ByteSize(adapter.stored_bytes() as u64),
+            Some(limit) if adapter.largest_part() > limit => Err(AdapterError::OverDeviceMemory {
+                needed: ByteSize(adapter.largest_part() as u64),
                 limit: ByteSize(limit as u64),
             }),
             _ => Ok(adapter),

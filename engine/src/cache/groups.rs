@@ -64,6 +64,13 @@ pub(super) fn longest_hit(
     end
 }
 
+/// What the layers of a model, or of one shard of it, keep of each sequence.
+#[derive(Default)]
+pub(crate) struct CacheNeeds {
+    pub(crate) kv_layers: Vec<(CacheSpec, KvShape)>,
+    pub(crate) recurrent: Option<RecurrentLayers>,
+}
+
 /// A model's layers, in groups that each have one [`CacheSpec`] and one page table a sequence.
 ///
 /// The pages of all groups, and those of recurrent states, are of one size and come from one pool.
@@ -71,34 +78,46 @@ pub(super) fn longest_hit(
 pub(crate) struct CacheGroups {
     /// By group.
     pub(crate) specs: Vec<CacheSpec>,
+    /// The pages of one recurrent state. A shard whose part of it needs fewer uses the first ones.
+    pub(crate) state_pages: usize,
     pub(crate) page: PageLayout,
 }
 
 impl CacheGroups {
-    pub(crate) fn new(
-        layers: &[(CacheSpec, KvShape)],
-        dtype: KvDtype,
-        recurrent: Option<RecurrentLayers>,
-    ) -> Self {
-        let sizes = layers
+    /// One set of page ids serves all `shards`, so they differ only in what a page holds.
+    pub(crate) fn for_shards(shards: &[CacheNeeds], dtype: KvDtype) -> Vec<Self> {
+        let largest = shards[0]
+            .kv_layers
             .iter()
-            .map(|&(spec, shape)| (spec, shape.bytes(dtype)));
-        let groups = pack(&Vec::from_iter(sizes));
-        let mut placed =
-            Vec::from_iter(layers.iter().map(|&(_, shape)| KvLayer { group: 0, shape }));
+            .enumerate()
+            .map(|(layer, &(spec, _))| {
+                let sizes = shards.iter().map(|it| it.kv_layers[layer].1.bytes(dtype));
+                (spec, sizes.max().unwrap_or(0))
+            });
+        let groups = pack(&Vec::from_iter(largest));
+        let mut group_of = vec![0; shards[0].kv_layers.len()];
         for (index, group) in groups.iter().enumerate() {
             for &layer in &group.layers {
-                placed[layer].group = index;
+                group_of[layer] = index;
             }
         }
-        Self {
-            specs: groups.iter().map(|group| group.spec).collect(),
-            page: PageLayout {
-                layers: placed,
+        let pages = Vec::from_iter(shards.iter().map(|shard| {
+            let layers = shard.kv_layers.iter().zip(&group_of);
+            PageLayout {
+                layers: Vec::from_iter(
+                    layers.map(|(&(_, shape), &group)| KvLayer { group, shape }),
+                ),
                 dtype,
-                recurrent,
-            },
-        }
+                recurrent: shard.recurrent,
+            }
+        }));
+        let state_pages = pages.iter().map(PageLayout::state_pages).max().unwrap_or(0);
+        let with_page = |page| Self {
+            specs: groups.iter().map(|group| group.spec).collect(),
+            state_pages,
+            page,
+        };
+        pages.into_iter().map(with_page).collect()
     }
 
     /// What one token takes while every attention layer attends to it.
@@ -108,13 +127,13 @@ impl CacheGroups {
 
     /// What one sequence's recurrent state takes, whatever its length.
     pub(crate) fn state_bytes(&self) -> usize {
-        self.page.state_pages() * self.page.page_bytes()
+        self.state_pages * self.page.page_bytes()
     }
 
     /// The most pages that a sequence of `tokens` tokens holds at once.
     pub(crate) fn peak_pages(&self, tokens: usize, step_rows: usize) -> usize {
         let peak = |spec: &CacheSpec| spec.pages(0, tokens, step_rows).len();
-        self.specs.iter().map(peak).sum::<usize>() + self.page.state_pages()
+        self.specs.iter().map(peak).sum::<usize>() + self.state_pages
     }
 
     /// The longest sequence, up to `limit` tokens, that a pool of `pages` can run.
@@ -141,11 +160,11 @@ mod tests {
             kv_heads: 1,
             head_size: 16,
         };
-        CacheGroups::new(
-            &Vec::from_iter(specs.iter().map(|&spec| (spec, shape))),
-            KvDtype::Auto,
-            None,
-        )
+        let needs = CacheNeeds {
+            kv_layers: specs.iter().map(|&spec| (spec, shape)).collect(),
+            recurrent: None,
+        };
+        CacheGroups::for_shards(&[needs], KvDtype::Auto).remove(0)
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod states;
 
 use loraloom_kernels::{PAGE_TOKENS, StepLimits};
 
-pub(crate) use groups::{CacheGroups, CacheSpec};
+pub(crate) use groups::{CacheGroups, CacheNeeds, CacheSpec};
 pub(crate) use hashes::{PageHashes, SnapshotKey};
 use pool::PagePool;
 pub(crate) use pool::Priority;

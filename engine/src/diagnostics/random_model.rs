@@ -47,7 +47,8 @@ impl RandomModel {
     }
 }
 
-/// Each tensor's values follow from its name, and from where a read starts.
+/// A row of floats follows from its tensor's name and its index, so shards read the same model as one
+/// device does. Codes follow from where a read starts.
 struct RandomTensors(Option<StoredFormat>);
 
 impl RandomTensors {
@@ -94,20 +95,40 @@ impl TensorSource for RandomTensors {
             return Ok(HostMatrix::from_f32(1, columns, &vec![1.0; columns]));
         }
         let rows = wanted.start..wanted.end.min(others.iter().product());
-        Ok(matrix(&mut seeded(name, rows.start), rows.len(), columns))
+        let strip = strip(
+            &mut seeded(name, usize::MAX),
+            others.iter().product(),
+            columns,
+        );
+        Ok(windows(&strip, rows, |row, starts| {
+            seeded(name, row).below(starts)
+        }))
     }
 }
 
-/// Rows are windows on a short random strip, because billions of draws would take minutes.
 fn matrix(inputs: &mut Inputs, rows: usize, columns: usize) -> HostMatrix {
-    let strip = inputs.matrix(Dtype::Bf16, 2 + (4 * rows).min(4096) / columns, columns);
-    let strip = strip.bytes();
-    let mut bytes = Vec::with_capacity(2 * rows * columns);
-    for _ in 0..rows {
-        let start = 2 * inputs.below(strip.len() / 2 - columns);
+    let strip = strip(inputs, rows, columns);
+    windows(&strip, 0..rows, |_, starts| inputs.below(starts))
+}
+
+/// A matrix's rows are windows on a short random strip, because billions of draws would take minutes.
+fn strip(inputs: &mut Inputs, rows: usize, columns: usize) -> HostMatrix {
+    inputs.matrix(Dtype::Bf16, 2 + (4 * rows).min(4096) / columns, columns)
+}
+
+/// `pick(row, starts)` chooses one of the places where the row's window may start.
+fn windows(
+    strip: &HostMatrix,
+    rows: Range<usize>,
+    mut pick: impl FnMut(usize, usize) -> usize,
+) -> HostMatrix {
+    let (columns, strip) = (strip.columns(), strip.bytes());
+    let mut bytes = Vec::with_capacity(2 * rows.len() * columns);
+    for row in rows.clone() {
+        let start = 2 * pick(row, strip.len() / 2 - columns);
         bytes.extend_from_slice(&strip[start..][..2 * columns]);
     }
-    HostMatrix::new(Dtype::Bf16, rows, columns, bytes)
+    HostMatrix::new(Dtype::Bf16, rows.len(), columns, bytes)
 }
 
 /// Any code is as likely as any other, and the weights are about as large as those of [`matrix`].

@@ -49,16 +49,34 @@ pub fn selftest(
         max_num_batched_tokens: Some(48),
         ..options.clone()
     };
+    let on_one_device = EngineOptions {
+        tensor_parallel_size: 1,
+        ..options.clone()
+    };
+    report(check_model("whole model", &on_one_device)?);
+    if options.tensor_parallel_size != 1 {
+        // Each shard would round its own part of a row, and so differ from the reference.
+        let in_16_bits = EngineOptions {
+            quantize: None,
+            ..options
+        };
+        report(check_model("tensor parallel", &in_16_bits)?);
+    }
+    Ok(device)
+}
+
+fn check_model(check: &str, options: &EngineOptions) -> Result<Finding, DiagnosticError> {
     let model = || RandomModel::TINY.open(options.quantize);
-    let engine = Engine::start(model()?, &options)?;
+    let engine = Engine::start(model()?, options)?;
     let found = score(&engine);
     engine.shut_down();
     let found = found?;
-    let expected = score(&Engine::spawn(startup::load(
-        Reference,
-        model()?,
-        &options,
-    )?)?)?;
+    let undivided = EngineOptions {
+        tensor_parallel_size: 1,
+        ..options.clone()
+    };
+    let reference = startup::load(vec![Reference], model()?, &undivided)?;
+    let expected = score(&Engine::spawn(reference)?)?;
     let errors = found
         .iter()
         .zip(&expected)
@@ -67,13 +85,12 @@ pub fn selftest(
         .enumerate()
         .max_by(|a, b| a.1.total_cmp(&b.1))
         .unwrap_or((0, f32::INFINITY));
-    report(Finding {
-        check: "whole model".into(),
+    Ok(Finding {
+        check: check.into(),
         error,
         tolerance: MODEL_TOLERANCE,
         case: format!("token {index} of {}", expected.len()),
-    });
-    Ok(device)
+    })
 }
 
 /// The log-probabilities of prompts and of forced continuations, in one mixed batch.

@@ -6,58 +6,40 @@ use loraloom_kernels::{KvDtype, KvShape, Precision, RecurrentLayers, RoutingShap
 
 use super::buffers::{BufferId, BufferList};
 use super::config::NormConfig;
+use super::cut::{Held, Runs};
 use super::layers::{Layer, PerLayerEmbedding};
 use super::layout::Parameter;
 use super::linear::{LinearLayer, LinearSpec};
 use super::rope::Rope;
-use super::shard::{Shard, ShardAxis};
+use super::shard::{Shard, Share};
 use super::stack::Stack;
+use super::tokens::OwnTokens;
 use super::{Layout, ModelConfig, NormModule, Role};
-use crate::cache::{CacheGroups, CacheSpec};
+use crate::cache::{CacheGroups, CacheNeeds, CacheSpec};
 
 /// Within a layer, names are relative to that layer.
 pub(super) struct LayoutBuilder<'a> {
     pub(super) config: &'a ModelConfig,
     /// The index of the layer that is being declared.
     pub(super) layer: Option<usize>,
+    pub(super) shard: Shard,
     layout: Layout,
-    kv_layers: Vec<(CacheSpec, KvShape)>,
-    recurrent: Option<RecurrentLayers>,
+    cache: CacheNeeds,
 }
 
 impl Layout {
     /// The whole model, which checkpoints and adapters are bound through.
     pub(crate) fn new(config: &ModelConfig) -> Self {
-        Self::on_device(config, Shard::WHOLE, KvDtype::Auto)
+        Self::shards(config, 1, KvDtype::Auto).remove(0)
     }
 
-    /// What one device holds and runs.
-    pub(crate) fn on_device(config: &ModelConfig, shard: Shard, kv_dtype: KvDtype) -> Self {
-        let mut builder = LayoutBuilder::new(config, shard);
-        let (hidden, tokens) = (config.hidden_size, config.vocab_size);
-        if let Some(embedding) = config.per_layer_embedding {
-            builder.layout.per_layer_embedding =
-                Some(PerLayerEmbedding::declare(embedding, &mut builder));
-        }
-        for (index, layer) in config.layers.iter().enumerate() {
-            builder.layer = Some(index);
-            let layer = Layer::declare(layer, &mut builder);
-            builder.layout.layers.push(layer);
-        }
-        builder.layer = None;
-        let final_norm = NormConfig {
-            weight_scale: config.logit_scale,
-            ..config.norm
-        };
-        builder.norm_with(config.final_norm, hidden, final_norm);
-        let embedding = builder.table(Self::EMBEDDING, [tokens, hidden], false);
-        let head = builder.table(Self::HEAD, [tokens, hidden], config.head_bias);
-        builder.layout.linears.push(head);
-        Self {
-            embedding: (!config.tied_head).then_some(embedding),
-            cache: CacheGroups::new(&builder.kv_layers, kv_dtype, builder.recurrent),
-            ..builder.layout
-        }
+    /// What each of `count` devices holds and runs.
+    pub(crate) fn shards(config: &ModelConfig, count: usize, kv_dtype: KvDtype) -> Vec<Self> {
+        let shards = Shard::all(count).map(|shard| LayoutBuilder::new(config, shard).build());
+        let (layouts, needs): (Vec<_>, Vec<_>) = shards.unzip();
+        let caches = CacheGroups::for_shards(&needs, kv_dtype);
+        let with_cache = |(layout, cache)| Self { cache, ..layout };
+        layouts.into_iter().zip(caches).map(with_cache).collect()
     }
 }
 
@@ -66,8 +48,9 @@ impl<'a> LayoutBuilder<'a> {
         Self {
             config,
             layer: None,
+            shard,
             layout: Layout {
-                shard,
+                own_tokens: OwnTokens::new(shard, config.vocab_size),
                 linears: Vec::new(),
                 stacks: Vec::new(),
                 norms: Vec::new(),
@@ -81,9 +64,34 @@ impl<'a> LayoutBuilder<'a> {
                 routings: Vec::new(),
                 ropes: Vec::new(),
             },
-            kv_layers: Vec::new(),
-            recurrent: None,
+            cache: CacheNeeds::default(),
         }
+    }
+
+    /// The layout still lacks its cache, which all shards must agree on.
+    fn build(mut self) -> (Layout, CacheNeeds) {
+        let config = self.config;
+        let (hidden, tokens) = (config.hidden_size, config.vocab_size);
+        if let Some(embedding) = config.per_layer_embedding {
+            self.layout.per_layer_embedding =
+                Some(PerLayerEmbedding::declare(embedding, &mut self));
+        }
+        for (index, layer) in config.layers.iter().enumerate() {
+            self.layer = Some(index);
+            let layer = Layer::declare(layer, &mut self);
+            self.layout.layers.push(layer);
+        }
+        self.layer = None;
+        let final_norm = NormConfig {
+            weight_scale: config.logit_scale,
+            ..config.norm
+        };
+        self.norm_with(config.final_norm, hidden, final_norm);
+        let embedding = self.table(Layout::EMBEDDING, [tokens, hidden], false);
+        self.layout.embedding = (!config.tied_head).then_some(embedding);
+        let head = self.table(Layout::HEAD, [tokens, hidden], config.head_bias);
+        self.layout.linears.push(head);
+        (self.layout, self.cache)
     }
 
     pub(super) fn hidden_size(&self) -> usize {
@@ -98,19 +106,30 @@ impl<'a> LayoutBuilder<'a> {
         }
     }
 
-    /// A matrix with a row for each token. It has no id.
+    /// A matrix with a row for each token. It has no id. A shard holds the same tokens of every table,
+    /// even of one that is shorter or longer than the vocabulary.
     pub(super) fn table(
         &self,
         name: &str,
         [tokens, width]: [usize; 2],
         has_bias: bool,
     ) -> LinearLayer {
+        let Share { own, whole } = self.shard.width(self.config.vocab_size);
+        let end = if own.end == whole {
+            tokens
+        } else {
+            own.end.min(tokens)
+        };
+        let rows = Share {
+            own: own.start.min(end)..end,
+            whole: tokens,
+        };
         let spec = LinearSpec {
             inputs: width,
             parts: &[(name, tokens)],
             fused_as: None,
             has_bias,
-            axis: ShardAxis::Vocabulary,
+            held: Held::Outputs(&[rows]),
         };
         LinearLayer::new("", spec, Role::Table)
     }
@@ -127,18 +146,23 @@ impl<'a> LayoutBuilder<'a> {
     }
 
     /// A linear layer of one module, which every shard holds whole.
-    pub(super) fn projection(
+    pub(super) fn projection(&mut self, module: &str, size: [usize; 2], has_bias: bool) -> usize {
+        self.part_of_projection(module, size, has_bias, Held::All)
+    }
+
+    pub(super) fn part_of_projection(
         &mut self,
         module: &str,
         [outputs, inputs]: [usize; 2],
         has_bias: bool,
+        held: Held,
     ) -> usize {
         self.linear(LinearSpec {
             inputs,
             parts: &[(module, outputs)],
             fused_as: None,
             has_bias,
-            axis: ShardAxis::Replicated,
+            held,
         })
     }
 
@@ -158,20 +182,42 @@ impl<'a> LayoutBuilder<'a> {
     }
 
     pub(super) fn norm_with(&mut self, name: &str, width: usize, config: NormConfig) -> usize {
-        let name = self.name(name);
-        push(
-            &mut self.layout.norms,
-            NormModule {
-                name,
-                width,
-                config,
-            },
-        )
+        self.part_of_norm(name, Share::all(width), config)
+    }
+
+    pub(super) fn part_of_norm(&mut self, name: &str, width: Share, config: NormConfig) -> usize {
+        let norm = NormModule {
+            name: self.name(name),
+            width: width.whole,
+            config,
+            held: width.own,
+        };
+        push(&mut self.layout.norms, norm)
     }
 
     pub(super) fn parameter(&mut self, name: &str, shape: &[usize]) -> usize {
-        let (name, shape) = (self.name(name), shape.into());
-        push(&mut self.layout.parameters, Parameter { name, shape })
+        self.part_of_parameter(name, shape, &[Share::all(shape[0])])
+    }
+
+    /// A vector with one value for each head.
+    pub(super) fn parameter_of_heads(&mut self, name: &str, heads: &Share) -> usize {
+        self.part_of_parameter(name, &[heads.whole], std::slice::from_ref(heads))
+    }
+
+    /// `sections` make up the first dimension.
+    pub(super) fn part_of_parameter(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        sections: &[Share],
+    ) -> usize {
+        let row = shape[1..].iter().product();
+        let parameter = Parameter {
+            name: self.name(name),
+            shape: shape.into(),
+            held: Runs::of(&Vec::from_iter(sections.iter().map(|it| it.times(row)))),
+        };
+        push(&mut self.layout.parameters, parameter)
     }
 
     pub(super) fn scalar(&mut self, name: &str) -> usize {
@@ -181,12 +227,13 @@ impl<'a> LayoutBuilder<'a> {
 
     /// Gives a layer its place in the KV cache.
     pub(super) fn kv_layer(&mut self, spec: CacheSpec, shape: KvShape) -> usize {
-        push(&mut self.kv_layers, (spec, shape))
+        push(&mut self.cache.kv_layers, (spec, shape))
     }
 
     /// The place of the latest layer with this need, whose keys and values a layer may share.
     pub(super) fn latest_kv_layer(&self, spec: CacheSpec, shape: KvShape) -> Option<usize> {
-        self.kv_layers
+        self.cache
+            .kv_layers
             .iter()
             .rposition(|&layer| layer == (spec, shape))
     }
@@ -194,6 +241,7 @@ impl<'a> LayoutBuilder<'a> {
     /// Gives a layer its place in each sequence's recurrent state.
     pub(super) fn recurrent_layer(&mut self, shape: StateShape) -> usize {
         let layers = self
+            .cache
             .recurrent
             .get_or_insert(RecurrentLayers { count: 0, shape });
         assert_eq!(layers.shape, shape, "recurrent layers all have one shape");
@@ -209,6 +257,11 @@ impl<'a> LayoutBuilder<'a> {
         precision: Precision,
     ) -> BufferId {
         self.layout.buffers.shared((name, width, precision))
+    }
+
+    /// A buffer that nothing writes, so that it keeps the zeros that it starts with.
+    pub(super) fn zeros(&mut self, width: usize) -> BufferId {
+        self.buffer("zeros", width, Precision::Full)
     }
 
     /// The buffer that holds each row's cosines and sines under `rope`.

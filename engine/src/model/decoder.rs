@@ -1,20 +1,24 @@
 //! The forward pass of every family: the embedding, the layers, and the head.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use loraloom_kernels::{Backend, Batch, Linear, Precision, Rows, SampleRow, Sampled, StepLimits};
 
 use super::buffers::{BufferId, Buffers};
 use super::layers::{Layer, PerLayerEmbedding};
 use super::pass::{Pass, Pending, Result};
+use super::tokens::OwnTokens;
 use super::weights::Weights;
 use super::{Layout, LoadError, WeightSource};
 
-/// A model on a device, with the buffers for one step.
+/// A model on a device, or one shard of it, with the buffers for one step.
 pub(crate) struct Decoder<B: Backend> {
     backend: Arc<B>,
     weights: Weights<B>,
     layers: Vec<Layer>,
+    /// `None` unless the model is divided.
+    own_tokens: Option<OwnTokens>,
     embedding_scale: f32,
     per_layer_embedding: Option<PerLayerEmbedding>,
     logit_softcap: Option<f32>,
@@ -25,12 +29,14 @@ pub(crate) struct Decoder<B: Backend> {
 }
 
 impl<B: Backend> Decoder<B> {
+    /// Gives up as soon as `abandoned` is set.
     pub(crate) fn load(
         backend: Arc<B>,
         layout: &Layout,
         source: WeightSource,
         limits: StepLimits,
         threads: usize,
+        abandoned: &AtomicBool,
     ) -> std::result::Result<Self, LoadError> {
         let config = source.config;
         let routings = layout
@@ -38,8 +44,9 @@ impl<B: Backend> Decoder<B> {
             .iter()
             .map(|&shape| backend.new_routing(limits.rows, shape));
         Ok(Self {
-            weights: Weights::load(&*backend, layout, source, threads)?,
+            weights: Weights::load(&*backend, layout, source, threads, abandoned)?,
             layers: layout.layers.clone(),
+            own_tokens: layout.own_tokens.clone(),
             embedding_scale: config.embedding_scale,
             per_layer_embedding: layout
                 .per_layer_embedding
@@ -58,14 +65,18 @@ impl<B: Backend> Decoder<B> {
         })
     }
 
-    /// Runs `batch`, and samples each of its output rows as `rows` says.
+    /// Runs `batch`, and samples each of its output rows as `rows` says. Only the first shard has
+    /// the logits for that. The others get no `rows`, and just wait for their work to finish.
     pub(crate) fn run(
         &mut self,
-        batch: &Batch<B::Lease>,
+        batch: &mut Batch<B::Lease>,
         pool: &mut B::KvPool,
         rows: &[SampleRow],
     ) -> Result<Vec<Sampled>> {
         let backend = &*self.backend;
+        if let Some(tokens) = &self.own_tokens {
+            tokens.localize(batch);
+        }
         backend.run(&mut self.step, batch, |step| {
             let mut pass = Pass {
                 backend,
@@ -74,20 +85,21 @@ impl<B: Backend> Decoder<B> {
                 buffers: &mut self.buffers,
                 routings: &mut self.routings,
                 pool,
+                is_sharded: self.own_tokens.is_some(),
             };
             embed(&mut pass, self.embedding_scale)?;
-            if let Some((embedding, table)) = self
-                .per_layer_embedding
-                .as_ref()
-                .zip(self.weights.per_layer_table.as_ref())
-            {
-                embedding.forward(&mut pass, table)?;
+            if let Some(embedding) = &self.per_layer_embedding {
+                embedding.forward(&mut pass)?;
             }
             let mut pending = Pending::NOTHING;
             for layer in &self.layers {
                 pending = layer.forward(&mut pass, pending)?;
             }
-            head(&mut pass, pending, &mut self.logits)
+            head(&mut pass, pending, &mut self.logits)?;
+            match &self.own_tokens {
+                Some(tokens) => backend.gather(pass.step, &tokens.widths, &mut self.logits),
+                None => Ok(()),
+            }
         })?;
         backend.sample(&mut self.step, &mut self.logits, self.logit_softcap, rows)
     }
@@ -97,6 +109,7 @@ impl<B: Backend> Decoder<B> {
 fn embed<B: Backend>(pass: &mut Pass<B>, scale: f32) -> Result {
     let [residual] = pass.buffers.get([BufferId::RESIDUAL]);
     (pass.backend).embed(pass.step, pass.weights.embedding(), scale, residual)?;
+    pass.all_reduce(BufferId::RESIDUAL)?;
     for rope in &pass.weights.ropes {
         let (frequencies, [angles]) =
             (rope.frequencies.each_ref(), pass.buffers.get([rope.angles]));
@@ -107,17 +120,15 @@ fn embed<B: Backend>(pass: &mut Pass<B>, scale: f32) -> Result {
 
 /// The final norm and the head, for the batch's output rows alone.
 fn head<B: Backend>(pass: &mut Pass<B>, pending: Pending, logits: &mut B::Buffer) -> Result {
-    let Weights {
-        matrices, norms, ..
-    } = pass.weights;
-    let (id, rows) = (matrices.len() - 1, Rows::Outputs);
+    let weights = pass.weights;
+    let (id, rows) = (weights.matrices.len() - 1, Rows::Outputs);
     pass.add_and_norm(
         pending,
-        Some(norms.len() - 1),
+        Some(weights.norms.len() - 1),
         rows,
         BufferId::RESIDUAL,
         BufferId::NORMED,
     )?;
-    let (matrix, [normed]) = (&matrices[id], pass.buffers.get([BufferId::NORMED]));
+    let (matrix, [normed]) = (weights.matrix(id), pass.buffers.get([BufferId::NORMED]));
     (pass.backend).linear(pass.step, Linear { matrix, id, rows }, normed, logits)
 }

@@ -2,8 +2,12 @@
 //!
 //! A linear layer's, a stack's or a norm's index in its list is its id, by which the kernels find an
 //! adapter's update of it. A tensor that belongs to no module here is refused.
+//!
+//! Each shard of a tensor-parallel model has a layout of its own, with the same modules under the
+//! same ids. Each module says what that shard holds of it; buffers and the cache are the shard's.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use loraloom_kernels::{NormKind, RoutingShape, StepLimits};
@@ -11,18 +15,20 @@ use loraloom_kernels::{NormKind, RoutingShape, StepLimits};
 use super::ModelConfig;
 use super::buffers::{BufferId, BufferList};
 use super::config::NormConfig;
+use super::cut::Runs;
 use super::layers::{Layer, PerLayerEmbedding};
 use super::linear::LinearLayer;
 use super::rope::Rope;
-use super::shard::Shard;
 use super::stack::Stack;
+use super::tokens::OwnTokens;
 use crate::cache::CacheGroups;
 
 /// How many tokens an adapter may add to the base model's vocabulary.
 pub(crate) const MAX_ADDED_TOKENS: usize = 1 << 16;
 
 pub(crate) struct Layout {
-    pub(super) shard: Shard,
+    /// `None` unless the model is divided.
+    pub(super) own_tokens: Option<OwnTokens>,
     /// The head is last.
     pub(crate) linears: Vec<LinearLayer>,
     pub(crate) stacks: Vec<Stack>,
@@ -47,6 +53,8 @@ pub(crate) struct NormModule {
     pub(crate) name: String,
     pub(crate) width: usize,
     pub(crate) config: NormConfig,
+    /// The elements that the shard holds.
+    pub(crate) held: Range<usize>,
 }
 
 impl NormModule {
@@ -59,6 +67,8 @@ pub(crate) struct Parameter {
     /// The whole tensor name.
     pub(crate) name: String,
     pub(crate) shape: Vec<usize>,
+    /// The elements that the shard holds, counted over all dimensions.
+    pub(super) held: Runs,
 }
 
 impl Layout {
@@ -125,7 +135,16 @@ impl Layout {
         limits.rows * self.buffers.row_bytes() + 4 * limits.output_rows * self.logits_width()
     }
 
+    /// Whether this is the first shard, or the only one. It gathers the logits and samples from
+    /// them, so it also computes those of the tokens that adapters add.
+    pub(crate) fn samples(&self) -> bool {
+        self.head().cut.outputs.iter().any(|run| run.start == 0)
+    }
+
     pub(super) fn logits_width(&self) -> usize {
-        self.head().outputs() + MAX_ADDED_TOKENS
+        match self.samples() {
+            true => self.head().outputs() + MAX_ADDED_TOKENS,
+            false => self.head().cut.outputs.len(),
+        }
     }
 }

@@ -1,11 +1,13 @@
-//! A linear layer: its modules, and each shard's part of it.
+//! A linear layer: its modules, and one shard's part of it.
 
 use std::ops::Range;
 
-use super::shard::{Shard, ShardAxis};
+use super::cut::{Cut, Held};
 use super::{ModelConfig, Role, TensorSlice};
 
 /// One matrix product. Modules that read the same input, such as q, k and v, are stacked in one.
+///
+/// All but `cut` describe the whole layer.
 pub(crate) struct LinearLayer {
     pub(crate) inputs: usize,
     /// As the checkpoint stores them.
@@ -15,7 +17,7 @@ pub(crate) struct LinearLayer {
     pub(crate) unfused: Vec<Module>,
     pub(crate) has_bias: bool,
     pub(super) role: Role,
-    pub(super) axis: ShardAxis,
+    pub(crate) cut: Cut,
 }
 
 pub(crate) struct Module {
@@ -29,12 +31,12 @@ pub(crate) struct Module {
 /// What a part of a layer states about each of its linear layers.
 pub(super) struct LinearSpec<'a> {
     pub(super) inputs: usize,
-    /// Each part's module name and outputs. The first is the widest.
+    /// Each part's module name and outputs.
     pub(super) parts: &'a [(&'a str, usize)],
     /// The module that holds all the parts, if the checkpoint stores them as one.
     pub(super) fused_as: Option<&'a str>,
     pub(super) has_bias: bool,
-    pub(super) axis: ShardAxis,
+    pub(super) held: Held<'a>,
 }
 
 /// The rectangle of a module's `[outputs, inputs]` weight that one shard holds.
@@ -82,7 +84,7 @@ impl LinearLayer {
             unfused,
             has_bias: spec.has_bias,
             role,
-            axis: spec.axis,
+            cut: spec.held.cut([width, spec.inputs]),
         }
     }
 
@@ -98,27 +100,21 @@ impl LinearLayer {
         }
     }
 
-    /// What `shard` holds of each part. Stacked, the slices are the shard's matrix.
-    pub(super) fn slices(&self, shard: Shard) -> impl Iterator<Item = Slice<'_>> {
-        let (parts, inputs) = (self.parts(), self.inputs);
-        parts.iter().enumerate().map(move |(index, part)| {
-            let own_rows = |block| shard.range(part.outputs, parts[0].outputs, block);
-            let (rows, columns) = match self.axis {
-                ShardAxis::Column { block } => (own_rows(block), 0..inputs),
-                ShardAxis::Replicated => (0..part.outputs, 0..inputs),
-                ShardAxis::Vocabulary => (own_rows(1), 0..inputs),
-                ShardAxis::Row { block } => (0..part.outputs, shard.range(inputs, inputs, block)),
-            };
-            // Row-parallel results are summed, so only one shard may add the bias.
-            let adds_bias = shard.index == 0 || !matches!(self.axis, ShardAxis::Row { .. });
-            let module = &self.modules[if self.unfused.is_empty() { index } else { 0 }];
-            let offset = part.first_output - module.first_output;
-            Slice {
-                module,
-                rows: offset + rows.start..offset + rows.end,
-                columns,
-                has_bias: self.has_bias && adds_bias,
-            }
-        })
+    /// What the shard holds of each part. Stacked, the slices are the shard's matrix.
+    pub(super) fn slices(&self) -> impl Iterator<Item = Slice<'_>> {
+        self.parts()
+            .iter()
+            .enumerate()
+            .flat_map(move |(index, part)| {
+                let module = &self.modules[if self.unfused.is_empty() { index } else { 0 }];
+                let offset = part.first_output - module.first_output;
+                let runs = self.cut.outputs.within(part.first_output, part.outputs);
+                runs.map(move |rows| Slice {
+                    module,
+                    rows: offset + rows.start..offset + rows.end,
+                    columns: self.cut.inputs.clone(),
+                    has_bias: self.has_bias && self.cut.adds_bias,
+                })
+            })
     }
 }

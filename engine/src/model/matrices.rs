@@ -3,7 +3,7 @@
 use loraloom_kernels::{Backend, Band, HostWeight, Order};
 
 use super::linear::Slice;
-use super::{CheckpointError, LinearLayer, LoadError, Shard, Stack, WeightSource};
+use super::{CheckpointError, LinearLayer, LoadError, Stack, WeightSource};
 
 type Result<T> = std::result::Result<T, LoadError>;
 
@@ -13,18 +13,17 @@ const PIECE_WEIGHTS: usize = 1 << 20;
 /// Back ends pack outputs in runs that divide this, and are fastest with whole ones.
 const PIECE_OUTPUTS: usize = 64;
 
-/// `shard`'s part of `linear`.
+/// The shard's part of `linear`.
 pub(super) fn load_linear<B: Backend>(
     backend: &B,
     source: WeightSource,
     linear: &LinearLayer,
-    shard: Shard,
 ) -> Result<B::Matrix> {
-    let slices = source.linear_slices(linear, shard);
+    let slices = source.linear_slices(linear);
     let bands = slices.iter().map(|slice| source.band(slice, linear.role));
     let bands = bands.collect::<Result<Vec<_>>>()?;
     let mut bias = None::<Vec<f32>>;
-    for Slice { module, rows, .. } in linear.slices(shard).filter(|slice| slice.has_bias) {
+    for Slice { module, rows, .. } in linear.slices().filter(|slice| slice.has_bias) {
         let whole = source
             .tensors
             .vector(&module.name, "bias", module.outputs)?;
@@ -68,8 +67,9 @@ pub(super) fn load_stack<B: Backend>(
     source: WeightSource,
     stack: &Stack,
 ) -> Result<B::Stack> {
-    let matrices =
-        Vec::from_iter((0..stack.shape.count).map(|index| source.stacked_slices(stack, index)));
+    let shape = stack.held_shape();
+    let matrices = stack.matrices.clone();
+    let matrices = Vec::from_iter(matrices.map(|index| source.stacked_slices(stack, index)));
     let format = source.band(&matrices[0][0], stack.role)?.format;
     let mut orders = Vec::new();
     for parts in &matrices {
@@ -86,7 +86,7 @@ pub(super) fn load_stack<B: Backend>(
         orders.push(first.order);
     }
     // An expert that calibration never reached keeps its inputs in place, among others that do not.
-    let in_place = Order::from_iter(0..stack.shape.inputs as u32);
+    let in_place = Order::from_iter(0..shape.inputs as u32);
     let orders = match orders.iter().any(Option::is_some) {
         true => Vec::from_iter(
             orders
@@ -95,13 +95,13 @@ pub(super) fn load_stack<B: Backend>(
         ),
         false => Vec::new(),
     };
-    let mut loaded = backend.new_stack(stack.shape, format, &orders)?;
+    let mut loaded = backend.new_stack(shape, format, &orders)?;
     for (index, parts) in matrices.iter().enumerate() {
         let mut weight: HostWeight = source.read(&parts[0], format)?;
         for part in &parts[1..] {
             weight.append(source.read(part, format)?);
         }
-        let bias = stack.bias(source.tensors, index)?;
+        let bias = stack.bias(source.tensors, stack.matrices.start + index)?;
         backend.load_stacked(&mut loaded, index, &weight, bias.as_deref())?;
     }
     Ok(loaded)

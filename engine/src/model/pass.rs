@@ -16,6 +16,7 @@ pub(super) struct Pass<'a, B: Backend> {
     pub(super) buffers: &'a mut Buffers<B>,
     pub(super) routings: &'a mut [B::Routing],
     pub(super) pool: &'a mut B::KvPool,
+    pub(super) is_sharded: bool,
 }
 
 /// The outputs that are still to be added to the residual, as a [`Residual`] says. The norm kernel
@@ -52,7 +53,7 @@ impl<B: Backend> Pass<'_, B> {
     /// `y = W x + bias`, and each row's LoRA, for the linear layer `id`.
     pub(super) fn linear(&mut self, id: usize, x: BufferId, y: BufferId) -> Result {
         let linear = Linear {
-            matrix: &self.weights.matrices[id],
+            matrix: self.weights.matrix(id),
             id,
             rows: Rows::All,
         };
@@ -62,7 +63,7 @@ impl<B: Backend> Pass<'_, B> {
 
     pub(super) fn grouped_linear(&mut self, product: Grouped, x: BufferId, y: BufferId) -> Result {
         let linear = GroupedLinear {
-            stack: &self.weights.stacks[product.stack],
+            stack: self.weights.stack(product.stack),
             id: product.stack,
             input_stride: product.input_stride,
         };
@@ -99,6 +100,19 @@ impl<B: Backend> Pass<'_, B> {
             first_column,
         };
         self.backend.gate(self.step, gate, x, out)
+    }
+
+    /// Replaces `x` by its sum over the shards.
+    pub(super) fn all_reduce(&mut self, x: BufferId) -> Result {
+        if !self.is_sharded {
+            return Ok(());
+        }
+        let [x] = self.buffers.get([x]);
+        self.backend.all_reduce(self.step, x)
+    }
+
+    pub(super) fn copy(&mut self, x: BufferId, out: BufferId) -> Result {
+        self.add_and_norm(Pending::NOTHING, None, Rows::All, x, out)
     }
 
     pub(super) fn norm(&mut self, id: usize, x: BufferId, out: BufferId) -> Result {

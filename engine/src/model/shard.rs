@@ -1,118 +1,156 @@
-//! How a linear layer's weight is divided between the shards of a tensor-parallel model.
+//! How the shards of a tensor-parallel model divide a dimension among them.
 //!
-//! Norms and stacks are replicated: each shard holds them whole. One device is [`Shard::WHOLE`].
+//! Any count of shards can divide any dimension. Shares may be uneven, and even empty.
 
 use std::ops::Range;
 
-#[derive(Debug, Clone, Copy)]
-pub(super) enum ShardAxis {
-    /// Column-parallel: a shard computes some of the outputs of each fused part, in whole blocks of
-    /// `block` outputs, such as attention heads.
-    Column { block: usize },
-    /// Row-parallel: a shard reads some of the inputs, in whole blocks, and the shards' results
-    /// add up to the layer's.
-    Row { block: usize },
-    /// A shard holds a range of tokens, of the embedding or the head.
-    Vocabulary,
-    /// Every shard holds it whole.
-    Replicated,
-}
+/// Widths are cut at multiples of the first of these that leaves no shard more than so many percent
+/// above an even share. Groups of quantised weights are mostly 128 or 32 wide, and so stay whole.
+const BLOCKS: [(usize, usize); 2] = [(128, 6), (32, 25)];
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Shard {
-    pub(super) index: usize,
+pub(super) struct Shard {
+    index: usize,
     pub(super) count: usize,
 }
 
-impl Shard {
-    pub(crate) const WHOLE: Self = Self { index: 0, count: 1 };
+/// One shard's part of a dimension.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Share {
+    pub(super) own: Range<usize>,
+    pub(super) whole: usize,
+}
 
-    /// This shard's range of `width` elements, in whole blocks.
-    ///
-    /// The shards divide the blocks of `leading_width`, such as the query heads, as evenly as they
-    /// can. Of a smaller `width`, such as the KV heads, a shard takes each block that its own
-    /// leading blocks use, so several shards may hold the same one.
-    pub(super) fn range(self, width: usize, leading_width: usize, block: usize) -> Range<usize> {
-        let (blocks, leading) = (width / block, leading_width / block);
-        let [start, end] = [self.index, self.index + 1].map(|index| leading * index / self.count);
-        let per_block = leading / blocks;
-        start / per_block * block..end.div_ceil(per_block) * block
+impl Shard {
+    pub(super) fn all(count: usize) -> impl Iterator<Item = Self> {
+        (0..count).map(move |index| Self { index, count })
+    }
+
+    pub(super) fn is_first(self) -> bool {
+        self.index == 0
+    }
+
+    /// Its share of `whole` things that cannot be cut. Later shards take the remainder, because the
+    /// first also samples.
+    pub(super) fn units(self, whole: usize) -> Share {
+        let [start, end] = [self.index, self.index + 1].map(|index| whole * index / self.count);
+        Share {
+            own: start..end,
+            whole,
+        }
+    }
+
+    /// Its share of a width that can be cut anywhere, such as an MLP's or the vocabulary. It is empty
+    /// only if there are more shards than elements.
+    pub(super) fn width(self, whole: usize) -> Share {
+        let is_balanced = |&(block, percent): &(usize, usize)| {
+            Self::all(self.count).all(|shard| {
+                let own = shard.blocks(whole, block).len();
+                own > 0 && 100 * own * self.count <= (100 + percent) * whole
+            })
+        };
+        let block = BLOCKS.into_iter().find(is_balanced);
+        self.blocks(whole, block.map_or(1, |(block, _)| block))
+    }
+
+    fn blocks(self, whole: usize, block: usize) -> Share {
+        let Range { start, end } = self.units(whole.div_ceil(block)).times(block).own;
+        Share {
+            own: start.min(whole)..end.min(whole),
+            whole,
+        }
+    }
+
+    /// Its shares of `heads`, and of the `kv_heads` that each serve a run of them. Where there are
+    /// fewer KV heads than shards, several shards hold the same one and divide its run.
+    pub(super) fn heads(self, heads: usize, kv_heads: usize) -> [Share; 2] {
+        let run = heads / kv_heads;
+        if kv_heads >= self.count {
+            let kv_heads = self.units(kv_heads);
+            return [kv_heads.times(run), kv_heads];
+        }
+        let kv_head = self.index * kv_heads / self.count;
+        let [first, end] = [kv_head, kv_head + 1].map(|it| (it * self.count).div_ceil(kv_heads));
+        let among_holders = Self {
+            index: self.index - first,
+            count: end - first,
+        };
+        let within_run = among_holders.units(run).own;
+        [
+            Share {
+                own: kv_head * run + within_run.start..kv_head * run + within_run.end,
+                whole: heads,
+            },
+            Share {
+                own: kv_head..kv_head + usize::from(!within_run.is_empty()),
+                whole: kv_heads,
+            },
+        ]
+    }
+}
+
+impl Share {
+    pub(super) fn all(whole: usize) -> Self {
+        Self {
+            own: 0..whole,
+            whole,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.own.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.own.is_empty()
+    }
+
+    /// True for exactly one shard, which adds whatever their sum must hold only once.
+    pub(super) fn leads(&self) -> bool {
+        self.own.contains(&0)
+    }
+
+    /// The same share, where each element stands for `size` of them.
+    pub(super) fn times(&self, size: usize) -> Self {
+        Self {
+            own: self.own.start * size..self.own.end * size,
+            whole: self.whole * size,
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
-    use crate::model::{Layout, ModelConfig};
 
-    fn shards(count: usize) -> impl Iterator<Item = Shard> {
-        (0..count).map(move |index| Shard { index, count })
+    #[test]
+    fn widths_are_cut_between_quantised_groups_where_that_is_balanced() {
+        let widths =
+            |whole, count| Vec::from_iter(Shard::all(count).map(|it| it.width(whole).len()));
+        assert_eq!(widths(14_336, 3), [4736, 4736, 4864]);
+        assert_eq!(widths(2880, 2), [1408, 1472]);
+        assert_eq!(widths(768, 4), [192; 4]);
+        assert_eq!(widths(44, 3), [14, 15, 15]);
+        assert_eq!(widths(2, 3), [0, 1, 1]);
     }
 
     #[test]
-    fn a_shard_holds_the_kv_heads_that_its_query_heads_read() {
-        // 8 query heads and 2 KV heads, of 4 elements each.
-        let ranges = |count| shards(count).map(|shard| [32, 8].map(|w| shard.range(w, 32, 4)));
-        assert!(ranges(2).eq([[0..16, 0..4], [16..32, 4..8]]));
-        assert!(ranges(4).eq([[0..8, 0..4], [8..16, 0..4], [16..24, 4..8], [24..32, 4..8]]));
-    }
-
-    #[test]
-    fn shards_tile_every_weight_of_every_family() {
-        let tiny = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/tiny");
-        let folders = tiny.read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let configs = Vec::from_iter(folders.map(|folder| ModelConfig::read(&folder).unwrap()));
-        for family in crate::model::families::ALL {
-            let has_model = |class| configs.iter().any(|config| config.class == class);
-            let is_tested = family.iter().any(|it| has_model(it.class));
-            assert!(is_tested, "{} has no tiny model", family[0].class);
-        }
-        for config in &configs {
-            for count in 1..=4 {
-                check_tiling(config, count);
-            }
-        }
-    }
-
-    fn check_tiling(config: &ModelConfig, count: usize) {
-        let layout = Layout::new(config);
-        for linear in layout.matrices() {
-            let block = match linear.axis {
-                ShardAxis::Column { block } | ShardAxis::Row { block } => block,
-                ShardAxis::Vocabulary => 1,
-                ShardAxis::Replicated => continue,
-            };
-            // How many shards hold each weight, and each bias.
-            let mut weights = vec![vec![0; linear.inputs]; linear.outputs()];
-            let mut biases = vec![0; linear.outputs()];
-            for slice in shards(count).flat_map(|shard| linear.slices(shard)) {
-                let (name, rows, columns) = (&slice.module.name, slice.rows, slice.columns);
-                assert!(rows.end <= slice.module.outputs, "{name}");
-                if name.contains("self_attn") {
-                    let whole_heads = |range: &Range<usize>, width| {
-                        *range == (0..width)
-                            || [range.start, range.end].map(|at| at % block) == [0, 0]
-                    };
-                    assert!(whole_heads(&rows, slice.module.outputs), "{name}");
-                    assert!(whole_heads(&columns, linear.inputs), "{name}");
+    fn a_shard_holds_just_the_kv_heads_that_its_heads_read() {
+        for (heads, kv_heads) in [(9, 3), (2, 1), (2, 2), (32, 8), (28, 4), (5, 5)] {
+            for count in 1..=9 {
+                let mut next = 0;
+                for shard in Shard::all(count) {
+                    let [own, own_kv] = shard.heads(heads, kv_heads);
+                    let mut read = Vec::from_iter(own.own.clone().map(|it| it * kv_heads / heads));
+                    // The kernels give each KV head an equally long run.
+                    let mut runs = read.chunk_by(|a, b| a == b);
+                    assert!(runs.all(|run| run.len() * own_kv.len() == own.len()));
+                    read.dedup();
+                    assert!(own_kv.own.eq(read), "{heads} heads in {count}");
+                    assert_eq!(own.own.start, next);
+                    next = own.own.end;
                 }
-                for output in rows.map(|row| slice.module.first_output + row) {
-                    let held = &mut weights[output][columns.clone()];
-                    held.iter_mut().for_each(|holders| *holders += 1);
-                    biases[output] += usize::from(slice.has_bias);
-                }
-            }
-            let parts = linear.parts();
-            for (output, (row, bias)) in weights.iter().zip(biases).enumerate() {
-                let part = parts.iter().rfind(|p| p.first_output <= output).unwrap();
-                let name = &part.name;
-                let is_kv = name.ends_with("k_proj") || name.ends_with("v_proj");
-                let may_repeat = is_kv && !(part.outputs / block).is_multiple_of(count);
-                let holders = if may_repeat { row[0].max(1) } else { 1 };
-                assert!(row.iter().all(|&n| n == holders), "{name} in {count}");
-                assert_eq!(bias, usize::from(linear.has_bias) * holders, "{name}");
+                assert_eq!(next, heads);
             }
         }
     }

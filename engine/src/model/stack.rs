@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use loraloom_kernels::{HostMatrix, StackShape};
 
-use super::{LoadError, Role, TensorSlice, TensorSource};
+use super::{Cut, LoadError, Role, TensorSlice, TensorSource};
 
+/// All but `matrices` and `cut` describe the whole stack.
 pub(crate) struct Stack {
     pub(crate) shape: StackShape,
     /// How many of its matrices one token meets.
@@ -14,6 +15,10 @@ pub(crate) struct Stack {
     pub(crate) module: String,
     pub(crate) source: StackSource,
     pub(super) role: Role,
+    /// The matrices that the shard holds a part of.
+    pub(crate) matrices: Range<usize>,
+    /// That part of each.
+    pub(crate) cut: Cut,
 }
 
 pub(crate) enum StackSource {
@@ -75,12 +80,33 @@ impl Stack {
         }
     }
 
-    /// Where the matrix `index` lies, as parts whose outputs follow one another.
+    /// Of the shard's own stack.
+    pub(super) fn held_shape(&self) -> StackShape {
+        StackShape {
+            count: self.matrices.len(),
+            outputs: self.cut.outputs.len(),
+            inputs: self.cut.inputs.len(),
+            has_bias: self.shape.has_bias && self.cut.adds_bias,
+        }
+    }
+
+    /// Where the shard's part of the matrix `index` lies, as slices whose outputs follow one another.
     pub(super) fn slices(
         &self,
         index: usize,
         is_stored: impl Fn(&str) -> bool,
     ) -> Vec<TensorSlice> {
+        let (mut held, mut first) = (Vec::new(), 0);
+        for whole in self.whole_slices(index, is_stored) {
+            let [outputs, _] = whole.size();
+            let runs = self.cut.outputs.within(first, outputs);
+            held.extend(runs.map(|run| whole.part(run, self.cut.inputs.clone())));
+            first += outputs;
+        }
+        held
+    }
+
+    fn whole_slices(&self, index: usize, is_stored: impl Fn(&str) -> bool) -> Vec<TensorSlice> {
         let slice = |(name, shape): Tensor, rows, is_transposed| TensorSlice {
             is_transposed,
             ..TensorSlice::of_rows(name, shape, rows)
@@ -113,7 +139,7 @@ impl Stack {
         }
     }
 
-    /// Those parts as floats.
+    /// Its [slices](Self::slices) as floats.
     pub(crate) fn matrix(
         &self,
         tensors: &dyn TensorSource,
@@ -128,9 +154,11 @@ impl Stack {
         tensors: &dyn TensorSource,
         index: usize,
     ) -> Result<Option<Vec<f32>>, LoadError> {
-        let read =
-            |(name, shape): Tensor| Ok(tensors.rows(&name, &shape, index..index + 1)?.to_f32());
-        self.fused_bias().map(read).transpose()
+        let Some((name, shape)) = self.fused_bias().filter(|_| self.cut.adds_bias) else {
+            return Ok(None);
+        };
+        let whole = tensors.rows(&name, &shape, index..index + 1)?.to_f32();
+        Ok(Some(self.cut.outputs.select(&whole)))
     }
 
     fn is_fused(&self, experts: &ExpertTensors, is_stored: impl Fn(&str) -> bool) -> bool {

@@ -10,7 +10,7 @@ use loraloom_kernels::{
     Band, Code, HostMatrix, HostWeight, Int8Matrix, QuantizedMatrix, Scheme, WeightFormat,
 };
 
-use super::{Layout, LinearLayer, LoadError, ModelConfig, Shard, Stack, TensorSlice, TensorSource};
+use super::{Layout, LinearLayer, LoadError, ModelConfig, Stack, TensorSlice, TensorSource};
 use crate::Quantization;
 
 type Result<T> = std::result::Result<T, LoadError>;
@@ -80,8 +80,8 @@ impl WeightSource<'_> {
         })
     }
 
-    pub(super) fn linear_slices(&self, linear: &LinearLayer, shard: Shard) -> Vec<TensorSlice> {
-        let slices = linear.slices(shard);
+    pub(super) fn linear_slices(&self, linear: &LinearLayer) -> Vec<TensorSlice> {
+        let slices = linear.slices();
         Vec::from_iter(slices.map(|slice| slice.of_weight(self.config, linear.inputs)))
     }
 
@@ -93,16 +93,15 @@ impl WeightSource<'_> {
     pub(crate) fn footprint(&self, layout: &Layout) -> Result<Footprint> {
         let mut footprint = Footprint::default();
         for (id, linear) in layout.matrices().enumerate() {
-            let bytes = self.tally(
-                self.linear_slices(linear, layout.shard),
-                linear.role,
-                &mut footprint,
-            )?;
+            let bytes = self.tally(self.linear_slices(linear), linear.role, &mut footprint)?;
             footprint.active_bytes += if id < layout.linears.len() { bytes } else { 0 };
         }
         for stack in &layout.stacks {
             let count = stack.shape.count;
-            let slices = (0..count).flat_map(|index| self.stacked_slices(stack, index));
+            let slices = stack
+                .matrices
+                .clone()
+                .flat_map(|index| self.stacked_slices(stack, index));
             let bytes = self.tally(slices, stack.role, &mut footprint)?;
             footprint.active_bytes += bytes * stack.active / count;
         }

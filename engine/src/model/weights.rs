@@ -1,11 +1,13 @@
 //! Reads one shard's weights from a checkpoint, and puts them on a device.
 
-use loraloom_kernels::{Backend, Norm};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use loraloom_kernels::{Backend, KernelError, Norm};
 use rayon::prelude::*;
 
 use super::buffers::BufferId;
 use super::matrices::{load_linear, load_stack};
-use super::{Layout, LoadError, NormModule, TensorSource, WeightSource};
+use super::{Layout, LinearLayer, LoadError, NormModule, TensorSource, WeightSource};
 
 type Result<T> = std::result::Result<T, LoadError>;
 
@@ -13,9 +15,9 @@ type Result<T> = std::result::Result<T, LoadError>;
 const MAX_LOADING_THREADS: usize = 8;
 
 pub(super) struct Weights<B: Backend> {
-    /// By id, as [`Layout`] numbers them.
-    pub(super) matrices: Vec<B::Matrix>,
-    pub(super) stacks: Vec<B::Stack>,
+    /// By id, as [`Layout`] numbers them. `None` where the shard holds nothing of one.
+    pub(super) matrices: Vec<Option<B::Matrix>>,
+    stacks: Vec<Option<B::Stack>>,
     pub(super) norms: Vec<Norm<B>>,
     pub(super) parameters: Vec<B::Vector>,
     pub(super) scalars: Vec<f32>,
@@ -33,25 +35,32 @@ pub(super) struct DeviceRope<B: Backend> {
 }
 
 impl<B: Backend> Weights<B> {
+    /// Gives up as soon as `abandoned` is set.
     pub(super) fn load(
         backend: &B,
         layout: &Layout,
         source: WeightSource,
         threads: usize,
+        abandoned: &AtomicBool,
     ) -> Result<Self> {
         let tensors = source.tensors;
-        let load_linear = |linear| load_linear(backend, source, linear, layout.shard);
+        let check_abandoned = || match abandoned.load(Ordering::Relaxed) {
+            true => Err(KernelError::another_shard_failed()),
+            false => Ok(()),
+        };
+        let load_linear = |linear: &LinearLayer| -> Result<_> {
+            check_abandoned()?;
+            let is_held = !linear.cut.is_empty();
+            (is_held.then(|| load_linear(backend, source, linear))).transpose()
+        };
         let norms = layout.norms.iter().enumerate();
         let norms = norms.map(|(id, norm)| load_norm(backend, tensors, id, norm));
         let norms = norms.collect::<Result<_>>()?;
-        let embedding = layout.embedding.as_ref().map(load_linear).transpose()?;
-        let per_layer_table = layout
-            .per_layer_embedding
-            .as_ref()
-            .map(|(table, _)| load_linear(table));
+        let embedding = layout.embedding.as_ref().map_or(Ok(None), load_linear)?;
+        let per_layer_table = layout.per_layer_table().map_or(Ok(None), load_linear)?;
         let parameters = layout.parameters.iter().map(|parameter| {
             let values = tensors.tensor(&parameter.name, &parameter.shape)?.to_f32();
-            Ok(backend.load_vector(&values)?)
+            Ok(backend.load_vector(&parameter.held.select(&values))?)
         });
         let scalars =
             (layout.scalars.iter()).map(|name| Ok(tensors.tensor(name, &[1])?.to_f32()[0]));
@@ -63,7 +72,11 @@ impl<B: Backend> Weights<B> {
         let mut matrices = pool.install(|| linears.map(load_linear).collect::<Result<Vec<_>>>())?;
         matrices.reverse();
         let stacks = layout.stacks.par_iter().with_max_len(1);
-        let stacks = stacks.map(|stack| load_stack(backend, source, stack));
+        let stacks = stacks.map(|stack| -> Result<_> {
+            check_abandoned()?;
+            let is_held = !stack.matrices.is_empty();
+            (is_held.then(|| load_stack(backend, source, stack))).transpose()
+        });
 
         let ropes = layout.ropes.iter().map(|(rope, angles)| {
             let [short, long] = rope.frequencies();
@@ -79,14 +92,22 @@ impl<B: Backend> Weights<B> {
             norms,
             parameters: parameters.collect::<Result<_>>()?,
             scalars: scalars.collect::<Result<_>>()?,
-            per_layer_table: per_layer_table.transpose()?,
+            per_layer_table,
             ropes: ropes.collect::<Result<_>>()?,
             embedding,
         })
     }
 
+    pub(super) fn matrix(&self, id: usize) -> &B::Matrix {
+        self.matrices[id].as_ref().expect("idle parts do not run")
+    }
+
+    pub(super) fn stack(&self, id: usize) -> &B::Stack {
+        self.stacks[id].as_ref().expect("idle parts do not run")
+    }
+
     pub(super) fn embedding(&self) -> &B::Matrix {
-        let head = &self.matrices[self.matrices.len() - 1];
+        let head = self.matrix(self.matrices.len() - 1);
         self.embedding.as_ref().unwrap_or(head)
     }
 }
@@ -98,7 +119,10 @@ fn load_norm<B: Backend>(
     module: &NormModule,
 ) -> Result<Norm<B>> {
     let config = module.config;
-    let read = |parameter| tensors.vector(&module.name, parameter, module.width);
+    let read = |parameter| {
+        let whole = tensors.vector(&module.name, parameter, module.width);
+        whole.map(|whole| whole[module.held.clone()].to_vec())
+    };
     let mut weight = read("weight")?;
     config.prepare(&mut weight);
     let bias = module.has_bias().then(|| read("bias")).transpose()?;

@@ -5,34 +5,50 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use loraloom_kernels::{AdapterWeights, Backend, KernelError};
 
-use crate::adapter::{AdapterId, AdapterStore};
+use crate::adapter::{AdapterId, AdapterStore, for_shard};
+use crate::model::Layout;
+
+/// An adapter's part for each shard.
+type Parts<B> = Vec<Arc<<B as Backend>::Adapter>>;
 
 /// Loading threads add to it, and the engine thread reads it.
 pub(crate) struct DeviceAdapters<B: Backend> {
-    backend: Arc<B>,
-    packed: Mutex<HashMap<AdapterId, Arc<B::Adapter>>>,
+    backends: Vec<Arc<B>>,
+    layouts: Arc<[Layout]>,
+    packed: Mutex<HashMap<AdapterId, Parts<B>>>,
 }
 
 impl<B: Backend> DeviceAdapters<B> {
-    pub(super) fn new(backend: Arc<B>) -> Self {
-        let packed = Mutex::default();
-        Self { backend, packed }
+    /// With a back end and a layout for each shard.
+    pub(crate) fn new(backends: Vec<Arc<B>>, layouts: Arc<[Layout]>) -> Self {
+        Self {
+            backends,
+            layouts,
+            packed: Mutex::default(),
+        }
     }
 
-    pub(super) fn get(&self, id: AdapterId) -> Arc<B::Adapter> {
-        Arc::clone(&self.lock()[&id])
+    pub(super) fn get(&self, id: AdapterId) -> Parts<B> {
+        self.lock()[&id].clone()
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<AdapterId, Arc<B::Adapter>>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<AdapterId, Parts<B>>> {
         self.packed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl<B: Backend> AdapterStore for DeviceAdapters<B> {
-    fn insert(&self, id: AdapterId, weights: &AdapterWeights) -> Result<usize, KernelError> {
-        let adapter = Arc::new(self.backend.load_adapter(weights)?);
-        let bytes = self.backend.adapter_bytes(&adapter);
-        self.lock().insert(id, adapter);
+    fn insert(&self, id: AdapterId, weights: &AdapterWeights) -> Result<Vec<usize>, KernelError> {
+        let (mut parts, mut bytes) = (Vec::new(), Vec::new());
+        for (backend, layout) in self.backends.iter().zip(&*self.layouts) {
+            let part = match self.backends.len() {
+                1 => backend.load_adapter(weights)?,
+                _ => backend.load_adapter(&for_shard(weights, layout))?,
+            };
+            bytes.push(backend.adapter_bytes(&part));
+            parts.push(Arc::new(part));
+        }
+        self.lock().insert(id, parts);
         Ok(bytes)
     }
 

@@ -1,59 +1,96 @@
-//! The runner for a model on one device.
+//! The runner for a model on one device, or in shards on several.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use loraloom_kernels::{Backend, Batch, KernelError, Sampled};
+use loraloom_kernels::{Backend, Batch, KernelError, PageLayout, SampleRow, Sampled};
 
-use super::{DeviceAdapters, ModelRunner, Readiness, Step};
+use super::{DeviceAdapters, ModelRunner, Readiness, Shards, Step};
 use crate::adapter::AdapterId;
 use crate::model::Decoder;
 
+/// The adapters in use, which no device may evict, each with a lease for every shard.
+type Leases<B> = HashMap<AdapterId, Vec<<B as Backend>::Lease>>;
+
 pub(crate) struct DeviceRunner<B: Backend> {
-    backend: Arc<B>,
+    shards: Arc<Shards<B>>,
+    pub(super) parts: Vec<Part<B>>,
+    adapters: Arc<DeviceAdapters<B>>,
+    leases: Leases<B>,
+}
+
+/// What one shard runs a step with.
+pub(super) struct Part<B: Backend> {
     decoder: Decoder<B>,
-    pool: B::KvPool,
-    pub(crate) adapters: Arc<DeviceAdapters<B>>,
-    /// The adapters in use, which the device must not evict.
-    leases: HashMap<AdapterId, B::Lease>,
-    /// The running step's batch, with leases in place of ids.
+    /// A page's id means the same positions in every shard's pool.
+    pub(super) pool: B::KvPool,
+    /// The running step's batch, with this shard's leases in place of ids.
     batch: Batch<B::Lease>,
 }
 
 impl<B: Backend> DeviceRunner<B> {
-    pub(crate) fn new(backend: Arc<B>, decoder: Decoder<B>, pool: B::KvPool) -> Self {
-        Self {
-            adapters: Arc::new(DeviceAdapters::new(Arc::clone(&backend))),
-            backend,
+    /// Gives each shard's decoder a KV pool of `count` pages, of that shard's item of `pages`.
+    pub(crate) fn new<'a>(
+        shards: &Arc<Shards<B>>,
+        adapters: &Arc<DeviceAdapters<B>>,
+        decoders: Vec<Decoder<B>>,
+        pages: impl Iterator<Item = &'a PageLayout>,
+        count: usize,
+    ) -> Result<Self, KernelError> {
+        let pools = shards.each(pages, |index, page| {
+            shards.backends[index].new_kv_pool(page, count)
+        })?;
+        let parts = decoders.into_iter().zip(pools).map(|(decoder, pool)| Part {
             decoder,
             pool,
-            leases: HashMap::new(),
             batch: Batch::default(),
-        }
+        });
+        Ok(Self {
+            shards: Arc::clone(shards),
+            parts: parts.collect(),
+            adapters: Arc::clone(adapters),
+            leases: HashMap::new(),
+        })
     }
 
-    /// Frees the KV pool.
-    pub(crate) fn into_decoder(self) -> Decoder<B> {
-        self.decoder
+    /// Frees the KV pools.
+    pub(crate) fn into_decoders(self) -> Vec<Decoder<B>> {
+        self.parts.into_iter().map(|part| part.decoder).collect()
+    }
+
+    /// On every shard or on none, so that adapters which wait for room never hold any.
+    fn lease(&self, id: AdapterId) -> Result<Option<Vec<B::Lease>>, KernelError> {
+        let (shards, parts) = (&self.shards, self.adapters.get(id));
+        let leases = parts.iter().enumerate().map(|(index, part)| {
+            (shards.backends[index].lease(part)).map_err(|cause| shards.blame(index, cause))
+        });
+        leases.collect()
+    }
+
+    fn are_ready(&self, leases: &[B::Lease]) -> Result<bool, KernelError> {
+        let mut are_ready = true;
+        for (index, lease) in leases.iter().enumerate() {
+            let is_ready = self.shards.backends[index].is_ready(lease);
+            are_ready &= is_ready.map_err(|cause| self.shards.blame(index, cause))?;
+        }
+        Ok(are_ready)
     }
 }
 
 impl<B: Backend> ModelRunner for DeviceRunner<B> {
     fn prepare_adapter(&mut self, id: AdapterId) -> Result<Readiness, KernelError> {
-        let lease = match self.leases.entry(id) {
-            Entry::Occupied(lease) => lease,
-            Entry::Vacant(vacant) => match self.backend.lease(&self.adapters.get(id))? {
-                Some(lease) => vacant.insert_entry(lease),
-                None => return Ok(Readiness::NoRoom),
-            },
-        };
-        match self.backend.is_ready(lease.get()) {
+        if !self.leases.contains_key(&id) {
+            let Some(leases) = self.lease(id)? else {
+                return Ok(Readiness::NoRoom);
+            };
+            self.leases.insert(id, leases);
+        }
+        match self.are_ready(&self.leases[&id]) {
             Ok(true) => Ok(Readiness::Ready),
             Ok(false) => Ok(Readiness::Loading),
             Err(cause) => {
                 // The next request starts another copy.
-                lease.remove();
+                self.leases.remove(&id);
                 Err(cause)
             }
         }
@@ -64,13 +101,18 @@ impl<B: Backend> ModelRunner for DeviceRunner<B> {
     }
 
     fn execute(&mut self, step: &Step) -> Result<Vec<Sampled>, KernelError> {
-        for copy in &step.page_copies {
-            self.backend.copy_page(&mut self.pool, copy.from, copy.to)?;
-        }
-        (self.batch).copy_from(&step.batch, |id| self.leases[id].clone());
-        let sampled = self.decoder.run(&self.batch, &mut self.pool, &step.samples);
-        // Its clones of the leases would keep their adapters on the device.
-        self.batch.clear();
-        sampled
+        let (shards, leases) = (&self.shards, &self.leases);
+        let mut sampled = shards.each(&mut self.parts, |index, part| {
+            for copy in &step.page_copies {
+                shards.backends[index].copy_page(&mut part.pool, copy.from, copy.to)?;
+            }
+            (part.batch).copy_from(&step.batch, |id| leases[id][index].clone());
+            let samples: &[SampleRow] = if index == 0 { &step.samples } else { &[] };
+            let sampled = part.decoder.run(&mut part.batch, &mut part.pool, samples);
+            // Its clones of the leases would keep their adapters on the device.
+            part.batch.clear();
+            sampled
+        })?;
+        Ok(sampled.swap_remove(0))
     }
 }

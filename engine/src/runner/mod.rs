@@ -1,7 +1,7 @@
 //! The boundary between the engine's bookkeeping and the model on its device.
 //!
 //! A [`Step`] is plain data, so nothing above this module is generic over the back end, and the
-//! worker is tested with a scripted runner. A runner for several devices would give each the same
+//! worker is tested with a scripted runner. The shards of a tensor-parallel model all run the same
 //! step.
 
 mod adapters;
@@ -10,11 +10,15 @@ mod device;
 pub(crate) mod scripted;
 #[cfg(test)]
 pub(crate) mod scripted_states;
+mod shards;
+#[cfg(test)]
+mod tests;
 
 use loraloom_kernels::{Batch, KernelError, SampleRow, Sampled};
 
 pub(crate) use adapters::DeviceAdapters;
 pub(crate) use device::DeviceRunner;
+pub(crate) use shards::Shards;
 
 use crate::adapter::AdapterId;
 use crate::cache::PageCopy;

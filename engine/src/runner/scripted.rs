@@ -230,9 +230,9 @@ impl ModelRunner for ScriptedRunner {
 }
 
 impl AdapterStore for ScriptedRunner {
-    fn insert(&self, id: AdapterId, _: &AdapterWeights) -> Result<usize, KernelError> {
+    fn insert(&self, id: AdapterId, _: &AdapterWeights) -> Result<Vec<usize>, KernelError> {
         assert!(self.script().stored.insert(id));
-        Ok(0)
+        Ok(vec![0])
     }
 
     fn remove(&self, id: AdapterId) {

@@ -122,7 +122,7 @@ impl Sizing<'_> {
             output_rows: sequences.max(128).min(rows),
             context: self.model_context,
             cache_groups: self.layout.cache.specs.len(),
-            state_pages: self.layout.cache.page.state_pages(),
+            state_pages: self.layout.cache.state_pages,
         })
     }
 

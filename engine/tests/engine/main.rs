@@ -11,6 +11,7 @@ mod reference;
 mod sampling;
 #[path = "../../../tests/seeded.rs"]
 mod seeded;
+mod shards;
 mod speculation;
 mod spellings;
 mod support;

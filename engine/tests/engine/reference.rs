@@ -47,7 +47,7 @@ impl Case {
     }
 }
 
-fn check(model: &Path, options: &EngineOptions) {
+pub(crate) fn check(model: &Path, options: &EngineOptions) {
     let Expected { cases } = read_json(model, "expected.json").unwrap().unwrap();
     let engine = Engine::load(model, options).unwrap();
     let requests: Vec<_> = cases

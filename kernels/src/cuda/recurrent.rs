@@ -116,7 +116,7 @@ impl RecurrentKernels {
             [x.width, convolved.width, out.width],
             [rule.inputs(shape), shape.channels(), shape.values()]
         );
-        assert_eq!(step.limits.state_pages, self.layout.pages());
+        assert!(step.limits.state_pages >= self.layout.pages());
         let rows = step.rows(Rows::All, &[x, convolved, out]);
         // Reserved in any step, so that the first one shows how much memory steps take.
         let [directions, mixings] = self.reserve_prepared(step)?;

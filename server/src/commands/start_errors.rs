@@ -35,6 +35,12 @@ pub(super) fn explain(error: &StartError) -> String {
             )
         }
         StartError::GpuMemory(ref shortfall) => format!("{error}{}", gpu_advice(shortfall)),
+        StartError::TensorParallelSize { asked, limit } => {
+            format!("--tensor-parallel-size must be from 1 to {limit}, but is {asked}")
+        }
+        StartError::ShardsOfSeveralModels => format!(
+            "{error}; drop --tensor-parallel-size, or run a server for each model on GPUs of its own"
+        ),
         StartError::Model(_) | StartError::Device(_) | StartError::Thread(_) => error.to_string(),
     }
 }

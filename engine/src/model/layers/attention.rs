@@ -1,4 +1,4 @@
-//! Grouped-query attention over the paged KV cache.
+//! Grouped-query attention over the paged KV cache. Shards divide its heads.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use loraloom_kernels::{self as kernels, Backend, KvShape, KvSource, PositionScal
 use crate::cache::CacheSpec;
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
+use crate::model::cut::Held;
 use crate::model::linear::LinearSpec;
 use crate::model::pass::{Pass, Result};
 use crate::model::rope::Rope;
-use crate::model::shard::ShardAxis;
 
 /// [`kernels::Attention`] explains the options that the two have in common.
 #[derive(Debug, Clone)]
@@ -43,6 +43,8 @@ pub(crate) struct AttentionConfig {
 
 #[derive(Clone)]
 pub(super) struct Attention {
+    pub(super) is_idle: bool,
+    /// With the shard's own heads.
     config: AttentionConfig,
     kv_layer: usize,
     qkv_proj: usize,
@@ -58,69 +60,58 @@ pub(super) struct Attention {
 
 impl Attention {
     pub(super) fn declare(config: &AttentionConfig, layout: &mut LayoutBuilder) -> Self {
-        let &AttentionConfig {
-            heads,
-            kv_heads,
-            head_size,
-            source,
-            ..
-        } = config;
-        let (hidden, outputs, keys) = (
-            layout.hidden_size(),
-            heads * head_size,
-            kv_heads * head_size,
-        );
-        let queries = if config.is_gated {
-            2 * outputs
-        } else {
-            outputs
-        };
-        let [q, k, v] = config.qkv_modules;
-        let parts = &[(q, queries), (k, keys), (v, keys)][..=source.projections()];
-        let block = head_size;
-        let [column, row] = match config.is_gated || config.has_sinks {
-            true => [ShardAxis::Replicated; 2],
-            false => [ShardAxis::Column { block }, ShardAxis::Row { block }],
-        };
+        let (hidden, head_size, source) = (layout.hidden_size(), config.head_size, config.source);
+        let [heads, kv_heads] = layout.shard.heads(config.heads, config.kv_heads);
+        let (outputs, keys) = (heads.times(head_size), kv_heads.times(head_size));
+        let queries = outputs.times(if config.is_gated { 2 } else { 1 });
+        let sections = &[queries, keys.clone(), keys][..=source.projections()];
+        let parts = config.qkv_modules.into_iter().zip(sections);
+        let parts = Vec::from_iter(parts.map(|(module, section)| (module, section.whole)));
         let spec = (config.window).map_or(CacheSpec::Full, CacheSpec::SlidingWindow);
         let shape = KvShape::Heads {
-            kv_heads,
+            // An idle shard keeps room for one, so that no shard has empty pages.
+            kv_heads: kv_heads.len().max(1),
             head_size,
         };
         let has_keys = source != KvSource::Cached;
         Self {
-            config: config.clone(),
+            is_idle: heads.is_empty(),
+            config: AttentionConfig {
+                heads: heads.len(),
+                kv_heads: kv_heads.len(),
+                ..config.clone()
+            },
             kv_layer: match has_keys {
                 true => layout.kv_layer(spec, shape),
                 false => (layout.latest_kv_layer(spec, shape)).expect("the family checked for one"),
             },
             qkv_proj: layout.linear(LinearSpec {
                 inputs: hidden,
-                parts,
+                parts: &parts,
                 fused_as: config.fused_qkv,
                 has_bias: config.qkv_bias,
-                axis: column,
+                held: Held::Outputs(sections),
             }),
             query_norm: (config.qk_norm).then(|| layout.norm("self_attn.q_norm", head_size)),
             key_norm: (config.qk_norm && has_keys)
                 .then(|| layout.norm("self_attn.k_norm", head_size)),
             value_epsilon: config.value_norm.then_some(layout.config.norm.epsilon),
-            sinks: (config.has_sinks).then(|| layout.parameter("self_attn.sinks", &[heads])),
+            sinks: (config.has_sinks).then(|| layout.parameter_of_heads("self_attn.sinks", &heads)),
             o_proj: layout.linear(LinearSpec {
-                inputs: outputs,
+                inputs: outputs.whole,
                 parts: &[(config.output_module, hidden)],
                 fused_as: None,
                 has_bias: config.output_bias,
-                axis: row,
+                held: Held::Inputs(&outputs),
             }),
             angles: config.rope.as_ref().map(|rope| layout.rotary_angles(rope)),
             // Queries and keys are rounded only once rotated, because attention magnifies their errors.
             qkv: layout.buffer(
                 "qkv",
-                queries + source.projections() * keys,
+                sections.iter().map(|section| section.len()).sum(),
                 Precision::Full,
             ),
-            attended: layout.buffer("attended", outputs, Precision::Model),
+            attended: layout.buffer("attended", outputs.len(), Precision::Model),
         }
     }
 

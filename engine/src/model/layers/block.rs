@@ -1,5 +1,8 @@
 //! A layer is a list of *blocks*. A block adds one or two *branches* to the residual, and a branch is
 //! a part with its norms. So the usual layer is two blocks of one branch: attention, then an MLP.
+//!
+//! Each shard of a tensor-parallel model computes one term of a part's output. The terms are summed
+//! just before the first norm that needs them, which is once for most blocks.
 
 use loraloom_kernels::{Backend, Precision, Rows};
 
@@ -92,6 +95,8 @@ struct Block {
 struct Branch {
     input: Input<usize>,
     part: Part,
+    /// Stands in for the output of a part that is idle on this shard.
+    zeros: Option<BufferId>,
     output_norm: Option<OutputNorm>,
 }
 
@@ -146,10 +151,13 @@ impl Layer {
 impl Block {
     /// Returns the buffers that hold its outputs.
     fn forward<B: Backend>(&self, pass: &mut Pass<B>, mut pending: Pending) -> Result<&[BufferId]> {
-        let outputs = &BufferId::BRANCHES[..self.branches.len()];
+        let mut outputs = &BufferId::BRANCHES[..self.branches.len()];
         for (branch, &out) in self.branches.iter().zip(outputs) {
             branch.forward(pass, pending, out)?;
             pending = Pending::NOTHING;
+        }
+        if pass.is_sharded {
+            outputs = self.sum_over_shards(pass, outputs)?;
         }
         let Some(OutputNorm { id, buffer }) = &self.sum_norm else {
             return Ok(outputs);
@@ -158,21 +166,51 @@ impl Block {
         pass.add_and_norm(others, Some(*id), Rows::All, outputs[0], *buffer)?;
         Ok(std::slice::from_ref(buffer))
     }
+
+    /// Returns the buffers that then hold the outputs.
+    fn sum_over_shards<B: Backend>(
+        &self,
+        pass: &mut Pass<B>,
+        outputs: &'static [BufferId],
+    ) -> Result<&'static [BufferId]> {
+        if outputs.len() > 1 && self.branches.iter().all(Branch::gives_a_term) {
+            // Adding them up first saves an all-reduce. Nothing reads the copy that this leaves.
+            let (first, others) = outputs.split_at(1);
+            let others = Pending::sum(others);
+            pass.add_and_norm(others, None, Rows::All, first[0], BufferId::NORMED)?;
+            pass.all_reduce(first[0])?;
+            return Ok(first);
+        }
+        for (branch, &out) in self.branches.iter().zip(outputs) {
+            if branch.gives_a_term() {
+                pass.all_reduce(out)?;
+            }
+        }
+        Ok(outputs)
+    }
 }
 
 impl Branch {
     fn declare(config: &BranchConfig, layout: &mut LayoutBuilder) -> Self {
+        let input = match config.input {
+            Input::Norm(name) => Input::Norm(layout.norm(name, layout.hidden_size())),
+            Input::Residual => Input::Residual,
+            Input::Shared => Input::Shared,
+        };
+        let part = Part::declare(&config.part, layout);
         Self {
-            input: match config.input {
-                Input::Norm(name) => Input::Norm(layout.norm(name, layout.hidden_size())),
-                Input::Residual => Input::Residual,
-                Input::Shared => Input::Shared,
-            },
-            part: Part::declare(&config.part, layout),
+            input,
+            zeros: part.is_idle().then(|| layout.zeros(layout.hidden_size())),
+            part,
             output_norm: config
                 .output_norm
                 .map(|name| OutputNorm::declare(name, layout)),
         }
+    }
+
+    /// Whether its output is still to be summed over the shards.
+    fn gives_a_term(&self) -> bool {
+        self.part.is_divided() && self.output_norm.is_none()
     }
 
     fn forward<B: Backend>(&self, pass: &mut Pass<B>, pending: Pending, out: BufferId) -> Result {
@@ -182,10 +220,17 @@ impl Branch {
             Input::Residual => pass.add_and_norm(pending, None, Rows::All, residual, x)?,
             Input::Shared => {}
         }
+        let raw = self.output_norm.map_or(out, |norm| norm.buffer);
+        match self.zeros {
+            Some(zeros) => pass.copy(zeros, raw)?,
+            None => self.part.forward(pass, x, raw)?,
+        }
         let Some(norm) = self.output_norm else {
-            return self.part.forward(pass, x, out);
+            return Ok(());
         };
-        self.part.forward(pass, x, norm.buffer)?;
-        pass.norm(norm.id, norm.buffer, out)
+        if self.part.is_divided() {
+            pass.all_reduce(raw)?;
+        }
+        pass.norm(norm.id, raw, out)
     }
 }

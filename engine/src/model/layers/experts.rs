@@ -1,5 +1,8 @@
 //! Routed experts: a router picks a few small MLPs for each token, and their outputs are weighed and
 //! added. A shared expert is an ordinary MLP, in a second branch of the block.
+//!
+//! Shards divide every expert's intermediate width, so each has the same load whichever experts are
+//! chosen. Each runs the whole router on the same input, and so chooses the same ones.
 
 use loraloom_kernels::{
     Activation, Backend, ExpertGroups, MAX_EXPERTS, MAX_TOP_K, Precision, Router, RoutingShape,
@@ -10,10 +13,10 @@ use crate::model::Role;
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
 use crate::model::config::NormConfig;
+use crate::model::cut::Held;
 use crate::model::fields::{self, ensure};
 use crate::model::linear::LinearSpec;
 use crate::model::pass::{Grouped, Pass, Result};
-use crate::model::shard::ShardAxis;
 use crate::model::stack::{ExpertTensors, Stack, StackSource};
 
 #[derive(Debug, Clone, Copy)]
@@ -72,6 +75,10 @@ impl RouterConfig {
 }
 
 impl ExpertsConfig {
+    fn interleaves_gate(&self) -> bool {
+        matches!(self.activation, Activation::ClampedSwiglu { .. })
+    }
+
     pub(in crate::model) fn checked(self) -> fields::Result<Self> {
         let Self { count, top_k, .. } = self;
         ensure(count <= MAX_EXPERTS && top_k <= MAX_TOP_K, || {
@@ -101,6 +108,7 @@ impl ExpertsConfig {
 
 #[derive(Clone)]
 pub(super) struct Experts {
+    pub(super) is_idle: bool,
     config: ExpertsConfig,
     /// The router's norm, and the buffer for its output.
     router_norm: Option<(usize, BufferId)>,
@@ -132,15 +140,34 @@ impl Experts {
             true => ("gate_up_proj", &["gate_proj", "up_proj"]),
             false => ("up_proj", &["up_proj"]),
         };
-        let gate_up = parts.len() * width;
+        let own = layout.shard.width(width);
+        let sections = match config.interleaves_gate() {
+            true => vec![own.times(2)],
+            false => vec![own.clone(); parts.len()],
+        };
+        let gate_up = Projection {
+            fused,
+            parts,
+            size: [parts.len() * width, size],
+            held: Held::Outputs(&sections),
+            input_stride: 0,
+        };
+        let down = Projection {
+            fused: "down_proj",
+            parts: &["down_proj"],
+            size: [size, width],
+            held: Held::Inputs(&own),
+            input_stride: own.len(),
+        };
         let router_spec = LinearSpec {
             inputs: hidden,
             parts: &[(router.module, count)],
             fused_as: None,
             has_bias: router.bias,
-            axis: ShardAxis::Replicated,
+            held: Held::All,
         };
         Self {
+            is_idle: own.is_empty(),
             config: *config,
             router_norm: router.input_norm.map(|(name, norm)| {
                 let id = layout.norm_with(name, hidden, norm);
@@ -159,22 +186,25 @@ impl Experts {
                      ..
                  }| {
                     let down = layout.projection(down, [size, hidden], bias);
-                    let up = layout.projection(up, [hidden, size], bias);
+                    let adds_bias = own.leads();
+                    let up = layout.part_of_projection(
+                        up,
+                        [hidden, size],
+                        bias,
+                        Held::Term { adds_bias },
+                    );
                     ([down, up], layout.buffer("latent", size, Precision::Model))
                 },
             ),
-            gate_up_proj: by_expert(config, layout, fused, parts, [gate_up, size], 0),
-            down_proj: by_expert(
-                config,
-                layout,
-                "down_proj",
-                &["down_proj"],
-                [size, width],
-                width,
-            ),
+            gate_up_proj: by_expert(config, layout, gate_up),
+            down_proj: by_expert(config, layout, down),
             logits: layout.buffer("router's logits", count, Precision::Full),
-            gate_up: layout.buffer("gate and up", top_k * gate_up, Precision::Model),
-            activated: layout.buffer("activated", top_k * width, Precision::Model),
+            gate_up: layout.buffer(
+                "gate and up",
+                top_k * parts.len() * own.len(),
+                Precision::Model,
+            ),
+            activated: layout.buffer("activated", top_k * own.len(), Precision::Model),
             outputs: layout.buffer("experts' outputs", top_k * size, Precision::Full),
         }
     }
@@ -227,15 +257,29 @@ impl Experts {
     }
 }
 
-/// Declares one projection of all experts.
+/// One projection of all experts. [`ExpertTensors`] and [`Grouped`] explain the fields that they share.
+struct Projection<'a> {
+    fused: &'static str,
+    parts: &'static [&'static str],
+    /// `[outputs, inputs]`
+    size: [usize; 2],
+    held: Held<'a>,
+    input_stride: usize,
+}
+
 fn by_expert(
     config: &ExpertsConfig,
     layout: &mut LayoutBuilder,
-    fused: &'static str,
-    parts: &'static [&'static str],
-    [outputs, inputs]: [usize; 2],
-    input_stride: usize,
+    projection: Projection,
 ) -> Grouped {
+    let Projection {
+        fused,
+        parts,
+        size: [outputs, inputs],
+        held,
+        input_stride,
+    } = projection;
+    let cut = held.cut([outputs, inputs]);
     let &ExpertsConfig {
         count,
         top_k,
@@ -250,12 +294,14 @@ fn by_expert(
             has_bias: is_transposed,
         },
         active: top_k,
+        matrices: 0..if cut.is_empty() { 0 } else { count },
+        cut,
         role: Role::Projection,
         module: layout.name(config.module),
         source: StackSource::Experts(ExpertTensors {
             fused,
             is_transposed,
-            interleaves_gate: matches!(config.activation, Activation::ClampedSwiglu { .. }),
+            interleaves_gate: config.interleaves_gate(),
             parts: if is_transposed { &[] } else { parts },
         }),
     };

@@ -2,6 +2,8 @@
 //!
 //! `kv_b_proj` would expand a latent into each head's key and value. It is *absorbed* instead: its key
 //! rows take the queries into the latent space, and its value rows take the result out of it.
+//!
+//! Shards divide the heads. Every head reads the same latents, so each shard computes and caches them.
 
 use std::sync::Arc;
 
@@ -14,8 +16,10 @@ use crate::model::Role;
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
 use crate::model::config::NormConfig;
+use crate::model::cut::Held;
 use crate::model::pass::{Grouped, Pass, Result};
 use crate::model::rope::Rope;
+use crate::model::shard::Share;
 use crate::model::stack::{HeadRows, Stack, StackSource};
 
 /// transformers gives the two inner norms this epsilon, whatever the config says.
@@ -40,6 +44,8 @@ pub(crate) struct LatentAttentionConfig {
 
 #[derive(Clone)]
 pub(super) struct LatentAttention {
+    pub(super) is_idle: bool,
+    /// With the shard's own heads.
     config: LatentAttentionConfig,
     kv_layer: usize,
     compression: Option<QueryCompression>,
@@ -68,7 +74,6 @@ struct QueryCompression {
 impl LatentAttention {
     pub(super) fn declare(config: &LatentAttentionConfig, layout: &mut LayoutBuilder) -> Self {
         let &LatentAttentionConfig {
-            heads,
             kv_rank: rank,
             key_size,
             value_size,
@@ -80,42 +85,54 @@ impl LatentAttention {
             config.rope.width(),
             NormConfig::rms(EPSILON),
         );
-        let queries = heads * (key_size + rope);
+        let heads = layout.shard.units(config.heads);
+        let (queries, values) = (heads.times(key_size + rope), heads.times(value_size));
         let compression = config.query_rank.map(|width| QueryCompression {
             projection: layout.projection("self_attn.q_a_proj", [width, hidden], bias),
             norm: layout.norm_with("self_attn.q_a_layernorm", width, norm),
             compressed: layout.buffer("compressed queries", width, Precision::Full),
             normed: layout.buffer("normed queries", width, Precision::Model),
         });
-        let q_proj = match config.query_rank {
-            Some(width) => layout.projection("self_attn.q_b_proj", [queries, width], false),
-            None => layout.projection("self_attn.q_proj", [queries, hidden], false),
+        let (module, inputs) = match config.query_rank {
+            Some(width) => ("self_attn.q_b_proj", width),
+            None => ("self_attn.q_proj", hidden),
         };
+        let held = Held::Outputs(std::slice::from_ref(&queries));
+        let q_proj = layout.part_of_projection(module, [queries.whole, inputs], false, held);
         let rows = |within| HeadRows {
             stride: key_size + value_size,
             within,
         };
-        let keys = StackSource::AbsorbedKeys {
+        let key_rows = StackSource::AbsorbedKeys {
             rows: rows(0..key_size),
             query_linear: q_proj,
         };
-        let values = StackSource::Values(rows(key_size..key_size + value_size));
+        let value_rows = StackSource::Values(rows(key_size..key_size + value_size));
         Self {
-            config: config.clone(),
+            is_idle: heads.is_empty(),
+            config: LatentAttentionConfig {
+                heads: heads.len(),
+                ..config.clone()
+            },
             kv_layer: layout.kv_layer(CacheSpec::Full, KvShape::Latent { rank, rope }),
             compression,
             q_proj,
             kv_proj: layout.projection("self_attn.kv_a_proj_with_mqa", [rank + rope, hidden], bias),
             kv_norm: layout.norm_with("self_attn.kv_a_layernorm", rank, norm),
-            absorb: by_head(layout, heads, [rank, key_size], key_size + rope, keys),
-            expand: by_head(layout, heads, [value_size, rank], rank, values),
-            o_proj: layout.projection("self_attn.o_proj", [hidden, heads * value_size], bias),
+            absorb: by_head(layout, &heads, [rank, key_size], key_size + rope, key_rows),
+            expand: by_head(layout, &heads, [value_size, rank], rank, value_rows),
+            o_proj: layout.part_of_projection(
+                "self_attn.o_proj",
+                [hidden, values.whole],
+                bias,
+                Held::Inputs(&values),
+            ),
             angles: layout.rotary_angles(&config.rope),
-            queries: layout.buffer("queries", queries, Precision::Model),
-            absorbed: layout.buffer("absorbed queries", heads * rank, Precision::Model),
+            queries: layout.buffer("queries", queries.len(), Precision::Model),
+            absorbed: layout.buffer("absorbed queries", heads.len() * rank, Precision::Model),
             kv: layout.buffer("latent and key", rank + rope, Precision::Full),
-            latents: layout.buffer("attended latents", heads * rank, Precision::Model),
-            attended: layout.buffer("attended", heads * value_size, Precision::Model),
+            latents: layout.buffer("attended latents", heads.len() * rank, Precision::Model),
+            attended: layout.buffer("attended", values.len(), Precision::Model),
         }
     }
 
@@ -164,26 +181,28 @@ impl LatentAttention {
 /// Declares one half of `kv_b_proj`, as a matrix for each head. It is small, so it is never quantised.
 fn by_head(
     layout: &mut LayoutBuilder,
-    heads: usize,
+    heads: &Share,
     [outputs, inputs]: [usize; 2],
     input_stride: usize,
     source: StackSource,
 ) -> Grouped {
     let stack = Stack {
         shape: StackShape {
-            count: heads,
+            count: heads.whole,
             outputs,
             inputs,
             has_bias: false,
         },
-        active: heads,
+        active: heads.whole,
+        matrices: heads.own.clone(),
+        cut: Held::All.cut([outputs, inputs]),
         role: Role::Sensitive,
         module: layout.name("self_attn.kv_b_proj"),
         source,
     };
     Grouped {
         stack: layout.stack(stack),
-        routing: layout.routing(RoutingShape::Heads(heads)),
+        routing: layout.routing(RoutingShape::Heads(heads.len().max(1))),
         input_stride,
     }
 }

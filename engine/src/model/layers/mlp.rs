@@ -1,12 +1,13 @@
 //! The dense feed-forward: `down(f(gate(x)) · up(x))`, or `down(f(up(x)))` where there is no gate.
+//! Shards divide its intermediate width.
 
 use loraloom_kernels::{Activation, Backend, Precision};
 
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
+use crate::model::cut::Held;
 use crate::model::linear::LinearSpec;
 use crate::model::pass::{Pass, Result};
-use crate::model::shard::ShardAxis;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MlpConfig {
@@ -28,6 +29,7 @@ impl MlpConfig {
 
 #[derive(Clone)]
 pub(super) struct Mlp {
+    pub(super) is_idle: bool,
     activation: Activation,
     gate_up_proj: usize,
     down_proj: usize,
@@ -47,24 +49,26 @@ impl Mlp {
     pub(super) fn declare(config: &MlpConfig, layout: &mut LayoutBuilder) -> Self {
         let (hidden, width) = (layout.hidden_size(), config.intermediate_size);
         let parts = Vec::from_iter(config.input_modules.iter().map(|&name| (name, width)));
+        let own = layout.shard.width(width);
         Self {
+            is_idle: own.is_empty(),
             activation: config.activation,
             gate_up_proj: layout.linear(LinearSpec {
                 inputs: hidden,
                 parts: &parts,
                 fused_as: config.fused_input,
                 has_bias: config.bias,
-                axis: ShardAxis::Column { block: 1 },
+                held: Held::Outputs(&vec![own.clone(); parts.len()]),
             }),
             down_proj: layout.linear(LinearSpec {
                 inputs: width,
                 parts: &[(config.output_module, hidden)],
                 fused_as: None,
                 has_bias: config.bias,
-                axis: ShardAxis::Row { block: 1 },
+                held: Held::Inputs(&own),
             }),
-            gate_up: layout.buffer("gate and up", parts.len() * width, Precision::Model),
-            activated: layout.buffer("activated", width, Precision::Model),
+            gate_up: layout.buffer("gate and up", parts.len() * own.len(), Precision::Model),
+            activated: layout.buffer("activated", own.len(), Precision::Model),
             output_gate: config.output_gate.map(|module| OutputGate {
                 projection: layout.projection(module, [1, hidden], false),
                 gate: layout.buffer("gate", 1, Precision::Full),

@@ -87,6 +87,24 @@ impl Part {
         }
     }
 
+    /// Whether each shard computes one term of its output. Otherwise each computes all of it.
+    fn is_divided(&self) -> bool {
+        !matches!(self, Self::PerLayerInput(_))
+    }
+
+    /// Whether this shard has no share of it, because there are too few heads to go round. It then
+    /// holds none of the divided weights, and must not run.
+    fn is_idle(&self) -> bool {
+        match self {
+            Self::Attention(part) => part.is_idle,
+            Self::LatentAttention(part) => part.is_idle,
+            Self::Recurrent(part) => part.is_idle,
+            Self::Mlp(part) => part.is_idle,
+            Self::Experts(part) => part.is_idle,
+            Self::PerLayerInput(_) => false,
+        }
+    }
+
     /// Leaves `x` as it is.
     fn forward<B: Backend>(&self, pass: &mut Pass<B>, x: BufferId, out: BufferId) -> Result {
         match self {

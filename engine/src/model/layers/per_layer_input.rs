@@ -1,15 +1,20 @@
 //! Per-layer embeddings, as in Gemma 4: each token has a short vector for each layer, which that
 //! layer gates and adds to the residual.
+//!
+//! Shards divide the table by tokens, and the first also has the projection. Each layer's own two
+//! matrices are small, so every shard holds them whole.
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
-use loraloom_kernels::{Activation, Backend, Precision, Rows};
+use loraloom_kernels::{Activation, Backend, Precision};
 
 use crate::model::LinearLayer;
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
 use crate::model::config::NormConfig;
-use crate::model::pass::{Pass, Pending, Result};
+use crate::model::cut::Held;
+use crate::model::pass::{Pass, Result};
+use crate::model::shard::Share;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PerLayerEmbeddingConfig {
@@ -38,6 +43,8 @@ pub(in crate::model) struct PerLayerEmbedding {
     norm: usize,
     table_scale: f32,
     inputs: BufferId,
+    /// Stands in for the projection on every shard but the first.
+    zeros: Option<BufferId>,
 }
 
 impl PerLayerEmbedding {
@@ -58,12 +65,19 @@ impl PerLayerEmbedding {
             [config.vocab_size, width],
             false,
         );
+        let projects = layout.shard.is_first();
+        let outputs = Share {
+            own: 0..if projects { width } else { 0 },
+            whole: width,
+        };
         let embedding = Self {
-            projection: layout.projection(
+            projection: layout.part_of_projection(
                 "model.per_layer_model_projection",
                 [width, hidden],
                 false,
+                Held::Outputs(&[outputs]),
             ),
+            zeros: (!projects).then(|| layout.zeros(width)),
             norm: layout.norm_with("model.per_layer_projection_norm", config.width, norm),
             table_scale: (config.width as f32).sqrt() * FRAC_1_SQRT_2,
             inputs,
@@ -71,17 +85,23 @@ impl PerLayerEmbedding {
         (table, embedding)
     }
 
-    pub(in crate::model) fn forward<B: Backend>(
-        &self,
-        pass: &mut Pass<B>,
-        table: &B::Matrix,
-    ) -> Result {
-        let x = BufferId::NORMED;
-        pass.add_and_norm(Pending::NOTHING, None, Rows::All, BufferId::RESIDUAL, x)?;
-        pass.linear(self.projection, x, self.inputs)?;
+    pub(in crate::model) fn forward<B: Backend>(&self, pass: &mut Pass<B>) -> Result {
+        match self.zeros {
+            Some(zeros) => pass.copy(zeros, self.inputs)?,
+            None => self.project(pass)?,
+        }
+        if let Some(table) = &pass.weights.per_layer_table {
+            let [inputs] = pass.buffers.get([self.inputs]);
+            (pass.backend).add_embedding(pass.step, table, self.table_scale, inputs)?;
+        }
+        pass.all_reduce(self.inputs)
+    }
+
+    fn project<B: Backend>(&self, pass: &mut Pass<B>) -> Result {
+        pass.copy(BufferId::RESIDUAL, BufferId::NORMED)?;
+        pass.linear(self.projection, BufferId::NORMED, self.inputs)?;
         let [inputs] = pass.buffers.get([self.inputs]);
-        (pass.backend).norm_runs(pass.step, &pass.weights.norms[self.norm], inputs)?;
-        (pass.backend).add_embedding(pass.step, table, self.table_scale, inputs)
+        (pass.backend).norm_runs(pass.step, &pass.weights.norms[self.norm], inputs)
     }
 }
 

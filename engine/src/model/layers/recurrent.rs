@@ -1,14 +1,15 @@
-//! The recurrent mixers: the gated delta net and Mamba-2.
+//! The recurrent mixers: the gated delta net and Mamba-2. Shards divide their heads.
 
 use loraloom_kernels::{Backend, Precision, Recurrence, Rule, StateShape};
 
 use crate::model::buffers::BufferId;
 use crate::model::builder::LayoutBuilder;
 use crate::model::config::NormConfig;
+use crate::model::cut::Held;
 use crate::model::fields::{self, ensure};
 use crate::model::linear::LinearSpec;
 use crate::model::pass::{Pass, Result};
-use crate::model::shard::ShardAxis;
+use crate::model::shard::{Shard, Share};
 
 const MAX_CONV_WIDTH: usize = 8;
 
@@ -39,10 +40,28 @@ impl RecurrentConfig {
         })?;
         Ok(self)
     }
+
+    /// A shard's value heads and key heads.
+    fn heads(&self, shard: Shard) -> [Share; 2] {
+        let StateShape {
+            key_heads,
+            value_heads,
+            ..
+        } = self.shape;
+        match self.rule {
+            Rule::GatedDelta => shard.heads(value_heads, key_heads),
+            // The value heads of one key head are normalised together, so they cannot be parted.
+            Rule::Mamba2 { .. } => {
+                let groups = shard.units(key_heads);
+                [groups.times(value_heads / key_heads), groups]
+            }
+        }
+    }
 }
 
 #[derive(Clone)]
 pub(super) struct Recurrent {
+    pub(super) is_idle: bool,
     rule: Rule,
     layer: usize,
     in_proj: usize,
@@ -61,49 +80,78 @@ pub(super) struct Recurrent {
 impl Recurrent {
     pub(super) fn declare(config: &RecurrentConfig, layout: &mut LayoutBuilder) -> Self {
         let (shape, hidden) = (config.shape, layout.hidden_size());
-        let (channels, values, heads) = (shape.channels(), shape.values(), shape.value_heads);
+        let [heads, key_heads] = config.heads(layout.shard);
+        let (keys, values) = (
+            key_heads.times(shape.key_size),
+            heads.times(shape.value_size),
+        );
         let name = |name: &str| format!("{}.{name}", config.module);
-        let (inputs, norm_width, has_skip) = match config.rule {
+        // `Rule` gives the order of the channels, and of a row of inputs.
+        let (channels, modules, norm_width) = match config.rule {
             Rule::GatedDelta => {
-                let inputs = [("qkv", channels), ("z", values), ("b", heads), ("a", heads)];
-                let inputs = inputs.map(|(part, width)| (name(&format!("in_proj_{part}")), width));
-                (inputs.into(), shape.value_size, false)
+                let qkv = vec![keys.clone(), keys, values.clone()];
+                let modules = vec![
+                    (name("in_proj_qkv"), qkv.clone()),
+                    (name("in_proj_z"), vec![values.clone()]),
+                    (name("in_proj_b"), vec![heads.clone()]),
+                    (name("in_proj_a"), vec![heads.clone()]),
+                ];
+                (qkv, modules, Share::all(shape.value_size))
             }
-            Rule::Mamba2 { .. } => (
-                vec![(name("in_proj"), values + channels + heads)],
-                values,
-                true,
-            ),
+            Rule::Mamba2 { .. } => {
+                let vkq = vec![values.clone(), keys.clone(), keys];
+                let inputs = [vec![values.clone()], vkq.clone(), vec![heads.clone()]].concat();
+                (vkq, vec![(name("in_proj"), inputs)], values.clone())
+            }
         };
-        let parts = Vec::from_iter(inputs.iter().map(|(name, width)| (name.as_str(), *width)));
-        let projected = parts.iter().map(|(_, width)| width).sum();
+        let parts = Vec::from_iter(modules.iter().map(|(name, sections)| {
+            (
+                name.as_str(),
+                sections.iter().map(|it| it.whole).sum::<usize>(),
+            )
+        }));
+        let sections = Vec::from_iter(modules.iter().flat_map(|(_, sections)| sections.clone()));
+        let own_width = |sections: &[Share]| sections.iter().map(Share::len).sum();
         // This norm's weight has no offset, even where the model's other norms have one.
         let norm = NormConfig::rms(layout.config.norm.epsilon);
+        let has_skip = matches!(config.rule, Rule::Mamba2 { .. });
         Self {
+            is_idle: heads.is_empty(),
             rule: config.rule,
-            layer: layout.recurrent_layer(shape),
+            layer: layout.recurrent_layer(StateShape {
+                // An idle shard keeps room for one, so that every shard has a state.
+                key_heads: key_heads.len().max(1),
+                value_heads: heads.len().max(1),
+                ..shape
+            }),
             in_proj: layout.linear(LinearSpec {
                 inputs: hidden,
                 parts: &parts,
                 fused_as: None,
                 has_bias: config.projection_bias,
-                axis: ShardAxis::Replicated,
+                held: Held::Outputs(&sections),
             }),
-            conv_weight: layout.parameter(&name("conv1d.weight"), &[channels, 1, shape.conv_width]),
-            conv_bias: (config.conv_bias)
-                .then(|| layout.parameter(&name("conv1d.bias"), &[channels])),
-            a_log: layout.parameter(&name("A_log"), &[heads]),
-            dt_bias: layout.parameter(&name("dt_bias"), &[heads]),
-            skip: has_skip.then(|| layout.parameter(&name("D"), &[heads])),
-            norm: layout.norm_with(&name("norm"), norm_width, norm),
-            out_proj: layout.projection(
-                &name("out_proj"),
-                [hidden, values],
-                config.projection_bias,
+            conv_weight: layout.part_of_parameter(
+                &name("conv1d.weight"),
+                &[shape.channels(), 1, shape.conv_width],
+                &channels,
             ),
-            projected: layout.buffer("recurrence's inputs", projected, Precision::Full),
-            convolved: layout.buffer("convolved", channels, Precision::Full),
-            mixed: layout.buffer("attended", values, Precision::Model),
+            conv_bias: (config.conv_bias).then(|| {
+                layout.part_of_parameter(&name("conv1d.bias"), &[shape.channels()], &channels)
+            }),
+            a_log: layout.parameter_of_heads(&name("A_log"), &heads),
+            dt_bias: layout.parameter_of_heads(&name("dt_bias"), &heads),
+            skip: has_skip.then(|| layout.parameter_of_heads(&name("D"), &heads)),
+            norm: layout.part_of_norm(&name("norm"), norm_width, norm),
+            out_proj: layout.part_of_projection(
+                &name("out_proj"),
+                [hidden, values.whole],
+                config.projection_bias,
+                Held::Inputs(&values),
+            ),
+            projected: layout.buffer("recurrence's inputs", own_width(&sections), Precision::Full),
+            convolved: layout.buffer("convolved", own_width(&channels), Precision::Full),
+            mixed: layout.buffer("attended", values.len(), Precision::Model),
         }
     }
 

@@ -1,0 +1,166 @@
+//! Tensor parallel. The tiny models have so few heads that shares are uneven, repeated or empty.
+
+use loraloom_engine::{
+    Device, Engine, EngineOptions, MergeMember, MergeMethod, Request, StartError,
+};
+
+use crate::reference;
+use crate::speculation::repetitive;
+use crate::support::{Reply, greedy, load, on_cpu, prompt, run, run_together, subfolders, tiny};
+
+/// Between them they have every kind of part and of cache, each with the adapter `lora`.
+const VARIED: [&str; 5] = ["gemma4", "gpt_oss", "kimi_k2", "nemotron_h", "qwen3_5_moe"];
+
+fn in_shards(count: usize) -> EngineOptions {
+    EngineOptions {
+        tensor_parallel_size: count,
+        ..on_cpu()
+    }
+}
+
+fn on_lora(engine: &Engine, model: &str, request: Request) -> Request {
+    let adapter = engine.load_adapter(&tiny(model).join("adapters/lora"));
+    Request {
+        adapter: Some(adapter.unwrap()),
+        ..request
+    }
+}
+
+fn scored() -> Request {
+    Request {
+        prompt_logprobs: Some(0),
+        ..greedy(prompt(1, 120), 0)
+    }
+}
+
+fn mean_error(found: &Reply, expected: &Reply) -> f32 {
+    let errors = found.prompt.iter().zip(&expected.prompt);
+    let errors = errors.map(|(found, expected)| (found.logprob - expected.logprob).abs());
+    errors.sum::<f32>() / expected.prompt.len() as f32
+}
+
+#[test]
+fn every_model_and_adapter_is_within_the_tolerance_in_2_3_and_4_shards() {
+    for model in subfolders(&tiny("")) {
+        for count in 2..=4 {
+            reference::check(&model, &in_shards(count));
+        }
+    }
+}
+
+#[test]
+fn a_merge_is_divided_like_any_adapter() {
+    for model in VARIED {
+        let folder = tiny(model).join("adapters/lora");
+        let members = [0.25, 0.75].map(|weight| MergeMember {
+            name: "member",
+            folder: &folder,
+            weight,
+        });
+        let engine = load(model, &in_shards(3));
+        let merged = engine.merge_adapters(&members, MergeMethod::Concatenate, usize::MAX);
+        let [base, merged] = [None, Some(merged.unwrap())].map(|adapter| {
+            let request = Request {
+                adapter,
+                ..scored()
+            };
+            run(&engine, request)
+        });
+        let expected = run(&engine, on_lora(&engine, model, scored()));
+        let [error, effect] = [merged, base].map(|reply| mean_error(&reply, &expected));
+        assert!(error < 0.1 * effect, "{model}: {error} of {effect}");
+    }
+}
+
+#[test]
+fn prefix_hits_snapshots_and_forks_change_no_bit() {
+    for model in VARIED {
+        let engine = load(model, &in_shards(4));
+        let request = Request {
+            prompt: prompt(1, 60),
+            ..on_lora(&engine, model, repetitive(0, 6))
+        };
+        let (first, again) = (run(&engine, request.clone()), run(&engine, request.clone()));
+        assert_eq!((first.cached, again.cached), (0, 48), "{model}");
+        assert!(again == first, "{model}");
+
+        // The prompt ends within a page, which each shard must copy for the second choice.
+        let choices = engine.submit_choices(request.clone(), 2).unwrap();
+        let mut second = request;
+        second.sampling.seed = Some(1);
+        let choices = Vec::from_iter(choices.into_iter().map(Reply::read));
+        assert!(choices == [first, run(&engine, second)], "{model}");
+    }
+}
+
+#[test]
+fn an_adapter_counts_for_all_of_its_parts() {
+    let [whole, divided] = [1, 2].map(|count| {
+        let engine = load("llama", &in_shards(count));
+        let adapter = engine.load_adapter(&tiny("llama").join("adapters/all"));
+        adapter.unwrap().bytes()
+    });
+    // Each shard has one of every pair's two matrices whole, and half of the other.
+    assert!(whole < divided && divided < 2 * whole, "{whole}, {divided}");
+}
+
+#[test]
+fn a_count_of_none_or_of_too_many_is_refused() {
+    for count in [0, 65, usize::MAX] {
+        let refusal = Engine::load(&tiny("llama"), &in_shards(count)).err();
+        assert!(matches!(
+            refusal,
+            Some(StartError::TensorParallelSize { limit: 64, .. })
+        ));
+    }
+}
+
+fn on_gpus(count: usize) -> EngineOptions {
+    EngineOptions {
+        device: Device::Cuda,
+        max_model_len: Some(256),
+        max_num_seqs: 16,
+        kv_memory: Some(16 << 20),
+        gpu_adapter_memory: Some(16 << 20),
+        ..in_shards(count)
+    }
+}
+
+#[test]
+#[ignore = "needs four GPUs, or the emulator"]
+fn on_gpus_every_model_and_adapter_is_within_the_tolerance() {
+    for model in subfolders(&tiny("")) {
+        for count in [2, 4] {
+            reference::check(&model, &on_gpus(count));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs two GPUs, or the emulator"]
+fn on_gpus_adapters_take_turns_when_one_shard_has_room_for_one() {
+    // The second shard has two of its three heads, and so the larger part of an adapter.
+    let (model, roomy) = ("kimi_k2", load("kimi_k2", &on_gpus(2)));
+    let request = on_lora(&roomy, model, repetitive(0, 3));
+    let both_parts = request.adapter.as_ref().unwrap().bytes();
+    let expected = run(&roomy, request);
+    let tight = EngineOptions {
+        gpu_adapter_memory: Some(both_parts - 1),
+        ..on_gpus(2)
+    };
+    let engine = load(model, &tight);
+    let requests = [(); 3].map(|()| on_lora(&engine, model, repetitive(0, 3)));
+    assert!(
+        run_together(&engine, requests)
+            .iter()
+            .all(|reply| *reply == expected)
+    );
+    assert_eq!(engine.stats().adapter_leases, 0);
+}
+
+#[test]
+#[ignore = "needs two GPUs, or the emulator"]
+fn on_gpus_several_models_are_refused() {
+    let refusal = Engine::load(&tiny("llama"), &on_gpus(2).shared_by(&[1, 1])).err();
+    assert!(matches!(refusal, Some(StartError::ShardsOfSeveralModels)));
+}
