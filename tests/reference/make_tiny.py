@@ -12,6 +12,7 @@ import shutil
 import sys
 import warnings
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -76,31 +77,45 @@ def publish(tiny: TinyModel, folder: Path) -> None:
             rename_tensors(folder / "adapters" / name, old, new)
 
 
-def make(name: str, tiny: TinyModel) -> list[str]:
-    """Returns the faults that the tests could miss."""
-    print(name, flush=True)
+def seeded(name: str) -> random.Random:
     torch.manual_seed(zlib.crc32(name.encode()))
-    rng = random.Random(name)
-    folder = TINY / name
-    shutil.rmtree(folder, ignore_errors=True)
-    save_model(tiny, folder)
+    return random.Random(name)
+
+
+def save_adapters_and_cases(tiny: TinyModel, folder: Path, rng: random.Random) -> list[Case]:
     cases = [random_case(tiny, folder, None, rng)]
-    for adapter_name, adapter in tiny.adapters.items():
-        save_adapter(adapter, folder, folder / "adapters" / adapter_name)
-        cases.append(random_case(tiny, folder, adapter_name, rng))
+    for name, adapter in tiny.adapters.items():
+        save_adapter(adapter, folder, folder / "adapters" / name)
+        cases.append(random_case(tiny, folder, name, rng))
     write_cases(folder / "expected.json", cases)
-    check_readings_agree(tiny, folder, cases)
+    return cases
+
+
+def too_small_to_see(name: str, faults: Iterable[tuple[str, Any, Case]]) -> list[str]:
     missed = []
-    for fault, model, case in faulty_models(tiny, folder, cases):
+    for fault, model, case in faults:
         ratio = times_the_bf16_error(model, case)
         print(f"  {fault}: {ratio:.0f} times the bf16 error", flush=True)
         if ratio < LEAST_FAULT_OVER_BF16_ERROR:
             missed.append(f"{name}: {fault}")
+    return missed
+
+
+def make(name: str, tiny: TinyModel) -> list[str]:
+    """Returns the faults that the tests could miss."""
+    print(name, flush=True)
+    rng = seeded(name)
+    folder = TINY / name
+    shutil.rmtree(folder, ignore_errors=True)
+    save_model(tiny, folder)
+    cases = save_adapters_and_cases(tiny, folder, rng)
+    check_readings_agree(tiny, folder, cases)
+    missed = too_small_to_see(name, faulty_models(tiny, folder, cases))
     publish(tiny, folder)
     return missed
 
 
-def main(names: list[str]) -> None:
+def configure_libraries() -> None:
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     warnings.filterwarnings("ignore", module="peft")
@@ -108,6 +123,10 @@ def main(names: list[str]) -> None:
     warnings.filterwarnings("error", message="Found missing adapter keys")
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
+
+
+def main(names: list[str]) -> None:
+    configure_libraries()
     models = all_models()
     if missed := [fault for name in names or models for fault in make(name, models[name])]:
         raise SystemExit(f"the tests could miss these faults: {missed}")
