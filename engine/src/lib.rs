@@ -42,8 +42,9 @@ pub use files::{FileError, excerpt, not_json, read_bytes, read_json, read_text, 
 pub use grammar::GrammarMatcher;
 pub use loraloom_kernels::{CpuKernels, Dtype, KvDtype};
 pub use model::{
-    CheckpointError, ConfigError, LoadError, MISTRAL_FILES, WEIGHT_FILES, check_shard_index,
-    check_weights_start, is_shard_index, read_vocab_size, weight_files,
+    CheckpointError, ConfigError, LoadError, MISTRAL_FILES, QUANT_CONFIG_FILES, QuantMethod,
+    WEIGHT_FILES, check_shard_index, check_weights_start, is_shard_index, read_quant_method,
+    read_vocab_size, weight_files,
 };
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
 pub use request::{MAX_LOGPROBS, Request, Share, SubmitError};

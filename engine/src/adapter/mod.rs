@@ -20,6 +20,7 @@ mod lora;
 mod matrices;
 mod merge;
 mod names;
+mod packed_copies;
 mod pattern_cost;
 mod patterns;
 mod pieces;

@@ -11,7 +11,7 @@ use super::base_modules::BaseModules;
 use super::experts::Packing;
 use super::names::{Owner, Role, TensorName};
 use super::trainers::RowOrder;
-use super::{AdapterError, BaseModel, Result};
+use super::{AdapterError, BaseModel, Result, packed_copies};
 use crate::files::{TensorFile, excerpt};
 
 pub(super) struct StateDict {
@@ -51,6 +51,9 @@ impl StateDict {
             // Where experts have no gate, Tinker saves empty tensors for their third projection.
             let is_empty = || file.shape(&name).is_some_and(|shape| shape.contains(&0));
             if parsed.module.ends_with(".experts.w3") && is_empty() {
+                continue;
+            }
+            if packed_copies::is_copy(base, &base_modules, &file, &name)? {
                 continue;
             }
             adapters.extend(parsed.adapter.clone());

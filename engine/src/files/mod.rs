@@ -3,21 +3,21 @@
 mod json;
 mod safetensors_header;
 mod stored_tensor;
+mod tensor_files;
 mod tensors;
 mod text;
 mod torch;
 
-use std::collections::BTreeMap;
-
 pub(crate) use json::read_tensor_list;
 pub use json::{not_json, read_json, type_fault};
-pub(crate) use tensors::TensorFile;
+pub(crate) use stored_tensor::Block;
+pub(crate) use tensor_files::TensorFiles;
+pub(crate) use tensors::{TensorFile, TensorInfo};
 pub use text::{read_bytes, read_text};
 
 /// What the first bytes of a file say of its tensors.
 pub(crate) enum FileStart {
-    /// By name.
-    Shapes(BTreeMap<String, Vec<usize>>),
+    Tensors(Vec<TensorInfo>),
     /// They are too few, and this many may do.
     Needs(usize),
     /// The file does not list its tensors first.

@@ -7,7 +7,7 @@ use safetensors::tensor::Metadata;
 
 use super::json::{TENSOR_LIST, check_limits};
 use super::stored_tensor::{StoredTensor, Tensors};
-use super::{FileStart, LFS_POINTER, MAX_TENSOR_NAME_BYTES, excerpt, is_lfs_pointer};
+use super::{FileStart, LFS_POINTER, MAX_TENSOR_NAME_BYTES, TensorInfo, excerpt, is_lfs_pointer};
 
 pub(super) fn read(file: &File, size: u64) -> Result<Tensors, String> {
     let cut_off = |needed| {
@@ -52,8 +52,12 @@ pub(super) fn read_start(start: &[u8]) -> Result<FileStart, String> {
         return Ok(FileStart::Needs(8 + length));
     };
     let header = parse(text)?;
-    let shapes = (header.tensors().into_iter()).map(|(name, info)| (name, info.shape.clone()));
-    Ok(FileStart::Shapes(shapes.collect()))
+    let tensors = header.tensors().into_iter().map(|(name, info)| TensorInfo {
+        name,
+        dtype: info.dtype,
+        shape: info.shape.clone(),
+    });
+    Ok(FileStart::Tensors(tensors.collect()))
 }
 
 fn header_length(bytes: [u8; 8]) -> Result<usize, String> {

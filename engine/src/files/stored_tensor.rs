@@ -1,4 +1,4 @@
-//! Where a tensor's elements lie in its file, and how to read some of its rows.
+//! Where a tensor's elements lie in its file, and how to read some of them.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -10,6 +10,34 @@ use safetensors::Dtype;
 
 /// By name.
 pub(super) type Tensors = HashMap<String, StoredTensor>;
+
+/// A system call costs about as much as copying this many bytes, so smaller gaps are read too.
+const MAX_GAP: usize = 2048;
+/// Bounds the buffer that takes rows with their gaps.
+const MAX_SPAN: usize = 256 << 10;
+
+/// A rectangle of a tensor's bytes, which are seen in row-major order as rows of `stride` bytes.
+pub(crate) struct Block {
+    pub(crate) stride: usize,
+    pub(crate) rows: Range<usize>,
+    /// Within each row.
+    pub(crate) bytes: Range<usize>,
+}
+
+impl Block {
+    pub(crate) fn flat(bytes: Range<usize>) -> Self {
+        Self {
+            stride: bytes.end,
+            rows: 0..1,
+            bytes,
+        }
+    }
+
+    /// From its first byte in `rows` to its last.
+    fn span(&self, rows: Range<usize>) -> Range<usize> {
+        rows.start * self.stride + self.bytes.start..(rows.end - 1) * self.stride + self.bytes.end
+    }
+}
 
 pub(super) struct StoredTensor {
     pub(super) dtype: Dtype,
@@ -73,15 +101,53 @@ impl StoredTensor {
         factors.fold(1, |bytes, &factor| bytes.saturating_mul(factor as u64))
     }
 
-    /// It must have all of `rows`.
-    pub(super) fn read(&self, file: &File, rows: Range<usize>) -> io::Result<Vec<u8>> {
-        let row_bytes = self.as_matrix().1.saturating_mul(self.element_bytes());
-        let mut bytes = vec![0; rows.len() * row_bytes];
-        match &self.strides {
-            None => file.read_exact_at(&mut bytes, self.start + (rows.start * row_bytes) as u64)?,
-            Some(strides) => self.gather(file, strides, rows, &mut bytes)?,
+    pub(super) fn read(&self, file: &File, block: &Block) -> io::Result<Vec<u8>> {
+        let Block { stride, rows, .. } = block;
+        let width = block.bytes.len();
+        if rows.is_empty() || width == 0 {
+            return Ok(Vec::new());
         }
-        Ok(bytes)
+        let size = self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8;
+        if block.bytes.end > *stride || block.span(rows.clone()).end > size {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let mut out = vec![0; rows.len() * width];
+        let height = match stride - width {
+            0 => rows.len(),
+            gap if gap <= MAX_GAP || self.strides.is_some() => MAX_SPAN.div_ceil(*stride),
+            _ => 1,
+        };
+        let mut with_gaps = Vec::new();
+        let firsts = rows.clone().step_by(height);
+        for (first, out) in firsts.zip(out.chunks_mut(height * width)) {
+            let span = block.span(first..first + out.len() / width);
+            if span.len() == out.len() {
+                self.read_at(file, span.start, out)?;
+                continue;
+            }
+            with_gaps.resize(span.len(), 0);
+            self.read_at(file, span.start, &mut with_gaps)?;
+            for (out, row) in out.chunks_mut(width).zip(with_gaps.chunks(*stride)) {
+                out.copy_from_slice(&row[..width]);
+            }
+        }
+        Ok(out)
+    }
+
+    /// Fills `out` with the tensor's bytes from `offset` on, in row-major order.
+    fn read_at(&self, file: &File, offset: usize, out: &mut [u8]) -> io::Result<()> {
+        let Some(strides) = &self.strides else {
+            return file.read_exact_at(out, self.start + offset as u64);
+        };
+        let row_bytes = self.as_matrix().1 * self.element_bytes();
+        let rows = offset / row_bytes..(offset + out.len()).div_ceil(row_bytes);
+        if rows.len() * row_bytes == out.len() {
+            return self.gather(file, strides, rows, out);
+        }
+        let mut whole_rows = vec![0; rows.len() * row_bytes];
+        self.gather(file, strides, rows, &mut whole_rows)?;
+        out.copy_from_slice(&whole_rows[offset % row_bytes..][..out.len()]);
+        Ok(())
     }
 
     fn element_bytes(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use super::families::ALL;
 use super::fields::{Fields, Result};
+use super::quantized::QuantConfig;
 use super::unsupported::refuse_unsupported;
 use super::{ConfigError, ModelConfig};
 
@@ -89,7 +90,12 @@ impl Architecture {
             refuse_unsupported(fields, self)?;
         }
         let text = inner.as_ref().unwrap_or(config);
+        let quantization = match QuantConfig::find(config)? {
+            None => QuantConfig::find(text)?,
+            found => found,
+        };
         let mut model = (self.read)(text)?;
+        model.quantization = quantization;
         model.class = self.class;
         if let Some(wrapper) = self.wrapper {
             const TIED: &str = "tie_word_embeddings";

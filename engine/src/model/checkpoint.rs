@@ -1,13 +1,19 @@
 //! A base model's tensors on disk, in one file or several.
+//!
+//! They go by the layout's names. The tensors that hold one quantised weight appear as that weight,
+//! with its shape as floats.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
 use loraloom_kernels::{Band, HostMatrix, QuantizedMatrix};
 
-use super::{CheckpointError, Layout, LoadError, ModelConfig, TensorSlice, weight_files};
-use crate::files::TensorFile;
+use super::stored_weights::{StoredWeights, Weight, check_shape, table_names};
+use super::{CheckpointError, LoadError, ModelConfig, Part, TensorSlice, weight_files};
+use crate::files::{TensorFile, TensorFiles};
+
+/// The embedding and the head are compared in pieces of about this many weights.
+const COMPARED_WEIGHTS: usize = 1 << 18;
 
 /// Where a base model's weights come from.
 pub(crate) trait TensorSource: Send + Sync {
@@ -35,6 +41,12 @@ pub(crate) trait TensorSource: Send + Sync {
         Ok(None)
     }
 
+    /// Where the weight `name` is stored quantised: the file that holds this `part` of it, and the
+    /// part's name there.
+    fn packed_part(&self, _name: &str, _part: Part) -> Option<(&TensorFile, &str)> {
+        None
+    }
+
     /// `slice` as `[outputs, inputs]`.
     fn floats(&self, slice: &TensorSlice) -> Result<HostMatrix, LoadError> {
         let rows = self.rows(&slice.tensor, &slice.shape, slice.rows.clone())?;
@@ -57,154 +69,99 @@ pub(crate) trait TensorSource: Send + Sync {
 }
 
 pub(crate) struct Checkpoint {
-    files: Vec<TensorFile>,
-    /// By the layout's name for a tensor: an index into `files`, and its name there.
-    tensors: BTreeMap<String, (usize, String)>,
+    files: TensorFiles,
+    stored: StoredWeights,
 }
 
 impl Checkpoint {
     /// Opens the weights of `model`, and refuses any tensor that the decoder would leave unused.
     /// A head that is stored and differs from the embedding unties `model`, as in transformers.
     pub(crate) fn open(folder: &Path, model: &mut ModelConfig) -> Result<Self, LoadError> {
-        let names = weight_files(folder)?;
-        let files = names.iter().map(|name| TensorFile::open(folder, name));
-        let files = files.collect::<Result<Vec<_>, _>>()?;
-        let mut file_of = BTreeMap::new();
-        for (index, file) in files.iter().enumerate() {
-            file_of.extend(file.tensor_names().into_iter().map(|name| (name, index)));
+        let files = TensorFiles::open(folder, &weight_files(folder)?)?;
+        let stored = StoredWeights::bind(model, &files.infos())?;
+        for bias in &stored.spare_biases {
+            if !files.of(bias).read_rows(bias, 0..usize::MAX)?.is_zero() {
+                let (tensor, architecture) = (bias.clone(), model.class);
+                return Err(CheckpointError::UnusedTensor {
+                    tensor,
+                    architecture,
+                }
+                .into());
+            }
         }
-        let shapes = (file_of.iter()).map(|(stored, &index)| {
-            (
-                stored.as_str(),
-                files[index].shape(stored).unwrap_or_default(),
-            )
-        });
-        let names = check_shapes(model, &shapes.collect())?;
-        let tensors = names
-            .into_iter()
-            .map(|(name, stored)| (name, (file_of[stored], stored.into())));
-        let checkpoint = Self {
-            tensors: tensors.collect(),
-            files,
-        };
-
-        let [embedding, head] = table_names();
-        if model.tied_head && checkpoint.contains(&head) {
-            let shape = [model.vocab_size, model.hidden_size];
-            model.tied_head = checkpoint
-                .tensor(&embedding, &shape)?
-                .same_values(&checkpoint.tensor(&head, &shape)?);
+        // A copy that was unpacked often keeps its original's config.
+        if !stored.has_quantized() {
+            model.quantization = None;
         }
+        let checkpoint = Self { files, stored };
+        model.tied_head = model.tied_head && !checkpoint.has_own_head(model)?;
         Ok(checkpoint)
     }
 
-    /// The file that holds the tensor `name`, and its name there.
-    fn find(&self, name: &str, shape: &[usize]) -> Result<(&TensorFile, &str), CheckpointError> {
-        let Some((index, stored)) = self.tensors.get(name) else {
+    fn has_own_head(&self, model: &ModelConfig) -> Result<bool, LoadError> {
+        let [embedding, head] = table_names();
+        if !self.contains(&head) {
+            return Ok(false);
+        }
+        let shape = [model.vocab_size, model.hidden_size];
+        let height = COMPARED_WEIGHTS.div_ceil(model.hidden_size);
+        for first in (0..model.vocab_size).step_by(height) {
+            let rows = |table| self.rows(table, &shape, first..first + height);
+            if !rows(&embedding)?.same_values(&rows(&head)?) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn find(&self, name: &str, shape: &[usize]) -> Result<&Weight, CheckpointError> {
+        let Some(weight) = self.stored.weights.get(name) else {
             let tensor = name.into();
             return Err(CheckpointError::MissingTensor { tensor });
         };
-        let file = &self.files[*index];
-        check_shape(stored, file.shape(stored).unwrap_or_default(), shape)?;
-        Ok((file, stored))
-    }
-}
-
-/// By the layout's name for a tensor, its name in the checkpoint.
-type StoredNames<'a> = BTreeMap<String, &'a str>;
-
-/// The embedding's tensor, and the head's.
-fn table_names() -> [String; 2] {
-    [Layout::EMBEDDING, Layout::HEAD].map(|module| format!("{module}.weight"))
-}
-
-/// Those of the `stored` tensors that can affect a text request.
-fn stored_names<'a>(
-    model: &ModelConfig,
-    stored: impl Iterator<Item = &'a str>,
-) -> Result<StoredNames<'a>, CheckpointError> {
-    let mut names = BTreeMap::new();
-    for stored in stored {
-        if let Some(name) = model.names.translate(stored)
-            && let Some(first) = names.insert(name, stored)
-        {
-            let tensors = [first, stored].map(String::from);
-            return Err(CheckpointError::SameWeight { tensors });
-        }
-    }
-    // As in transformers, a tied model may store its one table under either name.
-    let [embedding, head] = table_names();
-    if model.tied_head && !names.contains_key(&embedding) {
-        let table = names.remove(&head);
-        names.extend(table.map(|stored| (embedding, stored)));
-    }
-    Ok(names)
-}
-
-fn check_shape(stored: &str, found: &[usize], expected: &[usize]) -> Result<(), CheckpointError> {
-    match found == expected {
-        true => Ok(()),
-        false => Err(CheckpointError::WrongShape {
-            tensor: stored.into(),
-            found: found.into(),
-            expected: expected.into(),
-        }),
-    }
-}
-
-/// As [`check_names`], given each stored tensor's shape too.
-pub(super) fn check_shapes<'a>(
-    model: &ModelConfig,
-    shapes: &BTreeMap<&'a str, &[usize]>,
-) -> Result<StoredNames<'a>, CheckpointError> {
-    let found = stored_names(model, shapes.keys().copied())?;
-    let needed = needed_shapes(model, &found)?;
-    for (name, stored) in &found {
-        if let Some(expected) = needed.get(name) {
-            check_shape(stored, shapes[stored], expected)?;
-        }
-    }
-    Ok(found)
-}
-
-/// Checks that a checkpoint with these `stored` names has the tensors of `model`, and none that it
-/// would leave unused.
-pub(super) fn check_names<'a>(
-    model: &ModelConfig,
-    stored: impl Iterator<Item = &'a str>,
-) -> Result<(), CheckpointError> {
-    needed_shapes(model, &stored_names(model, stored)?).map(drop)
-}
-
-/// By the layout's name, the shape of each tensor of `model`. It fails unless those are the ones
-/// that were `found`.
-fn needed_shapes(
-    model: &ModelConfig,
-    found: &StoredNames,
-) -> Result<BTreeMap<String, Vec<usize>>, CheckpointError> {
-    let needed = Layout::new(model).tensors(model, |name| found.contains_key(name));
-    // A tied head may be stored all the same.
-    let [_, head] = table_names();
-    if let Some((_, &stored)) = found
-        .iter()
-        .find(|(name, _)| !needed.contains_key(*name) && **name != head)
-    {
-        return Err(CheckpointError::UnusedTensor {
-            tensor: stored.into(),
-            architecture: model.class,
-        });
-    }
-    match needed.keys().find(|name| !found.contains_key(*name)) {
-        Some(name) => Err(CheckpointError::MissingTensor {
-            tensor: name.clone(),
-        }),
-        None => Ok(needed),
+        check_shape(name, weight.shape(), shape)?;
+        Ok(weight)
     }
 }
 
 impl TensorSource for Checkpoint {
     fn contains(&self, name: &str) -> bool {
-        self.tensors.contains_key(name)
+        self.stored.weights.contains_key(name)
+    }
+
+    fn stored_band(&self, slice: &TensorSlice) -> Result<Option<Band>, LoadError> {
+        match self.find(&slice.tensor, &slice.shape)? {
+            Weight::Floats(_) => Ok(None),
+            Weight::Quantized(weight) => weight.band(&self.files, slice),
+        }
+    }
+
+    fn codes(&self, slice: &TensorSlice) -> Result<Option<QuantizedMatrix>, LoadError> {
+        match self.find(&slice.tensor, &slice.shape)? {
+            Weight::Floats(_) => Ok(None),
+            Weight::Quantized(weight) => weight.codes(&self.files, slice),
+        }
+    }
+
+    fn packed_part(&self, name: &str, part: Part) -> Option<(&TensorFile, &str)> {
+        let Weight::Quantized(weight) = self.stored.weights.get(name)? else {
+            return None;
+        };
+        let tensor = weight.tensor_of(part)?;
+        Some((self.files.of(tensor), tensor))
+    }
+
+    fn floats(&self, slice: &TensorSlice) -> Result<HostMatrix, LoadError> {
+        let tensor = match self.find(&slice.tensor, &slice.shape)? {
+            Weight::Floats(tensor) => &tensor.name,
+            Weight::Quantized(weight) => return weight.floats(&self.files, slice),
+        };
+        let (rows, columns) = (slice.rows.clone(), slice.columns.clone());
+        let stored = self.files.of(tensor).read_floats(tensor, rows, columns)?;
+        Ok(match slice.is_transposed {
+            true => stored.transposed(),
+            false => stored,
+        })
     }
 
     fn rows(
@@ -213,7 +170,8 @@ impl TensorSource for Checkpoint {
         shape: &[usize],
         wanted: Range<usize>,
     ) -> Result<HostMatrix, LoadError> {
-        let (file, stored) = self.find(name, shape)?;
-        Ok(file.read_rows(stored, wanted)?)
+        let count = shape.iter().rev().skip(1).product();
+        let rows = wanted.start.min(count)..wanted.end.min(count);
+        self.floats(&TensorSlice::of_rows(name.into(), shape.into(), rows))
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::fields::Fields;
 use super::layers::{LayerConfig, PartConfig, PerLayerEmbeddingConfig};
 use super::names::TensorNames;
+use super::quantized::{QuantConfig, QuantMethod};
 use super::weight_files::unless_mistral_format;
 use super::{Architecture, Layout, LoadError};
 use crate::read_json;
@@ -39,6 +40,8 @@ pub(crate) struct ModelConfig {
     pub(crate) logit_scale: f32,
     pub(super) logit_softcap: Option<f32>,
     pub(crate) names: TensorNames,
+    /// How the checkpoint stores those of its weights that are not floats.
+    pub(super) quantization: Option<QuantConfig>,
     /// Whether the family's trained models have activations beyond float16's range.
     pub(crate) overflows_f16: bool,
     /// Whether torchtune keeps the two elements of a head that rotate together side by side, where
@@ -82,13 +85,21 @@ impl ModelConfig {
             };
             unless_mistral_format(folder, error)
         };
-        Self::parse(read_json(folder, "config.json")?.ok_or_else(missing)?)
+        let mut model = Self::parse(read_json(folder, "config.json")?.ok_or_else(missing)?)?;
+        if model.quantization.is_none() {
+            model.quantization = QuantConfig::read_own_file(folder)?;
+        }
+        Ok(model)
     }
 
     pub(crate) fn parse(config: Map<String, Value>) -> Result<Self, LoadError> {
         let config = Fields(config);
         let parsed = Architecture::of(&config).and_then(|architecture| architecture.model(&config));
         parsed.map_err(LoadError::Config)
+    }
+
+    pub(crate) fn quant_method(&self) -> Option<QuantMethod> {
+        self.quantization.as_ref().map(|config| config.method)
     }
 
     /// The tensor that holds the weight of `module`, which for a tied head is the embedding's.

@@ -13,6 +13,11 @@ pub enum LoadError {
     NoConfig { folder: PathBuf },
     #[error("config.json: {0}")]
     Config(ConfigError),
+    #[error("{file}: {cause}")]
+    QuantConfig {
+        file: &'static str,
+        cause: ConfigError,
+    },
     #[error(transparent)]
     Checkpoint(#[from] CheckpointError),
     #[error(transparent)]
@@ -44,15 +49,16 @@ pub enum ConfigError {
         model_type: String,
         supported: Vec<&'static str>,
     },
-    #[error(
-        "`quantization_config` is not supported; serve the model's bf16 or f16 weights instead"
-    )]
-    Quantized,
+    /// The weights are quantised in a way that is not read, which the text names.
+    #[error("{0}; {SERVE_ANOTHER}")]
+    Quantized(String),
     /// transformers runs this config, but the engine lacks a feature of it, which the text names.
     #[error("{0}")]
     Unsupported(String),
 }
 
+const SERVE_ANOTHER: &str =
+    "find a copy in a format that is supported, or serve the model's bf16 or f16 weights instead";
 const CHECK_WEIGHTS: &str = "check that the weights are whole and belong to this config.json";
 
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +89,22 @@ pub enum CheckpointError {
     SameWeight { tensors: [String; 2] },
     #[error("tensor `{tensor}` is missing; {CHECK_WEIGHTS}")]
     MissingTensor { tensor: String },
+    #[error(
+        "tensor `{}` belongs to a quantised weight, but config.json has no `quantization_config` that reads it; restore the config.json that came with these weights",
+        excerpt(tensor)
+    )]
+    NoQuantConfig { tensor: String },
+    /// A quantised tensor contradicts its config, its format or another tensor.
+    #[error("tensor `{}` {fault}; {CHECK_WEIGHTS}", excerpt(tensor))]
+    Damaged { tensor: String, fault: String },
+    #[error(
+        "tensor `{}` {feature}, which is not supported; {SERVE_ANOTHER}",
+        excerpt(tensor)
+    )]
+    Unsupported {
+        tensor: String,
+        feature: &'static str,
+    },
     #[error("tensor `{tensor}` has shape {found:?}, but needs {expected:?}; {CHECK_WEIGHTS}")]
     WrongShape {
         tensor: String,

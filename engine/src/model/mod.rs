@@ -22,6 +22,7 @@ mod linear;
 mod matrices;
 mod names;
 mod pass;
+mod quantized;
 mod rope;
 mod shard;
 #[cfg(test)]
@@ -29,6 +30,7 @@ mod sharding_tests;
 mod slice;
 mod stack;
 mod standard;
+mod stored_weights;
 mod tokens;
 mod unsupported;
 mod weight_files;
@@ -44,6 +46,8 @@ pub use error::{CheckpointError, ConfigError, LoadError};
 pub(crate) use layers::{AttentionConfig, LayerConfig, MlpConfig, PartConfig};
 pub(crate) use layout::{Layout, MAX_ADDED_TOKENS, NormModule};
 pub(crate) use linear::{LinearLayer, Module};
+pub(crate) use quantized::{Part, part_of};
+pub use quantized::{QUANT_CONFIG_FILES, QuantMethod};
 pub(crate) use slice::TensorSlice;
 pub(crate) use stack::{ExpertTensors, HeadRows, Stack, StackSource};
 pub use weight_files::{
@@ -55,4 +59,9 @@ pub(crate) use weight_source::{Footprint, Role, WeightSource, footprint};
 /// The size of a model's vocabulary, which its config.json may leave to the family's default.
 pub fn read_vocab_size(folder: &std::path::Path) -> Result<usize, LoadError> {
     ModelConfig::read(folder).map(|config| config.vocab_size)
+}
+
+/// How the config of the model in `folder` says that its weights are quantised, if they are.
+pub fn read_quant_method(folder: &std::path::Path) -> Result<Option<QuantMethod>, LoadError> {
+    ModelConfig::read(folder).map(|config| config.quant_method())
 }

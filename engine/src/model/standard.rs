@@ -87,6 +87,7 @@ impl Standard {
                 logit_scale: 1.0,
                 logit_softcap: None,
                 names: TensorNames::default(),
+                quantization: None,
                 overflows_f16: false,
                 torchtune_interleaves_rope: false,
             },

@@ -25,21 +25,15 @@ const FIELDS: [(&str, &str); 6] = [
 
 pub(super) fn refuse_unsupported(config: &Fields, architecture: &Architecture) -> Result<()> {
     let is_set = |field: &str| match config.0.get(field) {
-        None | Some(Value::Null | Value::Bool(false)) => false,
         _ if field == "per_layer_config" && architecture.reads_per_layer_config => false,
         // Then only an image's tokens see ahead.
         Some(value) if field == "use_bidirectional_attention" && value == "vision" => false,
-        Some(Value::Array(items)) => !items.is_empty(),
-        Some(Value::Object(fields)) => !fields.is_empty(),
-        Some(_) => true,
+        value => value.is_some_and(is_on),
     };
     let refuse = |field: &str, fix: &str| {
         let message = format!("`{field}` is not supported; {fix}");
         Err(ConfigError::Unsupported(message))
     };
-    if is_set("quantization_config") {
-        return Err(ConfigError::Quantized);
-    }
     if let Some((field, fix)) = FIELDS.into_iter().find(|(field, _)| is_set(field)) {
         return refuse(field, fix);
     }
@@ -52,4 +46,14 @@ pub(super) fn refuse_unsupported(config: &Fields, architecture: &Architecture) -
         return refuse("transformers_weights", &fix);
     }
     Ok(())
+}
+
+/// Whether a field's value is anything but null, false or empty.
+pub(super) fn is_on(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => false,
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+        _ => true,
+    }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::checkpoint::{check_names, check_shapes};
+use super::stored_weights::{StoredWeights, check_names};
 use super::{CheckpointError, LoadError, ModelConfig};
 use crate::files::{FileStart, TensorFile, read_tensor_list};
 
@@ -87,9 +87,8 @@ pub fn check_weights_start(
     match TensorFile::read_start(file, start)? {
         FileStart::Needs(bytes) => return Ok(Some(bytes)),
         FileStart::Unknown => {}
-        FileStart::Shapes(shapes) => {
-            let shapes = shapes.iter().map(|(name, it)| (name.as_str(), &it[..]));
-            check_shapes(&ModelConfig::read(folder)?, &shapes.collect())?;
+        FileStart::Tensors(tensors) => {
+            StoredWeights::bind(&ModelConfig::read(folder)?, &tensors)?;
         }
     }
     Ok(None)

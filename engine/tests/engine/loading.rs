@@ -54,8 +54,8 @@ fn unsupported_or_mismatched_configs_name_the_cause() {
             "LlamaForSequenceClassification",
         ),
         (
-            json!({"quantization_config": {"quant_method": "awq"}}),
-            "`quantization_config`",
+            json!({"quantization_config": {"quant_method": "aqlm"}}),
+            "`quant_method: aqlm`",
         ),
         (
             json!({"rope_scaling": {"type": "spiral", "factor": 2.0}}),

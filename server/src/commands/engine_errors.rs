@@ -19,7 +19,7 @@ pub(super) fn with_flags(error: &anyhow::Error) -> anyhow::Error {
 }
 
 fn explain(error: &(dyn Error + 'static)) -> String {
-    if let Some(LoadError::Config(ConfigError::Quantized)) = error.downcast_ref() {
+    if let Some(LoadError::Config(ConfigError::Quantized(_))) = error.downcast_ref() {
         format!("{error}, with --quantize int8 if need be")
     } else if error.is::<ModelSourceError>() {
         format!("--model {error}")

@@ -13,7 +13,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use super::stored_tensor::{StoredTensor, Tensors};
-use super::{FileStart, LFS_POINTER, excerpt, is_lfs_pointer};
+use super::{FileStart, LFS_POINTER, TensorInfo, excerpt, is_lfs_pointer};
 use state_dict::{Key, View};
 
 /// Enough to tell the formats apart.
@@ -106,8 +106,12 @@ pub(super) fn read_start(start: &[u8]) -> Result<FileStart, Fault> {
     };
     match read() {
         Ok(Some(found)) => {
-            let shapes = (found.tensors.into_iter()).map(|(name, view)| (name, view.shape));
-            Ok(FileStart::Shapes(shapes.collect()))
+            let tensors = found.tensors.into_iter().map(|(name, view)| TensorInfo {
+                name,
+                dtype: view.dtype,
+                shape: view.shape,
+            });
+            Ok(FileStart::Tensors(tensors.collect()))
         }
         Ok(None) => Ok(FileStart::Unknown),
         Err(Fault::CutOff) => Ok(FileStart::Needs(USUAL_PICKLE_BYTES.max(2 * start.len()))),
