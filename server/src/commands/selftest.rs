@@ -1,14 +1,20 @@
 //! `loraloom selftest`: a table of each kernel's error against the scalar reference.
 
 use anyhow::ensure;
-use loraloom_engine::diagnostics;
+use loraloom_engine::{EngineOptions, KvDtype, diagnostics};
 
 use super::device::DeviceArgs;
 use super::terminal;
 
 pub(super) fn run(device: &DeviceArgs) -> anyhow::Result<()> {
     let (mut checks, mut failures) = (0, 0);
-    let device = diagnostics::selftest(&device.engine_options(), |finding| {
+    // The FP8 cache's kernels are always checked. In the whole model they would round values near a
+    // tie differently from the reference.
+    let options = EngineOptions {
+        kv_cache_dtype: KvDtype::Auto,
+        ..device.engine_options()
+    };
+    let device = diagnostics::selftest(&options, |finding| {
         // A reader that has left does not change the verdict, so the checks go on.
         let row = |[check, error, allowed, result]: [&str; 4]| {
             _ = terminal::print(format!("{check:<18} {error:>9} {allowed:>9}  {result}"));

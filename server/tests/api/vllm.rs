@@ -174,7 +174,10 @@ async fn a_launch_command_of_vllms_starts_the_server() {
         .refused(403, "`manage`");
 
     for (flags, cause) in [
-        (["a/b", "--tensor-parallel-size", "2"], "runs on one device"),
+        (
+            ["a/b", "--pipeline-parallel-size", "2"],
+            "within one machine",
+        ),
         (["a/b@v1", "--revision", "v2"], "ID@REVISION"),
     ] {
         Serve::bare(home.path(), &flags).refused(cause).await;

@@ -43,7 +43,7 @@ impl Rule {
     }
 }
 
-const ONE_DEVICE: &str = "a model runs on one device";
+const ONE_DEVICE: &str = "a model is divided only by --tensor-parallel-size, within one machine";
 const OWN_KERNELS: &str = "the server chooses its own kernels and graphs";
 const OWN_SCHEDULER: &str = "the scheduler has no such setting";
 pub(super) const OWN_DRAFTS: &str = "--speculate chooses each draft and its length by itself";
@@ -52,7 +52,6 @@ const ADAPTER_MEMORY: &str =
 const LOGS: &str = "RUST_LOG sets what is logged, and a request's text never is";
 const TEMPLATE_FORMATS: &str = "the formats of calls and reasoning are recognised from each \
                                 adapter's template, or named in its profile";
-const SIXTEEN_BITS: &str = "the KV cache is held in 16 bits";
 const OWN_TOKENIZER: &str = "the tokeniser comes from the model's folder, or from an adapter's";
 const DEFAULTS: &str =
     "sampling defaults come from generation_config.json, and a profile's `defaults` replace them";
@@ -69,7 +68,8 @@ const RULES: &[(&str, Rule)] = &[
     ("--lora-dtype", Only(&["auto"], "adapters run in the model's --dtype")),
     ("--fully-sharded-loras --disable-custom-all-reduce", Switch(ONE_DEVICE)),
     ("--distributed-executor-backend", Value(ONE_DEVICE)),
-    ("--tensor-parallel-size -tp --pipeline-parallel-size -pp --data-parallel-size -dp --nnodes", Only(&["1"], ONE_DEVICE)),
+    ("-tp", Renamed("--tensor-parallel-size")),
+    ("--pipeline-parallel-size -pp --data-parallel-size -dp --nnodes", Only(&["1"], ONE_DEVICE)),
     ("--trust-remote-code", Switch("a model's own code is never run")),
     ("--enforce-eager --disable-cascade-attn -O0 -O1 -O2 -O3", Switch(OWN_KERNELS)),
     ("--attention-backend --block-size --compilation-config -cc --max-seq-len-to-capture --max-cudagraph-capture-size --optimization-level -O", Value(OWN_KERNELS)),
@@ -106,7 +106,6 @@ const RULES: &[(&str, Rule)] = &[
     ("--load-format", Only(&["auto", "safetensors", "pt"], "the format follows from the model's files")),
     ("--tokenizer-mode", Only(&["auto", "hf"], OWN_TOKENIZER)),
     ("--tokenizer --tokenizer-revision --skip-tokenizer-init", Refused(OWN_TOKENIZER)),
-    ("--kv-cache-dtype", Only(&["auto"], SIXTEEN_BITS)),
     ("--quantization -q", Refused("use --quantize int8, on the model's 16-bit weights")),
     ("--speculative-config -sc", Settings("--speculative-config")),
     ("--spec-method --spec-model --speculative-model --speculative-config.method --speculative-config.model", DraftMethod),
@@ -144,7 +143,7 @@ const RULES: &[(&str, Rule)] = &[
     ("--backend", Value(OWN_KERNELS)),
     ("--disable-sgmv", Switch(OWN_KERNELS)),
     ("--preloaded-adapter-source", Only(&["hub"], "other adapters come from --lora-modules or the admin API")),
-    ("--num-shard", Only(&["1"], ONE_DEVICE)),
+    ("--num-shard", Renamed("--tensor-parallel-size")),
     ("--sharded", Only(&["false"], ONE_DEVICE)),
     ("--master-addr --master-port --shard-uds-path", Value(ONE_DEVICE)),
     ("--source", Only(&["hub"], "a base model is a Hugging Face id or a folder")),

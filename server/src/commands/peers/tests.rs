@@ -25,8 +25,8 @@ fn peers_commands_become_our_own() {
     for (line, expected, notes) in [
         (
             "org/m --enable_lora --max-lora-rank=64 --max_model_len 25.6k -tp 1 --no-enforce-eager",
-            "--model=org/m --max-model-len=25600",
-            4,
+            "--model=org/m --max-model-len=25600 --tensor-parallel-size=1",
+            3,
         ),
         (
             "--trust-remote-code org/m --max-model-len 8K --kv-cache-memory-bytes 2G",
@@ -85,8 +85,8 @@ fn peers_commands_become_our_own() {
 fn what_cannot_be_honoured_is_named() {
     for (line, cause) in [
         (
-            "m -tp 2",
-            "-tp 2 cannot be honoured: a model runs on one device",
+            "m -pp 2",
+            "-pp 2 cannot be honoured: a model is divided only by",
         ),
         ("m --quantization awq", "--quantization cannot be honoured"),
         ("m --tool-call-parser pythonic", "use hermes or llama3_json"),
