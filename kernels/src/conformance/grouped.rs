@@ -1,12 +1,13 @@
 //! Cases for routing and for grouped products.
 
 use super::inputs::{Inputs, LIMITS, Mix, batch_of, buffer, lease_now, run_once};
+use super::quantized::{symmetric, with_zeros};
 use super::{Outcome, Results, label_rows};
 use crate::error::Result;
 use crate::{
-    AdapterWeights, Affine, Backend, Batch, Dtype, ExpertGroups, GroupedLinear, HostWeight,
-    LinearUpdate, MAX_EXPERTS, MAX_TOP_K, Precision, Router, RoutingShape, Scoring, Segment,
-    StackShape, WeightFormat,
+    AdapterWeights, Affine, Backend, Batch, Code, Dtype, ExpertGroups, GroupedLinear, LinearUpdate,
+    MAX_EXPERTS, MAX_TOP_K, Precision, Router, RoutingShape, Scoring, Segment, StackShape,
+    WeightFormat,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -16,6 +17,8 @@ struct Shape {
     inputs: usize,
     input_stride: usize,
     format: WeightFormat,
+    /// Whether each matrix has an order of its own.
+    has_orders: bool,
     has_bias: bool,
     precision: Precision,
 }
@@ -30,6 +33,7 @@ const UP: Shape = Shape {
     inputs: 64,
     input_stride: 0,
     format: WeightFormat::Float,
+    has_orders: false,
     has_bias: false,
     precision: Precision::Model,
 };
@@ -80,6 +84,9 @@ impl Shape {
 
     fn stack<B: Backend>(self, backend: &B, inputs: &mut Inputs) -> Result<B::Stack> {
         let count = self.routing.matrices();
+        let ordered = if self.has_orders { count } else { 0 };
+        let orders = (0..ordered).map(|index| inputs.order(self.inputs, index % 3 * 45));
+        let orders = Vec::from_iter(orders);
         let mut stack = backend.new_stack(
             StackShape {
                 count,
@@ -88,15 +95,11 @@ impl Shape {
                 has_bias: self.has_bias,
             },
             self.format,
-            &[],
+            &orders,
         )?;
         for index in 0..count {
-            let weight = match self.format {
-                WeightFormat::Int8 => {
-                    HostWeight::Int8(inputs.int8_matrix(self.outputs, self.inputs))
-                }
-                _ => inputs.matrix(Dtype::Bf16, self.outputs, self.inputs).into(),
-            };
+            let columns = orders.get(index).map_or(self.inputs, |order| order.len());
+            let weight = inputs.weight(self.format, self.outputs, columns);
             let bias = self.has_bias.then(|| inputs.values(self.outputs, 1.0));
             backend.load_stacked(&mut stack, index, &weight, bias.as_deref())?;
         }
@@ -228,6 +231,34 @@ pub(super) fn sgmv<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
             });
         }
         results.extend(shape.run(backend, inputs, &[batch])?);
+    }
+    Ok(results)
+}
+
+pub(super) fn quantized<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let mut results = Results::new();
+    for (shape, format, has_orders, prompt) in [
+        (UP, symmetric(Code::Fp4, 32, Dtype::Bf16), false, 130),
+        (UP, with_zeros(Code::Int4, 32, Dtype::F16), true, 45),
+        (RAGGED, symmetric(Code::Nf4, 64, Dtype::F32), false, 20),
+        (RAGGED, with_zeros(Code::Int8, 32, Dtype::Bf16), true, 9),
+        (LARGE, with_zeros(Code::Int4, 128, Dtype::F16), false, 40),
+        (LARGE, symmetric(Code::Fp8, 128, Dtype::F32), false, 14),
+        (HEADS, symmetric(Code::Fp8, 32, Dtype::Bf16), false, 101),
+        (HEADS, symmetric(Code::Int4, 96, Dtype::F32), true, 18),
+    ] {
+        let shape = Shape {
+            format,
+            has_orders,
+            ..shape
+        };
+        let adapter = shape.adapter(backend, inputs, &[[4, 0], [2, 3]])?;
+        let batches = [
+            batch_of(&[(0, 1)], 1),
+            batch_of(&[(0, prompt)], 1),
+            Mix::Skewed.batch(5, || Ok(adapter.clone()))?,
+        ];
+        results.extend(shape.run(backend, inputs, &batches)?);
     }
     Ok(results)
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::error::Result;
 use crate::{
-    AdapterWeights, Backend, Batch, Dtype, HostMatrix, Int8Matrix, LoraPair, Norm, NormKind,
-    NormWeights, PAGE_TOKENS, Precision, Segment, StepLimits,
+    AdapterWeights, Backend, Batch, Code, Dtype, HostMatrix, HostWeight, Int8Matrix, LoraPair,
+    NO_INPUT, Norm, NormKind, NormWeights, Order, PAGE_TOKENS, Precision, QuantizedMatrix, Scheme,
+    Segment, StepLimits, WeightFormat,
 };
 
 pub struct Inputs(SmallRng);
@@ -32,20 +34,68 @@ impl Inputs {
 
     /// Weights that keep a product about the size of its input.
     pub fn matrix(&mut self, dtype: Dtype, rows: usize, columns: usize) -> HostMatrix {
-        let bound = 2.0 / (columns.isqrt().next_power_of_two() as f32);
-        let values = self.values(rows * columns, bound);
-        let bytes = match dtype {
-            Dtype::Bf16 => values
-                .iter()
-                .flat_map(|&v| bf16::from_f32(v).to_le_bytes())
-                .collect(),
-            Dtype::F16 => values
-                .iter()
-                .flat_map(|&v| f16::from_f32(v).to_le_bytes())
-                .collect(),
-            Dtype::F32 => return HostMatrix::from_f32(rows, columns, &values),
+        let values = self.values(rows * columns, weight_bound(columns));
+        rounded(dtype, rows, columns, &values)
+    }
+
+    /// As [`Self::matrix`], in any format.
+    pub fn weight(&mut self, format: WeightFormat, rows: usize, columns: usize) -> HostWeight {
+        match format {
+            WeightFormat::Float => self.matrix(Dtype::Bf16, rows, columns).into(),
+            WeightFormat::Int8 => HostWeight::Int8(self.int8_matrix(rows, columns)),
+            WeightFormat::Quantized(scheme) => {
+                HostWeight::Quantized(self.quantized_matrix(scheme, rows, columns))
+            }
+        }
+    }
+
+    /// Scales differ in size and sign, so that one read from the wrong group shows.
+    fn quantized_matrix(&mut self, scheme: Scheme, rows: usize, columns: usize) -> QuantizedMatrix {
+        let (code, groups) = (scheme.code, scheme.groups(columns));
+        let byte = if code.bits() == 4 { Code::Int8 } else { code };
+        let codes = self.codes(byte, rows * code.row_bytes(columns));
+        let typical = match code {
+            Code::Int4 | Code::Int8 => f32::from(code.default_zero()),
+            Code::Fp8 => 256.0,
+            Code::Fp4 => 4.0,
+            Code::Nf4 | Code::BnbFp4 => 1.0,
         };
-        HostMatrix::new(dtype, rows, columns, bytes)
+        let scales = Vec::from_iter((0..rows * groups).map(|_| {
+            let size = self.0.random_range(0.25..1.25) * weight_bound(columns) / typical;
+            [size, -size][self.below(2)]
+        }));
+        let scales = rounded(scheme.scales, rows, groups, &scales);
+        let zeros = self.codes(code, usize::from(scheme.has_zeros) * rows * groups);
+        QuantizedMatrix::new(scheme, columns, codes, scales, zeros)
+    }
+
+    /// A byte for each.
+    pub(super) fn codes(&mut self, code: Code, count: usize) -> Vec<u8> {
+        let mut codes = vec![0u8; count];
+        self.0.fill(&mut codes[..]);
+        for bits in &mut codes {
+            *bits >>= 8 - code.bits();
+            // NaN never occurs.
+            *bits -= u8::from(code == Code::Fp8 && *bits & 0x7f == 0x7f);
+        }
+        codes
+    }
+
+    /// All of `inputs`, shuffled among `idle` columns that have none.
+    pub fn order(&mut self, inputs: usize, idle: usize) -> Order {
+        let mut order = Vec::from_iter((0..inputs as u32).chain(vec![NO_INPUT; idle]));
+        order.shuffle(&mut self.0);
+        order.into()
+    }
+
+    /// Activations whose size changes along a row, so that blocks of them differ in scale.
+    pub(super) fn uneven_values(&mut self, count: usize) -> Vec<f32> {
+        let mut values = self.values(count, 1.0);
+        for run in values.chunks_mut(75) {
+            let size = [0.5, 1.0, 2.0][self.below(3)];
+            run.iter_mut().for_each(|value| *value *= size);
+        }
+        values
     }
 
     /// Neighbouring rows differ in size, so that a scale read from the wrong one shows.
@@ -115,6 +165,25 @@ impl Inputs {
             first_output: outputs.start,
         }
     }
+}
+
+fn weight_bound(columns: usize) -> f32 {
+    2.0 / (columns.isqrt().next_power_of_two() as f32)
+}
+
+fn rounded(dtype: Dtype, rows: usize, columns: usize, values: &[f32]) -> HostMatrix {
+    let bytes = match dtype {
+        Dtype::Bf16 => values
+            .iter()
+            .flat_map(|&v| bf16::from_f32(v).to_le_bytes())
+            .collect(),
+        Dtype::F16 => values
+            .iter()
+            .flat_map(|&v| f16::from_f32(v).to_le_bytes())
+            .collect(),
+        Dtype::F32 => return HostMatrix::from_f32(rows, columns, values),
+    };
+    HostMatrix::new(dtype, rows, columns, bytes)
 }
 
 /// How a batch's rows are shared between adapters.

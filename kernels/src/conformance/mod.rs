@@ -6,6 +6,7 @@ mod attention;
 mod grouped;
 mod inputs;
 mod linear;
+mod quantized;
 mod recurrent;
 mod rowwise;
 mod sampling;
@@ -39,6 +40,8 @@ pub enum Check {
     GroupedSgmv,
     GatedDelta,
     Mamba2,
+    Quantized,
+    GroupedQuantized,
 }
 
 /// The case in which a back end was furthest from the reference.
@@ -60,18 +63,20 @@ type Results = Vec<(String, Vec<f32>)>;
 type Outcome = Result<Results, KernelError>;
 
 impl Check {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Embed,
         Self::RotaryAngles,
         Self::Norm,
         Self::Activate,
         Self::Gemm,
         Self::Int8,
+        Self::Quantized,
         Self::Sgmv,
         Self::ReplacedOutputs,
         Self::Routing,
         Self::GroupedGemm,
         Self::GroupedSgmv,
+        Self::GroupedQuantized,
         Self::Attention,
         Self::LatentAttention,
         Self::ReusedPages,
@@ -88,11 +93,13 @@ impl Check {
             Self::Activate => "activation",
             Self::Gemm => "GEMM",
             Self::Int8 => "int8 weights",
+            Self::Quantized => "quantised weights",
             Self::Sgmv => "SGMV",
             Self::ReplacedOutputs => "replaced outputs",
             Self::Routing => "routing",
             Self::GroupedGemm => "grouped GEMM",
             Self::GroupedSgmv => "grouped SGMV",
+            Self::GroupedQuantized => "grouped quantised weights",
             Self::Attention => "attention",
             Self::LatentAttention => "latent attention",
             Self::ReusedPages => "reused KV pages",
@@ -138,11 +145,18 @@ impl Check {
                 rowwise::embed_int8(backend, inputs)?,
             ]
             .concat()),
+            Self::Quantized => Ok([
+                quantized::products(backend, inputs)?,
+                quantized::embeddings(backend, inputs)?,
+                quantized::extremes(backend, inputs)?,
+            ]
+            .concat()),
             Self::Sgmv => linear::sgmv(backend, inputs),
             Self::ReplacedOutputs => linear::replaced_outputs(backend, inputs),
             Self::Routing => grouped::routing(backend, inputs),
             Self::GroupedGemm => grouped::gemm(backend, inputs),
             Self::GroupedSgmv => grouped::sgmv(backend, inputs),
+            Self::GroupedQuantized => grouped::quantized(backend, inputs),
             Self::Attention => attention::attention(backend, inputs),
             Self::LatentAttention => attention::latent_attention(backend, inputs),
             Self::ReusedPages => attention::reused_pages(backend, inputs),

@@ -11,6 +11,7 @@ use crate::{
 const WIDTHS: [usize; 3] = [67, 576, 1100];
 const CHUNKS: [(usize, usize); 3] = [(0, 9), (40, 1), (3, 7)];
 const ROWS: usize = 17;
+pub(super) const TABLE_ROWS: usize = 83;
 
 pub(super) fn embed<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
     let mut results = Results::new();
@@ -18,7 +19,7 @@ pub(super) fn embed<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
         .into_iter()
         .zip([Dtype::F32, Dtype::Bf16, Dtype::F16])
     {
-        let table = backend.load_matrix(&inputs.matrix(dtype, 83, width).into(), None)?;
+        let table = backend.load_matrix(&inputs.matrix(dtype, TABLE_ROWS, width).into(), None)?;
         results.extend(look_up(backend, inputs, &table, width)?);
     }
     Ok(results)
@@ -27,21 +28,24 @@ pub(super) fn embed<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
 pub(super) fn embed_int8<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
     let mut results = Results::new();
     for width in WIDTHS {
-        let table = backend.load_matrix(&HostWeight::Int8(inputs.int8_matrix(83, width)), None)?;
+        let table = backend.load_matrix(
+            &HostWeight::Int8(inputs.int8_matrix(TABLE_ROWS, width)),
+            None,
+        )?;
         results.extend(look_up(backend, inputs, &table, width)?);
     }
     Ok(results)
 }
 
-/// `table` has 83 rows.
-fn look_up<B: Backend>(
+/// `table` has [`TABLE_ROWS`] rows.
+pub(super) fn look_up<B: Backend>(
     backend: &B,
     inputs: &mut Inputs,
     table: &B::Matrix,
     width: usize,
 ) -> Outcome {
     let mut batch = batch_of(&CHUNKS, CHUNKS.len());
-    batch.tokens.fill_with(|| inputs.below(83) as u32);
+    batch.tokens.fill_with(|| inputs.below(TABLE_ROWS) as u32);
     batch.tokens[..3].copy_from_slice(&[0, 82, 5 | PATCH_ONLY]);
     batch.tokens[16] = 83 | PATCH_ONLY;
     batch.patched_rows = vec![2, 3, 16];
