@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use loraloom_kernels::conformance::{Inputs, lease_now};
 use loraloom_kernels::{
-    AdapterWeights, Backend, Batch, Cpu, CpuKernels, Dtype, GroupedLinear, HostWeight, Int8Matrix,
-    LinearUpdate, Precision, Router, RoutingShape, Scoring, Segment, StackShape, StepLimits,
-    WeightFormat,
+    AdapterWeights, Backend, Batch, Cpu, CpuKernels, GroupedLinear, LinearUpdate, Precision,
+    Router, RoutingShape, Scheme, Scoring, Segment, StackShape, StepLimits, WeightFormat,
 };
 
 const ROWS: usize = 120;
@@ -37,11 +36,7 @@ fn run(kernels: CpuKernels, format: WeightFormat, threads: usize, step_rows: usi
     };
     let mut stack = cpu.new_stack(shape, format, &[]).unwrap();
     for index in 0..EXPERTS {
-        let matrix = inputs.matrix(Dtype::Bf16, OUTPUTS, INPUTS);
-        let weight = match format {
-            WeightFormat::Float => matrix.into(),
-            _ => HostWeight::Int8(Int8Matrix::quantize(&[matrix])),
-        };
+        let weight = inputs.weight(format, OUTPUTS, INPUTS);
         cpu.load_stacked(&mut stack, index, &weight, None).unwrap();
     }
     let adapters = [(5..70, 2), (70..71, 16), (90..ROWS, 21)]
@@ -115,7 +110,11 @@ fn batch_of<L: Clone>(rows: Range<usize>, adapters: &[(Range<usize>, L)]) -> Bat
 #[test]
 fn a_row_has_the_same_bits_in_any_batch_and_on_any_threads() {
     for kernels in CpuKernels::ALL.into_iter().filter(|set| set.is_supported()) {
-        for format in [WeightFormat::Float, WeightFormat::Int8] {
+        for format in [
+            WeightFormat::Float,
+            WeightFormat::Int8,
+            WeightFormat::Quantized(Scheme::INT4),
+        ] {
             let alone = run(kernels, format, 1, 1);
             for (threads, step_rows) in [(1, ROWS), (2, ROWS), (3, ROWS), (2, 8), (2, 1)] {
                 assert!(

@@ -1,4 +1,4 @@
-//! The tuned CPU back end. Weights are bf16 or int8, the KV cache is bf16, and sums are f32.
+//! The tuned CPU back end. Weights are bf16, int8 or quantised, the KV cache is bf16, and sums are f32.
 //!
 //! Its terms:
 //! - A *line* is 64 bytes, one cache line: two bf16 weights, or four int8 ones, for each of 16
@@ -10,6 +10,7 @@ mod activation;
 
 mod adapter;
 mod attention;
+mod band;
 mod collectives;
 mod grid;
 mod grouped;
@@ -28,6 +29,7 @@ mod packed;
 mod peak;
 mod pool;
 mod prefetch;
+mod quantized;
 mod recurrent;
 mod rowwise;
 mod sampling;
@@ -113,9 +115,9 @@ impl Backend for Cpu {
         &self,
         shape: StackShape,
         format: WeightFormat,
-        _orders: &[Order],
+        orders: &[Order],
     ) -> Result<Stack> {
-        Ok(Stack::new(shape, format))
+        Ok(Stack::new(shape, format, orders))
     }
 
     fn load_stacked(
@@ -125,8 +127,7 @@ impl Backend for Cpu {
         weight: &HostWeight,
         bias: Option<&[f32]>,
     ) -> Result<()> {
-        stack.set(index, self.load_matrix(weight, bias)?);
-        Ok(())
+        stack.load(&self.arena, index, weight, bias)
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vec<f32>> {

@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 
 use super::grid::{Buffer, Grid, GridMut, stride_for};
-use super::int8::{round_row, row_words};
 use super::isa::{Isa, to_operands};
+use super::matrix::Matrix;
 use super::memory::Scratch;
 use super::pool::Pool;
 use super::rowwise::for_each_row;
@@ -14,7 +14,7 @@ use super::rowwise::for_each_row;
 pub(super) struct Activations<'a, O> {
     /// For bf16 weights, which an adapter's always are.
     pub(super) operands: Grid<'a, O>,
-    /// For int8 weights.
+    /// For all other weights.
     pub(super) levels: Grid<'a, u32>,
 }
 
@@ -36,17 +36,17 @@ impl<I: Isa> Source<'_, I> {
         )
     }
 
-    #[expect(
-        clippy::redundant_closure,
-        reason = "only a closure can demand inlining"
-    )]
-    pub(super) fn levels<'s>(&mut self, scratch: &'s mut Scratch) -> Grid<'s, u32> {
-        let width = row_words::<I::Level>(self.x.width);
+    pub(super) fn levels<'s>(
+        &mut self,
+        matrix: &Matrix,
+        scratch: &'s mut Scratch,
+    ) -> Grid<'s, u32> {
+        let isa = self.isa;
         self.convert(
-            width,
+            matrix.level_words::<I>(),
             scratch,
             #[inline(always)]
-            |row, out| round_row::<I::Level>(row, out),
+            |row, out| matrix.round_row(isa, row, out),
         )
     }
 
@@ -88,24 +88,20 @@ pub(super) fn gather_operands<'a, 's, I: Isa>(
     )
 }
 
-/// As [`gather_operands`], for int8 weights.
-#[expect(
-    clippy::redundant_closure,
-    reason = "only a closure can demand inlining"
-)]
+/// As [`gather_operands`], for the levels that `matrix` reads.
 pub(super) fn gather_levels<'a, 's, I: Isa>(
     isa: I,
     rows: impl ExactSizeIterator<Item = &'a [f32]>,
-    width: usize,
+    matrix: &Matrix,
     scratch: &'s mut Scratch,
 ) -> Grid<'s, u32> {
     gather(
         isa,
         rows,
-        row_words::<I::Level>(width),
+        matrix.level_words::<I>(),
         scratch,
         #[inline(always)]
-        |row, out| round_row::<I::Level>(row, out),
+        |row, out| matrix.round_row(isa, row, out),
     )
 }
 

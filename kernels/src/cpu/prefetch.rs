@@ -3,7 +3,7 @@
 //! In a batch the base product is bound by arithmetic, and the adapters by memory. So each tile of
 //! the base product also prefetches a span of what is read next, and the two costs overlap.
 
-use super::isa::Line;
+use super::isa::{Isa, Line};
 use super::multiply::TILE_ROWS;
 
 /// Consecutive lines. It is only ever prefetched, so it borrows nothing and may be any address.
@@ -18,6 +18,13 @@ impl Span {
         Self {
             address: lines.as_ptr().addr(),
             lines: lines.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(self, isa: impl Isa) {
+        for line in 0..self.lines {
+            isa.prefetch_far(std::ptr::without_provenance::<Line>(self.address).wrapping_add(line));
         }
     }
 

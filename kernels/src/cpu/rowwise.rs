@@ -49,7 +49,9 @@ pub(super) fn embed<I: Isa>(isa: I, step: &mut Step, table: &Matrix, scale: f32,
             let out = &mut out[..table.inputs];
             match batch.tokens[row] {
                 PATCH_ONLY.. => out.fill(0.0),
-                token => table.read_row(token as usize, out),
+                token => table
+                    .whole()
+                    .read_row(token as usize, out, |out, weight| *out = weight),
             }
             add(out, batch.patch(row).unwrap_or_default());
             out.iter_mut().for_each(|out| *out *= scale);
@@ -68,11 +70,10 @@ pub(super) fn add_embedding<I: Isa>(
     for_each_row(isa, &mut step.pool, out.grid(), tokens.len(), |row, out| {
         let token = (tokens[row] & !PATCH_ONLY) as usize;
         if token < table.outputs {
-            let mut values = vec![0.0; table.inputs];
-            table.read_row(token, &mut values);
-            for (out, value) in out.iter_mut().zip(values) {
-                *out += scale * value;
-            }
+            let add_scaled = |out: &mut f32, weight| *out += scale * weight;
+            table
+                .whole()
+                .read_row(token, &mut out[..table.inputs], add_scaled);
         }
     });
 }

@@ -14,27 +14,46 @@ pub(super) use router::route;
 pub(super) use routing::{Routing, combine};
 
 use super::matrix::Matrix;
-use crate::{StackShape, WeightFormat};
+use super::memory::Arena;
+use crate::error::Result;
+use crate::{Band, HostWeight, Order, StackShape, WeightFormat};
 
 pub struct Stack {
     shape: StackShape,
     format: WeightFormat,
+    /// Empty, or one for each matrix.
+    orders: Vec<Order>,
     matrices: Vec<Option<Matrix>>,
 }
 
 impl Stack {
-    pub(super) fn new(shape: StackShape, format: WeightFormat) -> Self {
+    pub(super) fn new(shape: StackShape, format: WeightFormat, orders: &[Order]) -> Self {
         Self {
             shape,
             format,
+            orders: orders.into(),
             matrices: (0..shape.count).map(|_| None).collect(),
         }
     }
 
-    pub(super) fn set(&mut self, index: usize, matrix: Matrix) {
-        assert_eq!(matrix.outputs, self.shape.outputs);
-        assert_eq!(matrix.inputs, self.shape.inputs);
+    pub(super) fn load(
+        &mut self,
+        arena: &Arena,
+        index: usize,
+        weight: &HostWeight,
+        bias: Option<&[f32]>,
+    ) -> Result<()> {
+        let (inputs, order) = (self.shape.inputs, self.orders.get(index).cloned());
+        let band = Band {
+            outputs: self.shape.outputs,
+            format: self.format,
+            order,
+        };
+        assert_eq!(weight.size(), [band.outputs, band.columns(inputs)]);
+        let mut matrix = Matrix::new(arena, inputs, &[band], bias)?;
+        matrix.load(0, weight);
         self.matrices[index] = Some(matrix);
+        Ok(())
     }
 
     fn matrix(&self, index: usize) -> &Matrix {

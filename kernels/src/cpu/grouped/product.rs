@@ -15,7 +15,7 @@ use crate::cpu::operands::{Activations, gather_levels, gather_operands};
 use crate::cpu::packed::GROUP_PANELS;
 use crate::cpu::prefetch::{Prefetcher, Span};
 use crate::cpu::{Cpu, Step};
-use crate::{GroupedLinear, Segment, WeightFormat};
+use crate::{GroupedLinear, Segment};
 
 /// With this many blocks for each thread, the threads finish nearly together although each task
 /// takes a whole matrix.
@@ -33,6 +33,7 @@ struct TaskScratch {
     operands: Scratch,
     levels: Scratch,
     sums: Scratch,
+    padded_sums: Scratch,
     shrunk: Scratch,
     scaled: Scratch,
     upcoming: Vec<Span>,
@@ -191,11 +192,11 @@ impl<I: Isa> Product<'_, I> {
             operands: Grid::EMPTY,
             levels: Grid::EMPTY,
         };
-        let reads_levels = self.linear.stack.format == WeightFormat::Int8;
-        if reads_levels {
-            x.levels = gather_levels(isa, self.inputs(slots), shape.inputs, &mut scratch.levels);
+        let matrix = self.linear.stack.matrix(block.matrix);
+        if !matrix.reads_operands {
+            x.levels = gather_levels(isa, self.inputs(slots), matrix, &mut scratch.levels);
         }
-        if !reads_levels || (self.shrunk.is_none() && self.runs(block).next().is_some()) {
+        if matrix.reads_operands || (self.shrunk.is_none() && self.runs(block).next().is_some()) {
             let inputs = self.inputs(slots);
             x.operands = gather_operands(isa, inputs, shape.inputs, &mut scratch.operands);
         }
@@ -209,13 +210,20 @@ impl<I: Isa> Product<'_, I> {
                 scratch.upcoming.extend(spans);
             }
         }
-        let matrix = self.linear.stack.matrix(block.matrix);
-        let own_lines = panels.len() * matrix.packed.depth;
+        let band = matrix.whole();
+        let own_lines = panels.len() * band.panel_lines();
         let prefetcher = &mut Prefetcher::new(slots.len(), own_lines, &scratch.upcoming);
         let (width, stride) = (panels.len() * LANES, stride_for(panels.len() * LANES));
         let mut sums = GridMut::new(scratch.sums.take(slots.len() * stride), slots.len(), stride);
         let out = sums.columns_mut(0..width);
-        matrix.multiply(isa, x, 0, panels.start, out, prefetcher);
+        band.multiply(
+            isa,
+            x,
+            panels.start,
+            out,
+            prefetcher,
+            &mut scratch.padded_sums,
+        );
 
         for run in self.runs(block) {
             let shrunk = match self.shrunk {

@@ -1,12 +1,14 @@
 //! The operations that each instruction set implements for itself.
 //!
-//! Each set supplies a multiply-add over a register tile, for bf16 and for int8. All other kernels
-//! are plain Rust, which the compiler vectorises for the set inside [`Isa::vectorize`]. Rust never
-//! reorders floating-point sums, so vectorising cannot change a result.
+//! Each set supplies a multiply-add over a register tile, for bf16 and for int8, and the [`Vectors`]
+//! that unpack quantised weights. All other kernels are plain Rust, which the compiler vectorises for
+//! the set inside [`Isa::vectorize`]. Rust never reorders floating-point sums, so vectorising cannot
+//! change a result.
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+pub(super) mod vectors;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -18,6 +20,7 @@ pub(super) use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub(super) use x86::{Avx2, Avx512Bf16};
 
+use self::vectors::Vectors;
 use super::int8::Level;
 use super::math::{Bf16, LANES, from_bf16, to_bf16};
 
@@ -83,6 +86,9 @@ pub(super) trait Isa: Copy + Send + Sync {
     /// 16 running sums of integers, which wrap.
     type Counts: Copy;
 
+    /// The set that multiplies quantised weights: this one, or one that it includes.
+    type Vectors: Vectors;
+
     /// The panels of the widest tile that fits the registers, for 1 to 6 rows: 1, 2 or 4.
     const TILE_PANELS: [usize; 6];
     const INT8_TILE_PANELS: [usize; 6];
@@ -96,6 +102,8 @@ pub(super) trait Isa: Copy + Send + Sync {
 
     /// Runs `kernel` compiled for this set. It, and all that it calls, must be `#[inline(always)]`.
     fn vectorize<T>(self, kernel: impl FnOnce() -> T) -> T;
+
+    fn vectors(self) -> Self::Vectors;
 
     fn load(self, values: &[f32; LANES]) -> Self::Sums;
 

@@ -20,6 +20,7 @@ impl Isa for Neon {
     type Sums = [float32x4_t; 4];
     type Level = i16;
     type Counts = [int32x4_t; 4];
+    type Vectors = Self;
 
     const TILE_PANELS: [usize; 6] = [4, 2, 2, 1, 1, 1];
     const INT8_TILE_PANELS: [usize; 6] = Self::TILE_PANELS;
@@ -27,6 +28,10 @@ impl Isa for Neon {
     #[inline(never)]
     fn vectorize<T>(self, kernel: impl FnOnce() -> T) -> T {
         kernel()
+    }
+
+    fn vectors(self) -> Self {
+        self
     }
 
     #[inline(always)]

@@ -14,6 +14,7 @@ impl<O: Operand> Isa for Portable<O> {
     type Sums = [f32; LANES];
     type Level = O::Level;
     type Counts = [i32; LANES];
+    type Vectors = Portable<f32>;
 
     const TILE_PANELS: [usize; 6] = if size_of::<O>() == 2 {
         [4; 6]
@@ -35,6 +36,10 @@ impl<O: Operand> Isa for Portable<O> {
     #[inline(never)]
     fn vectorize<T>(self, kernel: impl FnOnce() -> T) -> T {
         kernel()
+    }
+
+    fn vectors(self) -> Portable<f32> {
+        Portable::default()
     }
 
     #[inline(always)]

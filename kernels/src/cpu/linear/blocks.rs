@@ -8,12 +8,20 @@ use crate::cpu::math::LANES;
 /// Rows in one task: enough to pay for streaming the weights, and few enough to stay in L2.
 pub(in crate::cpu) const BLOCK_ROWS: usize = 96;
 
+/// The weights that a task multiplies.
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    /// One of the base matrix's.
+    Band(usize),
+    /// Its adapter's.
+    Segment(usize),
+}
+
 /// One task's rectangle of outputs.
 pub(super) struct Block {
     pub(super) rows: Range<usize>,
     pub(super) panels: Range<usize>,
-    /// `None` for the base matrix.
-    pub(super) segment: Option<usize>,
+    pub(super) owner: Owner,
 }
 
 impl Block {
@@ -22,13 +30,13 @@ impl Block {
         rows: Range<usize>,
         panels: usize,
         width: usize,
-        segment: Option<usize>,
+        owner: Owner,
     ) -> impl Iterator<Item = Self> {
         split(rows, BLOCK_ROWS).flat_map(move |rows| {
             (0..panels).step_by(width).map(move |first| Self {
                 rows: rows.clone(),
                 panels: first..panels.min(first + width),
-                segment,
+                owner,
             })
         })
     }

@@ -7,9 +7,10 @@
 mod blocks;
 mod expand;
 
+use std::ops::Range;
+
 use super::grid::{Buffer, Grid, GridMut};
 use super::isa::Isa;
-use super::matrix::Format;
 use super::memory::Scratch;
 use super::multiply::{Bf16Weights, TILE_ROWS};
 use super::operands::{Activations, Source};
@@ -18,7 +19,7 @@ use super::prefetch::{Prefetcher, Span};
 use super::{Cpu, Step};
 use crate::Linear;
 pub(super) use blocks::BLOCK_ROWS;
-use blocks::{Block, balance_tasks};
+use blocks::{Block, Owner, balance_tasks};
 pub(super) use expand::apply_update;
 
 /// B is shallow, so an expand task takes many more panels than a base one.
@@ -78,14 +79,10 @@ pub(super) fn linear<I: Isa>(
         operands: Grid::EMPTY,
         levels: Grid::EMPTY,
     };
-    let reads_levels = match matrix.format {
-        Format::Bf16 => false,
-        Format::Int8 { .. } => true,
-    };
-    if reads_levels {
-        x.levels = source.levels(levels);
+    if matrix.level_words::<I>() > 0 {
+        x.levels = source.levels(matrix, levels);
     }
-    if !reads_levels || adapted.clone().next().is_some() {
+    if matrix.reads_operands || adapted.clone().next().is_some() {
         x.operands = source.operands(operands);
     }
 
@@ -96,12 +93,10 @@ pub(super) fn linear<I: Isa>(
         .unwrap_or(0);
     let shrunk = shrunk.take::<f32>(rows * widest);
     blocks.clear();
-    blocks.extend(Block::cover(
-        0..rows,
-        matrix.packed.panels,
-        GROUP_PANELS,
-        None,
-    ));
+    for (index, band) in matrix.bands.iter().enumerate() {
+        let owner = Owner::Band(index);
+        blocks.extend(Block::cover(0..rows, band.panels(), GROUP_PANELS, owner));
+    }
     let base_blocks = blocks.len();
     upcoming.clear();
     if rows > TILE_ROWS {
@@ -115,41 +110,40 @@ pub(super) fn linear<I: Isa>(
             rows,
             update.a.panels,
             GROUP_PANELS,
-            Some(index),
+            Owner::Segment(index),
         ));
     }
     let (y, shrunk_grid) = (y.grid(), GridMut::new(shrunk, rows, widest));
     balance_tasks(base_blocks, blocks.len(), pool.threads(), order);
-    pool.for_each(blocks.len(), |task| {
+    pool.for_each_with(scratch, blocks.len(), |task, scratch| {
         let task = order[task];
         let block = &blocks[task];
-        let target = if block.segment.is_some() {
-            &shrunk_grid
-        } else {
-            &y
-        };
-        // SAFETY: each block runs once. The blocks of one `Block::cover` are disjoint, the base
-        // alone writes `y`, and `Step::begin` checked that segments share no row.
-        let out = unsafe { target.claim(block.rows.clone(), block.columns()) };
-        match block.segment.and_then(update_of) {
-            Some((adapter, update)) => {
-                let a = update.a.within(adapter.lines(), block.panels.start);
-                let x = x.operands.from(block.rows.start, 0);
-                a.multiply::<I, Bf16Weights>(isa, x, out, false, &mut Prefetcher::default())
-            }
-            None => {
+        let (rows, columns) = (block.rows.clone(), block.columns());
+        match block.owner {
+            Owner::Band(index) => {
+                let band = &matrix.bands[index];
+                let Range { start, end } = band.outputs;
+                let columns = start + columns.start..end.min(start + columns.end);
+                // SAFETY: each block runs once. The blocks of one `Block::cover` are disjoint, and
+                // so are the bands' outputs.
+                let out = unsafe { y.claim(rows.clone(), columns) };
                 let share = |task: usize| task * upcoming.len() / base_blocks;
-                let lines = block.panels.len() * matrix.packed.depth;
+                let lines = block.panels.len() * band.panel_lines();
                 let others = &upcoming[share(task)..share(task + 1)];
-                let mut prefetcher = Prefetcher::new(block.rows.len(), lines, others);
-                matrix.multiply(
-                    isa,
-                    x,
-                    block.rows.start,
+                let prefetcher = &mut Prefetcher::new(rows.len(), lines, others);
+                let (x, first) = (
+                    matrix.inputs_of::<I>(index, x, rows.start),
                     block.panels.start,
-                    out,
-                    &mut prefetcher,
-                )
+                );
+                band.multiply(isa, x, first, out, prefetcher, &mut scratch.floats);
+            }
+            Owner::Segment(index) => {
+                let (adapter, update) = update_of(index).expect("only adapted segments shrink");
+                let a = update.a.within(adapter.lines(), block.panels.start);
+                let x = x.operands.from(rows.start, 0);
+                // SAFETY: as above, and `Step::begin` checked that segments share no row.
+                let out = unsafe { shrunk_grid.claim(rows, columns) };
+                a.multiply::<I, Bf16Weights>(isa, x, out, false, &mut Prefetcher::default())
             }
         }
     });
@@ -160,7 +154,7 @@ pub(super) fn linear<I: Isa>(
             rows,
             update.panels,
             EXPAND_PANELS,
-            Some(index),
+            Owner::Segment(index),
         ));
     }
     let shrunk = Grid {
@@ -169,10 +163,10 @@ pub(super) fn linear<I: Isa>(
     };
     pool.for_each_with(scratch, blocks.len(), |task, scratch| {
         let block = &blocks[task];
-        let (adapter, update) = block
-            .segment
-            .and_then(update_of)
-            .expect("only adapted segments expand");
+        let Owner::Segment(segment) = block.owner else {
+            unreachable!("only segments expand")
+        };
+        let (adapter, update) = update_of(segment).expect("only adapted segments expand");
         // SAFETY: as above, these blocks are disjoint and each runs once.
         let out = unsafe { y.claim(block.rows.clone(), block.columns()) };
         let shrunk = shrunk.from(block.rows.start, 0);

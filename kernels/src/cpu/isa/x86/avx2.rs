@@ -1,4 +1,4 @@
-//! AVX2 with FMA.
+//! AVX2 with FMA and F16C.
 
 use std::arch::asm;
 use std::arch::x86_64::{
@@ -17,7 +17,10 @@ pub(in crate::cpu) struct Avx2(());
 
 impl Avx2 {
     pub(in crate::cpu) fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
     }
 }
 
@@ -133,18 +136,23 @@ impl Isa for Avx2 {
     type Sums = [__m256; 2];
     type Level = i16;
     type Counts = [__m256i; 2];
+    type Vectors = Self;
 
     const TILE_PANELS: [usize; 6] = [4, 2, 2, 1, 1, 1];
     const INT8_TILE_PANELS: [usize; 6] = Self::TILE_PANELS;
 
     #[inline(always)]
     fn vectorize<T>(self, kernel: impl FnOnce() -> T) -> T {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
             kernel()
         }
-        // SAFETY: `self` proves both features, because `detect` is the only constructor.
+        // SAFETY: `self` proves all three features, because `detect` is the only constructor.
         unsafe { with_avx2(kernel) }
+    }
+
+    fn vectors(self) -> Self {
+        self
     }
 
     #[inline(always)]

@@ -9,14 +9,14 @@ use std::mem::transmute;
 
 use bytemuck::cast;
 
-use super::prefetch;
+use super::{Avx2, prefetch};
 use crate::cpu::isa::{Isa, Line};
 use crate::cpu::math::{Bf16, LANES};
 
 /// Rounds activations to bf16, and multiplies a whole line in one `vdpbf16ps`, or in int8 in one
 /// `vpdpbusd`. Every CPU that has the first has the second.
 #[derive(Debug, Clone, Copy)]
-pub(in crate::cpu) struct Avx512Bf16(());
+pub(in crate::cpu) struct Avx512Bf16(Avx2);
 
 impl Avx512Bf16 {
     pub(in crate::cpu) fn detect() -> Option<Self> {
@@ -26,7 +26,7 @@ impl Avx512Bf16 {
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512bf16")
             && is_x86_feature_detected!("avx512vnni");
-        present.then_some(Self(()))
+        Avx2::detect().filter(|_| present).map(Self)
     }
 }
 
@@ -53,6 +53,7 @@ impl Isa for Avx512Bf16 {
     type Sums = __m512;
     type Level = i8;
     type Counts = __m512i;
+    type Vectors = Avx2;
 
     const TILE_PANELS: [usize; 6] = [4; 6];
     /// A block's counts take registers beside the sums.
@@ -66,6 +67,10 @@ impl Isa for Avx512Bf16 {
         }
         // SAFETY: `self` proves all six features, because `detect` is the only constructor.
         unsafe { with_avx512(kernel) }
+    }
+
+    fn vectors(self) -> Avx2 {
+        self.0
     }
 
     #[inline(always)]

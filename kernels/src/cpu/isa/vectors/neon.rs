@@ -1,0 +1,111 @@
+//! NEON. A vector is two registers. Of pairs, the first has one input's weights and the second the
+//! other's.
+
+use std::arch::aarch64::{
+    int16x8_t, uint8x16_t, vandq_s16, vandq_u8, vdupq_n_s16, vdupq_n_u8, vfmaq_n_f32, vget_low_s16,
+    vmlal_high_n_s16, vmlal_n_s16, vqtbl1q_u8, vshlq_n_s16, vshrq_n_s16, vshrq_n_u8, vshrq_n_u16,
+    vuzp1q_s16, vuzp2q_s16, vzip1q_u8, vzip2q_u8,
+};
+use std::arch::asm;
+
+use bytemuck::{Zeroable, cast};
+
+use super::{Chunk, FP8_BITS, Table, Vectors};
+use crate::cpu::isa::Neon;
+
+type Vector = [int16x8_t; 2];
+
+/// The pairs of four-bit codes, whose low and high bytes `bytes_of` gives.
+#[inline(always)]
+fn unpack_with(codes: &Chunk, bytes_of: impl Fn(uint8x16_t) -> [uint8x16_t; 2]) -> [Vector; 4] {
+    let mut vectors = [Vector::zeroed(); 4];
+    // SAFETY: this module is built only where the target has NEON, and these touch only registers.
+    unsafe {
+        for (half, bytes) in cast::<_, [uint8x16_t; 2]>(*codes).into_iter().enumerate() {
+            let nibbles = [vandq_u8(bytes, vdupq_n_u8(0xf)), vshrq_n_u8::<4>(bytes)];
+            for (index, codes) in nibbles.into_iter().enumerate() {
+                let [low, high] = bytes_of(codes);
+                vectors[index][half] = cast(vzip1q_u8(low, high));
+                vectors[index + 2][half] = cast(vzip2q_u8(low, high));
+            }
+        }
+        vectors.map(|[first, second]| [vuzp1q_s16(first, second), vuzp2q_s16(first, second)])
+    }
+}
+
+impl Vectors for Neon {
+    type Vector = Vector;
+
+    #[inline(always)]
+    fn unpack_nibbles(self, codes: &Chunk) -> [Vector; 4] {
+        unpack_with(codes, |codes| [codes, Zeroable::zeroed()])
+    }
+
+    #[inline(always)]
+    fn look_up(self, codes: &Chunk, table: &Table) -> [Vector; 4] {
+        unpack_with(codes, |codes| {
+            // SAFETY: the target has NEON, and this touches only registers.
+            [table.low_bytes, table.high_bytes].map(|it| unsafe { vqtbl1q_u8(cast(it), codes) })
+        })
+    }
+
+    #[inline(always)]
+    fn unpack_bytes(self, codes: &[[u8; 2]; 8]) -> Vector {
+        // SAFETY: the target has NEON, and these touch only registers.
+        unsafe {
+            let first = vandq_s16(cast(*codes), vdupq_n_s16(0xff));
+            [first, cast(vshrq_n_u16::<8>(cast(*codes)))]
+        }
+    }
+
+    #[inline(always)]
+    fn unpack_fp8(self, codes: &[[u8; 2]; 8], input: usize) -> Vector {
+        // SAFETY: the target has NEON, and these touch only registers.
+        let halves = unsafe {
+            let on_top = match input {
+                0 => vshlq_n_s16::<8>(cast(*codes)),
+                _ => cast(*codes),
+            };
+            vandq_s16(vshrq_n_s16::<1>(on_top), vdupq_n_s16(cast(FP8_BITS)))
+        };
+        self.widen_f16(&cast(halves))
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, values: &[[u8; 2]; 8]) -> Vector {
+        let (low, high);
+        // SAFETY: NEON includes these instructions, which touch only these registers.
+        unsafe {
+            asm!(
+                "fcvtl {low:v}.4s, {halves:v}.4h",
+                "fcvtl2 {high:v}.4s, {halves:v}.8h",
+                halves = in(vreg) cast::<_, int16x8_t>(*values),
+                low = out(vreg) low,
+                high = out(vreg) high,
+                options(pure, nomem, nostack),
+            );
+        }
+        [low, high]
+    }
+
+    #[inline(always)]
+    fn add_pairs(self, counts: &mut [Vector; 4], pairs: [Vector; 4], x: [i16; 2]) {
+        for ([low, high], pairs) in counts.iter_mut().zip(pairs) {
+            for (weights, x) in pairs.into_iter().zip(x) {
+                // SAFETY: the target has NEON, and these touch only registers.
+                unsafe {
+                    *low = cast(vmlal_n_s16(cast(*low), vget_low_s16(weights), x));
+                    *high = cast(vmlal_high_n_s16(cast(*high), weights, x));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_floats(self, sums: &mut [Vector; 4], weights: [Vector; 4], x: f32) {
+        for (sum, &weights) in (sums.as_flattened_mut().iter_mut()).zip(weights.as_flattened()) {
+            // SAFETY: the target has NEON, and this touches only registers.
+            *sum = cast(unsafe { vfmaq_n_f32(cast(*sum), cast(weights), x) });
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! How each kind of code is unpacked. A *step* is a strip's codes for two columns.
+
+use crate::Code;
+use crate::cpu::isa::vectors::{Chunk, Table, Vectors};
+
+/// A weight is unpacked to an integer: its code's value times this. That is exact but for NF4, whose
+/// values move less than they would in bf16.
+pub(super) fn units(code: Code) -> f32 {
+    match code {
+        Code::Int4 | Code::Int8 | Code::Fp8 => 1.0,
+        Code::Fp4 => 2.0,
+        Code::BnbFp4 => 192.0,
+        Code::Nf4 => 4096.0,
+    }
+}
+
+/// A bound on those integers' size.
+pub(super) fn largest_weight(code: Code) -> i32 {
+    match code {
+        Code::Nf4 => units(code) as i32,
+        _ => u8::MAX.into(),
+    }
+}
+
+pub(super) trait Decoder: Copy {
+    /// In a step.
+    const CHUNKS: usize;
+    /// Whether the weights are f32, and not pairs of integers.
+    const IS_FLOAT: bool = false;
+    /// The words of a row of activations that a step multiplies.
+    const WORDS: usize = if Self::IS_FLOAT { 2 } else { 1 };
+    const HAS_ZERO_POINT: bool;
+
+    /// The weights that multiply one of those words.
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], word: usize) -> [V::Vector; 4];
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Int4;
+
+impl Decoder for Int4 {
+    const CHUNKS: usize = 1;
+    const HAS_ZERO_POINT: bool = true;
+
+    #[inline(always)]
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> [V::Vector; 4] {
+        isa.unpack_nibbles(&step[0])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Int8;
+
+impl Decoder for Int8 {
+    const CHUNKS: usize = 2;
+    const HAS_ZERO_POINT: bool = true;
+
+    #[inline(always)]
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> [V::Vector; 4] {
+        let codes = step.as_flattened().as_chunks().0;
+        [
+            isa.unpack_bytes(&codes[0]),
+            isa.unpack_bytes(&codes[1]),
+            isa.unpack_bytes(&codes[2]),
+            isa.unpack_bytes(&codes[3]),
+        ]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Fp8;
+
+impl Decoder for Fp8 {
+    const CHUNKS: usize = 2;
+    const IS_FLOAT: bool = true;
+    const HAS_ZERO_POINT: bool = false;
+
+    #[inline(always)]
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], word: usize) -> [V::Vector; 4] {
+        let codes = step.as_flattened().as_chunks().0;
+        [
+            isa.unpack_fp8(&codes[0], word),
+            isa.unpack_fp8(&codes[1], word),
+            isa.unpack_fp8(&codes[2], word),
+            isa.unpack_fp8(&codes[3], word),
+        ]
+    }
+}
+
+pub(super) fn table_of(code: Code) -> Table {
+    let integer = |bits: usize| (crate::int8::round(code.value(bits as u8) * units(code))) as i16;
+    Table {
+        low_bytes: std::array::from_fn(|bits| integer(bits).to_le_bytes()[0]),
+        high_bytes: std::array::from_fn(|bits| integer(bits).to_le_bytes()[1]),
+    }
+}
+
+impl Decoder for Table {
+    const CHUNKS: usize = 1;
+    const HAS_ZERO_POINT: bool = false;
+
+    #[inline(always)]
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> [V::Vector; 4] {
+        isa.look_up(&step[0], self)
+    }
+}
