@@ -132,7 +132,14 @@ impl Layout {
 
     /// What a step's activations and logits take on a device with 16-bit activations.
     pub(crate) fn buffer_bytes(&self, limits: StepLimits) -> usize {
-        limits.rows * self.buffers.row_bytes() + 4 * limits.output_rows * self.logits_width()
+        let head = self.head();
+        // A GPU packs the logits that it sends or receives.
+        let in_transit = match self.samples() {
+            true => head.outputs() - head.cut.outputs.len(),
+            false => head.cut.outputs.len(),
+        };
+        let logits = self.logits_width() + in_transit;
+        limits.rows * self.buffers.row_bytes() + 4 * limits.output_rows * logits
     }
 
     /// Whether this is the first shard, or the only one. It gathers the logits and samples from
