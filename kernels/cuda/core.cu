@@ -1,6 +1,7 @@
 // The kernels that do not depend on the head size. Compile with -DBF16=0 or -DBF16=1.
 #include "activation.cuh"
 #include "bandwidth.cuh"
+#include "columns.cuh"
 #include "int8.cuh"
 #include "rows.cuh"
 #include "sampling.cuh"

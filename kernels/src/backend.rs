@@ -139,7 +139,7 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// For one `step`, `operations` must always issue the same operations on the same buffers, so
     /// that a back end may record them once and replay them without calling it again. After any error
     /// but [`KernelError::Device`], the same batch may be run again, unless it overwrites a
-    /// recurrent state that it starts from.
+    /// recurrent state that it starts from, or the device is one of several shards.
     fn run(
         &self,
         step: &mut Self::Step,

@@ -10,6 +10,7 @@
 
 mod adapter;
 mod backend;
+mod barrier;
 mod batch;
 pub mod conformance;
 mod cpu;

@@ -3,61 +3,22 @@
 //! In each *round*, every shard posts a copy of its rows, waits until all have posted, and reads
 //! what it needs. No shard ever looks at another's buffer, so one may fail and free its own.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock, RwLockReadGuard};
-use std::time::Instant;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::grid::{Buffer, GridMut};
 use super::isa::Isa;
-use super::pool::{PARK_AFTER, spin_until};
 use super::rowwise::{add, for_each_row};
 use super::step::Step;
-use crate::KernelError;
+use crate::barrier::Barrier;
 use crate::error::Result;
 
-/// What one shard has posted, on cache lines of its own.
-#[derive(Default)]
-#[repr(align(128))]
-struct Outbox {
-    /// Rounds take the two in turn, since a slower shard may still be reading the last one.
-    rows: [RwLock<Vec<f32>>; 2],
-    rounds: AtomicUsize,
-}
+/// What one shard has posted. Rounds take the two in turn, since a slower shard may still be reading
+/// the last.
+type Outbox = [RwLock<Vec<f32>>; 2];
 
 struct Group {
     outboxes: Vec<Outbox>,
-    aborted: AtomicBool,
-    /// Shards that have spun for long enough sleep on these two.
-    sleep: Mutex<()>,
-    changed: Condvar,
-}
-
-impl Group {
-    fn wake_all(&self) {
-        // Once we have held the lock, a shard has either seen the change or is asleep.
-        drop(self.sleep.lock());
-        self.changed.notify_all();
-    }
-
-    fn have_all_posted(&self, round: usize) -> bool {
-        (self.outboxes.iter()).all(|outbox| outbox.rounds.load(Acquire) > round)
-    }
-
-    fn wait_for(&self, round: usize) -> Result<()> {
-        let is_over = || self.have_all_posted(round) || self.aborted.load(Acquire);
-        let start = Instant::now();
-        while !spin_until(is_over) {
-            if start.elapsed() > PARK_AFTER {
-                let lock = self.sleep.lock().unwrap_or_else(PoisonError::into_inner);
-                drop(self.changed.wait_while(lock, |()| !is_over()));
-            }
-        }
-        match self.have_all_posted(round) {
-            true => Ok(()),
-            false => Err(KernelError::another_shard_failed()),
-        }
-    }
+    barrier: Barrier,
 }
 
 /// One shard's place among the others.
@@ -70,9 +31,7 @@ impl Link {
     pub(super) fn group(count: usize) -> impl Iterator<Item = Self> {
         let group = Arc::new(Group {
             outboxes: (0..count).map(|_| Outbox::default()).collect(),
-            aborted: AtomicBool::new(false),
-            sleep: Mutex::new(()),
-            changed: Condvar::new(),
+            barrier: Barrier::new(count),
         });
         (0..count).map(move |rank| Self {
             group: Arc::clone(&group),
@@ -85,8 +44,7 @@ impl Link {
     }
 
     pub(super) fn abort(&self) {
-        self.group.aborted.store(true, Release);
-        self.group.wake_all();
+        self.group.barrier.abort();
     }
 
     /// Posts the first `rows` rows and `width` columns of `buffer`, and returns each shard's post.
@@ -97,12 +55,9 @@ impl Link {
         buffer: &Buffer,
         [rows, width]: [usize; 2],
     ) -> Result<Vec<RwLockReadGuard<'_, Vec<f32>>>> {
-        let (group, outbox) = (&*self.group, &self.group.outboxes[self.rank]);
-        if group.aborted.load(Acquire) {
-            return Err(KernelError::another_shard_failed());
-        }
-        let round = outbox.rounds.load(Relaxed);
-        let post = outbox.rows[round % 2].write();
+        let Group { outboxes, barrier } = &*self.group;
+        let turn = barrier.round(self.rank) % 2;
+        let post = outboxes[self.rank][turn].write();
         let mut post = post.unwrap_or_else(PoisonError::into_inner);
         post.resize(rows * width, 0.0);
         if width > 0 {
@@ -112,11 +67,8 @@ impl Link {
             });
         }
         drop(post);
-        outbox.rounds.store(round + 1, Release);
-        group.wake_all();
-
-        group.wait_for(round)?;
-        let posts = group.outboxes.iter().map(|it| it.rows[round % 2].read());
+        barrier.wait(self.rank)?;
+        let posts = outboxes.iter().map(|outbox| outbox[turn].read());
         let posts = posts.map(|post| post.unwrap_or_else(PoisonError::into_inner));
         Ok(posts.collect())
     }

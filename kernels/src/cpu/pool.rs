@@ -11,13 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// How long an idle worker spins before it parks: longer than the gap between two steps of a busy
-/// engine.
-pub(super) const PARK_AFTER: Duration = Duration::from_micros(500);
-/// A spinning worker yields its core this often, to threads such as those that serve HTTP.
-const SPINS: usize = 256;
+use crate::barrier::{PARK_AFTER, spin_until};
 
 /// Called with a task and the number of the thread that runs it.
 type Job<'a> = dyn Fn(usize, usize) + Sync + 'a;
@@ -85,18 +81,6 @@ impl Shared {
             }
         }
     }
-}
-
-/// Spins briefly until `done`. If that does not happen, yields the core and returns false.
-pub(super) fn spin_until(mut done: impl FnMut() -> bool) -> bool {
-    for _ in 0..SPINS {
-        if done() {
-            return true;
-        }
-        std::hint::spin_loop();
-    }
-    std::thread::yield_now();
-    false
 }
 
 pub(super) struct Pool {

@@ -25,7 +25,7 @@ const DRIVER_CALLS: &str = "cuDeviceGet cuDeviceGetName cuDeviceGetAttribute \
     cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamWaitEvent \
     cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventSynchronize cuModuleLoadData \
     cuModuleUnload cuModuleGetFunction cuLaunchKernel cuStreamBeginCapture_v2 cuStreamEndCapture \
-    cuGraphInstantiateWithFlags cuGraphDestroy cuGraphLaunch cuGraphExecDestroy";
+    cuGraphInstantiateWithFlags cuGraphDestroy cuGraphUpload cuGraphLaunch cuGraphExecDestroy";
 const NVRTC_CALLS: &str = "nvrtcVersion nvrtcGetNumSupportedArchs nvrtcGetSupportedArchs \
     nvrtcCreateProgram nvrtcCompileProgram nvrtcGetProgramLogSize nvrtcGetProgramLog \
     nvrtcGetCUBINSize nvrtcGetCUBIN nvrtcDestroyProgram";
@@ -35,9 +35,13 @@ const CUBLASLT_CALLS: &str = "cublasLtGetVersion cublasLtCreate cublasLtDestroy 
     cublasLtMatmulPreferenceSetAttribute cublasLtMatmulPreferenceDestroy \
     cublasLtMatmulAlgoGetHeuristic cublasLtMatmul";
 
-/// The first visible card. Holding one proves that every call listed above can be made.
+/// A visible card. Holding one proves that every call listed above can be made.
 pub(super) struct Card {
     pub device: cu::CUdevice,
+    /// Its place among the visible cards.
+    pub ordinal: usize,
+    /// How many shards run on it, and divide its memory between them.
+    pub sharers: usize,
     pub name: String,
     /// 75 for sm_75.
     pub architecture: i32,
@@ -78,11 +82,17 @@ macro_rules! require {
 }
 
 impl Card {
-    pub(super) fn find() -> Result<Self> {
-        let driver_major = start_driver()? / 1000;
+    /// How many are visible: at least one.
+    pub(super) fn count() -> Result<usize> {
+        start_driver().map(|driver| driver.cards)
+    }
+
+    pub(super) fn find(ordinal: usize) -> Result<Self> {
+        let driver_major = start_driver()?.version / 1000;
         let (mut device, mut name) = (0, [0u8; 256]);
         // SAFETY: the pointer is to a live local.
-        check("cuDeviceGet", unsafe { cu::cuDeviceGet(&mut device, 0) })?;
+        let status = unsafe { cu::cuDeviceGet(&mut device, ordinal as _) };
+        check("cuDeviceGet", status)?;
         // SAFETY: the driver is told of all but the last byte of `name`, which stays NUL.
         let status = unsafe { cu::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) };
         check("cuDeviceGetName", status)?;
@@ -106,6 +116,8 @@ impl Card {
         find_cublaslt(driver_major)?;
         Ok(Self {
             device,
+            ordinal,
+            sharers: 1,
             name,
             architecture,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as _,
@@ -131,8 +143,13 @@ impl Card {
     }
 }
 
-/// Returns the driver's CUDA version, as 1000 · major + 10 · minor.
-fn start_driver() -> Result<i32> {
+struct Driver {
+    /// Of CUDA, as 1000 · major + 10 · minor.
+    version: i32,
+    cards: usize,
+}
+
+fn start_driver() -> Result<Driver> {
     let no_driver = || {
         KernelError::NoDevice(
             "no NVIDIA driver was found (libcuda.so.1); install it, start a container with \
@@ -177,7 +194,8 @@ fn start_driver() -> Result<i32> {
         ));
     }
     require!(cu, "NVIDIA driver", DRIVER_CALLS)?;
-    Ok(version)
+    let cards = count as usize;
+    Ok(Driver { version, cards })
 }
 
 fn missing_library<T>(library: &str, driver_major: i32) -> Result<T> {

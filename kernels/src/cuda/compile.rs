@@ -30,6 +30,7 @@ const HEADERS: &[Source] = &[
     source!("attention_store.cuh"),
     source!("attention_tiles.cuh"),
     source!("bandwidth.cuh"),
+    source!("columns.cuh"),
     source!("common.cuh"),
     source!("grouped_gemm.cuh"),
     source!("grouped_sgmv.cuh"),
@@ -47,6 +48,7 @@ const HEADERS: &[Source] = &[
 const DIGEST_BYTES: usize = 32;
 
 /// One source file, specialised for a card.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Program {
     source: Source,
     options: Vec<String>,

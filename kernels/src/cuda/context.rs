@@ -46,6 +46,14 @@ fn is_sticky(status: CUresult) -> bool {
     )
 }
 
+/// The card, as an error names it.
+fn name_of(card: &Card, is_shard: bool) -> String {
+    match is_shard {
+        true => format!("GPU {} ({})", card.ordinal, card.name),
+        false => format!("the {}", card.name),
+    }
+}
+
 /// A queue of device work. It is valid for as long as the context or recorder that owns it.
 #[derive(Clone, Copy)]
 pub(super) struct Stream(pub cu::CUstream);
@@ -55,6 +63,9 @@ unsafe impl Send for Stream {}
 // SAFETY: as above, and it locks for itself.
 unsafe impl Sync for Stream {}
 
+/// The first fatal error. Later calls repeat it, because it names the cause.
+pub(super) type Failure = Arc<OnceLock<KernelError>>;
+
 pub(super) struct Context {
     pub card: Card,
     raw: cu::CUcontext,
@@ -62,8 +73,8 @@ pub(super) struct Context {
     pub compute: Stream,
     /// Copies adapters in.
     pub copies: Stream,
-    /// The first fatal error. Later calls repeat it, because it names the cause.
-    failure: OnceLock<String>,
+    failure: Failure,
+    is_shard: bool,
 }
 
 // SAFETY: a context may be current on many threads at once, and every call makes it so first.
@@ -73,14 +84,23 @@ unsafe impl Sync for Context {}
 
 impl Context {
     pub(super) fn open(card: Card) -> Result<Arc<Self>> {
+        Self::new(card, Failure::default(), false)
+    }
+
+    /// A context that fails together with all that have the same `failure`.
+    pub(super) fn open_shard(card: Card, failure: &Failure) -> Result<Arc<Self>> {
+        Self::new(card, Arc::clone(failure), true)
+    }
+
+    fn new(card: Card, failure: Failure, is_shard: bool) -> Result<Arc<Self>> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a live local.
         let status = unsafe { cu::cuDevicePrimaryCtxRetain(&mut raw, card.device) };
         if status != CUresult::CUDA_SUCCESS {
             return Err(KernelError::Unsupported(format!(
-                "cannot start on the {}: {}; see with `nvidia-smi` whether other processes hold \
-                 it or its memory",
-                card.name,
+                "cannot start on {}: {}; see with `nvidia-smi` whether other processes hold it or \
+                 its memory",
+                name_of(&card, is_shard),
                 error_name(status)
             )));
         }
@@ -89,11 +109,16 @@ impl Context {
             raw,
             compute: Stream(null_mut()),
             copies: Stream(null_mut()),
-            failure: OnceLock::new(),
+            failure,
+            is_shard,
         };
         context.compute = context.new_stream()?;
         context.copies = context.new_stream()?;
         Ok(Arc::new(context))
+    }
+
+    pub(super) fn name(&self) -> String {
+        name_of(&self.card, self.is_shard)
     }
 
     pub(super) fn new_stream(&self) -> Result<Stream> {
@@ -107,12 +132,12 @@ impl Context {
     /// Makes the context current on this thread, unless the device has failed.
     pub(super) fn enter(&self) -> Result<()> {
         if let Some(cause) = self.failure.get() {
-            return Err(KernelError::Device(cause.clone()));
+            return Err(cause.clone());
         }
         self.check("selecting the GPU", self.make_current())
     }
 
-    fn make_current(&self) -> CUresult {
+    pub(super) fn make_current(&self) -> CUresult {
         // SAFETY: the context is retained until `self` is dropped.
         unsafe { cu::cuCtxSetCurrent(self.raw) }
     }
@@ -135,25 +160,22 @@ impl Context {
     /// For memory that the driver or a library takes for itself, in amounts it does not tell.
     pub(super) fn out_of_memory(&self, doing: &str) -> KernelError {
         KernelError::Transient(format!(
-            "the {} ran out of memory while {doing}; lower --gpu-memory-utilization, or stop other \
+            "{} ran out of memory while {doing}; lower --gpu-memory-utilization, or stop other \
              processes that use it",
-            self.card.name
+            self.name()
         ))
     }
 
     pub(super) fn transient_error(&self, doing: &str, error: &str) -> KernelError {
-        KernelError::Transient(format!(
-            "the {} reported {error} while {doing}",
-            self.card.name
-        ))
+        KernelError::Transient(format!("{} reported {error} while {doing}", self.name()))
     }
 
     fn fail(&self, doing: &str, status: CUresult) -> KernelError {
         let describe = || {
             let cause = self.transient_error(doing, &error_name(status));
-            format!("{cause}; the process must be restarted")
+            KernelError::Device(format!("{cause}; the process must be restarted"))
         };
-        KernelError::Device(self.failure.get_or_init(describe).clone())
+        self.failure.get_or_init(describe).clone()
     }
 
     /// Any error in a wait is fatal, since nobody can tell which of the queued work was done.
@@ -186,8 +208,8 @@ impl Context {
         let ask = || unsafe { cu::cuMemGetInfo_v2(&mut free, &mut total) };
         self.call("measuring free memory", ask)?;
         Ok(DeviceMemory {
-            free,
-            total,
+            free: free / self.card.sharers,
+            total: total / self.card.sharers,
             is_unified: self.card.is_integrated,
         })
     }
@@ -202,7 +224,7 @@ impl Drop for Context {
                 unsafe { cu::cuStreamDestroy_v2(stream.0) };
             }
         }
-        // SAFETY: this balances the retain in `open`.
+        // SAFETY: this balances the retain in `new`.
         unsafe { cu::cuDevicePrimaryCtxRelease_v2(self.card.device) };
     }
 }

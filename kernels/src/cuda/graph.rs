@@ -65,6 +65,14 @@ impl Recorder {
 pub(super) struct Graph(Owned<cu::CUgraphExec_st>);
 
 impl Graph {
+    /// Takes now the device memory that the first launch would take.
+    pub(super) fn upload(&self) -> Result<()> {
+        let context = &self.0.context;
+        // SAFETY: both handles are live.
+        let upload = || unsafe { cu::cuGraphUpload(self.0.raw, context.compute.0) };
+        context.call("uploading a CUDA graph", upload)
+    }
+
     pub(super) fn launch(&self) -> Result<()> {
         let context = &self.0.context;
         // SAFETY: both handles are live.

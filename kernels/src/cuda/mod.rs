@@ -15,6 +15,7 @@ mod card;
 mod compile;
 mod context;
 mod copier;
+mod cubins;
 mod gemm;
 mod graph;
 mod grouped;
@@ -30,6 +31,7 @@ mod residency;
 mod rows;
 mod sampling;
 mod sgmv;
+mod shards;
 mod staging;
 mod step;
 mod table;
@@ -58,6 +60,7 @@ use recurrent::RecurrentBuffers;
 use residency::{Lease, Residency};
 use rows::{Lookup, RowKernels};
 use sgmv::Sgmv;
+use shards::Link;
 use step::Step;
 use tensor::{Buffer, Vector};
 
@@ -68,7 +71,7 @@ pub struct CudaOptions {
     pub dtype: Option<Dtype>,
 }
 
-/// The first NVIDIA GPU that the process can see.
+/// One NVIDIA GPU.
 pub struct Cuda {
     context: Arc<Context>,
     dtype: Dtype,
@@ -81,15 +84,25 @@ pub struct Cuda {
     grouped: OnceLock<GroupedKernels>,
     sample: Kernel,
     residency: Residency,
+    /// `None` unless it is one of several shards.
+    link: Option<Link>,
 }
 
 impl Cuda {
-    /// Fails with [`NoDevice`](crate::KernelError::NoDevice) where there is no NVIDIA driver or
-    /// card, and with another error where there is one that cannot be used.
+    /// The first that the process can see. Fails with [`NoDevice`](crate::KernelError::NoDevice)
+    /// where there is no NVIDIA driver or card, and with another error where it cannot be used.
     pub fn open(options: CudaOptions) -> Result<Self> {
-        let card = Card::find()?;
+        let card = Card::find(0)?;
         let dtype = card.choose_dtype(options.dtype)?;
-        let context = Context::open(card)?;
+        Self::on(Context::open(card)?, dtype)
+    }
+
+    /// How many GPUs the process can see. It starts none of them.
+    pub fn count() -> usize {
+        Card::count().unwrap_or(0)
+    }
+
+    fn on(context: Arc<Context>, dtype: Dtype) -> Result<Self> {
         let module = Module::load(&context, &Program::core(&context.card, dtype))?;
         Ok(Self {
             dtype,
@@ -100,19 +113,10 @@ impl Cuda {
             grouped: OnceLock::new(),
             sample: module.kernel(c"sample", sampling::THREADS)?,
             residency: Residency::new(&context)?,
+            link: None,
             module,
             context,
         })
-    }
-
-    /// One back end on each of the first `count` visible cards, for a tensor-parallel model.
-    pub fn open_shards(options: CudaOptions, count: usize) -> Result<Vec<Self>> {
-        let first = Self::open(options)?;
-        if count > 1 {
-            let cause = "the CUDA back end runs on one GPU; use --tensor-parallel-size 1";
-            return Err(crate::KernelError::Unsupported(cause.into()));
-        }
-        Ok(vec![first])
     }
 
     /// What every card offers, so that a model can be sized with none at hand.
@@ -140,6 +144,14 @@ impl Cuda {
         }
         let kernels = GroupedKernels::load(&self.context, self.dtype)?;
         Ok(self.grouped.get_or_init(|| kernels))
+    }
+
+    /// Among several shards, it waits for the work, and any failure or delay of it stops them all.
+    fn watched<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match &self.link {
+            Some(link) => link.run(work),
+            None => work(),
+        }
     }
 
     /// Waits for all queued steps.
@@ -280,8 +292,7 @@ impl Backend for Cuda {
         operations: impl FnOnce(&mut Step) -> Result<()>,
     ) -> Result<()> {
         let leases = batch.segments.iter().map(|segment| &segment.adapter);
-        self.residency
-            .around_step(leases, || step.run(self, batch, operations))
+        self.watched(|| (self.residency).around_step(leases, || step.run(self, batch, operations)))
     }
 
     fn embed(&self, step: &mut Step, table: &Matrix, scale: f32, out: &mut Buffer) -> Result<()> {
@@ -436,6 +447,20 @@ impl Backend for Cuda {
         self.activations.gate(step, gate, x, out)
     }
 
+    fn all_reduce(&self, step: &mut Step, buffer: &mut Buffer) -> Result<()> {
+        (self.link.as_ref()).map_or(Ok(()), |link| link.all_reduce(step, buffer))
+    }
+
+    fn gather(&self, step: &mut Step, widths: &[usize], logits: &mut Buffer) -> Result<()> {
+        (self.link.as_ref()).map_or(Ok(()), |link| link.gather(step, widths, logits))
+    }
+
+    fn abort(&self) {
+        if let Some(link) = &self.link {
+            link.abort();
+        }
+    }
+
     fn sample(
         &self,
         step: &mut Step,
@@ -443,13 +468,7 @@ impl Backend for Cuda {
         softcap: Option<f32>,
         rows: &[SampleRow],
     ) -> Result<Vec<Sampled>> {
-        step.sampler.sample(
-            &self.context,
-            &mut step.staging,
-            &self.sample,
-            logits,
-            softcap,
-            rows,
-        )
+        let (sampler, staging) = (&mut step.sampler, &mut step.staging);
+        self.watched(|| sampler.sample(&self.context, staging, &self.sample, logits, softcap, rows))
     }
 }

@@ -8,6 +8,7 @@ use cudarc::driver::sys as cu;
 
 use super::compile::Program;
 use super::context::{Context, Owned, Stream};
+use super::cubins::cubin_of;
 use super::memory::Address;
 use crate::error::Result;
 
@@ -15,7 +16,7 @@ pub(super) struct Module(Owned<cu::CUmod_st>);
 
 impl Module {
     pub(super) fn load(context: &Arc<Context>, program: &Program) -> Result<Arc<Self>> {
-        let cubin = program.cubin()?;
+        let cubin = cubin_of(program)?;
         // SAFETY: the two calls are a pair, and `cubin` is whole, as NVRTC wrote it.
         let module = unsafe {
             let load = |raw: &mut _| {

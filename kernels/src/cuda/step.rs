@@ -14,6 +14,7 @@ use super::plan::{Plan, Shape};
 use super::residency::Lease;
 use super::sampling::Sampler;
 use super::sgmv::Shrunk;
+use super::shards::Watchdog;
 use super::staging::Staging;
 use super::table::{ListAddresses, Table};
 use super::tensor::Buffer;
@@ -59,8 +60,12 @@ pub struct Step {
     /// What the recurrent layers' `prepare_chunks` hands to `scan_chunks`.
     pub(super) prepared: Scratch,
     pub(super) sampler: Sampler,
+    /// The logits that this shard sends or receives.
+    pub(super) parcels: Option<Allocation>,
     recorder: Arc<Recorder>,
     replays: HashMap<Shape, Replay>,
+    /// Last, since NCCL cannot end while a graph holds its kernels.
+    _watchdog: Option<Arc<Watchdog>>,
 }
 
 impl Step {
@@ -90,8 +95,10 @@ impl Step {
             queries: Scratch::default(),
             prepared: Scratch::default(),
             sampler: Sampler::default(),
+            parcels: None,
             recorder: Arc::new(Recorder::new(context)?),
             replays: HashMap::new(),
+            _watchdog: cuda.link.as_ref().map(|link| Arc::clone(&link.watchdog)),
         })
     }
 
@@ -124,6 +131,10 @@ impl Step {
         self.staging
             .send(bytemuck::cast_slice(&batch.patches), patches, 0)?;
         self.plan.build(batch, Lease::on_device);
+        if let Some(link) = &cuda.link {
+            // Shards must choose their graphs alike, though each holds another part of an adapter.
+            self.plan.shape.updates_stacks = link.any(self.plan.shape.updates_stacks)?;
+        }
         self.lists = (self.table).fill(&self.plan, batch, patches.address(), Lease::on_device);
         self.staging
             .send(&self.table.bytes, &self.uploaded_table, 0)?;
@@ -131,8 +142,12 @@ impl Step {
         let shape = self.plan.shape;
         let replay = self.replays.get(&shape).filter(|_| self.plan.replayable);
         let compute = cuda.context.compute;
+        let launch = |graph: &Graph| match &cuda.link {
+            Some(link) => link.replay(graph),
+            None => graph.launch(),
+        };
         match replay {
-            Some(Replay::Recorded(graph)) => graph.launch().inspect_err(|_| {
+            Some(Replay::Recorded(graph)) => launch(graph).inspect_err(|_| {
                 self.replays.insert(shape, Replay::Eager);
             }),
             Some(Replay::Eager) => self.queue(compute, batch, operations),
@@ -140,7 +155,8 @@ impl Step {
                 self.replays.insert(shape, Replay::Eager);
                 let recorder = Arc::clone(&self.recorder);
                 let graph = recorder.record(|stream| self.queue(stream, batch, operations))?;
-                graph.launch()?;
+                graph.upload()?;
+                launch(&graph)?;
                 self.replays.insert(shape, Replay::Recorded(graph));
                 Ok(())
             }

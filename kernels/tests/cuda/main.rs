@@ -10,6 +10,10 @@ mod refusals;
 mod replay;
 mod residency;
 mod shapes;
+mod shard_refusals;
+#[path = "../shards/steps.rs"]
+mod shard_steps;
+mod shards;
 
 use loraloom_kernels::conformance::TOLERANCE;
 use loraloom_kernels::{Cuda, CudaOptions, Dtype};

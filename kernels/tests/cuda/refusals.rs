@@ -1,7 +1,7 @@
 //! What the back end says when it cannot go on. tests/gpu/test_serving.py has unsuitable machines.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 use std::{env, fs};
 
 use loraloom_kernels::{
@@ -17,7 +17,7 @@ const CHILD: &str = "LORALOOM_TEST_CHILD";
 
 /// The libraries and their settings are read once in a process, so each machine needs its own.
 /// Returns `None` in the child, where the test has nothing more to do.
-fn other_machines(
+pub(super) fn other_machines(
     child: fn() -> Result<(), KernelError>,
 ) -> Option<impl Fn(&[(&str, &str)]) -> String> {
     if env::var_os(CHILD).is_some() {
@@ -25,13 +25,8 @@ fn other_machines(
         return None;
     }
     env::var("GPU_EMULATOR").expect("this test needs tests/gpu/emulate");
-    let test = std::thread::current().name().unwrap().to_owned();
     Some(move |settings: &[(&str, &str)]| {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command
-            .args(["--exact", &test, "--ignored", "--nocapture"])
-            .env(CHILD, "1");
-        let output = command.envs(settings.iter().copied()).output().unwrap();
+        let output = run_child(settings);
         assert!(output.status.success(), "{settings:?}: {output:?}");
         let text = String::from_utf8(output.stdout).unwrap();
         text.split_once("outcome: ")
@@ -44,7 +39,17 @@ fn other_machines(
     })
 }
 
-fn fresh_folder(name: &str) -> PathBuf {
+/// Runs the calling test again, as a child.
+pub(super) fn run_child(settings: &[(&str, &str)]) -> Output {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut command = Command::new(env::current_exe().unwrap());
+    command
+        .args(["--exact", &test, "--ignored", "--nocapture"])
+        .env(CHILD, "1");
+    command.envs(settings.iter().copied()).output().unwrap()
+}
+
+pub(super) fn fresh_folder(name: &str) -> PathBuf {
     let folder =
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", std::process::id()));
     let _ = fs::remove_dir_all(&folder);
@@ -60,7 +65,7 @@ fn try_to_open() -> Result<(), KernelError> {
 }
 
 #[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
+pub(super) fn assert_says(text: &str, parts: &[&str]) {
     assert!(
         parts.iter().all(|part| text.contains(part)),
         "{text} lacks one of {parts:?}"

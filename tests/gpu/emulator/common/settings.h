@@ -4,7 +4,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <sstream>
 #include <string>
+#include <vector>
 
 namespace emu {
 
@@ -34,9 +36,17 @@ struct Refusals {
     size_t after = 0, count = 0;
 };
 
+/// What goes wrong with the faulty device's rank, once it has launched `after` operations.
+struct NcclFault {
+    char kind[16] = "";
+    size_t after = 0;
+};
+
 class Settings {
 public:
-    Card card = find_card();
+    int devices = number("GPU_EMULATOR_DEVICES").value_or(1);
+    /// The devices take them in turn.
+    std::vector<Card> cards = find_cards();
     size_t memory = number("GPU_EMULATOR_MEMORY_MIB").value_or(2048) << 20;
     /// Few by default, because grids grow with it.
     int multiprocessors = number("GPU_EMULATOR_SMS").value_or(8);
@@ -44,6 +54,12 @@ public:
     int driver_version = version("GPU_EMULATOR_DRIVER");
     int toolkit_version = version("GPU_EMULATOR_TOOLKIT");
     bool sanitize = number("GPU_EMULATOR_ASAN").value_or(0);
+    /// As `ncclGetVersion` gives it.
+    int nccl_version = number("GPU_EMULATOR_NCCL").value_or(23000);
+    /// The one device that the faults below strike.
+    int faulty_device = number("GPU_EMULATOR_FAULTY_DEVICE").value_or(0);
+    std::optional<size_t> hang_after = number("GPU_EMULATOR_HANG_AFTER");
+    NcclFault nccl_fault = find_nccl_fault();
     std::optional<size_t> fail_after = number("GPU_EMULATOR_FAIL_AFTER");
     Refusals refusals = find_refusals();
     size_t library_bytes = number("GPU_EMULATOR_LIBRARY_MIB").value_or(0) << 20;
@@ -87,9 +103,26 @@ private:
         return run;
     }
 
-    static Card find_card() {
+    static NcclFault find_nccl_fault() {
+        const char* text = std::getenv("GPU_EMULATOR_NCCL_FAULT");
+        NcclFault fault;
+        if (!text) return fault;
+        std::sscanf(text, "%15[^,],%zu", fault.kind, &fault.after);
+        for (const std::string kind : {"absent", "error", "absent_at_init", "error_at_init"}) {
+            if (kind == fault.kind) return fault;
+        }
+        reject("GPU_EMULATOR_NCCL_FAULT", "absent,AFTER, error,AFTER, absent_at_init or error_at_init");
+    }
+
+    static std::vector<Card> find_cards() {
         const char* chosen = std::getenv("GPU_EMULATOR_CARD");
-        const std::string id = chosen ? chosen : "A100";
+        std::istringstream ids(chosen && *chosen ? chosen : "A100");
+        std::vector<Card> cards;
+        for (std::string id; std::getline(ids, id, ',');) cards.push_back(find_card(id));
+        return cards;
+    }
+
+    static Card find_card(const std::string& id) {
         std::string known = "one of";
         for (const Card& card : CARDS) {
             if (id == card.id) return card;

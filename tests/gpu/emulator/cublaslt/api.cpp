@@ -7,6 +7,7 @@
 #include "../common/settings.h"
 #include "../driver/context.h"
 #include "../driver/stream.h"
+#include "../driver/waiting.h"
 #include "gemm.h"
 
 namespace emu {
@@ -34,7 +35,9 @@ enum PreferenceAttribute {
 constexpr int COMPUTE_32F = 68;
 constexpr size_t WORKSPACE_ALIGNMENT = 256;
 
-struct Library {};
+struct Library {
+    int device = current_ordinal;
+};
 
 struct Descriptor {
     Operation a = OP_N, b = OP_N;
@@ -117,7 +120,7 @@ Gemm checked_gemm(Handle descriptor, Handle a, Handle b, Handle c, Handle d) {
     require(gemm.b.layout.type == input && gemm.c.layout.type == output &&
                 (output == input || output == CUDA_R_32F),
             NOT_SUPPORTED, "no kernel has this mix of types");
-    require(input != CUDA_R_16BF || settings().card.architecture >= 80, NOT_SUPPORTED,
+    require(input != CUDA_R_16BF || current_device().card.architecture >= 80, NOT_SUPPORTED,
             "bf16 needs sm_80 or later");
     return gemm;
 }
@@ -151,9 +154,13 @@ void run_on_device(const Gemm& gemm, Address workspace, size_t workspace_bytes) 
 
 /// As the real library does for the kernels that it loads at their first use.
 bool take_library_memory() {
-    static Address taken = 0;
+    static std::mutex lock;
+    static auto& by_device = *new std::map<int, Address>;
     const size_t bytes = settings().library_bytes;
-    return taken || bytes == 0 || cuMemAlloc_v2(&taken, bytes) == CUDA_SUCCESS;
+    if (bytes == 0) return true;
+    const std::lock_guard alone(lock);
+    Address& taken = by_device[current_ordinal];
+    return taken || cuMemAlloc_v2(&taken, bytes) == CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -244,7 +251,10 @@ int cublasLtMatmulAlgoGetHeuristic(Handle library, Handle descriptor, Handle a, 
                                    HeuristicResult* results, int* found) {
     return blas_call(__func__, [&] {
         *found = 0;
-        libraries.at(library);
+        with_driver(NOT_INITIALIZED, [&] {
+            require_current(libraries.at(library)->device, "handle");
+            wait_for_half_launched_collectives("loading cuBLASLt's kernels");
+        });
         require(wanted > 0, INVALID_VALUE, "no algorithm was asked for");
         checked_gemm(descriptor, a, b, c, d);
         const Preference& offered = *preferences.at(preference);
@@ -258,7 +268,8 @@ int cublasLtMatmul(Handle library, Handle descriptor, const float* alpha, Addres
                    Address workspace, size_t workspace_bytes, Handle stream) {
     if (!take_library_memory()) return ALLOC_FAILED;
     return blas_call(__func__, [&] {
-        libraries.at(library);
+        with_driver(NOT_INITIALIZED,
+                    [&] { require_current(libraries.at(library)->device, "handle"); });
         Gemm gemm = checked_gemm(descriptor, a_layout, b_layout, c_layout, d_layout);
         require(alpha && beta, INVALID_VALUE, "alpha or beta is null");
         gemm.alpha = *alpha, gemm.beta = *beta;

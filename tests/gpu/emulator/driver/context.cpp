@@ -1,29 +1,29 @@
-// Initialisation, the device's properties and its primary context.
+// Initialisation, the devices' properties and their primary contexts.
 #include "context.h"
 
+#include <utility>
+
 #include "../common/handles.h"
-#include "../common/settings.h"
 #include "stream.h"
 
 namespace emu {
 
 std::mutex driver_lock;
-int sticky_status = CUDA_SUCCESS;
+thread_local int current_ordinal = NO_DEVICE;
 
 namespace {
 
-constexpr Handle PRIMARY_CONTEXT = 0xC0;
+/// Device 0's. The others follow.
+constexpr Handle FIRST_CONTEXT = 0xC0;
 
 bool initialized = false;
-int context_references = 0;
-thread_local Handle current_context = 0;
 
 void require_device(int device) {
-    require(device == 0, CUDA_ERROR_INVALID_DEVICE, "there is no device %d", device);
+    require(0 <= device && device < settings().devices, CUDA_ERROR_INVALID_DEVICE,
+            "there is no device %d", device);
 }
 
-int device_attribute(int attribute) {
-    const Card& card = settings().card;
+int device_attribute(const Card& card, int attribute) {
     switch (attribute) {
         case 1:  // MAX_THREADS_PER_BLOCK
             return 1024;
@@ -61,27 +61,44 @@ int describe_status(int status, const char** name, const char** text) {
 
 }  // namespace
 
+Device& device_at(int ordinal) {
+    static auto& devices = *new std::map<int, Device>;
+    const auto& cards = settings().cards;
+    if (!devices.contains(ordinal)) devices[ordinal] = {cards[ordinal % cards.size()]};
+    return devices[ordinal];
+}
+
+void require_current(int owner, const char* kind) {
+    require(owner == current_ordinal, CUDA_ERROR_INVALID_HANDLE,
+            "the %s belongs to device %d, but device %d is current", kind, owner, current_ordinal);
+}
+
+void require_no_fatal_error(int ordinal) {
+    Refusal& fatal = device_at(ordinal).fatal;
+    if (fatal.status != CUDA_SUCCESS) throw Refusal{fatal.status, std::exchange(fatal.reason, "")};
+}
+
 void require_initialized() {
     require(initialized, CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
 }
 
 void require_context() {
-    require(current_context && context_references > 0, CUDA_ERROR_INVALID_CONTEXT,
-            "this thread has no current context");
-    require(sticky_status == CUDA_SUCCESS, sticky_status, "");
+    require(current_ordinal != NO_DEVICE && current_device().context_references > 0,
+            CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
+    require_no_fatal_error(current_ordinal);
 }
 
 void inject_refusal(const char* name) {
     static size_t calls = 0;
     const Refusals& run = settings().refusals;
-    if (std::string_view(name) != run.call) return;
+    if (std::string_view(name) != run.call || !on_faulty_device()) return;
     const size_t index = calls++;
     require(index < run.after || index - run.after >= run.count, CUDA_ERROR_INVALID_VALUE,
             "failing as GPU_EMULATOR_REFUSE asks");
 }
 
 void bind_primary_context() {
-    if (!current_context) current_context = PRIMARY_CONTEXT;
+    if (current_ordinal == NO_DEVICE) current_ordinal = 0;
 }
 
 extern "C" {
@@ -112,7 +129,7 @@ int cuInit(unsigned flags) {
 }
 
 int cuDeviceGetCount(int* count) {
-    return device_call(__func__, [&] { *count = 1; });
+    return device_call(__func__, [&] { *count = settings().devices; });
 }
 
 int cuDeviceGet(int* device, int ordinal) {
@@ -122,7 +139,7 @@ int cuDeviceGet(int* device, int ordinal) {
 int cuDeviceGetName(char* name, int capacity, int device) {
     return device_call(__func__, [&] {
         require_device(device);
-        std::snprintf(name, capacity, "%s (emulated)", settings().card.name);
+        std::snprintf(name, capacity, "%s (emulated)", device_at(device).card.name);
     });
 }
 
@@ -131,38 +148,43 @@ int cuDeviceTotalMem_v2(size_t* bytes, int device) {
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-    return device_call(__func__,
-                       [&] { require_device(device), *value = device_attribute(attribute); });
+    return device_call(__func__, [&] {
+        require_device(device);
+        *value = device_attribute(device_at(device).card, attribute);
+    });
 }
 
 int cuDevicePrimaryCtxRetain(Handle* context, int device) {
     return device_call(__func__, [&] {
         require_device(device);
-        context_references++;
-        *context = PRIMARY_CONTEXT;
+        device_at(device).context_references++;
+        *context = FIRST_CONTEXT + device;
     });
 }
 
 int cuDevicePrimaryCtxRelease_v2(int device) {
     return device_call(__func__, [&] {
         require_device(device);
-        require(context_references > 0, CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
-        if (--context_references == 0) {
-            discard_all_work();
-            sticky_status = CUDA_SUCCESS;
+        int& references = device_at(device).context_references;
+        require(references > 0, CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
+        if (--references == 0) {
+            discard_all_work(device);
+            device_at(device).fatal = {CUDA_SUCCESS, ""};
         }
     });
 }
 
 int cuCtxGetCurrent(Handle* context) {
-    return device_call(__func__, [&] { *context = current_context; });
+    return device_call(__func__, [&] {
+        *context = current_ordinal == NO_DEVICE ? 0 : FIRST_CONTEXT + current_ordinal;
+    });
 }
 
 int cuCtxSetCurrent(Handle context) {
     return device_call(__func__, [&] {
-        require(!context || context == PRIMARY_CONTEXT, CUDA_ERROR_INVALID_CONTEXT,
-                "not a context");
-        current_context = context;
+        require(!context || context - FIRST_CONTEXT < Handle(settings().devices),
+                CUDA_ERROR_INVALID_CONTEXT, "not a context");
+        current_ordinal = context ? context - FIRST_CONTEXT : NO_DEVICE;
     });
 }
 

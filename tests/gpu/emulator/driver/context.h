@@ -1,26 +1,47 @@
-// The one device's primary context, and the checks that begin every driver call.
+// Each device's primary context, and the checks that begin every driver call.
 #pragma once
 
 #include <mutex>
 
 #include "../common/refusal.h"
+#include "../common/settings.h"
 #include "status.h"
 
 namespace emu {
 
-/// Held for the whole of every call, and so while queued work runs.
+/// Held for the whole of every call, and so while queued work runs, unless the call has to wait for
+/// another thread.
 extern std::mutex driver_lock;
 
-/// A fatal error, which every later call that needs the context returns.
-extern int sticky_status;
+struct Device {
+    Card card;
+    int context_references = 0;
+    size_t bytes_in_use = 0;
+    /// A fatal error, which every later call that needs the context returns. The first of them
+    /// prints its reason.
+    Refusal fatal = {CUDA_SUCCESS, ""};
+};
 
+Device& device_at(int ordinal);
+
+/// The device of this thread's context or, while queued work runs, that of its stream.
+extern thread_local int current_ordinal;
+constexpr int NO_DEVICE = -1;
+
+inline Device& current_device() { return device_at(current_ordinal); }
+inline bool on_faulty_device() { return current_ordinal == settings().faulty_device; }
+
+/// Refuses a `kind` of object that belongs to `owner`, unless that is the current device.
+void require_current(int owner, const char* kind);
+
+void require_no_fatal_error(int ordinal);
 void require_initialized();
 void require_context();
 
 /// Fails the call `name` if `GPU_EMULATOR_REFUSE` says so.
 void inject_refusal(const char* name);
 
-/// Makes the primary context current if none is, as libraries built on the CUDA runtime do.
+/// Makes device 0's context current if none is, as libraries built on the CUDA runtime do.
 void bind_primary_context();
 
 /// A call that needs only `cuInit`.

@@ -13,7 +13,7 @@ void* pointer(Address address) { return reinterpret_cast<void*>(address); }
 
 void require_on_device(Address start, size_t bytes) {
     require(is_allocated(Memory::device, start, bytes), CUDA_ERROR_INVALID_VALUE,
-            "%zu bytes at %#lx are not inside one device allocation", bytes, start);
+            "%zu bytes at %#lx are not inside one allocation of this device", bytes, start);
 }
 
 /// For queued work, whose memory was there when it was queued.

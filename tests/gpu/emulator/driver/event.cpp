@@ -19,6 +19,7 @@ struct Event {
     std::shared_ptr<Clock::time_point> time = {};
     bool captured = false;
     bool polled = false;
+    int device = current_ordinal;
 };
 
 Handles<Event>& events = *new Handles<Event>{"event", CUDA_ERROR_INVALID_HANDLE};
@@ -47,10 +48,11 @@ int cuEventDestroy_v2(Handle event) {
 
 int cuEventRecord(Handle handle, Handle stream) {
     return context_call(__func__, [&] {
-        Event& event = *events.at(handle);
+        const std::shared_ptr<Event> event = events.at(handle);
+        require_current(event->device, "event");
         const auto time = std::make_shared<Clock::time_point>();
         enqueue(stream, [time] { *time = Clock::now(); });
-        event = {event.timed, end_of(stream), time, find_stream(stream)->capture.has_value()};
+        *event = {event->timed, end_of(stream), time, find_stream(stream)->capture.has_value()};
     });
 }
 
@@ -58,7 +60,8 @@ int cuEventRecord(Handle handle, Handle stream) {
 int cuEventQuery(Handle handle) {
     return context_call(__func__, [&] {
         Event& event = event_for_host(handle);
-        if (std::exchange(event.polled, true)) event.marker.reach();
+        if (std::exchange(event.polled, true)) event.marker.advance();
+        require_no_fatal_error(current_ordinal);
         require(event.marker.reached(), CUDA_ERROR_NOT_READY, "");
     });
 }
@@ -89,7 +92,8 @@ int cuStreamWaitEvent(Handle stream, Handle handle, unsigned flags) {
         if (!event.marker.stream) return;
         forbid_while_capturing(*find_stream(stream), CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
                                "a capture cannot wait for work outside it");
-        enqueue(stream, [marker = event.marker] { marker.reach(); });
+        const auto is_reached = [marker = event.marker] { return marker.advance(); };
+        enqueue_nodes(stream, {[=] { return Task{[] {}, is_reached}; }});
     });
 }
 

@@ -3,11 +3,15 @@
 
 #include "context.h"
 #include "stream.h"
+#include "waiting.h"
 
 namespace emu {
 namespace {
 
-using Graph = std::vector<Work>;
+struct Graph {
+    std::vector<Node> nodes;
+    int device = current_ordinal;
+};
 
 Handles<Graph>& graphs = *new Handles<Graph>{"graph", CUDA_ERROR_INVALID_VALUE};
 Handles<Graph>& executables = *new Handles<Graph>{"executable graph", CUDA_ERROR_INVALID_VALUE};
@@ -46,7 +50,7 @@ int cuStreamEndCapture(Handle handle, Handle* graph) {
                 CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture");
         require(!capture.invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
                 "an earlier call spoiled the capture");
-        *graph = graphs.add(std::move(capture.work));
+        *graph = graphs.add({std::move(capture.nodes)});
     });
 }
 
@@ -55,6 +59,7 @@ int cuGraphInstantiateWithFlags(Handle* executable, Handle graph, unsigned long 
         // UPLOAD is only for cuGraphInstantiateWithParams, which names a stream.
         require(!(flags & ~(AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH | USE_NODE_PRIORITY)),
                 CUDA_ERROR_INVALID_VALUE, "flags %llu are not valid here", flags);
+        wait_for_half_launched_collectives("instantiating a graph");
         *executable = executables.add(*graphs.at(graph));
     });
 }
@@ -67,18 +72,18 @@ int cuGraphLaunch(Handle executable, Handle stream) {
     return context_call(__func__, [&] {
         forbid_while_capturing(*find_stream(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                                "the stream is capturing");
-        enqueue(stream, [graph = executables.at(executable)] {
-            for (const Work& work : *graph) work();
-        });
+        const std::shared_ptr<Graph> graph = executables.at(executable);
+        require_current(graph->device, "graph");
+        enqueue_nodes(stream, graph->nodes);
     });
 }
 
 int cuGraphDestroy(Handle graph) {
-    return context_call(__func__, [&] { graphs.remove(graph); });
+    return context_call(__func__, [&] { graphs.remove(graph), wake_waiting_threads(); });
 }
 
 int cuGraphExecDestroy(Handle executable) {
-    return context_call(__func__, [&] { executables.remove(executable); });
+    return context_call(__func__, [&] { executables.remove(executable), wake_waiting_threads(); });
 }
 
 }  // extern "C"

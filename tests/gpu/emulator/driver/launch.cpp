@@ -4,6 +4,7 @@
 #include "../common/settings.h"
 #include "../simt/simt.h"
 #include "context.h"
+#include "memory.h"
 #include "module.h"
 #include "stream.h"
 
@@ -23,6 +24,9 @@ public:
             auto& copy = storage.emplace_back(bytes / sizeof(std::max_align_t) + 1);
             pointers.push_back(std::memcpy(copy.data(), values[i], bytes));
             total += bytes;
+            if (bytes != sizeof(Address)) continue;
+            require(!is_on_another_device(*static_cast<Address*>(pointers.back())),
+                    CUDA_ERROR_INVALID_VALUE, "argument %zu points into another device's memory", i);
         }
         require(total <= MAX_PARAMETER_BYTES, CUDA_ERROR_INVALID_VALUE,
                 "%zu bytes of arguments are above the limit of %zu", total, MAX_PARAMETER_BYTES);
@@ -53,9 +57,12 @@ void check_limits(const Function& function, const Grid& grid) {
             function.max_dynamic_shared_bytes, grid.dynamic_shared_bytes);
 }
 
+/// The kernels that have started on the faulty device.
+size_t kernels_started = 0;
+
 void inject_failure() {
-    static size_t launches = 0;
-    require(launches++ != settings().fail_after, CUDA_ERROR_ILLEGAL_ADDRESS,
+    if (!on_faulty_device()) return;
+    require(kernels_started++ != settings().fail_after, CUDA_ERROR_ILLEGAL_ADDRESS,
             "failing as GPU_EMULATOR_FAIL_AFTER asks");
 }
 
@@ -67,6 +74,7 @@ extern "C" int cuLaunchKernel(Handle handle, unsigned grid_x, unsigned grid_y, u
     return context_call(__func__, [&] {
         require(!extra, CUDA_ERROR_NOT_SUPPORTED, "packed arguments are not emulated");
         const auto function = find_function(handle);
+        require_current(function->device, "kernel");
         const Grid grid{function->name.c_str(),
                         function->kernel,
                         {grid_x, grid_y, grid_z},
@@ -75,10 +83,14 @@ extern "C" int cuLaunchKernel(Handle handle, unsigned grid_x, unsigned grid_y, u
         check_limits(*function, grid);
         const auto arguments = std::make_shared<Arguments>(*function->kernel, values);
         // `function` owns the grid's name.
-        enqueue(stream, [function, grid, arguments] {
+        const auto run = [function, grid, arguments] {
             inject_failure();
             run_grid(grid, arguments->pointers.data());
-        });
+        };
+        const auto can_start = [may_hang = on_faulty_device()] {
+            return !may_hang || kernels_started != settings().hang_after;
+        };
+        enqueue_nodes(stream, {[=] { return Task{run, can_start}; }});
     });
 }
 

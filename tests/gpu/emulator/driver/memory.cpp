@@ -8,6 +8,7 @@
 #include "../common/settings.h"
 #include "context.h"
 #include "stream.h"
+#include "waiting.h"
 
 namespace emu {
 namespace {
@@ -22,10 +23,10 @@ struct Allocation {
     size_t bytes;
     /// A stream-ordered free is on its way.
     bool freeing = false;
+    int device = current_ordinal;
 };
 
 std::map<Address, Allocation>& allocations = *new std::map<Address, Allocation>;
-size_t device_bytes_in_use = 0;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
@@ -52,9 +53,9 @@ int poison_file() {
 Address allocate(Memory kind, size_t bytes) {
     const size_t padded = round_up(bytes, ALLOCATION_ALIGNMENT), mapped = round_up(bytes, PAGE);
     if (kind == Memory::device) {
-        const size_t free = settings().memory - device_bytes_in_use;
+        const size_t free = settings().memory - current_device().bytes_in_use;
         require(bytes <= free, CUDA_ERROR_OUT_OF_MEMORY, "%zu bytes asked, %zu free", bytes, free);
-        device_bytes_in_use += padded;
+        current_device().bytes_in_use += padded;
     }
     char* pages = map(nullptr, mapped + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS) +
                   GUARD_BYTES;
@@ -74,13 +75,14 @@ void begin_release(Memory kind, Address start) {
     const auto found = allocations.find(start);
     require(found != allocations.end() && found->second.kind == kind && !found->second.freeing,
             CUDA_ERROR_INVALID_VALUE, "%#lx is not the start of a live allocation", start);
+    if (kind == Memory::device) require_current(found->second.device, "memory");
     found->second.freeing = true;
 }
 
 void release(Address start) {
     const Allocation allocation = allocations.extract(start).mapped();
     if (allocation.kind == Memory::device) {
-        device_bytes_in_use -= round_up(allocation.bytes, ALLOCATION_ALIGNMENT);
+        device_at(allocation.device).bytes_in_use -= round_up(allocation.bytes, ALLOCATION_ALIGNMENT);
     }
     map(reinterpret_cast<char*>(start / PAGE * PAGE), round_up(allocation.bytes, PAGE), PROT_NONE,
         MAP_PRIVATE | MAP_ANONYMOUS);
@@ -90,6 +92,7 @@ void release(Address start) {
 void free_now(Memory kind, Address start) {
     forbid_as_unsafe_in_capture();
     if (!start) return;
+    wait_for_half_launched_collectives("freeing memory");
     begin_release(kind, start);
     release(start);
 }
@@ -99,14 +102,26 @@ void forbid_graph_memory(Handle stream) {
                            "memory that a graph owns is not emulated");
 }
 
+/// The live allocation that holds the whole range, if any.
+const Allocation* find_allocation(Address start, size_t bytes) {
+    const auto after = allocations.upper_bound(start);
+    if (after == allocations.begin()) return nullptr;
+    const auto& [base, allocation] = *std::prev(after);
+    const bool holds = bytes <= allocation.bytes && start - base <= allocation.bytes - bytes;
+    return holds ? &allocation : nullptr;
+}
+
 }  // namespace
 
 bool is_allocated(Memory kind, Address start, size_t bytes) {
-    const auto after = allocations.upper_bound(start);
-    if (after == allocations.begin()) return false;
-    const auto& [base, allocation] = *std::prev(after);
-    return allocation.kind == kind && bytes <= allocation.bytes &&
-           start - base <= allocation.bytes - bytes;
+    const Allocation* found = find_allocation(start, bytes);
+    return found && found->kind == kind &&
+           (kind == Memory::pinned || found->device == current_ordinal);
+}
+
+bool is_on_another_device(Address address) {
+    const Allocation* found = find_allocation(address, 1);
+    return found && found->kind == Memory::device && found->device != current_ordinal;
 }
 
 extern "C" {
@@ -114,7 +129,7 @@ extern "C" {
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
     return context_call(__func__, [&] {
         *total = settings().memory;
-        *free = *total - device_bytes_in_use;
+        *free = *total - current_device().bytes_in_use;
     });
 }
 
@@ -122,6 +137,7 @@ int cuMemAlloc_v2(Address* start, size_t bytes) {
     return context_call(__func__, [&] {
         forbid_as_unsafe_in_capture();
         require(bytes > 0, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
+        wait_for_half_launched_collectives("allocating memory");
         *start = allocate(Memory::device, bytes);
     });
 }
@@ -135,7 +151,7 @@ int cuMemAllocAsync(Address* start, size_t bytes, Handle stream) {
         forbid_graph_memory(stream);
         forbid_as_unsafe_in_capture();
         // The pool can hand on what this stream has freed.
-        if (bytes > settings().memory - device_bytes_in_use) end_of(stream).reach();
+        if (bytes > settings().memory - current_device().bytes_in_use) end_of(stream).reach();
         *start = bytes > 0 ? allocate(Memory::device, bytes) : 0;
     });
 }
@@ -154,6 +170,7 @@ int cuMemHostAlloc(Address* start, size_t bytes, unsigned flags) {
     return context_call(__func__, [&] {
         forbid_as_unsafe_in_capture();
         require(flags < 8, CUDA_ERROR_INVALID_VALUE, "unknown flags %u", flags);
+        wait_for_half_launched_collectives("pinning memory");
         *start = bytes > 0 ? allocate(Memory::pinned, bytes) : 0;
     });
 }

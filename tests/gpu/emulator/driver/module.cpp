@@ -11,6 +11,7 @@
 #include "../common/image.h"
 #include "../common/settings.h"
 #include "context.h"
+#include "waiting.h"
 
 namespace emu {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 struct Module {
     void* library;
     std::map<std::string, Handle> functions = {};
+    int device = current_ordinal;
 };
 
 Handles<Module>& modules = *new Handles<Module>{"module", CUDA_ERROR_INVALID_HANDLE};
@@ -69,12 +71,13 @@ int cuModuleLoadData(Handle* module, const char* image) {
         require(std::strncmp(image, header.magic, sizeof header.magic) == 0,
                 CUDA_ERROR_INVALID_IMAGE, "the image is not from the stand-in NVRTC");
         std::memcpy(&header, image, sizeof header);
-        const int built = header.architecture, card = settings().card.architecture;
+        const int built = header.architecture, card = current_device().card.architecture;
         require(built / 10 == card / 10 && built <= card, CUDA_ERROR_NO_BINARY_FOR_GPU,
                 "a cubin for sm_%d does not run on sm_%d", built, card);
         require(header.toolkit_version / 1000 <= settings().driver_version / 1000,
                 CUDA_ERROR_INVALID_IMAGE,
                 "the cubin is from a toolkit that is newer than the driver");
+        wait_for_half_launched_collectives("loading a module");
         *module = modules.add({load_library({image + sizeof header, header.library_bytes})});
     });
 }
@@ -90,6 +93,7 @@ int cuModuleUnload(Handle module) {
 int cuModuleGetFunction(Handle* function, Handle handle, const char* name) {
     return context_call(__func__, [&] {
         Module& module = *modules.at(handle);
+        require_current(module.device, "module");
         if (!module.functions.contains(name)) {
             const auto* kernel = static_cast<const Kernel*>(
                 dlsym(module.library, format("emu_kernel_%s", name).c_str()));
@@ -127,7 +131,7 @@ int cuFuncSetAttribute(Handle handle, FunctionAttribute attribute, int value) {
         }
         require(attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_INVALID_VALUE,
                 "attribute %d cannot be set", attribute);
-        const usize limit = settings().card.shared_kib << 10;
+        const usize limit = current_device().card.shared_kib << 10;
         require(
             value >= 0 && function.static_shared_bytes + value <= limit, CUDA_ERROR_INVALID_VALUE,
             "%s asks for %zu static and %d dynamic bytes of shared memory, but the card has %zu",

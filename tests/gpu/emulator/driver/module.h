@@ -5,6 +5,7 @@
 
 #include "../common/handles.h"
 #include "../device/runtime.h"
+#include "context.h"
 
 namespace emu {
 
@@ -16,6 +17,7 @@ struct Function {
     const Kernel* kernel;
     usize static_shared_bytes;
     usize max_dynamic_shared_bytes;
+    int device = current_ordinal;
 };
 
 const std::shared_ptr<Function>& find_function(Handle function);
