@@ -97,7 +97,7 @@ fn a_row_has_the_same_bits_in_any_batch_and_on_any_threads() {
             Vec::from_iter(results.into_iter().map(f32::to_bits))
         };
         let alone = bits(1, 1);
-        for (threads, step_rows) in [(1, ROWS), (3, 32), (2, 2), (1, 3), (1, 4), (2, 7)] {
+        for (threads, step_rows) in [(1, ROWS), (3, 32), (2, 2), (1, 3), (1, 4), (2, 5), (2, 6)] {
             assert!(
                 bits(threads, step_rows) == alone,
                 "{kernels}, {threads} threads, steps of {step_rows} rows"

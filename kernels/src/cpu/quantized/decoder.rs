@@ -1,7 +1,8 @@
 //! How each kind of code is unpacked. A *step* is a strip's codes for two columns.
 
+use super::STRIP;
 use crate::Code;
-use crate::cpu::isa::vectors::{Chunk, Table, Vectors};
+use crate::cpu::isa::vectors::{Chunk, Table, Vectors, Wide};
 
 /// A weight is unpacked to an integer: its code's value times this. That is exact but for NF4, whose
 /// values move less than they would in bf16.
@@ -25,14 +26,26 @@ pub(super) fn largest_weight(code: Code) -> i32 {
 pub(super) trait Decoder: Copy {
     /// In a step.
     const CHUNKS: usize;
+    /// Up to this many rows, unpacking for each costs less than a copy that they share.
+    const FEW_ROWS: usize = 1;
     /// Whether the weights are f32, and not pairs of integers.
     const IS_FLOAT: bool = false;
     /// The words of a row of activations that a step multiplies.
     const WORDS: usize = if Self::IS_FLOAT { 2 } else { 1 };
-    const HAS_ZERO_POINT: bool;
+    /// Above 0 for the codes that have a zero point.
+    const DEFAULT_ZERO: u8 = 0;
 
-    /// The weights that multiply one of those words.
-    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], word: usize) -> [V::Vector; 4];
+    #[inline(always)]
+    fn words(codes: &[Chunk]) -> usize {
+        codes.len() / Self::CHUNKS * Self::WORDS
+    }
+
+    /// The weights that multiply one of a step's words.
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], word: usize) -> Wide<V>;
+
+    /// Takes out of a block's sums whatever `unpack` left in the weights.
+    #[inline(always)]
+    fn correct(_sums: &mut [i32; STRIP]) {}
 }
 
 #[derive(Clone, Copy)]
@@ -40,11 +53,20 @@ pub(super) struct Int4;
 
 impl Decoder for Int4 {
     const CHUNKS: usize = 1;
-    const HAS_ZERO_POINT: bool = true;
+    const FEW_ROWS: usize = 4;
+    const DEFAULT_ZERO: u8 = Code::Int4.default_zero();
 
     #[inline(always)]
-    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> [V::Vector; 4] {
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> Wide<V> {
         isa.unpack_nibbles(&step[0])
+    }
+
+    #[inline(always)]
+    fn correct(sums: &mut [i32; STRIP]) {
+        for lane in 0..8 {
+            sums[lane] -= 16 * sums[8 + lane];
+            sums[16 + lane] -= 16 * sums[24 + lane];
+        }
     }
 }
 
@@ -53,10 +75,10 @@ pub(super) struct Int8;
 
 impl Decoder for Int8 {
     const CHUNKS: usize = 2;
-    const HAS_ZERO_POINT: bool = true;
+    const DEFAULT_ZERO: u8 = Code::Int8.default_zero();
 
     #[inline(always)]
-    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> [V::Vector; 4] {
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> Wide<V> {
         let codes = step.as_flattened().as_chunks().0;
         [
             isa.unpack_bytes(&codes[0]),
@@ -73,10 +95,9 @@ pub(super) struct Fp8;
 impl Decoder for Fp8 {
     const CHUNKS: usize = 2;
     const IS_FLOAT: bool = true;
-    const HAS_ZERO_POINT: bool = false;
 
     #[inline(always)]
-    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], word: usize) -> [V::Vector; 4] {
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], word: usize) -> Wide<V> {
         let codes = step.as_flattened().as_chunks().0;
         [
             isa.unpack_fp8(&codes[0], word),
@@ -97,10 +118,9 @@ pub(super) fn table_of(code: Code) -> Table {
 
 impl Decoder for Table {
     const CHUNKS: usize = 1;
-    const HAS_ZERO_POINT: bool = false;
 
     #[inline(always)]
-    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> [V::Vector; 4] {
+    fn unpack<V: Vectors>(&self, isa: V, step: &[Chunk], _: usize) -> Wide<V> {
         isa.look_up(&step[0], self)
     }
 }

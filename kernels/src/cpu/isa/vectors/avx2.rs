@@ -3,9 +3,10 @@
 use std::arch::asm;
 use std::arch::x86_64::{
     __m256i, _mm_and_si128, _mm_set1_epi16, _mm_slli_epi16, _mm_srai_epi16, _mm256_add_epi32,
-    _mm256_and_si256, _mm256_broadcastsi128_si256, _mm256_cvtepu8_epi16, _mm256_cvtph_ps,
-    _mm256_fmadd_ps, _mm256_madd_epi16, _mm256_set1_epi8, _mm256_set1_epi32, _mm256_set1_ps,
-    _mm256_setzero_si256, _mm256_shuffle_epi8, _mm256_srli_epi16, _mm256_unpackhi_epi8,
+    _mm256_and_si256, _mm256_broadcastsi128_si256, _mm256_cvtepi32_ps, _mm256_cvtepu8_epi16,
+    _mm256_cvtepu8_epi32, _mm256_cvtepu16_epi32, _mm256_cvtph_ps, _mm256_fmadd_ps,
+    _mm256_madd_epi16, _mm256_set1_epi8, _mm256_set1_epi32, _mm256_set1_ps, _mm256_setzero_si256,
+    _mm256_shuffle_epi8, _mm256_slli_epi32, _mm256_srli_epi16, _mm256_unpackhi_epi8,
     _mm256_unpacklo_epi8,
 };
 
@@ -51,13 +52,12 @@ impl Vectors for Avx2 {
     fn unpack_nibbles(self, codes: &Chunk) -> [__m256i; 4] {
         // SAFETY: `self` proves AVX2, and these touch only registers.
         unsafe {
-            let (zero, mask) = (_mm256_setzero_si256(), _mm256_set1_epi8(0xf));
-            let first = _mm256_unpacklo_epi8(cast(*codes), zero);
-            let second = _mm256_unpackhi_epi8(cast(*codes), zero);
+            let first = _mm256_unpacklo_epi8(cast(*codes), _mm256_setzero_si256());
+            let second = _mm256_unpackhi_epi8(cast(*codes), _mm256_setzero_si256());
             [
-                _mm256_and_si256(first, mask),
+                first,
                 _mm256_srli_epi16::<4>(first),
-                _mm256_and_si256(second, mask),
+                second,
                 _mm256_srli_epi16::<4>(second),
             ]
         }
@@ -105,6 +105,18 @@ impl Vectors for Avx2 {
     fn widen_f16(self, values: &[[u8; 2]; 8]) -> __m256i {
         // SAFETY: `self` proves F16C, and this touches only registers.
         cast(unsafe { _mm256_cvtph_ps(cast(*values)) })
+    }
+
+    #[inline(always)]
+    fn widen_bf16(self, values: &[[u8; 2]; 8]) -> __m256i {
+        // SAFETY: `self` proves AVX2, and these touch only registers.
+        unsafe { _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(cast(*values))) }
+    }
+
+    #[inline(always)]
+    fn widen_u8(self, values: &[u8; 8]) -> __m256i {
+        // SAFETY: `self` proves AVX2, and these touch only registers.
+        cast(unsafe { _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(cast([*values, [0; 8]]))) })
     }
 
     #[inline(always)]

@@ -15,14 +15,15 @@ use crate::cpu::isa::Neon;
 
 type Vector = [int16x8_t; 2];
 
-/// The pairs of four-bit codes, whose low and high bytes `bytes_of` gives.
+/// The pairs of four-bit codes, whose low and high bytes `bytes_of` gives. A low nibble comes to it
+/// with the high one still above it.
 #[inline(always)]
 fn unpack_with(codes: &Chunk, bytes_of: impl Fn(uint8x16_t) -> [uint8x16_t; 2]) -> [Vector; 4] {
     let mut vectors = [Vector::zeroed(); 4];
     // SAFETY: this module is built only where the target has NEON, and these touch only registers.
     unsafe {
         for (half, bytes) in cast::<_, [uint8x16_t; 2]>(*codes).into_iter().enumerate() {
-            let nibbles = [vandq_u8(bytes, vdupq_n_u8(0xf)), vshrq_n_u8::<4>(bytes)];
+            let nibbles = [bytes, vshrq_n_u8::<4>(bytes)];
             for (index, codes) in nibbles.into_iter().enumerate() {
                 let [low, high] = bytes_of(codes);
                 vectors[index][half] = cast(vzip1q_u8(low, high));
@@ -44,8 +45,11 @@ impl Vectors for Neon {
     #[inline(always)]
     fn look_up(self, codes: &Chunk, table: &Table) -> [Vector; 4] {
         unpack_with(codes, |codes| {
-            // SAFETY: the target has NEON, and this touches only registers.
-            [table.low_bytes, table.high_bytes].map(|it| unsafe { vqtbl1q_u8(cast(it), codes) })
+            // SAFETY: the target has NEON, and these touch only registers.
+            unsafe {
+                let codes = vandq_u8(codes, vdupq_n_u8(0xf));
+                [table.low_bytes, table.high_bytes].map(|bytes| vqtbl1q_u8(cast(bytes), codes))
+            }
         })
     }
 

@@ -15,7 +15,7 @@ impl Vectors for Portable<f32> {
     fn unpack_nibbles(self, codes: &Chunk) -> [Vector; 4] {
         cast::<[[i16; 2]; STRIP], _>(std::array::from_fn(|output| {
             let (word, shift) = nibble_place(output);
-            codes[word].map(|byte| i16::from(byte >> shift & 0xf))
+            codes[word].map(|byte| i16::from(byte >> shift))
         }))
     }
 
