@@ -24,6 +24,17 @@ pub(super) const SPELLINGS: &[Spelling] = &[
     (Part::GroupNumbers, ".g_idx", ".weight"),
 ];
 
+/// What an entry of `dynamic` keeps of the usual settings, unless it has its own.
+const INHERITED: [&str; 7] = [
+    "bits",
+    "group_size",
+    "desc_act",
+    "static_groups",
+    "sym",
+    "checkpoint_format",
+    "format",
+];
+
 #[derive(Debug)]
 pub(super) struct Gptq {
     usual: Settings,
@@ -53,7 +64,8 @@ enum Zeros {
 
 impl Gptq {
     pub(super) fn read(settings: &Fields) -> fields::Result<Self> {
-        let mut overrides = Vec::new();
+        let borrows = is_by_gptqmodel(settings);
+        let (usual, mut overrides) = (Settings::read(settings, borrows)?, Vec::new());
         let dynamic: Option<Map<String, Value>> = settings.get("dynamic")?;
         for (key, changes) in dynamic.unwrap_or_default() {
             // Such a module is left in floats, which its tensors show.
@@ -63,18 +75,18 @@ impl Gptq {
             let pattern = Pattern::new("dynamic", key.strip_prefix("+:").unwrap_or(&key))?;
             let mut changed = Fields(changes.as_object().cloned().unwrap_or_default());
             refuse_unknown_features(&changed)?;
-            for field in settings.0.keys().filter(|&field| field != "dynamic") {
+            for field in INHERITED {
                 changed.inherit(field, settings, field);
             }
-            overrides.push((pattern, Settings::read(&changed)?));
+            overrides.push((pattern, Settings::read(&changed, borrows)?));
         }
-        let usual = Settings::read(settings)?;
         Ok(Self { usual, overrides })
     }
 }
 
 impl Settings {
-    fn read(settings: &Fields) -> fields::Result<Self> {
+    /// The checkpoint's tool `borrows` between the zero points in a word.
+    fn read(settings: &Fields, borrows: bool) -> fields::Result<Self> {
         let format = |field| choice(settings, field, &["gptq", "gptq_v2"]);
         let format = format("checkpoint_format")?.or(format("format")?);
         choice(settings, "pack_dtype", &["int32"])?;
@@ -92,7 +104,7 @@ impl Settings {
             zeros: match format {
                 _ if settings.flag("sym")? => Zeros::Symmetric,
                 Some("gptq_v2") => Zeros::AsTheyAre,
-                _ if is_by_gptqmodel(settings) => Zeros::LessOneWithBorrow,
+                _ if borrows => Zeros::LessOneWithBorrow,
                 _ => Zeros::LessOne,
             },
         })
@@ -214,7 +226,7 @@ mod tests {
         ] {
             let mut settings = Fields(settings.as_object().unwrap().clone());
             settings.0.insert("bits".into(), 4.into());
-            let zeros = Settings::read(&settings).unwrap().zeros;
+            let zeros = Gptq::read(&settings).unwrap().usual.zeros;
             let found = [0, 1, 2, 3, 4].map(|output| zeros.pick(Code::Int4, word, output));
             assert_eq!(found, [3, 0, 5, 15, 8]);
         }

@@ -24,6 +24,8 @@ mod parts;
 mod rectangle;
 mod scale_grid;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod weight;
 
 use std::fmt::Debug;
