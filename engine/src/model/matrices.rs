@@ -10,6 +10,9 @@ type Result<T> = std::result::Result<T, LoadError>;
 /// A matrix is read in pieces of about this many weights, so that loading takes little more memory
 /// than the result.
 const PIECE_WEIGHTS: usize = 1 << 20;
+/// Stored codes are smaller. AWQ's and GPTQ's take a read for each input, however few outputs a piece
+/// has.
+const STORED_PIECE_WEIGHTS: usize = 1 << 22;
 /// Back ends pack outputs in runs that divide this, and are fastest with whole ones.
 const PIECE_OUTPUTS: usize = 64;
 
@@ -31,11 +34,13 @@ pub(super) fn load_linear<B: Backend>(
     }
     let inputs = slices[0].size()[1];
     let mut matrix = backend.new_matrix(inputs, &joined(&bands), bias.as_deref())?;
-    let height = (PIECE_WEIGHTS / inputs)
-        .max(1)
-        .next_multiple_of(PIECE_OUTPUTS);
     let mut first = 0;
     for (slice, band) in slices.iter().zip(bands) {
+        let weights = match source.tensors.stored_band(slice)? {
+            Some(_) => STORED_PIECE_WEIGHTS,
+            None => PIECE_WEIGHTS,
+        };
+        let height = (weights / inputs).max(1).next_multiple_of(PIECE_OUTPUTS);
         for start in (0..band.outputs).step_by(height) {
             let piece = slice.part(start..band.outputs.min(start + height), 0..inputs);
             backend.load_rows(

@@ -89,22 +89,14 @@ impl Packed for Weight {
             columns.len().next_multiple_of(8) * width * size_of::<Word>(),
             0,
         );
-        // Eight inputs' words become one row, with a word of those inputs for each output.
-        let (stored, mut row) = (stored.as_chunks_mut().0, Vec::with_capacity(8 * width));
+        let stored = stored.as_chunks_mut().0;
         for inputs in stored.chunks_exact_mut(8 * width) {
-            row.clear();
-            for column in 0..width {
-                let word = |input: usize| u32::from_le_bytes(inputs[input * width + column]);
-                let by_nibble = transpose_nibbles(std::array::from_fn(word));
-                row.extend(NIBBLES.map(|nibble| by_nibble[nibble].to_le_bytes()));
-            }
-            inputs.copy_from_slice(&row);
+            transpose_nibbles(inputs, width);
         }
-        Ok(columns_as_rows(
-            stored,
-            8 * width,
-            skipped..skipped + rows.len(),
-        ))
+        // Each 8 rows, seen as one, now have a word of those 8 inputs for every output.
+        let outputs = skipped..skipped + rows.len();
+        let columns = Vec::from_iter(outputs.map(|at| NIBBLES[at % 8] * width + at / 8));
+        Ok(columns_as_rows(stored, 8 * width, &columns))
     }
 
     fn scales(
@@ -127,17 +119,18 @@ impl Packed for Weight {
     }
 }
 
-/// Nibble `j` of word `i` becomes nibble `i` of word `j`. Each round swaps the two corners that lie
-/// off the diagonal, in squares of 8, 4 and 2 nibbles.
-fn transpose_nibbles(mut words: [u32; 8]) -> [u32; 8] {
+/// In each column of 8 `rows`, nibble `j` of row `i` becomes nibble `i` of row `j`. Each round swaps
+/// the two corners that lie off the diagonal, in squares of 8, 4 and 2 nibbles.
+fn transpose_nibbles(rows: &mut [Word], width: usize) {
     for (half, mask) in [(4, 0x0000_ffff), (2, 0x00ff_00ff), (1, 0x0f0f_0f0f)] {
-        for upper in 0..8 {
-            if upper & half == 0 {
-                let difference = (words[upper] >> (4 * half) ^ words[upper | half]) & mask;
-                words[upper] ^= difference << (4 * half);
-                words[upper | half] ^= difference;
+        for square in rows.chunks_exact_mut(2 * half * width) {
+            let (upper, lower) = square.split_at_mut(half * width);
+            for (upper, lower) in upper.iter_mut().zip(lower) {
+                let (a, b) = (u32::from_le_bytes(*upper), u32::from_le_bytes(*lower));
+                let difference = ((a >> (4 * half)) ^ b) & mask;
+                *upper = (a ^ (difference << (4 * half))).to_le_bytes();
+                *lower = (b ^ difference).to_le_bytes();
             }
         }
     }
-    words
 }

@@ -98,13 +98,13 @@ pub(super) fn read_words(
 }
 
 /// Each of these `columns` of a matrix that is `width` words wide, as a row.
-pub(super) fn columns_as_rows(words: &[Word], width: usize, columns: Range<usize>) -> Vec<u8> {
+pub(super) fn columns_as_rows(words: &[Word], width: usize, columns: &[usize]) -> Vec<u8> {
     /// The words of a cache line, which is then written in one go.
     const TILE: usize = 16;
     let height = words.len() / width;
     let mut rows = vec![Word::default(); columns.len() * height];
     for (index, tile) in words.chunks(TILE * width).enumerate() {
-        for (row, column) in rows.chunks_mut(height).zip(columns.clone()) {
+        for (row, &column) in rows.chunks_mut(height).zip(columns) {
             for (word, stored) in row[index * TILE..].iter_mut().zip(tile.chunks_exact(width)) {
                 *word = stored[column];
             }

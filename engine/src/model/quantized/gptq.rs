@@ -170,7 +170,11 @@ impl Packed for Weight {
         let (per_word, width) = (32 / self.settings.code.bits(), rows.len());
         let words = columns.start / per_word..columns.end.div_ceil(per_word);
         let stored = read_words(files, &self.codes, words, rows)?;
-        Ok(columns_as_rows(stored.as_chunks().0, width, 0..width))
+        Ok(columns_as_rows(
+            stored.as_chunks().0,
+            width,
+            &Vec::from_iter(0..width),
+        ))
     }
 
     fn scales(

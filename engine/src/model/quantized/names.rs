@@ -153,8 +153,8 @@ pub(in crate::model) fn explain_unused(
         let (tensor, feature) = (tensor.into(), "rescales an activation's outputs");
         return Some(CheckpointError::Unsupported { tensor, feature });
     }
-    let is_foreign =
-        !method.is_some_and(is_spelled_by) && QuantMethod::ALL.into_iter().any(is_spelled_by);
+    let is_foreign = NOT_NEEDED.iter().any(|end| tensor.ends_with(end))
+        || (!method.is_some_and(is_spelled_by) && QuantMethod::ALL.into_iter().any(is_spelled_by));
     is_foreign.then(|| CheckpointError::NoQuantConfig {
         tensor: tensor.into(),
     })

@@ -1,7 +1,5 @@
 //! Any rectangle of a weight reads as that part of the whole.
 
-use std::collections::BTreeSet;
-
 use loraloom_kernels::{NO_INPUT, WeightFormat};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -107,26 +105,20 @@ fn a_weight_reads_the_same_across_its_stored_rows() {
 fn packed_weights_take_within_a_tenth_of_their_size_on_disk() {
     for model in all_models() {
         let base = BaseModel::open(&folder(&model), None).unwrap();
-        let slices = slices(&base);
-        let mut on_disk = 0;
-        let mut in_floats = 0;
-        for name in BTreeSet::from_iter(slices.iter().map(|slice| &slice.tensor)) {
+        let (mut on_disk, mut in_floats) = (0, 0);
+        for slice in slices(&base) {
+            let weights: usize = slice.size().iter().product();
+            if base.tensors.stored_band(&slice).unwrap().is_none() {
+                in_floats += 2 * weights;
+                continue;
+            }
             let parts = [Part::Codes, Part::Scales, Part::Zeros, Part::NestedScales];
-            let parts = parts.map(|part| base.tensors.packed_part(name, part));
+            let parts = parts.map(|part| base.tensors.packed_part(&slice.tensor, part));
             let bytes = parts
                 .iter()
                 .flatten()
                 .map(|(file, it)| file.info(it).unwrap().bytes());
-            on_disk += bytes.sum::<usize>();
-        }
-        for slice in &slices {
-            if base
-                .tensors
-                .packed_part(&slice.tensor, Part::Codes)
-                .is_none()
-            {
-                in_floats += 2 * slice.size().iter().product::<usize>();
-            }
+            on_disk += bytes.sum::<usize>() * weights / slice.shape.iter().product::<usize>();
         }
         let held = base.weights().footprint(&base.layout).unwrap().bytes - in_floats;
         let ratio = held as f64 / on_disk as f64;
