@@ -90,7 +90,7 @@ pub enum CheckpointError {
     #[error("tensor `{tensor}` is missing; {CHECK_WEIGHTS}")]
     MissingTensor { tensor: String },
     #[error(
-        "tensor `{}` belongs to a quantised weight, but config.json has no `quantization_config` that reads it; restore the config.json that came with these weights",
+        "tensor `{}` belongs to a quantised weight, but config.json has no `quantization_config` that reads it; restore the config.json that came with these weights, or serve a copy in a format that is supported",
         excerpt(tensor)
     )]
     NoQuantConfig { tensor: String },
