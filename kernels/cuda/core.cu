@@ -2,7 +2,6 @@
 #include "activation.cuh"
 #include "bandwidth.cuh"
 #include "columns.cuh"
-#include "int8.cuh"
 #include "rows.cuh"
 #include "sampling.cuh"
 #include "sgmv.cuh"

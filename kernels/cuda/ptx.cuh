@@ -20,17 +20,18 @@ __device__ __forceinline__ unsigned cvt_bf16x2(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
   return packed;
 }
+
+// a · b + c, in each half. Subnormals keep their value.
+__device__ __forceinline__ unsigned fma_bf16x2(unsigned a, unsigned b, unsigned c) {
+  unsigned d;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+  return d;
+}
 #else
 __device__ __forceinline__ unsigned short cvt_f16_f32(float value) {
   unsigned short bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
-}
-
-__device__ __forceinline__ float cvt_f32_f16(unsigned short bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
 }
 
 // a − b, in each half.
@@ -40,6 +41,19 @@ __device__ __forceinline__ unsigned sub_f16x2(unsigned a, unsigned b) {
   return difference;
 }
 #endif
+
+__device__ __forceinline__ float cvt_f32_f16(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+// (value & mask) | bits. With two constants, the compiler would take two instructions.
+__device__ __forceinline__ unsigned and_or(unsigned value, unsigned mask, unsigned bits) {
+  unsigned result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(value), "r"(mask), "r"(bits));
+  return result;
+}
 
 // 2 to the power x. Subnormal results become 0.
 __device__ __forceinline__ float ex2(float x) {

@@ -3,7 +3,7 @@
 // The host knows only how many pieces there can be at most, and launches a block for each. Pieces
 // that a routing does not need are empty. So a recorded launch serves any routing and any adapters.
 #pragma once
-#include "common.cuh"
+#include "tiles.cuh"
 
 constexpr int SORT_THREADS = 256;
 constexpr int ALIGN_THREADS = 128;
@@ -11,61 +11,12 @@ constexpr int ALIGN_THREADS = 128;
 constexpr int RUN_SLOTS = 16;
 constexpr int PADDING_TOKEN = -1;
 
-struct alignas(8) Slot {
-  // `index` is its place among its row's slots.
-  int row, index;
-};
-
-// Neighbours in the sorted slots that take one matrix.
-struct alignas(16) Tile {
-  int matrix, first, count, unused;
-};
-
-// The same, with one adapter too.
+// Neighbours in the sorted slots that take one matrix and one adapter.
 struct alignas(16) Run {
   const uint4* adapter;
   int first;
   unsigned short count, matrix;
 };
-
-// The inputs and outputs of a tile's or a run's slots. Inputs start on 16 bytes, and `inputs` counts
-// their padding. Outputs start anywhere, and have no padding between them.
-struct Operands {
-  const Slot* slots;
-  int count;
-  const half_t* x;
-  int x_stride, input_stride, inputs;
-  Output y;
-  int y_stride, outputs;
-
-  // Past the last slot it gives the last, whose results the caller must drop.
-  __device__ __forceinline__ const half_t* x_of(int i) const {
-    const Slot slot = slots[min(i, count - 1)];
-    return x + (size_t)slot.row * x_stride + slot.index * input_stride;
-  }
-
-  __device__ __forceinline__ size_t y_of(int i) const {
-    const Slot slot = slots[min(i, count - 1)];
-    return (size_t)slot.row * y_stride + slot.index * outputs;
-  }
-};
-
-// The first `count` of the eight elements from `at` on, which need no alignment, and then zeros.
-__device__ __forceinline__ Eight load_up_to_eight(Output from, size_t at, int count) {
-  if (count >= 8 && at % 8 == 0) return from.load_eight(at);
-  Eight v;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) v.at[i] = i < count ? from.load(at + i) : 0.0f;
-  return v;
-}
-
-__device__ __forceinline__ void store_up_to_eight(Output to, size_t at, int count, const Eight& v) {
-  if (count >= 8 && at % 8 == 0) return to.store_eight(at, v);
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    if (i < count) to.store(at + i, v.at[i]);
-  }
-}
 
 // Gives consecutive places from `next` on to the threads that want one, and moves `next` past them.
 __device__ __forceinline__ int take_place(bool wanted, int& next) {

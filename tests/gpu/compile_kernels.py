@@ -21,6 +21,10 @@ ATTENTION_SIZES = (*((size, size) for size in (64, 80, 96, 128, 256, 512)), (576
 # Qwen3.5's, and Nemotron's with its two head sizes.
 STATE_FIELDS = ("KEY_HEADS", "VALUE_HEADS", "KEY_SIZE", "VALUE_SIZE", "CONV_WIDTH")
 STATE_SHAPES = ((16, 32, 128, 128, 4), (8, 64, 128, 64, 4), (8, 128, 128, 80, 4))
+CODES = ("INT4", "INT8", "E4M3", "TABLE")
+# The formats in which each architecture compiles them: both ways of unpacking, with and without
+# cp.async, for each generation of the assembler's scheduling.
+QUANTIZED_BF16 = {75: (0,), 80: (1,), 90: (1,), 120: (0,)}
 FIRST_WITH_BF16 = 80
 USAGE = re.compile(
     r"Function properties for (?P<kernel>\w+)\s.*?(?P<stack>\d+) bytes stack frame, "
@@ -70,6 +74,9 @@ def variants(architectures: Sequence[int]) -> Iterator[Variant]:
             for key, value in ATTENTION_SIZES:
                 macros = (f"BF16={bf16}", f"KEY_SIZE={key}", f"VALUE_SIZE={value}")
                 yield Variant("attention.cu", architecture, macros)
+        for bf16 in QUANTIZED_BF16.get(architecture, ()):
+            for code in CODES:
+                yield Variant("quantized.cu", architecture, (f"BF16={bf16}", f"CODE={code}"))
         for shape in STATE_SHAPES:
             sizes = [f"{field}={size}" for field, size in zip(STATE_FIELDS, shape, strict=True)]
             bf16 = int(architecture >= FIRST_WITH_BF16)

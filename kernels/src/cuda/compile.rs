@@ -30,20 +30,25 @@ const HEADERS: &[Source] = &[
     source!("attention_store.cuh"),
     source!("attention_tiles.cuh"),
     source!("bandwidth.cuh"),
+    source!("codes.cuh"),
     source!("columns.cuh"),
     source!("common.cuh"),
+    source!("e4m3.cuh"),
+    source!("embed.cuh"),
     source!("grouped_gemm.cuh"),
     source!("grouped_sgmv.cuh"),
-    source!("int8.cuh"),
     source!("latent_store.cuh"),
     source!("ptx.cuh"),
+    source!("quantized_gemm.cuh"),
     source!("recurrent.cuh"),
     source!("router.cuh"),
     source!("rows.cuh"),
     source!("sampling.cuh"),
     source!("sgmv.cuh"),
     source!("slots.cuh"),
-    source!("widen.cuh"),
+    source!("strips.cuh"),
+    source!("tall_tiles.cuh"),
+    source!("tiles.cuh"),
 ];
 const DIGEST_BYTES: usize = 32;
 
@@ -81,6 +86,14 @@ impl Program {
             source: source!("grouped.cu"),
             ..Self::core(card, dtype)
         }
+    }
+
+    /// `code` is a name from kernels/cuda/codes.cuh.
+    pub(super) fn quantized(card: &Card, dtype: Dtype, code: &str) -> Self {
+        let mut program = Self::core(card, dtype);
+        program.source = source!("quantized.cu");
+        program.options.push(format!("-DCODE={code}"));
+        program
     }
 
     pub(super) fn recurrent(card: &Card, dtype: Dtype, shape: StateShape) -> Self {

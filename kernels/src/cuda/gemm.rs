@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::cublaslt::sys::{
@@ -14,20 +13,16 @@ use cudarc::cublaslt::sys::{
 use super::context::{Context, Owned, Stream};
 use super::graph::between_captures;
 use super::memory::{Address, Allocation};
-use super::tensor::Buffer;
+use super::tiles::TiledProduct;
 use crate::error::Result;
 use crate::{Dtype, KernelError};
 
 /// `CUBLAS_OP_T`, which cudarc's cuBLASLt bindings lack.
 const TRANSPOSE: i32 = 1;
+/// What cuBLASLt counts on unless it is told less. Every allocation has it.
+const FULL_ALIGNMENT: u32 = 256;
 
 type Layout = Owned<lt::cublasLtMatrixLayoutOpaque_t, Status>;
-
-/// A matrix, or a slice of one: from the start of `memory`, a padded row for each of `outputs`.
-pub(super) struct Weights<'a> {
-    pub memory: &'a Allocation,
-    pub outputs: Range<usize>,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Size {
@@ -36,6 +31,8 @@ struct Size {
     inputs: usize,
     y_stride: usize,
     full: bool,
+    /// In bytes. A band may start at any output.
+    y_alignment: u32,
 }
 
 /// The layouts and the chosen algorithm for one size.
@@ -126,7 +123,7 @@ impl Library {
 
     /// cuBLASLt is column-major, so it sees each of our matrices transposed and computes
     /// `y[outputs, rows] = weights[inputs, outputs]ᵀ · x[inputs, rows]`.
-    fn choose(&self, size: Size, x_dtype: Dtype, y_dtype: Dtype) -> Result<Product> {
+    fn choose(&mut self, size: Size, x_dtype: Dtype, y_dtype: Dtype) -> Result<Product> {
         let context = &self.handle.context;
         let layout = |dtype, height: usize, width: usize, stride: usize| {
             let (dtype, height, width) = (data_type(dtype), height as u64, width as u64);
@@ -143,6 +140,21 @@ impl Library {
         let weights = layout(x_dtype, size.inputs, size.outputs, size.inputs)?;
         let x = layout(x_dtype, size.inputs, size.rows, size.inputs)?;
         let y = layout(y_dtype, size.outputs, size.rows, size.y_stride)?;
+        for attribute in [
+            PreferenceAttribute::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+            PreferenceAttribute::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+        ] {
+            // SAFETY: the preference is live, and both attributes are a `uint32_t`.
+            let status = unsafe {
+                lt::cublasLtMatmulPreferenceSetAttribute(
+                    self.preference.raw,
+                    attribute,
+                    (&raw const size.y_alignment).cast(),
+                    size_of_val(&size.y_alignment),
+                )
+            };
+            check(context, status)?;
+        }
         // SAFETY: all zeros is a valid result: it holds only numbers, and a status whose 0 is success.
         let mut best: lt::cublasLtMatmulHeuristicResult_t = unsafe { std::mem::zeroed() };
         let mut found = 0;
@@ -196,35 +208,35 @@ impl Gemms {
         })
     }
 
-    /// `y = W x`, or with `accumulate` `y += W x`, over `outputs` of the first `rows` rows.
+    /// `y = W x` for a dense product, or with `accumulate` `y += W x`. `weights` has a row of
+    /// `operands.inputs` for each output, in `dtype` like `x`.
     pub(super) fn multiply(
         &mut self,
         stream: Stream,
-        Weights { memory, outputs }: Weights,
-        x: &Buffer,
-        y: &mut Buffer,
-        rows: usize,
+        dtype: Dtype,
+        weights: Address,
+        operands: &TiledProduct,
         accumulate: bool,
     ) -> Result<()> {
-        assert!(rows <= x.rows.min(y.rows) && outputs.end <= y.stride());
-        let weights = memory.span(0, 2 * outputs.len() * x.stride());
-        let out = y.address() + (outputs.start * y.dtype.bytes()) as Address;
+        assert_eq!(operands.x_stride, operands.inputs);
         let size = Size {
-            rows,
-            outputs: outputs.len(),
-            inputs: x.stride(),
-            y_stride: y.stride(),
-            full: y.is_full(),
+            rows: operands.rows as usize,
+            outputs: operands.outputs as usize,
+            inputs: operands.inputs as usize,
+            y_stride: operands.y_stride as usize,
+            full: operands.y_full != 0,
+            y_alignment: 1 << operands.y.trailing_zeros().min(FULL_ALIGNMENT.ilog2()),
         };
-        let library = &self.library;
+        let y_dtype = if size.full { Dtype::F32 } else { dtype };
+        let library = &mut self.library;
         let product = match self.products.entry(size) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(library.choose(size, x.dtype, y.dtype)?),
+            Entry::Vacant(entry) => entry.insert(library.choose(size, dtype, y_dtype)?),
         };
         let (alpha, beta) = (1.0f32, f32::from(u8::from(accumulate)));
         library.handle.context.enter()?;
-        // SAFETY: every handle is live, the factors are host f32s as the description says, and the
-        // assert and `span` show that the three allocations are as large as their layouts.
+        // SAFETY: every handle is live, the factors are host f32s as the description says, and only
+        // the device follows the three addresses, whose owners sized them for these layouts.
         let status = unsafe {
             lt::cublasLtMatmul(
                 library.handle.raw,
@@ -232,12 +244,12 @@ impl Gemms {
                 (&raw const alpha).cast(),
                 weights as _,
                 product.weights.raw,
-                x.halves() as _,
+                operands.x as _,
                 product.x.raw,
                 (&raw const beta).cast(),
-                out as _,
+                operands.y as _,
                 product.y.raw,
-                out as _,
+                operands.y as _,
                 product.y.raw,
                 &product.algorithm,
                 self.workspace.address() as _,

@@ -85,9 +85,14 @@ impl Allocation {
 
     /// The first `count` values, once the compute stream's work has finished.
     pub(super) fn read<T: Pod>(&self, count: usize) -> Result<Vec<T>> {
+        self.read_at(0, count)
+    }
+
+    /// The same, from the byte `offset` on.
+    pub(super) fn read_at<T: Pod>(&self, offset: usize, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
         let (to, bytes) = (values.as_mut_ptr().cast(), count * size_of::<T>());
-        let from = self.span(0, bytes);
+        let from = self.span(offset, bytes);
         // SAFETY: both ranges are `bytes` long, and `values` outlives the copy.
         self.copy_and_wait(bytes, |stream| unsafe {
             cu::cuMemcpyDtoHAsync_v2(to, from, bytes, stream)

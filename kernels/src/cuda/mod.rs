@@ -25,6 +25,7 @@ mod matrix;
 mod memory;
 mod module;
 mod plan;
+mod quantized;
 mod recurrent;
 mod recurrent_spans;
 mod residency;
@@ -36,6 +37,8 @@ mod staging;
 mod step;
 mod table;
 mod tensor;
+mod tiles;
+mod weights;
 
 use std::sync::{Arc, OnceLock};
 
@@ -56,6 +59,7 @@ use kv_pool::KvPool;
 use linear::BaseProducts;
 use matrix::Matrix;
 use module::{Kernel, Module};
+use quantized::QuantizedPrograms;
 use recurrent::RecurrentBuffers;
 use residency::{Lease, Residency};
 use rows::{Lookup, RowKernels};
@@ -82,6 +86,7 @@ pub struct Cuda {
     sgmv: Sgmv,
     /// Compiled for the first routing, so never for a dense model.
     grouped: OnceLock<GroupedKernels>,
+    quantized: QuantizedPrograms,
     sample: Kernel,
     residency: Residency,
     /// `None` unless it is one of several shards.
@@ -108,9 +113,10 @@ impl Cuda {
             dtype,
             rows: RowKernels::new(&module)?,
             activations: ActivationKernels::new(&module)?,
-            base: BaseProducts::new(&context, &module)?,
+            base: BaseProducts::new(&module)?,
             sgmv: Sgmv::new(&module, context.card.multiprocessors)?,
             grouped: OnceLock::new(),
+            quantized: QuantizedPrograms::default(),
             sample: module.kernel(c"sample", sampling::THREADS)?,
             residency: Residency::new(&context)?,
             link: None,
@@ -128,7 +134,7 @@ impl Cuda {
             // Recorded graphs, cuBLASLt's kernels for further shapes, and the lists that sampling
             // and adapters' embeddings upload.
             headroom_bytes: 384 << 20,
-            dequantize_bytes: linear::SLICE_BYTES,
+            dequantize_bytes: quantized::SCRATCH_BYTES,
             page_bytes: kv_pool::page_bytes,
         }
     }
@@ -201,20 +207,20 @@ impl Backend for Cuda {
     }
 
     fn new_matrix(&self, inputs: usize, bands: &[Band], bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::new(&self.context, inputs, bands, bias)
+        Matrix::new(self, inputs, bands, bias)
     }
 
     fn load_rows(&self, matrix: &mut Matrix, first: usize, rows: &HostWeight) -> Result<()> {
-        matrix.load(self.dtype, first, rows)
+        matrix.load(first, rows)
     }
 
     fn new_stack(
         &self,
         shape: StackShape,
         format: WeightFormat,
-        _orders: &[Order],
+        orders: &[Order],
     ) -> Result<Stack> {
-        Stack::new(&self.context, shape, format)
+        Stack::new(self, shape, format, orders)
     }
 
     fn load_stacked(
@@ -224,7 +230,7 @@ impl Backend for Cuda {
         weight: &HostWeight,
         bias: Option<&[f32]>,
     ) -> Result<()> {
-        stack.load(self.dtype, index, weight, bias)
+        stack.load(index, weight, bias)
     }
 
     fn load_vector(&self, values: &[f32]) -> Result<Vector> {

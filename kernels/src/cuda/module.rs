@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use cudarc::driver::sys as cu;
 
 use super::compile::Program;
@@ -75,8 +76,7 @@ impl Kernel {
         if grid.contains(&0) {
             return Ok(());
         }
-        // The driver reads as many bytes as each parameter has: the low ones, on every CUDA host.
-        let mut values = arguments.map(Argument::bits);
+        let mut values = arguments.map(Argument::parameter);
         let mut pointers = values.each_mut().map(|value| (&raw mut *value).cast());
         let [x, y, threads] = [grid[0], grid[1], self.threads].map(|size| size as u32);
         let (raw, pointers) = (self.raw, pointers.as_mut_ptr());
@@ -100,31 +100,43 @@ impl Kernel {
     }
 }
 
+/// Room for the largest parameter. The driver reads as many bytes from its start as the kernel takes.
+#[repr(C, align(8))]
+pub(super) struct Parameter([u8; 80]);
+
+impl Parameter {
+    pub(super) fn of<T: Pod>(value: &T) -> Self {
+        let mut parameter = Self([0; _]);
+        parameter.0[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(value));
+        parameter
+    }
+}
+
 /// A value for a kernel's parameter: an [`Address`] for a pointer, a `usize` or `bool` for an `int`.
 pub(super) trait Argument {
-    fn bits(&self) -> u64;
+    fn parameter(&self) -> Parameter;
 }
 
 impl Argument for Address {
-    fn bits(&self) -> u64 {
-        *self
+    fn parameter(&self) -> Parameter {
+        Parameter::of(self)
     }
 }
 
 impl Argument for usize {
-    fn bits(&self) -> u64 {
-        i32::try_from(*self).expect("sizes fit a kernel's int") as u64
+    fn parameter(&self) -> Parameter {
+        Parameter::of(&i32::try_from(*self).expect("sizes fit a kernel's int"))
     }
 }
 
 impl Argument for bool {
-    fn bits(&self) -> u64 {
-        u64::from(*self)
+    fn parameter(&self) -> Parameter {
+        Parameter::of(&i32::from(*self))
     }
 }
 
 impl Argument for f32 {
-    fn bits(&self) -> u64 {
-        u64::from(self.to_bits())
+    fn parameter(&self) -> Parameter {
+        Parameter::of(self)
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::Cuda;
-use super::matrix::{Format, Matrix};
+use super::matrix::Matrix;
 use super::memory::NULL;
-use super::module::{Kernel, Module};
+use super::module::{Argument, Kernel, Module};
 use super::step::Step;
 use super::tensor::{Buffer, Vector};
+use super::weights::Weights;
 use crate::error::Result;
 use crate::{Norm, NormKind, Residual, Rows};
 
@@ -25,7 +26,6 @@ pub(super) enum Lookup {
 
 pub(super) struct RowKernels {
     embed: Kernel,
-    embed_int8: Kernel,
     rotary_angles: Kernel,
     normalise: Kernel,
     normalise_runs: Kernel,
@@ -35,7 +35,6 @@ impl RowKernels {
     pub(super) fn new(module: &Arc<Module>) -> Result<Self> {
         Ok(Self {
             embed: module.kernel(c"embed", THREADS)?,
-            embed_int8: module.kernel(c"embed_int8", THREADS)?,
             rotary_angles: module.kernel(c"rotary_angles", THREADS)?,
             normalise: module.kernel(c"normalise", THREADS)?,
             normalise_runs: module.kernel(c"normalise_runs", THREADS)?,
@@ -60,41 +59,31 @@ impl RowKernels {
             }
             Lookup::Add => NULL,
         };
-        let (weights, grid) = (table.weights.address(), [step.rows(Rows::All, &[out]), 1]);
+        let [band] = &table.bands[..] else {
+            panic!("a table has one band");
+        };
+        let (kernel, weights): (_, &dyn Argument) = match &band.weights {
+            Weights::Float(weights) => (&self.embed, &weights.memory.address()),
+            Weights::Quantized(weights) => weights.as_table(),
+        };
+        let grid = [step.rows(Rows::All, &[out]), 1];
         let (out, full, width) = (out.address(), out.is_full(), out.width);
-        // SAFETY: each list matches the kernel's parameters.
+        // SAFETY: the list matches the parameters of both kernels, each with its own weights.
         unsafe {
-            match &table.format {
-                Format::Float => self.embed.launch(
-                    step.stream,
-                    grid,
-                    [
-                        &tokens,
-                        &patches,
-                        &table_rows,
-                        &weights,
-                        &scale,
-                        &out,
-                        &full,
-                        &width,
-                    ],
-                ),
-                Format::Int8 { scales } => self.embed_int8.launch(
-                    step.stream,
-                    grid,
-                    [
-                        &tokens,
-                        &patches,
-                        &table_rows,
-                        &weights,
-                        &scales.address(),
-                        &scale,
-                        &out,
-                        &full,
-                        &width,
-                    ],
-                ),
-            }
+            kernel.launch(
+                step.stream,
+                grid,
+                [
+                    &tokens,
+                    &patches,
+                    &table_rows,
+                    weights,
+                    &scale,
+                    &out,
+                    &full,
+                    &width,
+                ],
+            )
         }
     }
 

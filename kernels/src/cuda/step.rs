@@ -51,7 +51,7 @@ pub struct Step {
     /// The table holds their addresses, so they may move without spoiling a graph.
     patches: Scratch,
     pub(super) gemms: Gemms,
-    /// Part of an int8 matrix, in 16 bits.
+    /// Part of a quantised matrix in 16 bits, and inputs in the order of its columns.
     pub(super) slice: Scratch,
     pub(super) shrunk: Shrunk,
     pub(super) partials: Scratch,

@@ -18,7 +18,7 @@ pub(super) fn padded(width: usize) -> usize {
     width.next_multiple_of(8)
 }
 
-fn narrow(dtype: Dtype, values: &[f32], out: &mut [u16]) {
+pub(super) fn narrow(dtype: Dtype, values: &[f32], out: &mut [u16]) {
     match dtype {
         Dtype::Bf16 => bytemuck::cast_slice_mut::<_, bf16>(out).convert_from_f32_slice(values),
         _ => bytemuck::cast_slice_mut::<_, f16>(out).convert_from_f32_slice(values),
@@ -84,10 +84,6 @@ impl Vector {
         memory.write(0, &row)?;
         let length = values.len();
         Ok(Self { memory, length })
-    }
-
-    pub(super) fn write(&self, first: usize, values: &[f32]) -> Result<()> {
-        self.memory.write(first * size_of::<f32>(), values)
     }
 
     pub(super) fn address(&self) -> Address {

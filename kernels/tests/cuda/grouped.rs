@@ -2,8 +2,9 @@
 
 use loraloom_kernels::conformance::{Inputs, lease_now};
 use loraloom_kernels::{
-    AdapterWeights, Backend, Batch, Dtype, GroupedLinear, LinearUpdate, Precision, Reference,
-    Router, RoutingShape, Scoring, Segment, StackShape, StepLimits, WeightFormat,
+    AdapterWeights, Backend, Batch, GroupedLinear, LinearUpdate, NO_INPUT, Order, Precision,
+    Reference, Router, RoutingShape, Scheme, Scoring, Segment, StackShape, StepLimits,
+    WeightFormat,
 };
 
 use super::{assert_close, open_f16};
@@ -13,6 +14,7 @@ const EXPERTS: usize = 7;
 const SLOTS: usize = 3;
 /// The inputs and outputs of every matrix, which leave slots unaligned.
 const WIDTH: usize = 21;
+const INT4: WeightFormat = WeightFormat::Quantized(Scheme::INT4);
 const LIMITS: StepLimits = StepLimits {
     rows: 300,
     sequences: 48,
@@ -35,16 +37,27 @@ fn adapter(inputs: &mut Inputs, rank: usize) -> AdapterWeights {
     }
 }
 
-fn stack<B: Backend>(backend: &B, inputs: &mut Inputs, count: usize) -> B::Stack {
+/// A quantised stack gets orders of differing lengths.
+fn stack<B: Backend>(
+    backend: &B,
+    inputs: &mut Inputs,
+    count: usize,
+    format: WeightFormat,
+) -> B::Stack {
     let shape = StackShape {
         count,
         outputs: WIDTH,
         inputs: WIDTH,
         has_bias: false,
     };
-    let mut stack = backend.new_stack(shape, WeightFormat::Float, &[]).unwrap();
+    let orders = match format {
+        WeightFormat::Float => Vec::new(),
+        _ => Vec::from_iter((0..count).map(|index| inputs.order(WIDTH, 5 * index))),
+    };
+    let mut stack = backend.new_stack(shape, format, &orders).unwrap();
     for index in 0..count {
-        let weight = inputs.matrix(Dtype::F16, WIDTH, WIDTH).into();
+        let columns = orders.get(index).map_or(WIDTH, |order| order.len());
+        let weight = inputs.weight(format, WIDTH, columns);
         (backend.load_stacked(&mut stack, index, &weight, None)).unwrap();
     }
     stack
@@ -76,7 +89,8 @@ fn random_batch<L: Clone>(inputs: &mut Inputs, rows: usize, leases: &[L]) -> Bat
 /// many of the steps were not replayed.
 fn changing_routes<B: Backend>(backend: &B) -> (Vec<Vec<f32>>, usize) {
     let inputs = &mut Inputs::seeded(0);
-    let stacks = [EXPERTS, SLOTS].map(|count| stack(backend, inputs, count));
+    let stacks = [(EXPERTS, INT4), (SLOTS, WeightFormat::Float)]
+        .map(|(count, format)| stack(backend, inputs, count, format));
     let adapters = [
         AdapterWeights::default(),
         adapter(inputs, 1),
@@ -151,6 +165,54 @@ fn one_graph_for_each_size_serves_every_routing() {
     // Each of the three sizes is rehearsed once and recorded once, with updates of stacks and with
     // none, and there is one prompt.
     assert_eq!(calls, 3 * 2 * 2 + 1);
+}
+
+/// One row through nine heads whose orders are so long that the inputs of only eight tiles fit the
+/// scratch space.
+fn heads_with_long_orders<B: Backend>(backend: &B) -> Vec<f32> {
+    const HEADS: usize = 9;
+    const COLUMNS: usize = 120_000;
+    let inputs = &mut Inputs::seeded(1);
+    let shape = StackShape {
+        count: HEADS,
+        outputs: 2,
+        inputs: WIDTH,
+        has_bias: false,
+    };
+    let mut orders = Vec::from_iter((0..HEADS).map(|_| inputs.order(WIDTH, 0)));
+    let idle = std::iter::repeat_n(NO_INPUT, COLUMNS - WIDTH);
+    orders[1] = Order::from_iter(idle.chain(orders[1].iter().copied()));
+    let mut stack = backend.new_stack(shape, INT4, &orders).unwrap();
+    for (index, order) in orders.iter().enumerate() {
+        let weight = inputs.weight(INT4, shape.outputs, order.len());
+        (backend.load_stacked(&mut stack, index, &weight, None)).unwrap();
+    }
+    let mut heads = backend.new_routing(1, RoutingShape::Heads(HEADS)).unwrap();
+    let [mut x, mut y] = [WIDTH, shape.outputs]
+        .map(|width| (backend.new_buffer(1, HEADS * width, Precision::Model)).unwrap());
+    (backend.write_buffer(&mut x, &inputs.values(HEADS * WIDTH, 1.0))).unwrap();
+    let linear = GroupedLinear {
+        stack: &stack,
+        id: 0,
+        input_stride: WIDTH,
+    };
+    let (mut step, mut batch) = (backend.new_step(LIMITS).unwrap(), Batch::default());
+    batch.push_sequence([0], 0, false, [(0, [0]); 0]);
+    let queued = backend.run(&mut step, &batch, |step| {
+        backend.grouped_linear(step, linear, &mut heads, &x, &mut y)
+    });
+    queued.and_then(|()| backend.read_buffer(&y, 1)).unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn ordered_inputs_of_many_tiles_go_in_parts() {
+    let expected = heads_with_long_orders(&Reference);
+    assert_close(
+        &heads_with_long_orders(&open_f16()),
+        &expected,
+        "nine heads",
+    );
 }
 
 #[test]

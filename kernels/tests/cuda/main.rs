@@ -3,8 +3,8 @@
 
 mod decoder;
 mod grouped;
-mod int8;
 mod overflow;
+mod quantized;
 mod recurrent;
 mod refusals;
 mod replay;

@@ -7,12 +7,13 @@ use crate::cuda::adapter::MAX_STACKED_PAIRS;
 use crate::cuda::memory::{Address, Allocation, NULL};
 use crate::cuda::step::Step;
 use crate::cuda::tensor::{Buffer, padded};
+use crate::cuda::tiles::{TALL_SIDE, TiledProduct};
+use crate::cuda::weights::Weights;
 use crate::error::Result;
 use crate::{GroupedLinear, Rows, StackShape};
 
-/// The outputs of a block, in each of the two kernels that multiply.
+/// The outputs of a block of `multiply_short_tiles`.
 const SHORT_OUTPUTS: usize = 32;
-const TALL_OUTPUTS: usize = 128;
 
 /// Inputs whose every slot starts on 16 bytes, and is padded with zeros.
 struct Aligned {
@@ -24,7 +25,7 @@ struct Aligned {
 impl GroupedKernels {
     pub(in crate::cuda) fn multiply(
         &self,
-        step: &Step,
+        step: &mut Step,
         linear: &GroupedLinear<'_, Cuda>,
         routing: &mut Routing,
         x: &Buffer,
@@ -57,36 +58,32 @@ impl GroupedKernels {
             input_stride,
         } = self.align(step, linear, routing, x, rows)?;
 
-        let (multiply, block_outputs) = match lists.tile_slots {
-            SHORT_SLOTS => (&self.multiply_short, SHORT_OUTPUTS),
-            _ => (&self.multiply_tall, TALL_OUTPUTS),
-        };
-        let [scales, biases] = [&stack.scales, &stack.biases]
-            .map(|values| values.as_ref().map_or(NULL, Allocation::address));
         let (sorted, inputs) = (routing.sorted.address(), padded(inputs));
         let (y, y_full, y_stride) = (y.address(), y.is_full(), y.stride());
+        let product = TiledProduct {
+            tiles: routing.tiles.address(),
+            sorted,
+            x,
+            y,
+            biases: stack.biases.as_ref().map_or(NULL, Allocation::address),
+            rows: rows as u32,
+            tile_slots: lists.tile_slots as u32,
+            x_stride: x_stride as u32,
+            input_stride: input_stride as u32,
+            inputs: inputs as u32,
+            is_gathered: false.into(),
+            y_full: y_full.into(),
+            y_stride: y_stride as u32,
+            outputs: outputs as u32,
+            tile_count: lists.tiles as u32,
+        };
+        match &stack.weights {
+            Weights::Float(weights) => self.multiply_floats(step, &product, &weights.memory)?,
+            Weights::Quantized(weights) => weights.multiply(step, product)?,
+        }
         let updates = is_updated || step.plan.replayable;
-        // SAFETY: each list matches the kernel's parameters, which both products have in common.
+        // SAFETY: the list matches the kernel's parameters.
         unsafe {
-            multiply.launch(
-                step.stream,
-                [outputs.div_ceil(block_outputs), lists.tiles],
-                [
-                    &routing.tiles.address(),
-                    &sorted,
-                    &stack.weights.address(),
-                    &scales,
-                    &biases,
-                    &x,
-                    &x_stride,
-                    &input_stride,
-                    &inputs,
-                    &y,
-                    &y_full,
-                    &y_stride,
-                    &outputs,
-                ],
-            )?;
             self.update.launch(
                 step.stream,
                 [if updates { lists.runs } else { 0 }, MAX_STACKED_PAIRS],
@@ -105,6 +102,22 @@ impl GroupedKernels {
                 ],
             )
         }
+    }
+
+    fn multiply_floats(
+        &self,
+        step: &Step,
+        product: &TiledProduct,
+        weights: &Allocation,
+    ) -> Result<()> {
+        let (kernel, block_outputs) = match product.tile_slots as usize {
+            SHORT_SLOTS => (&self.multiply_short, SHORT_OUTPUTS),
+            _ => (&self.multiply_tall, TALL_SIDE),
+        };
+        let runs = (product.outputs as usize).div_ceil(block_outputs);
+        let grid = [runs, product.tile_count as usize];
+        // SAFETY: the list matches the parameters that both kernels have.
+        unsafe { kernel.launch(step.stream, grid, [product, &weights.address()]) }
     }
 
     /// `x` itself at the sizes of real models, and at others a copy.

@@ -8,16 +8,17 @@ use crate::cuda::context::Context;
 use crate::cuda::memory::{Allocation, NULL, Scratch};
 use crate::cuda::step::Step;
 use crate::cuda::tensor::{Buffer, Vector};
+use crate::cuda::tiles::{TALL_SIDE, TILE_BYTES};
 use crate::error::Result;
 use crate::{KernelError, MAX_EXPERTS, MAX_TOP_K, Router, RoutingShape, Rows, Scoring};
 
 /// The most slots of a tile, for each of the two kernels that multiply.
 pub(super) const SHORT_SLOTS: usize = 16;
-const TALL_SLOTS: usize = 128;
+const TALL_SLOTS: usize = TALL_SIDE;
 const RUN_SLOTS: usize = 16;
-/// The sizes of the structs in kernels/cuda/slots.cuh. A piece is a tile or a run.
+/// The sizes of the kernels' `Slot` and `Run`.
 const SLOT_BYTES: usize = 8;
-const PIECE_BYTES: usize = 16;
+const RUN_BYTES: usize = 16;
 /// CUDA's limit on the height of a grid.
 const MAX_TILES: usize = 65_535;
 
@@ -47,7 +48,7 @@ pub(super) struct Lists {
     pub tile_slots: usize,
 }
 
-/// The length of a list of pieces, as `most_pieces` in kernels/cuda/slots.cuh has it.
+/// The length of a list of tiles or runs, as `most_pieces` in kernels/cuda/slots.cuh has it.
 fn most_pieces(matrices: usize, slots: usize, size: usize, short_pieces: usize) -> usize {
     slots.min(slots / size + matrices * short_pieces)
 }
@@ -75,8 +76,8 @@ impl Routing {
             choices,
             weights: allocate(slots * size_of::<f32>())?,
             sorted: allocate(slots * SLOT_BYTES)?,
-            tiles: allocate(tiles * PIECE_BYTES)?,
-            runs: allocate(slots * PIECE_BYTES)?,
+            tiles: allocate(tiles * TILE_BYTES)?,
+            runs: allocate(slots * RUN_BYTES)?,
             lists: Lists::default(),
             aligned: Scratch::default(),
         })

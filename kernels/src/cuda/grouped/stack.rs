@@ -1,73 +1,53 @@
-//! A stack on the device, as kernels/cuda/grouped_gemm.cuh describes it.
+//! A stack on the device.
 
-use std::sync::Arc;
-
-use crate::cuda::context::Context;
-use crate::cuda::matrix::{weight_bytes, write_weights};
+use crate::cuda::Cuda;
 use crate::cuda::memory::Allocation;
 use crate::cuda::tensor::padded;
+use crate::cuda::weights::Weights;
 use crate::error::Result;
-use crate::{Dtype, HostWeight, StackShape, WeightFormat};
+use crate::{HostWeight, Order, StackShape, WeightFormat};
 
 pub struct Stack {
     pub(super) shape: StackShape,
-    format: WeightFormat,
-    pub(super) weights: Allocation,
-    pub(super) scales: Option<Allocation>,
+    pub(super) weights: Weights,
+    /// Each matrix's is padded to a multiple of 8.
     pub(super) biases: Option<Allocation>,
 }
 
 impl Stack {
     pub(in crate::cuda) fn new(
-        context: &Arc<Context>,
+        cuda: &Cuda,
         shape: StackShape,
         format: WeightFormat,
+        orders: &[Order],
     ) -> Result<Self> {
-        let allocate =
-            |each: usize| Allocation::new(context, shape.count * each, "the model's weights");
-        let per_output = || allocate(padded(shape.outputs) * size_of::<f32>());
+        let size = [shape.count, shape.outputs, shape.inputs];
+        let bias_bytes = shape.count * padded(shape.outputs) * size_of::<f32>();
+        let biases = || Allocation::new(&cuda.context, bias_bytes, "the model's weights");
         Ok(Self {
             shape,
-            format,
-            weights: allocate(weight_bytes(format, shape.outputs, shape.inputs))?,
-            scales: (format == WeightFormat::Int8)
-                .then(per_output)
-                .transpose()?,
-            biases: shape.has_bias.then(per_output).transpose()?,
+            weights: Weights::new(cuda, format, size, orders)?,
+            biases: shape.has_bias.then(biases).transpose()?,
         })
     }
 
     pub(in crate::cuda) fn load(
         &mut self,
-        dtype: Dtype,
         index: usize,
         weight: &HostWeight,
         bias: Option<&[f32]>,
     ) -> Result<()> {
-        let StackShape {
-            outputs,
-            inputs,
-            has_bias,
-            ..
-        } = self.shape;
-        let format = self.format;
+        let outputs = self.shape.outputs;
+        assert_eq!(weight.size()[0], outputs);
         assert_eq!(
-            (weight.format(), weight.size()),
-            (format, [outputs, inputs])
+            bias.map(<[f32]>::len),
+            self.shape.has_bias.then_some(outputs)
         );
-        assert_eq!(bias.map(<[f32]>::len), has_bias.then_some(outputs));
-        let offset = index * weight_bytes(format, outputs, inputs);
-        write_weights(&self.weights, offset, dtype, weight, padded(outputs))?;
-        let scales = match weight {
-            HostWeight::Float(_) | HostWeight::Quantized(_) => None,
-            HostWeight::Int8(matrix) => Some(matrix.scales()),
-        };
-        for (memory, values) in [(&self.scales, scales), (&self.biases, bias)] {
-            if let (Some(memory), Some(values)) = (memory, values) {
-                let mut values = values.to_vec();
-                values.resize(padded(outputs), 0.0);
-                memory.write(index * size_of_val(&values[..]), &values)?;
-            }
+        self.weights.load(index, 0, weight)?;
+        if let (Some(memory), Some(bias)) = (&self.biases, bias) {
+            let mut values = bias.to_vec();
+            values.resize(padded(outputs), 0.0);
+            memory.write(index * size_of_val(&values[..]), &values)?;
         }
         Ok(())
     }

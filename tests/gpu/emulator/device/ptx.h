@@ -21,6 +21,13 @@ inline void sub_f16x2(u32& d, u32 a, u32 b) {
     mov_b32(d, sub(a, b), sub(a >> 16, b >> 16));
 }
 
+/// Bit `4a + 2b + c` of `table` is the result for those three bits.
+inline void lop3_b32(u32& d, u32 a, u32 b, u32 c, u32 table) {
+    const auto choose = [](u32 by, u32 set, u32 clear) { return (by & set) | (~by & clear); };
+    const auto by_c = [&](int i) { return choose(c, -(table >> (i + 1) & 1), -(table >> i & 1)); };
+    d = choose(a, choose(b, by_c(6), by_c(4)), choose(b, by_c(2), by_c(0)));
+}
+
 inline void ex2_approx_ftz_f32(float& d, float a) { d = a < -126 ? 0 : __builtin_exp2f(a); }
 
 /// Read-only global memory. Where an instruction names a cache, its twin ignores that.
@@ -62,6 +69,14 @@ inline void cvt_rn_f16x2_f32(u32& d, float a, float b) {
 }
 inline void cvt_rn_bf16x2_f32(u32& d, float a, float b) {
     mov_b32(d, narrow(Format::bf16, b), narrow(Format::bf16, a));
+}
+
+inline void fma_rn_bf16x2(u32& d, u32 a, u32 b, u32 c) {
+    const auto fma = [](u16 x, u16 y, u16 z) {
+        constexpr Format bf16 = Format::bf16;
+        return narrow(bf16, widen(bf16, x) * widen(bf16, y) + widen(bf16, z));
+    };
+    mov_b32(d, fma(a, b, c), fma(a >> 16, b >> 16, c >> 16));
 }
 
 inline void mma_sync_aligned_m16n8k8_row_col_f32_bf16_bf16_f32(auto&... operands) {
