@@ -62,3 +62,8 @@ pub(crate) fn open(options: &EngineOptions, count: usize) -> Result<Backends, St
         count,
     )?))
 }
+
+/// The GPUs that this process can see, or 0 where there is no driver.
+pub fn gpu_count() -> usize {
+    Cuda::count()
+}

@@ -6,7 +6,8 @@ use std::thread::JoinHandle;
 
 use crate::adapter::{AdapterLoader, BaseModel, untrained_tokens};
 use crate::devices::with_shards;
-use crate::model::ModelConfig;
+use crate::model::{Checkpoint, ModelConfig};
+use crate::sizing;
 use crate::startup::{self, Parts};
 use crate::worker::{Queue, QueueSlot};
 use crate::{
@@ -26,13 +27,12 @@ pub struct Engine {
 impl Engine {
     /// Blocks until the model in `folder` can generate.
     pub fn load(folder: &Path, options: &EngineOptions) -> Result<Self, StartError> {
-        Self::start(BaseModel::open(folder, options.quantize)?, options)
+        Self::start(open(folder, options)?, options)
     }
 
-    /// What the weights in `folder` take once they are loaded. This reads only their headers.
-    pub fn weight_bytes(folder: &Path, options: &EngineOptions) -> Result<usize, LoadError> {
-        let base = BaseModel::open(folder, options.quantize)?;
-        Ok(base.weights().footprint(&base.layout)?.bytes)
+    /// What the weights in `folder` take on all shards together. This reads only their headers.
+    pub fn weight_bytes(folder: &Path, options: &EngineOptions) -> Result<usize, StartError> {
+        sizing::weight_bytes(open(folder, options)?.weights(), options)
     }
 
     /// Reads config.json alone, to refuse an unsupported model before its weights are fetched.
@@ -41,7 +41,7 @@ impl Engine {
     }
 
     pub(crate) fn start(base: BaseModel, options: &EngineOptions) -> Result<Self, StartError> {
-        startup::check_shard_count(&base.config, options)?;
+        sizing::check_shard_count(&base.config, options)?;
         let parts = with_shards!(options, options.tensor_parallel_size, |backends| {
             startup::load(backends, base, options)
         });
@@ -156,4 +156,12 @@ impl Engine {
         assert!((request.adapter.iter()).all(|adapter| adapter.is_in(&self.adapters.store)));
         self.queue.submit(request, count)
     }
+}
+
+fn open(folder: &Path, options: &EngineOptions) -> Result<BaseModel, StartError> {
+    let mut config = ModelConfig::read(folder)?;
+    // The tensors have the last word on whether the model is quantised.
+    let checkpoint = Checkpoint::open(folder, &mut config)?;
+    let quantize = sizing::rounding(&config, options)?;
+    Ok(BaseModel::new(config, Box::new(checkpoint), quantize))
 }

@@ -20,6 +20,7 @@ mod files;
 mod grammar;
 mod model;
 mod options;
+mod remedy;
 mod request;
 mod runner;
 mod sampling;
@@ -36,6 +37,7 @@ pub use adapter::{
     ADAPTER_WEIGHT_FILES, Adapter, AdapterError, Elementwise, MergeMember, MergeMethod, Pruning,
     SignElection,
 };
+pub use devices::gpu_count;
 pub use engine::Engine;
 pub use events::{EngineFailure, Finish, Logprobs, SampleError, Token, TokenEvent, TokenStream};
 pub use files::{FileError, excerpt, not_json, read_bytes, read_json, read_text, type_fault};
@@ -47,9 +49,10 @@ pub use model::{
     read_vocab_size, weight_files,
 };
 pub use options::{Device, EngineOptions, ModelDtype, Quantization, Sharing};
+pub use remedy::{Change, Remedy};
 pub use request::{MAX_LOGPROBS, Request, Share, SubmitError};
 pub use sampling::Sampling;
-pub use sizing::host_memory;
+pub use sizing::{CardPlan, MemoryPlan, check_fit, host_memory};
 pub use start_error::{GpuShortfall, MAX_STEP_SIZE, StartError};
 pub use startup::ModelInfo;
 pub use stats::{Stats, TenantStats};

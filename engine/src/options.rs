@@ -76,6 +76,16 @@ pub enum Quantization {
     Fp8,
 }
 
+impl fmt::Display for Quantization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Int8 => "int8",
+            Self::Int4 => "int4",
+            Self::Fp8 => "fp8",
+        })
+    }
+}
+
 impl FromStr for Quantization {
     type Err = &'static str;
 
@@ -137,12 +147,16 @@ pub struct Sharing {
 }
 
 impl Sharing {
+    /// The weights of all models but the one that has `own_weights`.
+    pub(crate) fn other_weights(self, own_weights: usize) -> usize {
+        self.weight_bytes.saturating_sub(own_weights)
+    }
+
     /// One model's part of `memory`: its weights, and an equal share of what all the weights leave.
-    pub(crate) fn part(self, memory: usize, own_weights: usize) -> usize {
-        let all_weights = self.weight_bytes.max(own_weights);
-        match memory.checked_sub(all_weights) {
+    pub(crate) fn part(self, memory: usize, own_weights: usize, other_weights: usize) -> usize {
+        match memory.checked_sub(own_weights + other_weights) {
             Some(left) => own_weights + left / self.models,
-            None => memory.saturating_sub(all_weights - own_weights),
+            None => memory.saturating_sub(other_weights),
         }
     }
 }

@@ -3,11 +3,12 @@
 use bytesize::ByteSize;
 use loraloom_kernels::KernelError;
 
-use crate::LoadError;
+use crate::{LoadError, QuantMethod, Remedy};
 
 /// The most sequences, or tokens, in a step.
 pub const MAX_STEP_SIZE: usize = 1 << 16;
 
+/// The `remedies` of a refusal are `None` where none was looked for, and empty where none was found.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -37,27 +38,54 @@ pub enum StartError {
         context: usize,
         needed: ByteSize,
         pool: ByteSize,
+        remedies: Option<Vec<Remedy>>,
     },
     #[error("the model's weights need {weights}, but this process may use only {allowed}")]
     HostMemory {
         weights: ByteSize,
         allowed: ByteSize,
-        is_quantized: bool,
+        remedies: Option<Vec<Remedy>>,
     },
     #[error(
         "the model does not fit the GPU's memory: it needs {} for weights and {} to work in",
-        .0.weights,
-        .0.working
+        shortfall.weights,
+        shortfall.working
     )]
-    GpuMemory(GpuShortfall),
+    GpuMemory {
+        shortfall: GpuShortfall,
+        remedies: Option<Vec<Remedy>>,
+    },
     #[error("`tensor_parallel_size` must be from 1 to {limit}, but is {asked}")]
     TensorParallelSize { asked: usize, limit: usize },
     #[error("several base models cannot share GPUs that they are divided between")]
     ShardsOfSeveralModels,
+    #[error(
+        "the checkpoint is quantised already, as {method}, so it cannot be rounded as it loads"
+    )]
+    AlreadyQuantized { method: QuantMethod },
+    #[error(
+        "the checkpoint is quantised as {method}, so its size is known only from the files of its \
+         weights, which are not at hand"
+    )]
+    SizeUnknown { method: QuantMethod },
+}
+
+impl StartError {
+    /// `None` unless it is a refusal for lack of memory.
+    pub(crate) fn remedies_mut(&mut self) -> Option<&mut Option<Vec<Remedy>>> {
+        match self {
+            Self::KvPoolTooSmall { remedies, .. }
+            | Self::HostMemory { remedies, .. }
+            | Self::GpuMemory { remedies, .. } => Some(remedies),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub struct GpuShortfall {
+    /// Which one, if the model has several shards.
+    pub card: Option<usize>,
     pub weights: ByteSize,
     /// Activations, scratch space and the back end's headroom.
     pub working: ByteSize,
@@ -70,5 +98,4 @@ pub struct GpuShortfall {
     pub utilization: f64,
     /// Whether the GPU shares the host's memory.
     pub is_unified: bool,
-    pub is_quantized: bool,
 }

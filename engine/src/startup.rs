@@ -11,7 +11,7 @@ use loraloom_kernels::{
 
 use crate::adapter::{AdapterLoader, BaseModel};
 use crate::cache::KvCache;
-use crate::model::{Decoder, Footprint, Layout, ModelConfig};
+use crate::model::{Decoder, Layout, ModelConfig};
 use crate::runner::{DeviceAdapters, DeviceRunner, ModelRunner, Shards, Step};
 use crate::scheduler::{Scheduler, SchedulerConfig};
 use crate::sizing::{self, Budget, Sizing};
@@ -20,8 +20,6 @@ use crate::{EngineOptions, StartError};
 
 /// Enough for every kind of kernel that a prompt runs.
 const WARM_UP_ROWS: usize = 80;
-/// More than any one machine has use for.
-const MAX_SHARDS: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct ModelInfo {
@@ -51,21 +49,6 @@ pub(crate) struct Parts {
     pub(crate) worker: Worker,
 }
 
-/// Any count can divide any model, as long as each shard gets a token.
-pub(crate) fn check_shard_count(
-    model: &ModelConfig,
-    options: &EngineOptions,
-) -> Result<(), StartError> {
-    let (asked, limit) = (
-        options.tensor_parallel_size,
-        MAX_SHARDS.min(model.vocab_size),
-    );
-    match (1..=limit).contains(&asked) {
-        true => Ok(()),
-        false => Err(StartError::TensorParallelSize { asked, limit }),
-    }
-}
-
 /// With a back end for each shard.
 pub(crate) fn load<B: Backend>(
     backends: Vec<B>,
@@ -74,37 +57,14 @@ pub(crate) fn load<B: Backend>(
 ) -> Result<Parts, StartError> {
     let (model, count) = (&base.config, backends.len());
     base.layout = Layout::shards(model, 1, options.kv_cache_dtype).remove(0);
-    let layouts = Arc::<[Layout]>::from(Layout::shards(model, count, options.kv_cache_dtype));
     let shards = Arc::new(Shards::new(backends)?);
     let device = shards.backends[0].capabilities();
-    if model.overflows_f16 && device.dtype == Dtype::F16 {
-        let architecture = model.class;
-        return Err(StartError::OverflowsFloat16 { architecture });
-    }
-    let weights = layouts
-        .iter()
-        .map(|layout| base.weights().footprint(layout));
-    let weights = weights.collect::<Result<Vec<_>, _>>()?;
     let cards = usable_memory(&shards, options)?;
-    let least_budget = |measured: &[usize]| -> Result<Budget, StartError> {
-        let budgets = (0..count).map(|index| {
-            let sizing = Sizing {
-                weights: &weights[index],
-                layout: &layouts[index],
-                model_context: model.context,
-                device,
-                memory: cards.get(index).copied(),
-                options,
-            };
-            sizing.budget(measured.get(index).copied().unwrap_or(0))
-        });
-        let budgets = budgets.collect::<Result<Vec<_>, _>>()?.into_iter();
-        Ok(budgets
-            .min_by_key(|it| it.kv_pages)
-            .expect("there is a shard"))
-    };
+    let sizing = Sizing::new(base.weights(), options, device, cards.clone())?;
+    let layouts = Arc::clone(sizing.layouts());
+    assert_eq!(layouts.len(), count, "each shard has a back end");
     // A model that cannot fit is refused before any weight is loaded.
-    let mut budget = least_budget(&[])?;
+    let mut budget = sizing.budget(&[])?;
     let threads = options.threads().div_ceil(count);
     let mut decoders = shards.each(&*layouts, |index, layout| {
         let backend = Arc::clone(&shards.backends[index]);
@@ -129,18 +89,18 @@ pub(crate) fn load<B: Backend>(
         decoders = warm_up(|pages| new_runner(decoders, pages), budget.limits)?;
         let cards = cards.iter().zip(usable_memory(&shards, options)?);
         let measured = cards.map(|(before, after)| before.free.saturating_sub(after.free));
-        budget = least_budget(&Vec::from_iter(measured))?;
+        budget = sizing.budget(&Vec::from_iter(measured))?;
     }
     if budget.limits.context < model.context && options.max_model_len.is_none() {
         tracing::warn!(
             "the KV pool of {} holds {} tokens, so that is the longest sequence served, not the model's {}",
-            ByteSize(budget.pools.kv_bytes as u64),
+            ByteSize(budget.kv_bytes as u64),
             budget.limits.context,
             model.context
         );
     }
 
-    let adapter_bytes = budget.pools.adapter_bytes;
+    let adapter_bytes = budget.adapter_bytes;
     shards.each(&shards.backends, |_, backend| {
         backend.reserve_adapter_memory(adapter_bytes.unwrap_or(0))
     })?;
@@ -148,8 +108,7 @@ pub(crate) fn load<B: Backend>(
     let info = describe(
         &*shards.backends[0],
         model,
-        &layouts,
-        &weights[0],
+        &sizing,
         &budget,
         !cards.is_empty(),
     );
@@ -230,24 +189,20 @@ fn scheduler(
 fn describe(
     backend: &impl Backend,
     model: &ModelConfig,
-    layouts: &[Layout],
-    weights: &Footprint,
+    sizing: &Sizing,
     budget: &Budget,
     is_on_gpu: bool,
 ) -> ModelInfo {
-    let mut device = backend.describe();
+    let (mut device, layouts) = (backend.describe(), sizing.layouts());
     if layouts.len() > 1 {
         device = format!("{} shards, the first on {device}", layouts.len());
     }
-    let quantized = weights
-        .formats
-        .iter()
-        .filter(|&&format| format != WeightFormat::Float);
-    for format in BTreeSet::from_iter(quantized.map(WeightFormat::to_string)) {
+    let formats = sizing.formats().into_iter();
+    let quantized = formats.filter(|&format| format != WeightFormat::Float);
+    for format in BTreeSet::from_iter(quantized.map(|format| format.to_string())) {
         device += &format!(", {format} weights");
     }
-    let (cache, StepLimits { rows, context, .. }) = (&layouts[0].cache, budget.limits);
-    if cache.page.dtype == KvDtype::Fp8 {
+    if layouts[0].cache.page.dtype == KvDtype::Fp8 {
         device += ", FP8 KV cache";
     }
     ModelInfo {
@@ -256,9 +211,8 @@ fn describe(
         is_on_gpu,
         dtype: backend.capabilities().dtype,
         vocab_size: model.vocab_size,
-        max_model_len: context,
-        kv_tokens: budget.kv_pages * context.next_multiple_of(PAGE_TOKENS)
-            / cache.peak_pages(context, rows),
+        max_model_len: budget.limits.context,
+        kv_tokens: budget.kv_tokens,
         kv_token_bytes: layouts.iter().map(|it| it.cache.token_bytes()).sum(),
         state_bytes: layouts.iter().map(|it| it.cache.state_bytes()).sum(),
     }

@@ -20,7 +20,7 @@ pub(super) fn with_flags(error: &anyhow::Error) -> anyhow::Error {
 
 fn explain(error: &(dyn Error + 'static)) -> String {
     if let Some(LoadError::Config(ConfigError::Quantized(_))) = error.downcast_ref() {
-        format!("{error}, with --quantize int8 if need be")
+        format!("{error}, with --quantize if need be")
     } else if error.is::<ModelSourceError>() {
         format!("--model {error}")
     } else if let Some(DataDirError::InUse) = error.downcast_ref() {

@@ -48,7 +48,7 @@ pub(super) fn settings(flags: &HashMap<&str, String>) -> HubSettings {
 /// The folder that `--model` stands for, in a command that has no flags for the hub.
 pub(super) async fn locate_model(model: &str) -> anyhow::Result<PathBuf> {
     let (settings, source) = (settings(&HashMap::new()), ModelSource::parse(model));
-    hub::locate(&settings, &source).await
+    hub::locate(&settings, &source, None).await
 }
 
 fn is_true(value: Option<String>) -> bool {

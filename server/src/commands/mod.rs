@@ -3,6 +3,7 @@
 mod adapter;
 mod api;
 mod audit;
+mod batch;
 mod bench;
 mod chat;
 mod client;
@@ -20,6 +21,7 @@ mod registry;
 mod secrets;
 mod selftest;
 pub(crate) mod serve;
+mod size;
 mod start_errors;
 mod tenant;
 mod terminal;
@@ -61,6 +63,8 @@ enum Command {
     /// Serve a base model and its adapters over HTTP
     #[command(after_help = peers::HELP)]
     Serve(Box<ServeArgs>),
+    /// Show how a model would fit a GPU, or which flags it needs, with no GPU and no weights
+    Size(size::SizeArgs),
     /// Upload, change and release adapters
     #[command(subcommand)]
     Adapter(adapter::AdapterCommand),
@@ -97,23 +101,28 @@ impl Cli {
     /// Exits if the command line is wrong.
     fn from_command_line() -> Self {
         let mut words: Vec<_> = std::env::args_os().collect();
-        if words.get(1).is_none_or(|word| word != "serve") {
-            return Self::from_words(words);
-        }
-        let mut serve = ServeArgs::command().name("loraloom serve");
-        serve.build();
-        let translation = peers::translate(&serve, words.split_off(2));
+        let mut command = match words.get(1).and_then(|word| word.to_str()) {
+            Some("serve") => ServeArgs::command().name("loraloom serve"),
+            Some("size") => size::SizeArgs::command().name("loraloom size"),
+            _ => return Self::from_words(words),
+        };
+        command.build();
+        let translation = peers::translate(&command, words.split_off(2));
         let mut translation = translation.unwrap_or_else(|refusal| {
             let refusal = crate::stores::redact::urls_in(&refusal);
-            serve.error(ErrorKind::InvalidValue, refusal).exit()
+            command.error(ErrorKind::InvalidValue, refusal).exit()
         });
-        if std::env::var_os("LORALOOM_API_KEY").is_none() {
+        if words[1] == "serve" && std::env::var_os("LORALOOM_API_KEY").is_none() {
             translation.add_api_key(std::env::var_os("VLLM_API_KEY"));
         }
         let mut cli = Self::from_words([words, translation.words].concat());
         cli.notes = translation.notes;
-        if let Command::Serve(args) = &mut cli.command {
-            args.hub = hub::settings(&translation.hub_variables);
+        let hub = hub::settings(&translation.hub_variables);
+        let translated = (hub, translation.stored_formats);
+        match &mut cli.command {
+            Command::Serve(args) => (args.hub, args.stored_formats) = translated,
+            Command::Size(args) => (args.hub, args.stored_formats) = translated,
+            _ => {}
         }
         cli
     }
@@ -155,6 +164,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(*args).await,
+            Self::Size(args) => size::run(args).await,
             Self::Adapter(command) => adapter::run(command).await,
             Self::Chat(args) => chat::run(args).await,
             Self::Deployment(command) => deployment::run(command).await,

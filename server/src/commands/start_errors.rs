@@ -1,9 +1,9 @@
 //! Words the engine's start-up errors in terms of the flags that would fix them.
 
-use loraloom_engine::{GpuShortfall, MAX_STEP_SIZE, StartError};
+use loraloom_engine::{Change, GpuShortfall, KvDtype, MAX_STEP_SIZE, Remedy, StartError};
 
 pub(super) fn explain(error: &StartError) -> String {
-    match *error {
+    match error {
         StartError::CpuKernelsOnGpu => {
             "--cpu-kernels has no effect with --device cuda; drop one of them".into()
         }
@@ -25,27 +25,36 @@ pub(super) fn explain(error: &StartError) -> String {
         StartError::MaxModelLen { asked, limit } => format!(
             "--max-model-len is {asked}, but must be from 1 to this model's context of {limit} tokens"
         ),
-        StartError::KvPoolTooSmall { .. } => format!(
-            "{error}; raise --kv-memory (on a GPU, --gpu-memory-utilization) or lower --max-model-len"
-        ),
-        StartError::HostMemory { is_quantized, .. } => {
-            format!(
-                "{error}; use a larger machine, or {}",
-                smaller_weights(is_quantized)
-            )
+        StartError::KvPoolTooSmall { remedies, .. } | StartError::HostMemory { remedies, .. } => {
+            format!("{error}. {}", advice(remedies.as_deref()))
         }
-        StartError::GpuMemory(ref shortfall) => format!("{error}{}", gpu_advice(shortfall)),
+        StartError::GpuMemory {
+            shortfall,
+            remedies,
+        } => format!(
+            "{error}{}. {}",
+            room(shortfall),
+            advice(remedies.as_deref())
+        ),
         StartError::TensorParallelSize { asked, limit } => {
             format!("--tensor-parallel-size must be from 1 to {limit}, but is {asked}")
         }
         StartError::ShardsOfSeveralModels => format!(
             "{error}; drop --tensor-parallel-size, or run a server for each model on GPUs of its own"
         ),
+        StartError::AlreadyQuantized { .. } => format!(
+            "{error}; leave out --quantize or --quantization, or serve the model's 16-bit weights"
+        ),
+        StartError::SizeUnknown { .. } => format!(
+            "{error}; download them, or size the 16-bit model with --quantize int4 or fp8, which \
+             comes close"
+        ),
         StartError::Model(_) | StartError::Device(_) | StartError::Thread(_) => error.to_string(),
     }
 }
 
-fn gpu_advice(shortfall: &GpuShortfall) -> String {
+/// What the card has for the model, and why no more.
+fn room(shortfall: &GpuShortfall) -> String {
     let GpuShortfall {
         fixed_pools,
         allowed,
@@ -54,6 +63,7 @@ fn gpu_advice(shortfall: &GpuShortfall) -> String {
         utilization,
         ..
     } = shortfall;
+    let card = (shortfall.card).map_or(String::new(), |index| format!(" on card {index}"));
     let pools = match fixed_pools.as_u64() {
         0 => String::new(),
         _ => {
@@ -61,56 +71,89 @@ fn gpu_advice(shortfall: &GpuShortfall) -> String {
         }
     };
     let unified = match shortfall.is_unified {
-        true => "lower --adapter-memory, which comes out of the same memory, ",
+        true => " beside --adapter-memory",
         false => "",
     };
     format!(
-        "{pools}, but may use only {allowed} ({free} of {total} are free, and \
-         --gpu-memory-utilization is {utilization}); raise that share, {unified}free the GPU, or use {}",
-        smaller_weights(shortfall.is_quantized)
+        "{card}{pools}, but may use only {allowed} ({free} of {total} are free{unified}, and \
+         --gpu-memory-utilization is {utilization})"
     )
 }
 
-fn smaller_weights(is_quantized: bool) -> &'static str {
-    match is_quantized {
-        false => "--quantize int8 or a smaller model",
-        true => "a smaller model",
+fn advice(remedies: Option<&[Remedy]>) -> String {
+    match remedies {
+        None => "Serve fewer base models in this process, or smaller ones".into(),
+        Some([]) => "No flag makes room for it; it needs more memory".into(),
+        Some(remedies) => {
+            let lines = remedies
+                .iter()
+                .map(|remedy| format!("\n  {}", line(remedy)));
+            format!(
+                "Any one of these lines makes it fit:{}",
+                String::from_iter(lines)
+            )
+        }
+    }
+}
+
+fn line(remedy: &Remedy) -> String {
+    let flags = Vec::from_iter(remedy.changes.iter().map(|&change| flag(change))).join(" ");
+    let cards = (remedy.cards()).map_or(String::new(), |count| format!("{count} such cards, "));
+    format!("{flags} ({cards}context {} tokens)", remedy.context)
+}
+
+fn flag(change: Change) -> String {
+    let size = |flag: &str, bytes: Option<usize>| match bytes {
+        Some(bytes) => format!("{flag} {}MiB", bytes.div_ceil(1 << 20)),
+        None => format!("without {flag}"),
+    };
+    match change {
+        Change::Quantize(format) => format!("--quantize {format}"),
+        Change::TensorParallelSize(count) => format!("--tensor-parallel-size {count}"),
+        Change::KvCacheDtype(KvDtype::Auto) => "--kv-cache-dtype auto".into(),
+        Change::KvCacheDtype(KvDtype::Fp8) => "--kv-cache-dtype fp8".into(),
+        Change::GpuMemoryUtilization(share) => format!("--gpu-memory-utilization {share}"),
+        Change::KvMemory(bytes) => size("--kv-memory", bytes),
+        Change::GpuAdapterMemory(bytes) => size("--gpu-adapter-memory", bytes),
+        Change::MaxModelLen(tokens) => format!("--max-model-len {tokens}"),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use bytesize::ByteSize;
+    use loraloom_engine::Quantization;
 
     use super::*;
 
     #[test]
     fn each_refusal_names_the_flag_that_fixes_it() {
         let size = ByteSize::gib(15);
-        let shortfall = GpuShortfall {
+        let remedy = |changes| {
+            Some(vec![Remedy {
+                changes,
+                context: 200,
+            }])
+        };
+        let small_host = StartError::HostMemory {
             weights: size,
-            working: size,
-            fixed_pools: ByteSize(0),
             allowed: size,
-            free: size,
-            total: size,
-            utilization: 0.9,
-            is_unified: false,
-            is_quantized: false,
+            remedies: remedy(vec![Change::Quantize(Quantization::Int4)]),
         };
         let small_pool = StartError::KvPoolTooSmall {
             context: 200,
             needed: size,
             pool: size,
+            remedies: remedy(vec![Change::KvMemory(Some(15 << 30))]),
         };
         for (error, flag) in [
-            (small_pool, "--kv-memory"),
+            (small_host, "--quantize int4 (context 200 tokens)"),
+            (small_pool, "--kv-memory 15360MiB"),
             (
                 StartError::MaxModelLen { asked: 9, limit: 8 },
                 "--max-model-len",
             ),
             (StartError::MaxNumSeqs(0), "--max-num-seqs"),
-            (StartError::GpuMemory(shortfall), "--quantize int8"),
         ] {
             assert!(explain(&error).contains(flag) && !error.to_string().contains("--"));
         }

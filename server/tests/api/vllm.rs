@@ -158,7 +158,7 @@ async fn a_launch_command_of_vllms_starts_the_server() {
         .await;
     assert_eq!(
         server.log().matches("has no effect").count(),
-        3,
+        2,
         "{}",
         server.log()
     );
@@ -181,6 +181,31 @@ async fn a_launch_command_of_vllms_starts_the_server() {
         (["a/b@v1", "--revision", "v2"], "ID@REVISION"),
     ] {
         Serve::bare(home.path(), &flags).refused(cause).await;
+    }
+}
+
+#[tokio::test]
+async fn a_launch_command_may_name_the_checkpoints_format_and_no_other() {
+    let (home, model) = (TempDir::new().unwrap(), tiny("../quantized/awq"));
+    let serve = |flags: &str| {
+        let model = [model.to_str().unwrap(), "--served-model-name", "base"];
+        Serve::bare(home.path(), &model).flags(&Vec::from_iter(flags.split(' ')))
+    };
+    let mut command = serve("--api-key key -q awq_marlin -tp 2 --kv-cache-dtype fp8");
+    let server = command.start().await;
+    for part in ["2 shards", "int4 weights", "FP8 KV cache"] {
+        assert!(server.printed.contains(part), "{}", server.printed);
+    }
+    let client = Client::new(&server.url, Some("key"));
+    client.complete("base").await.expect(200);
+    server.kill().await;
+
+    for (flags, cause) in [
+        ("-q gptq", "-q gptq contradicts the checkpoint"),
+        ("--load-format bitsandbytes", "which is stored as awq"),
+        ("--quantization fp8", "leave out --quantize"),
+    ] {
+        serve(flags).refused(cause).await;
     }
 }
 

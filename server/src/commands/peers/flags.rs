@@ -1,8 +1,8 @@
 //! The flags of `vllm serve` and `lorax-launcher` that are not also ours.
 
 use Rule::{
-    Bytes, DraftLength, DraftMethod, List, Module, Only, Refused, Renamed, Sets, Settings, Switch,
-    Value, Variable,
+    Bytes, DraftLength, DraftMethod, List, LoadFormat, Module, Only, Quantization, Refused,
+    Renamed, Sets, Settings, Sharded, Switch, Value, Variable,
 };
 
 /// Each text says why the flag has no effect, or why it is refused.
@@ -23,6 +23,12 @@ pub(super) enum Rule {
     DraftMethod,
     /// Stands for `--speculate` unless it is 0.
     DraftLength,
+    /// Stands for `--quantize`, or names the format that the checkpoint is stored in.
+    Quantization,
+    /// Names that format if it is `bitsandbytes`, and is otherwise [`FILE_FORMATS`].
+    LoadFormat,
+    /// Says whether there are several shards.
+    Sharded,
     /// These three have no effect, and take no value, one, or several.
     Switch(&'static str),
     Value(&'static str),
@@ -37,13 +43,15 @@ impl Rule {
         match self {
             Switch(_) | Sets(..) | Refused(_) => 0,
             Renamed(_) | Bytes(_) | Module | Variable(_) | Value(_) | Only(..) => 1,
-            Settings(_) | DraftMethod | DraftLength => 1,
+            Settings(_) | DraftMethod | DraftLength | Quantization | LoadFormat | Sharded => 1,
             List(_) => usize::MAX,
         }
     }
 }
 
-const ONE_DEVICE: &str = "a model is divided only by --tensor-parallel-size, within one machine";
+const ONE_MACHINE: &str = "a model is divided only by --tensor-parallel-size, within one machine";
+const OWN_SHARDS: &str =
+    "the shards are threads of one process, and always divide the adapters too";
 const OWN_KERNELS: &str = "the server chooses its own kernels and graphs";
 const OWN_SCHEDULER: &str = "the scheduler has no such setting";
 pub(super) const OWN_DRAFTS: &str = "--speculate chooses each draft and its length by itself";
@@ -56,6 +64,11 @@ const OWN_TOKENIZER: &str = "the tokeniser comes from the model's folder, or fro
 const DEFAULTS: &str =
     "sampling defaults come from generation_config.json, and a profile's `defaults` replace them";
 
+pub(super) const FILE_FORMATS: Rule = Only(
+    &["auto", "safetensors", "pt"],
+    "the format follows from the model's files",
+);
+
 /// Names are separated by spaces.
 #[rustfmt::skip]
 const RULES: &[(&str, Rule)] = &[
@@ -66,10 +79,11 @@ const RULES: &[(&str, Rule)] = &[
     ("--enable-lora", Switch("adapters are always served")),
     ("--max-loras --max-cpu-loras --max-lora-rank --lora-extra-vocab-size", Value(ADAPTER_MEMORY)),
     ("--lora-dtype", Only(&["auto"], "adapters run in the model's --dtype")),
-    ("--fully-sharded-loras --disable-custom-all-reduce", Switch(ONE_DEVICE)),
-    ("--distributed-executor-backend", Value(ONE_DEVICE)),
+    ("--fully-sharded-loras --disable-custom-all-reduce", Switch(OWN_SHARDS)),
+    ("--distributed-executor-backend", Value(OWN_SHARDS)),
     ("-tp", Renamed("--tensor-parallel-size")),
-    ("--pipeline-parallel-size -pp --data-parallel-size -dp --nnodes", Only(&["1"], ONE_DEVICE)),
+    ("--pipeline-parallel-size -pp --data-parallel-size -dp --nnodes", Only(&["1"], ONE_MACHINE)),
+    ("--enable-expert-parallel", Switch("--tensor-parallel-size always divides the experts")),
     ("--trust-remote-code", Switch("a model's own code is never run")),
     ("--enforce-eager --disable-cascade-attn -O0 -O1 -O2 -O3", Switch(OWN_KERNELS)),
     ("--attention-backend --block-size --compilation-config -cc --max-seq-len-to-capture --max-cudagraph-capture-size --optimization-level -O", Value(OWN_KERNELS)),
@@ -103,10 +117,10 @@ const RULES: &[(&str, Rule)] = &[
     ("--api-server-count", Value("one process uses every core")),
     ("--stream-interval", Value("each token has a chunk of its own")),
     ("--runner --task", Only(&["auto", "generate"], "only text generation is served")),
-    ("--load-format", Only(&["auto", "safetensors", "pt"], "the format follows from the model's files")),
+    ("--load-format", LoadFormat),
     ("--tokenizer-mode", Only(&["auto", "hf"], OWN_TOKENIZER)),
     ("--tokenizer --tokenizer-revision --skip-tokenizer-init", Refused(OWN_TOKENIZER)),
-    ("--quantization -q", Refused("use --quantize int8, on the model's 16-bit weights")),
+    ("--quantization -q", Quantization),
     ("--speculative-config -sc", Settings("--speculative-config")),
     ("--spec-method --spec-model --speculative-model --speculative-config.method --speculative-config.model", DraftMethod),
     ("--spec-tokens --num-speculative-tokens --speculative-config.num-speculative-tokens", Value(OWN_DRAFTS)),
@@ -144,8 +158,8 @@ const RULES: &[(&str, Rule)] = &[
     ("--disable-sgmv", Switch(OWN_KERNELS)),
     ("--preloaded-adapter-source", Only(&["hub"], "other adapters come from --lora-modules or the admin API")),
     ("--num-shard", Renamed("--tensor-parallel-size")),
-    ("--sharded", Only(&["false"], ONE_DEVICE)),
-    ("--master-addr --master-port --shard-uds-path", Value(ONE_DEVICE)),
+    ("--sharded", Sharded),
+    ("--master-addr --master-port --shard-uds-path", Value(OWN_SHARDS)),
     ("--source", Only(&["hub"], "a base model is a Hugging Face id or a folder")),
     ("--adapter-source --default-adapter-source", Only(&["hub", "pbase"], "an adapter is looked up in the registry, and a request names any other source")),
     ("--adapter-id", Refused("register it with --lora-modules, and make it a deployment's `adapter`")),

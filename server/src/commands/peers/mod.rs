@@ -3,6 +3,7 @@
 //! This runs before clap, so that `--help` lists only the flags that do something here.
 
 mod flags;
+mod stored_format;
 #[cfg(test)]
 mod tests;
 
@@ -11,10 +12,12 @@ use std::ffi::OsString;
 use std::iter::Peekable;
 use std::vec::IntoIter;
 
+use loraloom_engine::Quantization;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use flags::Rule;
+pub(super) use stored_format::StoredFormat;
 
 pub(super) const HELP: &str = "The model may also be the positional argument. The common flags of \
     `vllm serve` and `lorax-launcher` are understood; docs/reference/compatibility.md lists them.";
@@ -26,6 +29,9 @@ pub(super) struct Translation {
     /// One line for each flag that was accepted and has no effect.
     pub(super) notes: Vec<String>,
     pub(super) hub_variables: HashMap<&'static str, String>,
+    pub(super) stored_formats: Vec<StoredFormat>,
+    /// LoRAX's `--sharded`.
+    is_sharded: Option<bool>,
 }
 
 type Words = Peekable<IntoIter<OsString>>;
@@ -62,6 +68,7 @@ pub(super) fn translate(
             translation.words.push(word);
         }
     }
+    translation.settle_shards()?;
     Ok(translation)
 }
 
@@ -129,6 +136,10 @@ impl Translation {
                 ("--max-model-len" | "--max-num-batched-tokens", Some(text)) => {
                     plain_number(text).map_or(value, |number| number.to_string().into())
                 }
+                // LoRAX has this flag too, with more values.
+                ("--quantize", Some(text)) if text.parse::<Quantization>().is_err() => {
+                    return self.add_stored_format(name, text);
+                }
                 ("--lora-modules", Some(text)) if text.trim_start().starts_with('{') => {
                     lora_module(text)?.into()
                 }
@@ -187,6 +198,22 @@ impl Translation {
                 }
                 Err(_) => return Err(format!("{name} takes a count, not {count}")),
             },
+            // vLLM's way to write that a flag is not set.
+            (Rule::Quantization, Some(format)) if format == "None" => return Ok(()),
+            (Rule::Quantization, Some(format)) if format.parse::<Quantization>().is_ok() => {
+                return self.add_own(serve, "--quantize", values);
+            }
+            (Rule::LoadFormat, Some(format)) if format != "bitsandbytes" => {
+                return self.add_peer(serve, name, flags::FILE_FORMATS, values);
+            }
+            (Rule::Quantization | Rule::LoadFormat, Some(format)) => {
+                return self.add_stored_format(name, &format);
+            }
+            (Rule::Sharded, Some(text)) => {
+                let invalid = |_| format!("{name} takes true or false, not {text}");
+                self.is_sharded = Some(text.parse().map_err(invalid)?);
+                return Ok(());
+            }
             (Rule::Only(accepted, why), Some(value)) if !accepted.contains(&&*value) => {
                 return Err(format!(
                     "{name} {value} cannot be honoured: {why}; leave it out, or use {}",
@@ -196,6 +223,39 @@ impl Translation {
             (Rule::Value(why) | Rule::List(why) | Rule::Only(_, why), Some(_)) => why,
         };
         self.notes.push(format!("{name} has no effect: {note}"));
+        Ok(())
+    }
+
+    fn add_stored_format(&mut self, name: &str, format: &str) -> Result<(), String> {
+        self.stored_formats.push(StoredFormat::parse(name, format)?);
+        Ok(())
+    }
+
+    /// As in LoRAX, `--sharded true` takes every GPU unless another flag gives the count.
+    fn settle_shards(&mut self) -> Result<(), String> {
+        const FLAG: &str = "--tensor-parallel-size";
+        let mut words = self.words.iter().filter_map(|word| word.to_str());
+        let count = words.find_map(|word| word.strip_prefix(FLAG)?.strip_prefix('='));
+        let count = match (self.is_sharded, count) {
+            (None, _) => return Ok(()),
+            (Some(is_sharded), Some(count)) if is_sharded == (count != "1") => return Ok(()),
+            (Some(is_sharded), Some(count)) => {
+                return Err(format!(
+                    "--sharded {is_sharded} contradicts a count of {count} shard(s); leave one out"
+                ));
+            }
+            (Some(false), None) => 1,
+            (Some(true), None) => match loraloom_engine::gpu_count() {
+                count @ 2.. => count,
+                count => {
+                    return Err(format!(
+                        "--sharded true takes every GPU, but this process sees {count}; leave it \
+                         out, or add --num-shard"
+                    ));
+                }
+            },
+        };
+        self.push(FLAG, count.to_string().into());
         Ok(())
     }
 

@@ -45,8 +45,8 @@ fn peers_commands_become_our_own() {
         ),
         (
             "--model-id m -p 80 --max-total-tokens 99 --sharded false --json-output --compile",
-            "--model=m --port=80 --max-model-len=99 --log-format=json",
-            2,
+            "--model=m --port=80 --max-model-len=99 --log-format=json --tensor-parallel-size=1",
+            1,
         ),
         (
             "m -O3 -cc.cudagraph_mode=NONE --limit-mm-per-prompt.image 0 --enable-reasoning \
@@ -72,6 +72,21 @@ fn peers_commands_become_our_own() {
         ("m --speculative-tokens 3", "--model=m --speculate", 1),
         ("m --speculative-tokens 0", "--model=m", 0),
         (
+            "m -tp 2 -q fp8 --kv_cache_dtype fp8_e4m3 --load-format auto",
+            "--model=m --tensor-parallel-size=2 --quantize=fp8 --kv-cache-dtype=fp8_e4m3",
+            1,
+        ),
+        (
+            "m --sharded true --num-shard 4 --quantize gptq",
+            "--model=m --tensor-parallel-size=4",
+            0,
+        ),
+        (
+            "m -q bitsandbytes --load-format bitsandbytes",
+            "--model=m",
+            0,
+        ),
+        (
             "m --preloaded-adapter-ids a/b",
             "--model=m --lora-modules=a/b=a/b",
             0,
@@ -88,7 +103,21 @@ fn what_cannot_be_honoured_is_named() {
             "m -pp 2",
             "-pp 2 cannot be honoured: a model is divided only by",
         ),
-        ("m --quantization awq", "--quantization cannot be honoured"),
+        ("m -tp 0", "--tensor-parallel-size"),
+        (
+            "m --sharded false --num-shard 2",
+            "contradicts a count of 2",
+        ),
+        ("m --sharded yes", "takes true or false"),
+        (
+            "m --quantization gguf",
+            "--quantization gguf cannot be honoured",
+        ),
+        ("m --quantize eetq", "use int8, fp8 or int4"),
+        (
+            "m --load-format gguf",
+            "--load-format gguf cannot be honoured",
+        ),
         ("m --tool-call-parser pythonic", "use hermes or llama3_json"),
         (
             "m --max-lora-rank --port 1",
@@ -131,5 +160,8 @@ fn each_flag_has_one_meaning_and_is_in_the_manual() {
             manual.contains(&format!("`{name}`")),
             "the manual lacks {name}"
         );
+    }
+    for name in stored_format::names() {
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
     }
 }

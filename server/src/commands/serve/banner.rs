@@ -29,11 +29,14 @@ pub(super) async fn banner(server: &Server, args: &ServeArgs) -> String {
             base.name, info.architecture, info.max_model_len, info.kv_tokens,
         );
     }
-    let (device, data) = (&server.engine().info().device, app.data_dir.path());
+    // These differ where the models' weights are in different formats.
+    let mut devices = Vec::from_iter(app.bases.iter().map(|base| &*base.engine.info().device));
+    devices.dedup();
     _ = writeln!(
         text,
-        "Device: {device}\nData: {} ({registry})",
-        data.display()
+        "Device: {}\nData: {} ({registry})",
+        devices.join("; "),
+        app.data_dir.path().display()
     );
     _ = match &server.admin_key {
         AdminKeySource::New(key) => writeln!(

@@ -8,7 +8,6 @@ mod models;
 pub(crate) mod startup;
 pub(super) mod storage;
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -16,7 +15,9 @@ use bytesize::ByteSize;
 use loraloom_chat::Profile;
 use loraloom_engine::EngineOptions;
 
+use super::batch::BatchArgs;
 use super::device::DeviceArgs;
+use super::peers::StoredFormat;
 use super::profile::read_template;
 use super::terminal;
 use crate::api::http::Signals;
@@ -78,13 +79,8 @@ pub struct ServeArgs {
     #[arg(long, env = "LORALOOM_ADAPTER_MEMORY", value_name = "SIZE")]
     adapter_memory: Option<ByteSize>,
 
-    /// Memory for the KV cache, such as 2GiB [default: chosen from the memory]
-    #[arg(long, env = "LORALOOM_KV_MEMORY", value_name = "SIZE")]
-    kv_memory: Option<ByteSize>,
-
-    /// The most tokens in a prompt plus its reply [default: the model's context length]
-    #[arg(long, env = "LORALOOM_MAX_MODEL_LEN", value_name = "TOKENS")]
-    max_model_len: Option<NonZeroUsize>,
+    #[command(flatten)]
+    batch: BatchArgs,
 
     /// Reuse the KV cache of prompts that start alike, within a tenant and an adapter
     #[arg(long, env = "LORALOOM_PREFIX_CACHING", value_name = "BOOL")]
@@ -94,14 +90,6 @@ pub struct ServeArgs {
     /// Speed up replies that repeat their prompt, by guessing several tokens a step from it
     #[arg(long, env = "LORALOOM_SPECULATE")]
     speculate: bool,
-
-    /// The most requests that run at once [default: 256]
-    #[arg(long, env = "LORALOOM_MAX_NUM_SEQS", value_name = "COUNT")]
-    max_num_seqs: Option<NonZeroUsize>,
-
-    /// The most tokens in one step; longer prompts are read in chunks [default: chosen by device]
-    #[arg(long, env = "LORALOOM_MAX_NUM_BATCHED_TOKENS", value_name = "TOKENS")]
-    max_num_batched_tokens: Option<NonZeroUsize>,
 
     /// The most requests that wait; further ones get 503 [default: 1024]
     #[arg(long, env = "LORALOOM_MAX_QUEUED_REQUESTS", value_name = "COUNT")]
@@ -122,18 +110,17 @@ pub struct ServeArgs {
     /// starts in its own process cannot reach the hub.
     #[arg(skip)]
     pub(super) hub: HubSettings,
+
+    #[arg(skip)]
+    pub(super) stored_formats: Vec<StoredFormat>,
 }
 
 impl ServeArgs {
     fn engine_options(&self) -> EngineOptions {
-        let defaults = self.device.engine_options();
+        let defaults = self.batch.applied_to(self.device.engine_options());
         EngineOptions {
-            max_model_len: self.max_model_len.map(usize::from),
-            kv_memory: self.kv_memory.map(|size| size.as_u64() as usize),
             prefix_caching: self.prefix_caching,
             speculate: self.speculate,
-            max_num_seqs: self.max_num_seqs.map_or(defaults.max_num_seqs, usize::from),
-            max_num_batched_tokens: self.max_num_batched_tokens.map(usize::from),
             max_queued: self.max_queued_requests.unwrap_or(defaults.max_queued),
             host_adapter_memory: self.adapter_memory() as usize,
             ..defaults

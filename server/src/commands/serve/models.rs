@@ -1,18 +1,21 @@
-//! The flags that name the base models, and the loading of those models onto one device.
+//! The flags that name the base models, and the loading of those models.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use loraloom_chat::Profile;
-use loraloom_engine::Engine;
+use loraloom_engine::{Engine, StartError, check_fit};
+use tokio::task::spawn_blocking;
 
 use super::ServeArgs;
 use crate::commands::engine_errors::TEMPLATE_ADVICE;
+use crate::commands::peers::StoredFormat;
 use crate::services::bases::{
     BaseLoadError, BaseModel, BaseSettings, Bases, ModelSpec, deployment_name,
 };
-use crate::stores::hub::{ModelSource, locate};
+use crate::stores::hub::{ModelSource, Precheck, locate};
 use crate::stores::registry::Registry;
 
 #[derive(clap::Args)]
@@ -75,19 +78,44 @@ impl ModelArgs {
     }
 }
 
+fn cannot_load(spec: &ModelSpec) -> String {
+    format!("cannot load the model {}", spec.source.id)
+}
+
+/// Refuses a model whose config alone shows that its download would be in vain.
+fn precheck(spec: &ModelSpec, args: &ServeArgs) -> Precheck {
+    let (formats, options) = (args.stored_formats.clone(), args.engine_options());
+    let context = cannot_load(spec);
+    let check = move |folder: &Path| {
+        StoredFormat::check_all(&formats, folder)?;
+        match check_fit(&[folder], &options) {
+            Ok(()) | Err(StartError::SizeUnknown { .. }) => anyhow::Ok(()),
+            Err(refusal) => Err(refusal.into()),
+        }
+    };
+    Box::new(move |folder| check(folder).context(context))
+}
+
 pub(super) async fn load(
     specs: Vec<ModelSpec>,
     profile: Profile,
     args: &ServeArgs,
     registry: &Registry,
 ) -> anyhow::Result<Bases> {
-    let cannot_load = |spec: &ModelSpec| format!("cannot load the model {}", spec.source.id);
     let (options, mut folders, mut weight_bytes) = (args.engine_options(), Vec::new(), Vec::new());
     for spec in &specs {
-        let folder = locate(&args.hub, &spec.source).await?;
+        let folder = locate(&args.hub, &spec.source, Some(precheck(spec, args))).await?;
+        let checked = StoredFormat::check_all(&args.stored_formats, &folder);
+        checked.with_context(|| cannot_load(spec))?;
         let bytes = Engine::weight_bytes(&folder, &options);
         weight_bytes.push(bytes.with_context(|| cannot_load(spec))?);
         folders.push(folder);
+    }
+    // An only model is checked as it loads, which saves opening the device twice.
+    if specs.len() > 1 {
+        let (folders, options) = (folders.clone(), options.clone());
+        let fit = spawn_blocking(move || check_fit(&folders, &options)).await?;
+        fit.context("cannot load the base models together")?;
     }
     let settings = BaseSettings {
         engine: options.shared_by(&weight_bytes),

@@ -16,13 +16,13 @@ use crate::stores::names::Quoted;
 /// Suffixes of a model's name that say how its weights are quantised or packaged.
 #[rustfmt::skip]
 const FORMATS: &[&str] = &[
-    "aqlm", "autoround", "awq", "bnb", "dwq", "dynamic", "eetq", "exl2", "exl3", "gguf", "gptq",
-    "hqq", "mlx", "quantized", "unsloth",
+    "aqlm", "autoround", "awq", "block", "bnb", "dwq", "dynamic", "eetq", "exl2", "exl3", "gemm",
+    "gguf", "gptq", "hqq", "kv", "marlin", "mlx", "quantized", "static", "unsloth",
 ];
-/// Suffixes that give a precision, with `#` for each number.
+/// Suffixes that give a precision or the size of a group, with `#` for each number.
 #[rustfmt::skip]
 const PRECISIONS: &[&str] = &[
-    "#bit", "#bits", "bf#", "fp#", "int#", "mxfp#", "nf#", "nvfp#", "q#", "w#a#",
+    "#bit", "#bits", "#g", "bf#", "fp#", "g#", "gs#", "int#", "mxfp#", "nf#", "nvfp#", "q#", "w#a#",
 ];
 
 /// The base model that an adapter's config names, if that is not the one that is to serve it.
@@ -120,6 +120,11 @@ mod tests {
             "RedHatAI/Meta-Llama-3.1-8B-Instruct-FP8-dynamic",
             "mlx-community/Meta-Llama-3.1-8B-Instruct-bf16",
             "owner/Llama-3.1-8B-Instruct-AWQ",
+            "owner/Llama-3.1-8B-Instruct-FP8-block",
+            "owner/Llama-3.1-8B-Instruct-FP8-KV",
+            "owner/Llama-3.1-8B-Instruct-W4A16-G128",
+            "owner/Llama-3.1-8B-Instruct-GPTQ-4bit-128g",
+            "owner/Llama-3.1-8B-Instruct-MXFP4",
             r"C:\models\Llama-3.1-8B-Instruct\",
         ] {
             assert_eq!(model_name(same), ours, "{same}");

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub(crate) use adapter::{HubCommit, HubError, HubUrl};
 pub(crate) use cache::cached_digest;
-pub(crate) use model::{ModelSource, ModelSourceError, locate};
+pub(crate) use model::{ModelSource, ModelSourceError, Precheck, locate, locate_config};
 pub(crate) use transport::RetryBudget;
 
 use super::names::is_name;

@@ -83,6 +83,55 @@ async fn a_missing_or_unknown_tensor_is_named_before_the_weights_are_fetched() {
 }
 
 #[tokio::test]
+async fn a_model_that_would_be_refused_is_refused_from_its_config() {
+    let setup = Setup::new("llama").await;
+    // Twelve terabytes of weights.
+    for (field, size) in [("hidden_size", 1 << 15), ("intermediate_size", 1 << 20)] {
+        setup.configure(field, json!(size));
+    }
+    setup.configure("num_hidden_layers", json!(64));
+    for (flags, cause) in [
+        (&["--device", "cpu"], "No flag makes room for it"),
+        (&["--quantization", "awq"], "this one is not quantised"),
+    ] {
+        let log = setup.serve().flags(flags).refused(cause).await;
+        assert!(
+            log.contains("error: cannot load the model owner/tiny"),
+            "{log}"
+        );
+        assert_eq!(setup.cached_files(), ["config.json"]);
+    }
+}
+
+#[tokio::test]
+async fn a_model_is_sized_from_its_config_alone() {
+    let setup = Setup::new("llama").await;
+    let url = setup.hub.lock().unwrap().url.clone();
+    let size = async || {
+        let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_loraloom"));
+        command.args(["size", "owner/tiny", "--gpu-memory", "8GiB"]);
+        let command = command.env_clear().env("HF_ENDPOINT", &url);
+        let output = command
+            .env("HF_HOME", setup.home.path().join("hf"))
+            .output();
+        let output = output.await.unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let printed = size().await;
+    assert!(
+        printed.contains("Longest context: 1024 tokens"),
+        "{printed}"
+    );
+    assert_eq!(setup.cached_files(), ["config.json"]);
+
+    // An old GPTQ checkpoint says only beside its config that it is one.
+    fs::remove_dir_all(setup.cached("")).unwrap();
+    setup.put("quantize_config.json", r#"{"bits": 4, "group_size": 32}"#);
+    let printed = size().await;
+    assert!(printed.contains("is quantised as gptq"), "{printed}");
+}
+
+#[tokio::test]
 async fn a_tokeniser_that_cannot_be_read_is_refused_before_the_weights_are_fetched() {
     let setup = Setup::new("llama").await;
     setup.remove("tokenizer.json");

@@ -225,6 +225,6 @@ async fn a_quantised_checkpoint_is_refused_with_the_flag_to_use_instead() {
     let config = r#"{"model_type": "llama", "quantization_config": {"quant_method": "aqlm"}}"#;
     std::fs::write(model.path().join("config.json"), config).unwrap();
     Serve::bare(home.path(), &["--model", model.path().to_str().unwrap()])
-        .refused("f16 weights instead, with --quantize int8 if need be")
+        .refused("f16 weights instead, with --quantize if need be")
         .await;
 }
