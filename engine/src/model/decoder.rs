@@ -66,7 +66,7 @@ impl<B: Backend> Decoder<B> {
     }
 
     /// Runs `batch`, and samples each of its output rows as `rows` says. Only the first shard has
-    /// the logits for that. The others get no `rows`, and just wait for their work to finish.
+    /// the logits for that. The others get no `rows`.
     pub(crate) fn run(
         &mut self,
         batch: &mut Batch<B::Lease>,
@@ -101,6 +101,9 @@ impl<B: Backend> Decoder<B> {
                 None => Ok(()),
             }
         })?;
+        if self.own_tokens.is_some() && rows.is_empty() {
+            return Ok(Vec::new());
+        }
         backend.sample(&mut self.step, &mut self.logits, self.logit_softcap, rows)
     }
 }

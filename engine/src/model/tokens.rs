@@ -6,8 +6,9 @@ use loraloom_kernels::{Batch, PATCH_ONLY};
 
 use super::shard::Shard;
 
-/// A token that adds nothing from any table.
-const ELSEWHERE: u32 = u32::MAX;
+/// A token past every table, so that it adds nothing. It is not `u32::MAX`, by which a GPU knows the
+/// rows that only pad a batch, and leaves them out of grouped products.
+const ELSEWHERE: u32 = PATCH_ONLY | 1 << 30;
 
 #[derive(Clone)]
 pub(super) struct OwnTokens {

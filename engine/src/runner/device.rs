@@ -60,18 +60,14 @@ impl<B: Backend> DeviceRunner<B> {
 
     /// On every shard or on none, so that adapters which wait for room never hold any.
     fn lease(&self, id: AdapterId) -> Result<Option<Vec<B::Lease>>, KernelError> {
-        let (shards, parts) = (&self.shards, self.adapters.get(id));
-        let leases = parts.iter().enumerate().map(|(index, part)| {
-            (shards.backends[index].lease(part)).map_err(|cause| shards.blame(index, cause))
-        });
-        leases.collect()
+        let parts = self.shards.backends.iter().zip(self.adapters.get(id));
+        parts.map(|(backend, part)| backend.lease(&part)).collect()
     }
 
     fn are_ready(&self, leases: &[B::Lease]) -> Result<bool, KernelError> {
         let mut are_ready = true;
-        for (index, lease) in leases.iter().enumerate() {
-            let is_ready = self.shards.backends[index].is_ready(lease);
-            are_ready &= is_ready.map_err(|cause| self.shards.blame(index, cause))?;
+        for (backend, lease) in self.shards.backends.iter().zip(leases) {
+            are_ready &= backend.is_ready(lease)?;
         }
         Ok(are_ready)
     }

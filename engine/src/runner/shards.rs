@@ -50,7 +50,7 @@ impl<B: Backend> Shards<B> {
                 let input = inputs[index].lock().ok().and_then(|mut input| input.take());
                 work(index, input.expect("each shard runs once"))
             }));
-            let outcome = outcome.unwrap_or_else(|panic| Err(from_panic(&*panic).into()));
+            let outcome = outcome.unwrap_or_else(|panic| Err(from_panic(index, &*panic).into()));
             let has_failed = outcome.is_err();
             (report.send((index, outcome))).expect("the receiver outlives the shards' work");
             if has_failed {
@@ -81,21 +81,13 @@ impl<B: Backend> Shards<B> {
         results.sort_unstable_by_key(|&(index, _)| index);
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
-
-    /// For a call that involves no other shard. Only an error that ends the engine names the shard.
-    pub(super) fn blame(&self, index: usize, cause: KernelError) -> KernelError {
-        match cause {
-            KernelError::Device(_) if self.backends.len() > 1 => cause.on_shard(index),
-            _ => cause,
-        }
-    }
 }
 
-fn from_panic(panic: &(dyn Any + Send)) -> KernelError {
+fn from_panic(index: usize, panic: &(dyn Any + Send)) -> KernelError {
     let message = panic.downcast_ref::<String>().map(String::as_str);
     let message = message.or(panic.downcast_ref::<&str>().copied());
     KernelError::Device(format!(
-        "an internal error: {}",
+        "shard {index}: an internal error: {}",
         message.unwrap_or("the log has it in full")
     ))
 }
@@ -115,7 +107,8 @@ impl ShardError for KernelError {
 
     fn on_shard(self, index: usize) -> Self {
         match self {
-            Self::Device(cause) => Self::Device(format!("shard {index}: {cause}")),
+            // A back end names the device that failed, which need not be the one that noticed.
+            Self::Device(_) => self,
             cause => Self::Device(format!("shard {index}: {cause}")),
         }
     }
