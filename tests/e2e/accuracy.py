@@ -14,10 +14,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import smollm2_nf4
 from openai import OpenAI
 from serving import ADAPTERS, REAL_MODEL, REFERENCE, ROOT, Server, serve
 
 TINY_MODELS = sorted(path.parent for path in REFERENCE.glob("tiny/*/expected.json"))
+QUANTIZED_MODELS = sorted(path.parent for path in REFERENCE.glob("quantized/*/expected.json"))
+MOST_TIMES_THE_BF16_ERROR = 3
 TABLE_MARK = "<!-- tests/e2e/accuracy.py writes everything below this line. -->\n"
 
 Case = dict[str, Any]
@@ -150,13 +153,22 @@ def table(measurements: dict[str, list[Measurement]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
+def assert_within_tolerance(model: str, measurements: list[Measurement]) -> None:
+    print(table({model: measurements}))
+    worst = max(measurements, key=lambda case: case.times_the_bf16_error())
+    assert worst.times_the_bf16_error() <= MOST_TIMES_THE_BF16_ERROR, worst
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         with serve(Path(scratch), REAL_MODEL, "--adapters", ADAPTERS) as server:
             measurements = {REAL_MODEL.split("/")[1]: measure_real_model(server)}
-        for model in TINY_MODELS:
+        with smollm2_nf4.served(Path(tempfile.mkdtemp(dir=scratch))) as server:
+            measurements["The same in NF4"] = measure(server, smollm2_nf4.CASES)
+        for model in TINY_MODELS + QUANTIZED_MODELS:
             folder = Path(tempfile.mkdtemp(dir=scratch))
-            measurements[f"tiny `{model.name}`"] = measure_tiny_model(model, folder)
+            label = f"{model.parent.name} `{model.name}`"
+            measurements[label] = measure_tiny_model(model, folder)
     page = ROOT / "docs" / "reference" / "accuracy.md"
     prose, _ = page.read_text().split(TABLE_MARK)
     page.write_text(f"{prose}{TABLE_MARK}\n{table(measurements)}")

@@ -7,28 +7,28 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from accuracy import (
+    MOST_TIMES_THE_BF16_ERROR,
+    QUANTIZED_MODELS,
     TINY_MODELS,
+    assert_within_tolerance,
     decode_error,
     measure_real_model,
     measure_tiny_merges,
     measure_tiny_model,
     serve_tiny,
-    table,
 )
 from serving import REAL_MODEL, REFERENCE, ROOT, serve
 
-MOST_TIMES_THE_BF16_ERROR = 3
 MOST_INT8_PERPLEXITY_RATIO = 1.02
-
-
-def assert_within_tolerance(model, measurements):
-    print(table({model: measurements}))
-    worst = max(measurements, key=lambda case: case.times_the_bf16_error())
-    assert worst.times_the_bf16_error() <= MOST_TIMES_THE_BF16_ERROR, worst
 
 
 @pytest.mark.parametrize("model", TINY_MODELS, ids=lambda model: model.name)
 def test_tiny_model_matches_transformers(model, tmp_path):
+    assert_within_tolerance(model.name, measure_tiny_model(model, tmp_path))
+
+
+@pytest.mark.parametrize("model", QUANTIZED_MODELS, ids=lambda model: model.name)
+def test_tiny_quantized_model_matches_transformers_on_the_unpacked_weights(model, tmp_path):
     assert_within_tolerance(model.name, measure_tiny_model(model, tmp_path))
 
 

@@ -8,13 +8,12 @@ import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from accuracy import measure, table
+from accuracy import assert_within_tolerance, measure
 from replies import Reply, ask
 from serving import REFERENCE, serve
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 CASES = json.loads((REFERENCE / "granite" / "expected.json").read_text())["cases"]
-MOST_TIMES_THE_BF16_ERROR = 3
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +30,7 @@ def granite(tmp_path_factory):
 
 
 def test_logprobs_match_transformers_and_peft(granite):
-    measurements = measure(granite, CASES)
-    print(table({MODEL: measurements}))
-    worst = max(measurements, key=lambda case: case.times_the_bf16_error())
-    assert worst.times_the_bf16_error() <= MOST_TIMES_THE_BF16_ERROR, worst
+    assert_within_tolerance(MODEL, measure(granite, CASES))
 
 
 def test_chats_end_with_the_text_that_generate_gives(granite):

@@ -79,6 +79,22 @@ def score(model: Any, tokens: list[int]) -> torch.Tensor:
     return logits.float().log_softmax(-1).gather(1, ids[1:, None])[:, 0]
 
 
+def greedy(model: Any, prompt: list[int], end: int, most_tokens: int) -> tuple[list[int], float]:
+    """The reply, and the least lead in nats that one of its tokens has over the next best."""
+    ids = torch.tensor([prompt])
+    output = model.generate(
+        input_ids=ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=most_tokens,
+        eos_token_id=end,
+        do_sample=False,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    best, second = torch.cat(output.logits).topk(2).values.T
+    return output.sequences[0, len(prompt) :].tolist(), float((best - second).min())
+
+
 def scored_case(f32: Any, bf16: Any, adapter: str | None, prompt: list[int], forced: int) -> Case:
     tokens = prompt + [forced] * FORCED_TOKENS
     exact = score(f32, tokens)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from cases import DTYPES, Case, load, scored_case
+from cases import DTYPES, Case, greedy, load, scored_case
 from make_tiny import times_the_bf16_error
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import ParamWrapper
@@ -64,18 +64,7 @@ def save_adapter() -> None:
 
 def greedy_reply(model: Any, tokenizer: Any, prompt: list[int]) -> list[int] | None:
     """`None` if it has a near tie."""
-    ids = torch.tensor([prompt])
-    output = model.generate(
-        input_ids=ids,
-        attention_mask=torch.ones_like(ids),
-        max_new_tokens=MOST_REPLY_TOKENS,
-        do_sample=False,
-        output_logits=True,
-        return_dict_in_generate=True,
-    )
-    reply: list[int] = output.sequences[0, len(prompt) :].tolist()
-    best, second = torch.cat(output.logits).topk(2).values.T
-    lead = (best - second).min()
+    reply, lead = greedy(model, prompt, tokenizer.eos_token_id, MOST_REPLY_TOKENS)
     print(f"{tokenizer.decode(reply)!r} leads by {lead:.2f}", flush=True)
     if reply[-1] != tokenizer.eos_token_id:
         raise SystemExit("that reply does not end: ask something else, or lower GAIN")

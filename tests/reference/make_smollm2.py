@@ -44,21 +44,32 @@ CONVERSATIONS = {
 }
 
 
-def conversation_case(adapter_name: str | None, texts: list[str]) -> Case:
-    adapter = ADAPTERS / adapter_name if adapter_name else None
-    roles = ["user", "assistant", "user"]
-    prompt = AutoTokenizer.from_pretrained(MODEL).apply_chat_template(
-        [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)],
+def tokenizer_of(adapter: Path | None) -> Tokenizer:
+    if adapter and (adapter / "tokenizer.json").exists():
+        return Tokenizer.from_file(str(adapter / "tokenizer.json"))
+    return Tokenizer.from_pretrained(MODEL)
+
+
+def added_tokens(adapter: Path | None) -> int:
+    return int(tokenizer_of(adapter).get_vocab_size() - tokenizer_of(None).get_vocab_size())
+
+
+def chat_prompt(adapter: Path | None, messages: list[dict[str, str]]) -> list[int]:
+    text = AutoTokenizer.from_pretrained(MODEL).apply_chat_template(
+        messages,
         chat_template=(adapter / "chat_template.jinja").read_text() if adapter else None,
         add_generation_prompt=True,
         tokenize=False,
     )
-    tokenizer = base_tokenizer = Tokenizer.from_pretrained(MODEL)
-    if adapter and (adapter / "tokenizer.json").exists():
-        tokenizer = Tokenizer.from_file(str(adapter / "tokenizer.json"))
-    added_tokens = tokenizer.get_vocab_size() - base_tokenizer.get_vocab_size()
-    (forced,) = tokenizer.encode(FORCED_TEXT).ids
-    return make_case(MODEL, adapter, tokenizer.encode(prompt).ids, forced, added_tokens)
+    return list(tokenizer_of(adapter).encode(text).ids)
+
+
+def conversation_case(adapter_name: str | None, texts: list[str]) -> Case:
+    adapter = ADAPTERS / adapter_name if adapter_name else None
+    roles = ["user", "assistant", "user"]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    (forced,) = tokenizer_of(adapter).encode(FORCED_TEXT).ids
+    return make_case(MODEL, adapter, chat_prompt(adapter, messages), forced, added_tokens(adapter))
 
 
 if __name__ == "__main__":

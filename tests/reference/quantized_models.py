@@ -37,6 +37,8 @@ from tiny_adapters import (
 )
 from tiny_models import FULL, TinyModel, normal
 
+Settings = dict[str, Any]
+
 FAMILIES = all_models()
 WIDTHS = {
     "hidden_size": 128,
@@ -45,8 +47,8 @@ WIDTHS = {
     "num_key_value_heads": 2,
     "head_dim": 32,
 }
-ONE_LAYER = {"num_hidden_layers": 1}
-QWEN3_EXPERTS = {
+ONE_LAYER: Settings = {"num_hidden_layers": 1}
+QWEN3_EXPERTS: Settings = {
     "num_hidden_layers": 1,
     "mlp_only_layers": [],
     "num_local_experts": 5,
@@ -57,7 +59,7 @@ QWEN3_EXPERTS = {
 def wider(
     family: str,
     adapters: dict[str, TinyAdapter],
-    ours: dict[str, Any] | None = None,
+    ours: Settings | None = None,
     **settings: Any,
 ) -> TinyModel:
     """`ours` replaces fields of the `TinyModel`, and `settings` those of its text config."""
@@ -65,13 +67,13 @@ def wider(
     config = tiny.config.to_dict()
     config.get("text_config", config).update(WIDTHS | settings)
     # The family's own tiny model shows the faults of its decoder.
-    fields = {"faults": {}, "idle_weights": {}, "adapters": PLAIN | adapters} | (ours or {})
-    return replace(tiny, config=type(tiny.config).from_dict(config), **fields)
+    tiny = replace(tiny, faults={}, idle_weights={}, adapters=PLAIN | adapters)
+    return replace(tiny, config=type(tiny.config).from_dict(config), **(ours or {}))
 
 
 # AWQ's and GPTQ's checkpoints are in f16.
-IN_F16 = {"dtype": torch.float16}
-NARROWER_EXPERTS = {"draws": {"experts.down_proj": normal(0.15)}}
+IN_F16: Settings = {"dtype": torch.float16}
+NARROWER_EXPERTS: Settings = {"draws": {"experts.down_proj": normal(0.15)}}
 
 # DoRA's norms need the unpacked weights.
 DORA = {"dora": feature(NO_DORA, use_dora=True, target_modules="all-linear")}
@@ -96,9 +98,9 @@ SAVED_NORMS = {
     "saved_norms": feature(NO_SAVED_MODULES, modules_to_save=["input_layernorm", "norm"]),
 }
 
-INT4 = {"num_bits": 4, "type": "int", "strategy": "group"}
-INT8 = {"num_bits": 8, "type": "int"}
-FP8 = {"num_bits": 8, "type": "float"}
+INT4: Settings = {"num_bits": 4, "type": "int", "strategy": "group"}
+INT8: Settings = {"num_bits": 8, "type": "int"}
+FP8: Settings = {"num_bits": 8, "type": "float"}
 BY_TOKEN = {"strategy": "token", "dynamic": True}
 INT4_FAULTS = {
     "nibbles swapped": swapped_nibbles("weight_packed"),
@@ -211,7 +213,7 @@ MODELS: dict[str, tuple[TinyModel, Packer]] = {
     ),
     # Every 8-bit scheme. The two parts of the MLP's fused input differ.
     "compressed_mixed": (
-        wider("llama", DORA, **ONE_LAYER),
+        wider("llama", DORA, **ONE_LAYER, intermediate_size=384),
         CompressedTensors(
             [
                 scheme(r"re:.*[qkv]_proj$", **FP8, strategy="channel", inputs=FP8 | BY_TOKEN),
@@ -268,11 +270,13 @@ MODELS: dict[str, tuple[TinyModel, Packer]] = {
                     NO_EMBEDDING_LORA,
                     NO_HEAD_LORA,
                     target_modules=[EMBEDDING, HEAD],
+                    gain=1.5,
                     save_embedding_layers=False,
                 ),
                 "saved_head": feature(NO_SAVED_ROWS, modules_to_save=[HEAD]),
             },
             IN_F16,
+            **ONE_LAYER,
             vocab_size=328,
             tie_word_embeddings=False,
         ),

@@ -46,12 +46,21 @@ fn int8_results_are_identical_in_the_same_ways() {
 }
 
 fn check_identical(models: &[PathBuf], quantize: Option<Quantization>) {
+    check_identical_with(models, |options| EngineOptions {
+        quantize,
+        ..options
+    });
+}
+
+pub(crate) fn check_identical_with(
+    models: &[PathBuf],
+    adjust: impl Fn(EngineOptions) -> EngineOptions,
+) {
     for options in on_each_supported_kernel_set() {
         for model in models {
             let options = EngineOptions {
-                quantize,
                 max_model_len: Some(96),
-                ..options.clone()
+                ..adjust(options.clone())
             };
             let engine = Engine::load(model, &options).unwrap();
             let alone: Vec<Reply> = requests(&engine, model)

@@ -7,6 +7,7 @@ mod kv_cache;
 mod lifecycle;
 mod loading;
 mod prefix_cache;
+mod quantized;
 mod reference;
 mod sampling;
 #[path = "../../../tests/seeded.rs"]

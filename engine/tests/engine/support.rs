@@ -11,6 +11,11 @@ pub(crate) fn tiny(name: &str) -> PathBuf {
         .join(name)
 }
 
+/// A tiny model whose checkpoint is stored quantised.
+pub(crate) fn quantized(name: &str) -> PathBuf {
+    tiny("../quantized").join(name)
+}
+
 /// The folders in `folder`, in order.
 pub(crate) fn subfolders(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder)

@@ -38,7 +38,7 @@ class Gptq:
 
     @property
     def settings(self) -> Any:
-        return QuantizeConfig(**asdict(self), offload_to_disk=False)
+        return QuantizeConfig(**asdict(self), act_group_aware=False, offload_to_disk=False)
 
     def config(self) -> dict[str, Any]:
         # The rest of `meta` describes the calibration.
