@@ -1,4 +1,4 @@
-// Paged attention. Compile with -DBF16=0 or -DBF16=1, -DKEY_SIZE=N and -DVALUE_SIZE=N.
+// Paged attention. Compile with -DBF16 and -DFP8, each 0 or 1, -DKEY_SIZE=N and -DVALUE_SIZE=N.
 //
 // On KV heads the two sizes are the head size. On latents, VALUE_SIZE is the rank, and KEY_SIZE is
 // that with the rotary width added.
@@ -22,12 +22,20 @@ constexpr int PREFILL_KEYS = SLICES > 1 ? 16 : __CUDA_ARCH__ >= 800 && KEY_WIDTH
 // One warp's slice: the steps of 16 elements of a key, and the columns of a value.
 constexpr int STEPS = KEY_WIDTH / SLICES / 16;
 constexpr int COLUMNS = VALUE_WIDTH / SLICES;
+// Its first steps take its share of the codes, and the rest its share of the 16-bit elements.
+constexpr int CODE_STEPS = CODES / SLICES / 16;
 // The steps of a query that stay in registers. The largest slices read the rest again from L1 for
 // each tile, the more so where keys and values pass through registers too. On Blackwell the
 // compiler would spill registers with 8.
 constexpr int HELD_STEPS_OF_LARGE_SLICES =
     __CUDA_ARCH__ >= 1000 ? 4 : __CUDA_ARCH__ >= 800 ? 8 : 1;
 constexpr int HELD_STEPS = STEPS <= 12 ? STEPS : HELD_STEPS_OF_LARGE_SLICES;
+
+// Which of a whole key's steps is a slice's step `k`.
+__device__ __forceinline__ int key_step(int slice, int k) {
+  if (k < CODE_STEPS) return slice * CODE_STEPS + k;
+  return CODES / 16 + slice * (STEPS - CODE_STEPS) + k - CODE_STEPS;
+}
 
 // Turns each warp's scores over its slice into the whole scores. All the warps of a run add the
 // parts in one order, so they agree to the bit on the softmax.
@@ -82,10 +90,11 @@ __device__ __forceinline__ void attend(const Item* items, const int* table_start
   const int stop = (begin / KEYS + tiles * (item.split + 1) / item.splits) * KEYS;
 
   const int* page_table = pages + table_starts[item.sequence];
-  const half_t* key_plane = cache + kv_head * 2 * PLANE_ELEMENTS;
+  const half_t* key_plane = cache + kv_head * HEAD_ELEMENTS;
   auto prefetch = [&](Tile<KEYS>& tile, int offset, int first) {
     if (first < stop) {
       fetch<WARPS>(tile, key_plane + offset, page_stride, page_table, first, begin, end);
+      if (offset == 0) fetch_scales(tile, key_plane, page_stride, page_table, first, begin, end);
     }
     close_fetch();
   };
@@ -104,10 +113,11 @@ __device__ __forceinline__ void attend(const Item* items, const int* table_start
     const int query = min(own_query + 8 * half, last_query), row = query / group;
     position[half] = item.first_position + row;
     const size_t head = (size_t)(item.first_row + row) * heads + kv_head * group + query % group;
-    queries[half] = (const unsigned*)(q_rows + head * KEY_WIDTH + slice * 16 * STEPS) + t;
+    queries[half] = (const unsigned*)(q_rows + head * KEY_WIDTH + 16 * key_step(slice, 0)) + t;
   }
   auto load_queries = [&](int k) {
-    return uint4{queries[0][8 * k], queries[1][8 * k], queries[0][8 * k + 4], queries[1][8 * k + 4]};
+    const int at = 8 * (key_step(slice, k) - key_step(slice, 0));
+    return uint4{queries[0][at], queries[1][at], queries[0][at + 4], queries[1][at + 4]};
   };
   uint4 held[HELD_STEPS];
 #pragma unroll
@@ -126,15 +136,20 @@ __device__ __forceinline__ void attend(const Item* items, const int* table_start
 #pragma unroll
     for (int k = 0; k < STEPS; ++k) {
       const uint4 q = k < HELD_STEPS ? held[k % HELD_STEPS] : load_queries(k);
-      const int piece = 2 * (slice * STEPS + k) + lane / 8 % 2;
 #pragma unroll
       for (int n = 0; n < KEYS / 16; ++n) {
         unsigned b[4];
-        ptx::ldmatrix_x4(b, &keys.rows[16 * n + lane / 16 * 8 + lane % 8][piece]);
+        load_keys(b, keys, 16 * n, key_step(slice, k), k < CODE_STEPS);
         mma(s[2 * n], q.x, q.y, q.z, q.w, b[0], b[1]);
         mma(s[2 * n + 1], q.x, q.y, q.z, q.w, b[2], b[3]);
       }
+      if (k + 1 == CODE_STEPS) {
+        const Scales<KEYS> key_scales = load_scales(keys, 0);
+#pragma unroll
+        for (int i = 0; i < KEYS / 2; ++i) s[i / 4][i % 4] *= key_scales.at(i / 4, i % 2);
+      }
     }
+    const Scales<KEYS> value_scales = load_scales(keys, PLANES - 1);
     // Either barrier shows that every warp is done with the keys.
     if constexpr (SLICES > 1) {
       add_slices<WARPS, KEYS>(s);
@@ -164,7 +179,7 @@ __device__ __forceinline__ void attend(const Item* items, const int* table_start
           float& score = s[n][2 * half + i];
           const bool visible = (unsigned)(distance - 8 * n - i) < (unsigned)window;
           score = visible ? score * score_scale : NEGATIVE_INFINITY;
-          peak = fmaxf(peak, score);
+          peak = fmaxf(peak, value_scales.contribution(score, n, i));
         }
       }
       peak = fmaxf(peak, exchange(peak, 1));
@@ -179,7 +194,8 @@ __device__ __forceinline__ void attend(const Item* items, const int* table_start
         const float low = ptx::ex2(s[n][2 * half] - shift);
         const float high = ptx::ex2(s[n][2 * half + 1] - shift);
         total[half] += low + high;
-        p[n][half] = pack_in_range(low, high);
+        p[n][half] = pack_in_range(value_scales.scaled(low, s[n][2 * half], n, 0),
+                                   value_scales.scaled(high, s[n][2 * half + 1], n, 1));
       }
 #pragma unroll
       for (int n = 0; n < COLUMNS / 8; ++n) {
@@ -193,9 +209,8 @@ __device__ __forceinline__ void attend(const Item* items, const int* table_start
     for (int k = 0; k < KEYS / 16; ++k) {
 #pragma unroll
       for (int n = 0; n < COLUMNS / 16; ++n) {
-        const int piece = slice * (COLUMNS / 8) + 2 * n + lane / 16;
         unsigned b[4];
-        ptx::ldmatrix_x4_trans(b, &values.rows[16 * k + lane % 16][piece]);
+        load_values(b, values, 16 * k, slice * (COLUMNS / 16) + n);
         mma(o[2 * n], p[2 * k][0], p[2 * k][1], p[2 * k + 1][0], p[2 * k + 1][1], b[0], b[1]);
         mma(o[2 * n + 1], p[2 * k][0], p[2 * k][1], p[2 * k + 1][0], p[2 * k + 1][1], b[2], b[3]);
       }

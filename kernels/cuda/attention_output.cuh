@@ -2,7 +2,8 @@
 #pragma once
 #include "attention_layout.cuh"
 
-// A row of `partials`: an unnormalised output, its largest score, and its sum of weights.
+// A row of `partials`: an unnormalised output, the score that has a weight of 1, and the sum of
+// weights.
 constexpr int PARTIAL_STRIDE = VALUE_WIDTH + 2;
 constexpr int MERGE_THREADS = 128;
 constexpr float LOG2_E = 1.4426950409f;
@@ -24,7 +25,7 @@ struct Destination {
   const float* gates;
   int gate_stride, heads;
 
-  // What the head's sink adds to a whole sequence's sum of weights, whose largest score, in powers
+  // What the head's sink adds to a whole sequence's sum of weights, in which `largest`, in powers
   // of 2, has a weight of 1. Where that overflows, the output is 0, as it should be.
   __device__ __forceinline__ float sink_weight(int head, float largest) const {
     return !IS_LATENT && sinks ? ptx::ex2(LOG2_E * sinks[head] - largest) : 0.0f;

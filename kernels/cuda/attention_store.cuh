@@ -1,7 +1,7 @@
 // What comes before attention on KV heads: norms, rotation, and storing the new positions.
 #pragma once
 #include "adapter.cuh"
-#include "attention_layout.cuh"
+#include "attention_fp8.cuh"
 
 // Elements `at` to `at + 7` of a head in f32, with zeros past its end.
 __device__ __forceinline__ Eight load_part(const float* head, int at) {
@@ -94,6 +94,18 @@ __device__ __forceinline__ void rotate_heads(float* heads, int count, int gated,
   }
 }
 
+// A warp caches `factor` times one key or value. Only an FP8 cache has a `scale` for it.
+__device__ __forceinline__ void store_head(half_t* row, half_t* scale, const float* head,
+                                           float factor) {
+  if constexpr (FP8) {
+    store_codes(row, scale, [&](int i) { return head[i] * factor; });
+  } else {
+    for (int at = 8 * (threadIdx.x % 32); at < KEY_WIDTH; at += 8 * 32) {
+      store8(row + at, scaled(load_part(head, at), factor));
+    }
+  }
+}
+
 // Normalises and rotates each query and key head in place, then rounds them, once: the queries to
 // `queries`, and the keys and values to the cache.
 //
@@ -115,15 +127,15 @@ rotate_and_store(const int* __restrict__ slots, const int* __restrict__ position
   const int query_stride = (1 + is_gated) * KEY_SIZE, new_heads = projections > 0 ? kv_heads : 0;
   qkv += row * padded(heads * query_stride + projections * kv_heads * KEY_SIZE);
   float* keys = qkv + heads * query_stride;
+  half_t* scales = scale_in_slot(cache, page_stride, slot);
   cache = key_in_slot(cache, page_stride, slot);
 
-  // Values may be the keys before their norm, so each lane reads just what it will overwrite there.
+  // Values may be the keys before their norm, so each warp reads just what it will overwrite there.
   for (int head = threadIdx.x / 32; head < new_heads; head += STORE_THREADS / 32) {
     const float* value = keys + ((projections - 1) * kv_heads + head) * KEY_SIZE;
     const float scale = norms_values ? inverse_rms(value, value_epsilon) : 1.0f;
-    for (int at = 8 * (threadIdx.x % 32); at < KEY_WIDTH; at += 8 * 32) {
-      store8(cache + (2 * head + 1) * PLANE_ELEMENTS + at, scaled(load_part(value, at), scale));
-    }
+    store_head(cache + head * HEAD_ELEMENTS + PLANE_ELEMENTS,
+               scales + head * HEAD_ELEMENTS + PAGE_TOKENS, value, scale);
   }
   const uint4* adapter = adapters[row];
   normalise_heads(qkv, heads, query_stride, adapter, query_weight, query_norm_id, query_epsilon);
@@ -138,8 +150,8 @@ rotate_and_store(const int* __restrict__ slots, const int* __restrict__ position
   for (int i = 8 * threadIdx.x; i < heads * KEY_WIDTH; i += 8 * STORE_THREADS) {
     store8(queries + i, scaled(load_part(qkv + i / KEY_WIDTH * query_stride, i % KEY_WIDTH), scale));
   }
-  for (int i = 8 * threadIdx.x; i < new_heads * KEY_WIDTH; i += 8 * STORE_THREADS) {
-    const int head = i / KEY_WIDTH, at = i % KEY_WIDTH;
-    store8(cache + 2 * head * PLANE_ELEMENTS + at, load_part(keys + head * KEY_SIZE, at));
+  for (int head = threadIdx.x / 32; head < new_heads; head += STORE_THREADS / 32) {
+    store_head(cache + head * HEAD_ELEMENTS, scales + head * HEAD_ELEMENTS, keys + head * KEY_SIZE,
+               1.0f);
   }
 }

@@ -1,7 +1,7 @@
 // What comes before latent attention: storing the new latents, and putting the queries together.
 #pragma once
 #include "adapter.cuh"
-#include "attention_layout.cuh"
+#include "attention_fp8.cuh"
 
 constexpr int RANK = VALUE_SIZE;
 constexpr int ROPE = KEY_SIZE - VALUE_SIZE;
@@ -9,12 +9,12 @@ static_assert(RANK <= STORE_THREADS, "a thread takes one element of the latent")
 
 __device__ __forceinline__ float to_float(float value) { return value; }
 
-// Element `i` of `x` once it is rotated, or 0 past its end. Its partner is its neighbour if
+// Element `i` of `x` once it is rotated, or 0 outside it. Its partner is its neighbour if
 // `is_interleaved`, and else half of ROPE away.
 template <typename T>
 __device__ __forceinline__ float rotated(const T* x, int i, const float* angles,
                                          int is_interleaved) {
-  if (i >= ROPE) return 0.0f;
+  if (i < 0 || i >= ROPE) return 0.0f;
   const int pair = is_interleaved ? i / 2 : i % (ROPE / 2);
   const int low = is_interleaved ? 2 * pair : pair, high = low + (is_interleaved ? 1 : ROPE / 2);
   const float a = to_float(x[low]), b = to_float(x[high]);
@@ -36,14 +36,19 @@ rotate_and_store(const int* __restrict__ slots, const uint4* const* __restrict__
   if (slot < 0) return;
   angles += row * padded(ROPE);
   kv += row * padded(KEY_SIZE);
+  half_t* scale = scale_in_slot(cache, page_stride, slot);
   cache = key_in_slot(cache, page_stride, slot);
 
   const float own = threadIdx.x < RANK ? kv[threadIdx.x] : 0.0f;
   const float inverse = 1.0f / sqrtf(block_sum<STORE_THREADS>(own * own) / RANK + epsilon);
   weight = norm_weights(adapters[row], norm_id, NormWeights{weight, nullptr}).weight;
-  for (int i = threadIdx.x; i < KEY_WIDTH; i += STORE_THREADS) {
-    cache[i] = to_half(i < RANK ? own * inverse * weight[i]
-                                : rotated(kv + RANK, i - RANK, angles, is_interleaved));
+  if (FP8 && threadIdx.x < 32) {
+    store_codes(cache, scale, [&](int i) { return kv[i] * inverse * weight[i]; });
+  }
+  for (int i = CODES + threadIdx.x; i < KEY_WIDTH; i += STORE_THREADS) {
+    cache[i - CODES / 2] =
+        to_half(i < RANK ? own * inverse * weight[i]
+                         : rotated(kv + RANK, i - ROPE_START, angles, is_interleaved));
   }
 
   absorbed += row * padded(heads * RANK);
@@ -56,8 +61,9 @@ rotate_and_store(const int* __restrict__ slots, const uint4* const* __restrict__
   }
   for (int i = threadIdx.x; i < heads * REST; i += STORE_THREADS) {
     const int head = i / REST, at = COPIED + i % REST;
+    const half_t* query = unrotated + head * head_size;
     queries[head * KEY_WIDTH + at] =
         at < RANK ? absorbed[head * RANK + at]
-                  : to_half(rotated(unrotated + head * head_size, at - RANK, angles, is_interleaved));
+                  : to_half(rotated(query, at - ROPE_START, angles, is_interleaved));
   }
 }

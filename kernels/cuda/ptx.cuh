@@ -98,6 +98,21 @@ __device__ __forceinline__ void ldmatrix_x4_trans(unsigned (&m)[4], const void* 
                : "memory");
 }
 
+// The same two for two matrices. The other lanes' rows are not read, but must be valid.
+__device__ __forceinline__ void ldmatrix_x2(unsigned (&m)[2], const void* shared_row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(m[0]), "=r"(m[1])
+               : "r"((unsigned)__cvta_generic_to_shared(shared_row))
+               : "memory");
+}
+
+__device__ __forceinline__ void ldmatrix_x2_trans(unsigned (&m)[2], const void* shared_row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+               : "=r"(m[0]), "=r"(m[1])
+               : "r"((unsigned)__cvta_generic_to_shared(shared_row))
+               : "memory");
+}
+
 #if __CUDA_ARCH__ >= 800
 // c[16×8] += a[16×16] b[16×8]. a0, a1 and b0 are as in m16n8k8; a2, a3 and b1 repeat them at k + 8.
 __device__ __forceinline__ void mma_m16n8k16(float (&c)[4], unsigned a0, unsigned a1, unsigned a2,

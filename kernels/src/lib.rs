@@ -20,6 +20,7 @@ mod fp8;
 mod host;
 mod host_math;
 mod int8;
+mod kv_scale;
 mod operations;
 mod pages;
 mod quantized;

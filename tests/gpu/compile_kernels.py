@@ -18,6 +18,13 @@ ROOT = HERE.parents[1]
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 # The sizes of a key and a value: those of real heads, and then DeepSeek's latent.
 ATTENTION_SIZES = (*((size, size) for size in (64, 80, 96, 128, 256, 512)), (576, 512))
+# With an FP8 cache, for each path through the kernel: the commonest size, and those with the
+# fewest registers to spare.
+FP8_ATTENTION_SIZES = {
+    75: ((256, 256), (576, 512)),
+    90: ((128, 128), (512, 512)),
+    120: ((256, 256), (576, 512)),
+}
 # Qwen3.5's, and Nemotron's with its two head sizes.
 STATE_FIELDS = ("KEY_HEADS", "VALUE_HEADS", "KEY_SIZE", "VALUE_SIZE", "CONV_WIDTH")
 STATE_SHAPES = ((16, 32, 128, 128, 4), (8, 64, 128, 64, 4), (8, 128, 128, 80, 4))
@@ -66,14 +73,20 @@ class Outcome:
         return None if kernels else "has no kernel in ptxas's report"
 
 
+def attention(architecture: int, bf16: int, fp8: int, key: int, value: int) -> Variant:
+    macros = (f"BF16={bf16}", f"FP8={fp8}", f"KEY_SIZE={key}", f"VALUE_SIZE={value}")
+    return Variant("attention.cu", architecture, macros)
+
+
 def variants(architectures: Sequence[int]) -> Iterator[Variant]:
     for architecture in architectures:
         for bf16 in (0, 1) if architecture >= FIRST_WITH_BF16 else (0,):
             yield Variant("core.cu", architecture, (f"BF16={bf16}",))
             yield Variant("grouped.cu", architecture, (f"BF16={bf16}",))
             for key, value in ATTENTION_SIZES:
-                macros = (f"BF16={bf16}", f"KEY_SIZE={key}", f"VALUE_SIZE={value}")
-                yield Variant("attention.cu", architecture, macros)
+                yield attention(architecture, bf16, 0, key, value)
+        for key, value in FP8_ATTENTION_SIZES.get(architecture, ()):
+            yield attention(architecture, int(architecture >= FIRST_WITH_BF16), 1, key, value)
         for bf16 in QUANTIZED_BF16.get(architecture, ()):
             for code in CODES:
                 yield Variant("quantized.cu", architecture, (f"BF16={bf16}", f"CODE={code}"))

@@ -54,8 +54,8 @@ FAULTS = [
     Fault(
         "index: a page's values are stored over its keys",
         "attention_store.cuh",
-        "(2 * head + 1) * PLANE_ELEMENTS",
-        "2 * head * PLANE_ELEMENTS",
+        "head * HEAD_ELEMENTS + PLANE_ELEMENTS",
+        "head * HEAD_ELEMENTS",
     ),
     Fault(
         "index: the embedding takes the next token's row",

@@ -1,4 +1,4 @@
-"""Windows, choices and recurrent states in the KV cache, over HTTP on an emulated T4."""
+"""Windows, choices, FP8 and recurrent states in the KV cache, over HTTP on an emulated T4."""
 
 import json
 from pathlib import Path
@@ -11,10 +11,14 @@ from serving import REFERENCE, Server, serve
 MODEL = REFERENCE / "tiny" / "qwen2"
 # For two runs in float16 that add in different orders.
 TOLERANCE = 0.03
+# Such runs also round a few cached elements to different e4m3 codes, which are about 10% apart.
+FP8_TOLERANCE = 0.1
 WRAPPER = "env GPU_EMULATOR_CARD=T4 tests/gpu/emulate"
 
 
-def check_choices(server: Server, prompt: list[int], tokens: int, **fields: Any) -> Any:
+def check_choices(
+    server: Server, prompt: list[int], tokens: int, tolerance: float = TOLERANCE, **fields: Any
+) -> Any:
     """Generates two choices, and compares each with its score as a prompt, which reuses no page."""
     complete = server.client.sdk().completions.create
     reply = complete(
@@ -34,7 +38,7 @@ def check_choices(server: Server, prompt: list[int], tokens: int, **fields: Any)
         ).to_dict()["choices"][0]
         expected = scored["logprobs"]["token_logprobs"][len(prompt) :]
         assert len(expected) == tokens
-        assert choice["logprobs"]["token_logprobs"] == pytest.approx(expected, abs=TOLERANCE)
+        assert choice["logprobs"]["token_logprobs"] == pytest.approx(expected, abs=tolerance)
     return reply
 
 
@@ -45,6 +49,13 @@ def test_choices_that_outgrow_the_pool_score_as_prompts_do(tmp_path: Path) -> No
     flags = ("--kv-memory", str(96 * token_bytes), "--max-num-batched-tokens", "8")
     with serve(tmp_path, MODEL, *flags, wrapper=WRAPPER, device="cuda") as server:
         check_choices(server, list(range(5, 42)), 100)
+
+
+def test_choices_in_an_fp8_cache_score_as_prompts_do(tmp_path: Path) -> None:
+    flags = ("--kv-cache-dtype", "fp8", "--kv-memory", "1MiB")
+    with serve(tmp_path, MODEL, *flags, wrapper=WRAPPER, device="cuda") as server:
+        server.process.printed(r"(FP8 KV cache)")
+        check_choices(server, list(range(5, 42)), 40, FP8_TOLERANCE)
 
 
 def test_a_hybrid_goes_on_from_snapshots_and_drafts(tmp_path: Path) -> None:

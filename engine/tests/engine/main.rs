@@ -1,6 +1,7 @@
 //! The engine on the tiny reference models, through its public interface.
 
 mod adapters;
+mod fp8_cache;
 mod hybrids;
 mod invariance;
 mod kv_cache;

@@ -42,6 +42,7 @@ pub enum Check {
     Mamba2,
     Quantized,
     GroupedQuantized,
+    Fp8Cache,
 }
 
 /// The case in which a back end was furthest from the reference.
@@ -63,7 +64,7 @@ type Results = Vec<(String, Vec<f32>)>;
 type Outcome = Result<Results, KernelError>;
 
 impl Check {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Embed,
         Self::RotaryAngles,
         Self::Norm,
@@ -80,6 +81,7 @@ impl Check {
         Self::Attention,
         Self::LatentAttention,
         Self::ReusedPages,
+        Self::Fp8Cache,
         Self::GatedDelta,
         Self::Mamba2,
         Self::Sampling,
@@ -103,6 +105,7 @@ impl Check {
             Self::Attention => "attention",
             Self::LatentAttention => "latent attention",
             Self::ReusedPages => "reused KV pages",
+            Self::Fp8Cache => "FP8 KV cache",
             Self::GatedDelta => "recurrent gated delta net",
             Self::Mamba2 => "recurrent Mamba-2",
             Self::Sampling => "sampling",
@@ -160,6 +163,7 @@ impl Check {
             Self::Attention => attention::attention(backend, inputs),
             Self::LatentAttention => attention::latent_attention(backend, inputs),
             Self::ReusedPages => attention::reused_pages(backend, inputs),
+            Self::Fp8Cache => attention::fp8_cache(backend, inputs),
             Self::GatedDelta => recurrent::gated_delta(backend, inputs),
             Self::Mamba2 => recurrent::mamba2(backend, inputs),
             Self::Sampling => sampling::sampling(backend, inputs),

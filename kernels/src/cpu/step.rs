@@ -28,7 +28,7 @@ pub(super) struct ThreadScratch {
     pub(super) operands: Scratch,
     pub(super) floats: Scratch,
     pub(super) totals: Scratch,
-    pub(super) latent_values: Scratch,
+    pub(super) kv_block: Scratch,
 }
 
 /// Consecutive rows whose keys and values go to one page.

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::card::Card;
 use crate::error::Result;
-use crate::{Dtype, KernelError, StateShape};
+use crate::{Dtype, KernelError, KvDtype, StateShape};
 
 /// A file of kernels/cuda: its name and its text.
 type Source = (&'static str, &'static str);
@@ -25,6 +25,7 @@ macro_rules! source {
 const HEADERS: &[Source] = &[
     source!("activation.cuh"),
     source!("adapter.cuh"),
+    source!("attention_fp8.cuh"),
     source!("attention_layout.cuh"),
     source!("attention_output.cuh"),
     source!("attention_store.cuh"),
@@ -73,9 +74,16 @@ impl Program {
         }
     }
 
-    pub(super) fn attention(card: &Card, dtype: Dtype, key_size: usize, value_size: usize) -> Self {
+    pub(super) fn attention(
+        card: &Card,
+        dtype: Dtype,
+        kv_dtype: KvDtype,
+        [key_size, value_size]: [usize; 2],
+    ) -> Self {
         let mut program = Self::core(card, dtype);
         program.source = source!("attention.cu");
+        let is_fp8 = u8::from(kv_dtype == KvDtype::Fp8);
+        program.options.push(format!("-DFP8={is_fp8}"));
         program.options.push(format!("-DKEY_SIZE={key_size}"));
         program.options.push(format!("-DVALUE_SIZE={value_size}"));
         program

@@ -13,7 +13,7 @@ use crate::{Dtype, PAGE_TOKENS, PageLayout};
 const PAGE_ALIGNMENT: usize = 64;
 
 pub struct KvPool {
-    /// It is never cleared, because the kernels read only positions that the sequence has written.
+    /// It is never cleared, because the kernels use only positions that the sequence has written.
     memory: Allocation,
     pub(super) pages: usize,
     page_bytes: usize,
@@ -35,7 +35,7 @@ impl KvPool {
     ) -> Result<Self> {
         let mut programs = HashMap::new();
         for layer in &layout.layers {
-            let tiling = Tiling::of(layer.shape);
+            let tiling = Tiling::of(layer.shape, layout.dtype);
             if let Entry::Vacant(entry) = programs.entry(tiling) {
                 entry.insert(Arc::new(AttentionKernels::load(context, dtype, tiling)?));
             }
@@ -49,7 +49,7 @@ impl KvPool {
         );
         let (starts, _) = layout.place(layer_bytes);
         let layers = (layout.layers.iter().zip(starts)).map(|(layer, start)| Layer {
-            kernels: Arc::clone(&programs[&Tiling::of(layer.shape)]),
+            kernels: Arc::clone(&programs[&Tiling::of(layer.shape, layout.dtype)]),
             shape: layer.shape,
             group: layer.group,
             cache: memory.address() + start as Address,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::recurrent::State;
-use crate::{PAGE_TOKENS, PageLayout};
+use crate::{KvDtype, KvShape, PAGE_TOKENS, PageLayout, kv_scale};
 
 pub struct KvPool {
     pub(super) layout: PageLayout,
@@ -26,7 +26,14 @@ impl KvPool {
         self.pages.insert(to, self.pages[&from].clone());
     }
 
-    pub(super) fn store(&mut self, page: u32, layer: usize, position: usize, values: Vec<f32>) {
+    pub(super) fn store(&mut self, page: u32, layer: usize, position: usize, mut values: Vec<f32>) {
+        match (self.layout.dtype, self.layout.layers[layer].shape) {
+            (KvDtype::Auto, _) => {}
+            (KvDtype::Fp8, KvShape::Heads { head_size, .. }) => {
+                values.chunks_mut(head_size).for_each(kv_scale::round);
+            }
+            (KvDtype::Fp8, KvShape::Latent { rank, .. }) => kv_scale::round(&mut values[..rank]),
+        }
         let page = self.pages.entry(page).or_default();
         page.insert((layer, position % PAGE_TOKENS), values);
     }

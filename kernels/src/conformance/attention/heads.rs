@@ -1,5 +1,6 @@
 //! Cases for attention on KV heads.
 
+use super::fp8::{make_extreme, vary_sizes};
 use super::{
     Chunks, Harness as _, LAYER, LONG, PAGES, SHORT, Steps, batch_with_adapter, frequencies,
     layout_around,
@@ -7,7 +8,9 @@ use super::{
 use crate::conformance::inputs::{Inputs, LIMITS, buffer};
 use crate::conformance::{Outcome, Results, label_rows};
 use crate::error::Result;
-use crate::{Attention, Backend, KvShape, KvSource, Norm, NormKind, PositionScale, Precision};
+use crate::{
+    Attention, Backend, KvDtype, KvShape, KvSource, Norm, NormKind, PositionScale, Precision,
+};
 
 #[derive(Debug, Clone, Copy)]
 struct Heads {
@@ -26,6 +29,9 @@ struct Heads {
     value_norm: bool,
     sinks: bool,
     is_gated: bool,
+    dtype: KvDtype,
+    /// See [`make_extreme`].
+    is_extreme: bool,
 }
 
 const GROUPED: Heads = Heads {
@@ -42,6 +48,8 @@ const GROUPED: Heads = Heads {
     value_norm: false,
     sinks: false,
     is_gated: false,
+    dtype: KvDtype::Auto,
+    is_extreme: false,
 };
 
 /// Each size costs a GPU one more program to compile, so the options share a few.
@@ -64,6 +72,18 @@ const CASES: &[(Heads, Steps)] = &[
     (Heads { size: 22, rotary: 6, sinks: true, is_gated: true, ..KEYS_AS_VALUES }, SHORT),
     (Heads { size: 22, rotary: 22, position_scale: Some(EVERY_20), ..GROUPED }, SHORT),
 ];
+#[rustfmt::skip]
+const FP8_CASES: &[(Heads, Steps)] = &[
+    (FP8, SHORT),
+    (Heads { rotary: 0, is_extreme: true, ..FP8 }, SHORT),
+    (Heads { source: KvSource::Cached, window: Some(21), softcap: Some(1.5), ..FP8 }, SHORT),
+    (Heads { queries: 2, kv: 1, sinks: true, is_gated: true, ..FP8 }, LONG),
+    (Heads { queries: 2, size: 300, rotary: 0, dtype: KvDtype::Fp8, ..KEYS_AS_VALUES }, SHORT),
+];
+const FP8: Heads = Heads {
+    dtype: KvDtype::Fp8,
+    ..GROUPED
+};
 const NORMED: Heads = Heads {
     query_norm: true,
     key_norm: true,
@@ -83,6 +103,17 @@ impl Heads {
     fn qkv_width(self, source: KvSource) -> usize {
         let queries = self.queries * (1 + usize::from(self.is_gated));
         (queries + source.projections() * self.kv) * self.size
+    }
+
+    fn shape_for_fp8(self, qkv: &mut [f32], source: KvSource) {
+        vary_sizes(qkv, self.size, self.key_norm || self.value_norm);
+        if self.is_extreme {
+            for row in qkv.chunks_mut(self.qkv_width(source)) {
+                let (queries, kv) = row.split_at_mut(self.queries * self.size);
+                let (keys, values) = kv.split_at_mut(self.kv * self.size);
+                make_extreme([queries, keys, values], self.size);
+            }
+        }
     }
 }
 
@@ -105,10 +136,10 @@ struct Harness<'a, B: Backend> {
 
 impl<'a, B: Backend> Harness<'a, B> {
     fn new(backend: &'a B, inputs: &mut Inputs, heads: Heads) -> Result<Self> {
-        let layout = layout_around(KvShape::Heads {
+        let shape = KvShape::Heads {
             kv_heads: heads.kv,
             head_size: heads.size,
-        });
+        };
         let sources = match heads.source {
             KvSource::Cached => vec![KvSource::KeysAndValues, KvSource::Cached],
             source => vec![source],
@@ -124,7 +155,7 @@ impl<'a, B: Backend> Harness<'a, B> {
             backend,
             heads,
             step: backend.new_step(LIMITS)?,
-            pool: backend.new_kv_pool(&layout, PAGES)?,
+            pool: backend.new_kv_pool(&layout_around(shape, heads.dtype), PAGES)?,
             frequencies: backend.load_vector(&frequencies(rotary))?,
             norms: [
                 inputs.norm(backend, NormKind::Rms, heads.size, 0)?,
@@ -148,8 +179,16 @@ impl<B: Backend> super::Harness<B> for Harness<'_, B> {
     fn run(&mut self, chunks: &Chunks, values: &mut dyn FnMut(usize) -> Vec<f32>) -> Outcome {
         let (backend, heads) = (self.backend, self.heads);
         let batch = batch_with_adapter(chunks, heads.window, self.adapter.clone());
+        let is_fp8 = heads.dtype == KvDtype::Fp8;
         for (source, qkv) in &mut self.qkv {
-            backend.write_buffer(qkv, &values(batch.tokens.len() * heads.qkv_width(*source)))?;
+            let mut values = values(batch.tokens.len() * heads.qkv_width(*source));
+            if is_fp8 {
+                heads.shape_for_fp8(&mut values, *source);
+            }
+            backend.write_buffer(qkv, &values)?;
+        }
+        if is_fp8 && heads.rotary > 0 {
+            backend.write_buffer(&mut self.angles, &values(batch.tokens.len() * heads.rotary))?;
         }
         let attention = |source| Attention {
             source,
@@ -164,7 +203,9 @@ impl<B: Backend> super::Harness<B> for Harness<'_, B> {
             ..Attention::plain(LAYER, heads.queries, 3.0 / (heads.size as f32).sqrt())
         };
         backend.run(&mut self.step, &batch, |step| {
-            backend.rotary_angles(step, [&self.frequencies; 2], 1.0, &mut self.angles)?;
+            if !is_fp8 {
+                backend.rotary_angles(step, [&self.frequencies; 2], 1.0, &mut self.angles)?;
+            }
             let angles = (heads.rotary > 0).then_some(&self.angles);
             self.qkv.iter_mut().try_for_each(|(source, qkv)| {
                 backend.attend(
@@ -203,6 +244,35 @@ pub(super) fn reused_pages<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outc
     };
     for heads in [GROUPED, padded] {
         results.extend(Harness::new(backend, inputs, heads)?.reuse_pages(backend, inputs)?);
+    }
+    Ok(results)
+}
+
+pub(super) fn in_fp8<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let mut results = Harness::new(backend, inputs, FP8)?.reuse_pages(backend, inputs)?;
+    for &(heads, steps) in FP8_CASES {
+        results.extend(Harness::new(backend, inputs, heads)?.run_steps(steps, inputs)?);
+    }
+    results.extend(overflows(backend, inputs)?);
+    Ok(results)
+}
+
+/// Which outputs are NaN, where one sequence's key and another's value have an infinite element.
+fn overflows<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let heads = Heads {
+        rotary: 0,
+        sinks: true,
+        ..FP8
+    };
+    let width = heads.qkv_width(heads.source);
+    let mut results = Harness::new(backend, inputs, heads)?.run(&[(0, 1); 3], &mut |count| {
+        let mut values = inputs.values(count, 1.0);
+        values[heads.queries * heads.size] = f32::NEG_INFINITY;
+        values[2 * width - 1] = f32::INFINITY;
+        values
+    })?;
+    for output in results.iter_mut().flat_map(|(_, row)| row) {
+        *output = f32::from(output.is_nan());
     }
     Ok(results)
 }

@@ -1,5 +1,6 @@
 //! Cases for latent attention.
 
+use super::fp8::vary_sizes;
 use super::{
     Chunks, Harness as _, LAYER, LONG, PAGES, SHORT, Steps, batch_with_adapter, frequencies,
     layout_around,
@@ -7,7 +8,7 @@ use super::{
 use crate::conformance::inputs::{Inputs, LIMITS, buffer};
 use crate::conformance::{Outcome, Results, label_rows};
 use crate::error::Result;
-use crate::{Backend, KvShape, LatentAttention, LatentInputs, Norm, NormKind, Precision};
+use crate::{Backend, KvDtype, KvShape, LatentAttention, LatentInputs, Norm, NormKind, Precision};
 
 #[derive(Debug, Clone, Copy)]
 struct Latent {
@@ -15,6 +16,7 @@ struct Latent {
     rank: usize,
     rope: usize,
     interleaves_rope: bool,
+    dtype: KvDtype,
 }
 
 /// No size fits a tile.
@@ -23,6 +25,7 @@ const SMALL: Latent = Latent {
     rank: 21,
     rope: 6,
     interleaves_rope: true,
+    dtype: KvDtype::Auto,
 };
 /// The elements of a query head before those that rotate.
 const UNROTATED: usize = 5;
@@ -36,6 +39,16 @@ const CASES: &[(Latent, Steps)] = &[
     (Latent { heads: 70, ..SMALL }, BRIEF),
     (Latent { heads: 20, rank: 512, rope: 64, ..SMALL }, BRIEF),
 ];
+#[rustfmt::skip]
+const FP8_CASES: &[(Latent, Steps)] = &[
+    (FP8, SHORT),
+    (Latent { heads: 2, ..FP8 }, LONG),
+    (Latent { heads: 20, rank: 512, rope: 64, ..FP8 }, BRIEF),
+];
+const FP8: Latent = Latent {
+    dtype: KvDtype::Fp8,
+    ..SMALL
+};
 
 struct Harness<'a, B: Backend> {
     backend: &'a B,
@@ -65,11 +78,12 @@ impl<'a, B: Backend> Harness<'a, B> {
     fn new(backend: &'a B, inputs: &mut Inputs, latent: Latent) -> Result<Self> {
         let Latent { rank, rope, .. } = latent;
         let [queries, absorbed, kv] = latent.input_widths();
+        let layout = layout_around(KvShape::Latent { rank, rope }, latent.dtype);
         Ok(Self {
             backend,
             latent,
             step: backend.new_step(LIMITS)?,
-            pool: backend.new_kv_pool(&layout_around(KvShape::Latent { rank, rope }), PAGES)?,
+            pool: backend.new_kv_pool(&layout, PAGES)?,
             frequencies: backend.load_vector(&frequencies(rope))?,
             norm: inputs.norm(backend, NormKind::Rms, rank, 1)?,
             adapter: inputs.norm_adapter(backend, NormKind::Rms, rank)?,
@@ -92,8 +106,13 @@ impl<B: Backend> super::Harness<B> for Harness<'_, B> {
     fn run(&mut self, chunks: &Chunks, values: &mut dyn FnMut(usize) -> Vec<f32>) -> Outcome {
         let (backend, latent) = (self.backend, self.latent);
         let batch = batch_with_adapter(chunks, None, self.adapter.clone());
-        for (input, width) in self.inputs.iter_mut().zip(latent.input_widths()) {
-            backend.write_buffer(input, &values(batch.tokens.len() * width))?;
+        let mut values = (latent.input_widths()).map(|width| values(batch.tokens.len() * width));
+        if latent.dtype == KvDtype::Fp8 {
+            let [.., kv] = &mut values;
+            vary_sizes(kv, latent.rank + latent.rope, true);
+        }
+        for (input, values) in self.inputs.iter_mut().zip(&values) {
+            backend.write_buffer(input, values)?;
         }
         let attention = LatentAttention {
             layer: LAYER,
@@ -132,4 +151,12 @@ pub(in crate::conformance) fn latent_attention<B: Backend>(
 
 pub(super) fn reused_pages<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
     Harness::new(backend, inputs, SMALL)?.reuse_pages(backend, inputs)
+}
+
+pub(super) fn in_fp8<B: Backend>(backend: &B, inputs: &mut Inputs) -> Outcome {
+    let mut results = Harness::new(backend, inputs, FP8)?.reuse_pages(backend, inputs)?;
+    for &(latent, steps) in FP8_CASES {
+        results.extend(Harness::new(backend, inputs, latent)?.run_steps(steps, inputs)?);
+    }
+    Ok(results)
 }

@@ -1,14 +1,16 @@
 //! Cases for rotary embedding and paged attention.
 
+mod fp8;
 mod heads;
 mod latent;
 
+pub(super) use fp8::fp8_cache;
 pub(super) use heads::attention;
 pub(super) use latent::latent_attention;
 
 use super::inputs::{Inputs, grouped_batch};
 use super::{Outcome, Results};
-use crate::{Backend, Batch, KvLayer, KvShape, PageLayout, Segment};
+use crate::{Backend, Batch, KvDtype, KvLayer, KvShape, PageLayout, Segment};
 
 /// One step: each sequence's first position, and its rows.
 type Chunks = [(usize, usize)];
@@ -36,7 +38,7 @@ const LAYER: usize = 2;
 const GROUP: usize = 1;
 
 /// [`LAYER`] has this shape. It follows a layer of another, and its group fills only a part of a page.
-fn layout_around(shape: KvShape) -> PageLayout {
+fn layout_around(shape: KvShape, dtype: KvDtype) -> PageLayout {
     let other = KvShape::Heads {
         kv_heads: 1,
         head_size: 64,
@@ -50,7 +52,8 @@ fn layout_around(shape: KvShape) -> PageLayout {
     ];
     PageLayout {
         layers: layers.map(|(group, shape)| KvLayer { group, shape }).into(),
-        ..PageLayout::default()
+        dtype,
+        recurrent: None,
     }
 }
 
@@ -122,7 +125,7 @@ mod tests {
         let results = |threads| {
             let cpu = Cpu::new(CpuKernels::best(), threads).unwrap();
             let inputs = &mut Inputs::seeded(0);
-            [attention(&cpu, inputs), latent_attention(&cpu, inputs)].map(Result::unwrap)
+            [attention, latent_attention, fp8_cache].map(|cases| cases(&cpu, inputs).unwrap())
         };
         assert!(results(1) == results(8));
     }

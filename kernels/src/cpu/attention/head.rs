@@ -1,22 +1,18 @@
 //! One task's scores, softmax and sum of values.
 
-use std::ops::Range;
-
+use super::panels::BLOCK_PAGES;
 use super::{Queries, Task};
 use crate::cpu::Cpu;
 use crate::cpu::grid::{Grid, GridMut, split, stride_for};
-use crate::cpu::isa::{Isa, Line, Operand, to_operands};
-use crate::cpu::kv_pool::{HeadLayout, KvPool, PANEL_LINES};
+use crate::cpu::isa::{Isa, Operand, to_operands};
+use crate::cpu::kv_pool::{HeadLayout, KvPool};
 use crate::cpu::math::{LANES, exp, max, soft_cap, sum_of};
 use crate::cpu::memory::Scratch;
-use crate::cpu::multiply::{Bf16Weights, Panels, multiply};
+use crate::cpu::multiply::{Bf16Weights, multiply};
 use crate::cpu::packed::GROUP_PANELS;
 use crate::cpu::prefetch::Prefetcher;
 use crate::cpu::step::ThreadScratch;
 use crate::{Attention, PAGE_TOKENS};
-
-/// Pages of keys or values that stay in the cache while all of a task's rows pass over them.
-const BLOCK_PAGES: usize = 8;
 
 /// One KV head of one sequence, over the pages that a task can see.
 pub(super) struct Head<'a> {
@@ -67,6 +63,7 @@ impl Head<'_> {
                 stride: depth,
             },
             GridMut::new(scores, rows, stride),
+            &mut scratch.kv_block,
         );
 
         let weights = scratch.operands.take::<I::Operand>(rows * stride);
@@ -89,7 +86,7 @@ impl Head<'_> {
                 stride,
             },
             GridMut::new(mixed, rows, width),
-            &mut scratch.latent_values,
+            &mut scratch.kv_block,
         );
         let size = self.layout.value_size;
         for (row, (mixed, total)) in mixed.chunks_exact(width).zip(&*totals).enumerate() {
@@ -108,29 +105,20 @@ impl Head<'_> {
         }
     }
 
-    /// The line at which this head's keys start in `page`.
-    #[inline(always)]
-    fn keys_in(&self, page: u32) -> usize {
-        page as usize * self.kv.page_lines + self.start
-    }
-
     /// `scores = queries · Kᵀ`
-    fn score<I: Isa>(&self, isa: I, queries: Grid<'_, I::Operand>, mut scores: GridMut<'_, f32>) {
-        for (index, pages) in self.pages.chunks(BLOCK_PAGES).enumerate() {
+    fn score<I: Isa>(
+        &self,
+        isa: I,
+        queries: Grid<'_, I::Operand>,
+        mut scores: GridMut<'_, f32>,
+        scratch: &mut Scratch,
+    ) {
+        // Widened keys are written as well as read, and half a block of them stays in L1.
+        let block_pages = self.layout.fp8().map_or(BLOCK_PAGES, |_| BLOCK_PAGES / 2);
+        for (index, pages) in self.pages.chunks(block_pages).enumerate() {
             let mut starts = [0; BLOCK_PAGES];
-            for (start, &page) in starts.iter_mut().zip(pages) {
-                *start = self.keys_in(page);
-            }
-            let keys = Panels {
-                lines: self.kv.lines(),
-                starts: &starts[..pages.len()],
-                depth: self.layout.key_lines(),
-                step_stride: 1,
-                runs: &[0],
-                run_stride: 0,
-                lookahead: self.lookahead,
-            };
-            let column = index * BLOCK_PAGES * LANES;
+            let keys = self.keys(isa, pages, &mut starts, scratch);
+            let column = index * block_pages * LANES;
             multiply::<I, Bf16Weights>(
                 isa,
                 queries,
@@ -193,10 +181,7 @@ impl Head<'_> {
             let weights = weights.from(0, index * BLOCK_PAGES * PAGE_TOKENS);
             for panels in split(0..self.layout.value_panels(), GROUP_PANELS) {
                 let columns = panels.start * LANES..panels.end * LANES;
-                let values = match self.layout.is_latent {
-                    true => self.latents_as_values(isa, pages, panels, scratch),
-                    false => self.stored_values(pages, panels),
-                };
+                let values = self.values(isa, pages, panels, scratch);
                 multiply::<I, Bf16Weights>(
                     isa,
                     weights,
@@ -208,72 +193,4 @@ impl Head<'_> {
             }
         }
     }
-
-    #[inline(always)]
-    fn stored_values<'v>(&'v self, pages: &'v [u32], panels: Range<usize>) -> Panels<'v> {
-        Panels {
-            lines: &self.kv.lines()[self.start + self.layout.key_lines() + panels.start..],
-            starts: &[0, 1, 2, 3][..panels.len()],
-            depth: PANEL_LINES,
-            step_stride: self.layout.value_panels(),
-            runs: pages,
-            run_stride: self.kv.page_lines,
-            lookahead: self.lookahead,
-        }
-    }
-
-    /// A latent is stored once, as a key. This transposes a block of them that fits the L1 cache,
-    /// once for all of the task's rows.
-    fn latents_as_values<'v, I: Isa>(
-        &self,
-        isa: I,
-        pages: &[u32],
-        panels: Range<usize>,
-        scratch: &'v mut Scratch,
-    ) -> Panels<'v> {
-        let page_lines = panels.len() * PANEL_LINES;
-        let words = scratch.take::<u32>(pages.len() * page_lines * LANES);
-        let lines: &mut [Line] = bytemuck::cast_slice_mut(words);
-        let pool = self.kv.lines();
-        isa.vectorize(
-            #[inline(always)]
-            || {
-                for (&page, values) in pages.iter().zip(lines.chunks_exact_mut(page_lines)) {
-                    let keys = &pool[self.keys_in(page) + panels.start * PANEL_LINES..];
-                    for (panel, keys) in keys[..page_lines].as_chunks().0.iter().enumerate() {
-                        for (pair, line) in transpose(keys).into_iter().enumerate() {
-                            values[pair * panels.len() + panel] = line;
-                            isa.prefetch_far(keys.as_ptr().wrapping_add(page_lines + pair));
-                        }
-                    }
-                }
-            },
-        );
-        Panels {
-            lines,
-            starts: &[0, 1, 2, 3][..panels.len()],
-            depth: pages.len() * PANEL_LINES,
-            step_stride: panels.len(),
-            runs: &[0],
-            run_stride: 0,
-            lookahead: 0,
-        }
-    }
-}
-
-/// Turns 16 elements of 16 positions from a line for each pair of elements into a line for each
-/// pair of positions.
-#[inline(always)]
-fn transpose(lines: &[Line; PANEL_LINES]) -> [Line; PANEL_LINES] {
-    // A word is two elements of two positions, so it moves whole, and its middle quarters swap.
-    let words: [[u64; PANEL_LINES]; PANEL_LINES] = bytemuck::cast(*lines);
-    let mut transposed = [[0; PANEL_LINES]; PANEL_LINES];
-    for (positions, line) in transposed.iter_mut().enumerate() {
-        for (elements, out) in line.iter_mut().enumerate() {
-            let word = words[elements][positions];
-            let difference = (word ^ (word >> 16)) & 0xffff_0000;
-            *out = word ^ difference ^ (difference << 16);
-        }
-    }
-    bytemuck::cast(transposed)
 }

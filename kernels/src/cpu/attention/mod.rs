@@ -6,6 +6,7 @@
 //! position order, so a row's result does not depend on which tokens or heads came with it.
 
 mod head;
+mod panels;
 mod store;
 
 use std::ops::Range;

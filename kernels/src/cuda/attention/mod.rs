@@ -18,7 +18,7 @@ use super::tensor::Buffer;
 use crate::error::Result;
 use crate::{Attention, Dtype, KvShape, LatentAttention, LatentInputs, Rows};
 
-/// The program for one size of key and value.
+/// The program for one size and format of key and value.
 pub(super) struct AttentionKernels {
     context: Arc<Context>,
     tiling: Tiling,
@@ -31,7 +31,8 @@ pub(super) struct AttentionKernels {
 impl AttentionKernels {
     pub(super) fn load(context: &Arc<Context>, dtype: Dtype, tiling: Tiling) -> Result<Self> {
         tiling.check()?;
-        let program = Program::attention(&context.card, dtype, tiling.key_size, tiling.value_size);
+        let sizes = [tiling.key_size, tiling.value_size];
+        let program = Program::attention(&context.card, dtype, tiling.dtype, sizes);
         let module = Module::load(context, &program)?;
         Ok(Self {
             context: Arc::clone(context),

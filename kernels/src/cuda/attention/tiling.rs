@@ -1,6 +1,7 @@
 //! How a layer's shape is padded and cut up. kernels/cuda/attention.cu works out the same.
 
 use crate::error::Result;
+use crate::pages::SCALE_BYTES;
 use crate::{KernelError, KvDtype, KvShape, PAGE_TOKENS};
 
 const MAX_VALUE_SIZE: usize = 512;
@@ -11,10 +12,11 @@ const MAX_KEY_SIZE: usize = 576;
 pub(in crate::cuda) struct Tiling {
     pub(super) key_size: usize,
     pub(super) value_size: usize,
+    pub(super) dtype: KvDtype,
 }
 
 impl Tiling {
-    pub(in crate::cuda) fn of(shape: KvShape) -> Self {
+    pub(in crate::cuda) fn of(shape: KvShape, dtype: KvDtype) -> Self {
         let (key_size, value_size) = match shape {
             KvShape::Heads { head_size, .. } => (head_size, head_size),
             KvShape::Latent { rank, rope } => (rank + rope, rank),
@@ -22,6 +24,7 @@ impl Tiling {
         Self {
             key_size,
             value_size,
+            dtype,
         }
     }
 
@@ -29,6 +32,7 @@ impl Tiling {
         let Self {
             key_size,
             value_size,
+            ..
         } = self;
         let (found, limit) = match self.is_latent() {
             false if key_size > MAX_VALUE_SIZE || key_size % 2 == 1 => (
@@ -60,7 +64,11 @@ impl Tiling {
     }
 
     pub(super) fn key_width(self) -> usize {
-        self.key_size.next_multiple_of(16 * self.slices())
+        let rope_start = match self.dtype {
+            KvDtype::Auto => self.value_size,
+            KvDtype::Fp8 => self.value_width(),
+        };
+        (rope_start + self.key_size - self.value_size).next_multiple_of(16 * self.slices())
     }
 
     pub(super) fn value_width(self) -> usize {
@@ -86,10 +94,16 @@ impl Tiling {
 }
 
 /// A layer's part of one page, padding included.
-pub(in crate::cuda) fn layer_bytes(shape: KvShape, _: KvDtype) -> usize {
-    let planes = match shape {
-        KvShape::Heads { kv_heads, .. } => 2 * kv_heads,
-        KvShape::Latent { .. } => 1,
+pub(in crate::cuda) fn layer_bytes(shape: KvShape, dtype: KvDtype) -> usize {
+    let tiling = Tiling::of(shape, dtype);
+    let (heads, planes) = match shape {
+        KvShape::Heads { kv_heads, .. } => (kv_heads, 2),
+        KvShape::Latent { .. } => (1, 1),
     };
-    planes * PAGE_TOKENS * Tiling::of(shape).key_width() * size_of::<u16>()
+    let (codes, scale_bytes) = match dtype {
+        KvDtype::Auto => (0, 0),
+        KvDtype::Fp8 => (tiling.value_width(), SCALE_BYTES),
+    };
+    let row_bytes = codes + (tiling.key_width() - codes) * size_of::<u16>();
+    heads * (planes * PAGE_TOKENS * row_bytes + scale_bytes)
 }

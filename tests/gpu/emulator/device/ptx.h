@@ -49,6 +49,16 @@ inline void ldmatrix_sync_aligned_m8n8_x4_trans_shared_b16(auto&... operands) {
     ldmatrix_x4(true, operands...);
 }
 
+// On sm_75 every lane's address must be valid, even where it is not used.
+inline void ldmatrix_sync_aligned_m8n8_x2_shared_b16(u32& r0, u32& r1, u32 address) {
+    u32 unused;
+    ldmatrix_x4(false, r0, r1, unused, unused, address);
+}
+inline void ldmatrix_sync_aligned_m8n8_x2_trans_shared_b16(u32& r0, u32& r1, u32 address) {
+    u32 unused;
+    ldmatrix_x4(true, r0, r1, unused, unused, address);
+}
+
 inline void mma_m16n8k8(Format format, float& d0, float& d1, float& d2, float& d3, u32 a0, u32 a1,
                         u32 b0, float c0, float c1, float c2, float c3) {
     const u32 a[] = {a0, a1};

@@ -6,6 +6,12 @@
 //! head's elements.
 //!
 //! A latent layer is one head with keys alone, whose first elements serve as its values too.
+//!
+//! An FP8 page is widened to this form as it is read.
+
+mod fp8;
+
+pub(super) use fp8::Fp8Head;
 
 use super::grid::GridMut;
 use super::isa::Line;
@@ -13,7 +19,7 @@ use super::math::{LANES, to_bf16};
 use super::memory::Region;
 use crate::error::Result;
 use crate::state::StateLayout;
-use crate::{KvShape, PAGE_TOKENS, PageLayout};
+use crate::{KvDtype, KvShape, PAGE_TOKENS, PageLayout};
 
 const _: () = assert!(PAGE_TOKENS == LANES, "a page's keys are exactly one panel");
 
@@ -50,11 +56,12 @@ pub(super) struct HeadLayout {
     pub(super) key_size: usize,
     pub(super) value_size: usize,
     pub(super) is_latent: bool,
+    dtype: KvDtype,
 }
 
 impl HeadLayout {
     /// With the number of such heads.
-    fn of(shape: KvShape) -> (Self, usize) {
+    fn of(shape: KvShape, dtype: KvDtype) -> (Self, usize) {
         let (key_size, value_size, count) = match shape {
             KvShape::Heads {
                 kv_heads,
@@ -66,6 +73,7 @@ impl HeadLayout {
             key_size,
             value_size,
             is_latent: matches!(shape, KvShape::Latent { .. }),
+            dtype,
         };
         (head, count)
     }
@@ -78,7 +86,17 @@ impl HeadLayout {
         self.value_size.div_ceil(LANES)
     }
 
+    #[inline(always)]
+    pub(super) fn fp8(&self) -> Option<Fp8Head> {
+        (self.dtype == KvDtype::Fp8).then(|| Fp8Head::of(self))
+    }
+
+    #[inline(always)]
     pub(super) fn lines(&self) -> usize {
+        self.fp8().map_or(self.bf16_lines(), Fp8Head::lines)
+    }
+
+    fn bf16_lines(&self) -> usize {
         let value_lines = self.value_panels() * PANEL_LINES;
         match self.is_latent {
             true => self.key_lines().max(value_lines),
@@ -90,12 +108,18 @@ impl HeadLayout {
     /// NaN left by the page's last user would still spoil this sequence.
     #[inline(always)]
     pub(super) fn clear_values(&self, head: &mut [Line]) {
+        if let Some(fp8) = self.fp8() {
+            return fp8.clear(head);
+        }
         let first = if self.is_latent { 0 } else { self.key_lines() };
         head[first..self.lines()].fill([[0; 2]; LANES]);
     }
 
     #[inline(always)]
     pub(super) fn write_key(&self, head: &mut [Line], slot: usize, key: &[f32]) {
+        if let Some(fp8) = self.fp8() {
+            return fp8.write_key(head, slot, key);
+        }
         let (pairs, odd) = key.as_chunks::<2>();
         for (line, pair) in head.iter_mut().zip(pairs) {
             line[slot] = [to_bf16(pair[0]), to_bf16(pair[1])];
@@ -108,6 +132,9 @@ impl HeadLayout {
     /// Stores `scale · value`.
     #[inline(always)]
     pub(super) fn write_value(&self, head: &mut [Line], slot: usize, value: &[f32], scale: f32) {
+        if let Some(fp8) = self.fp8() {
+            return fp8.write_value(head, slot, value, scale);
+        }
         let pairs = head[self.key_lines() + slot / 2 * self.value_panels()..].as_flattened_mut();
         for (pair, &value) in pairs.iter_mut().zip(value) {
             pair[slot % 2] = to_bf16(scale * value);
@@ -117,13 +144,13 @@ impl HeadLayout {
 
 impl KvPool {
     pub(super) fn new(layout: &PageLayout, pages: usize) -> Result<Self> {
-        let (starts, page_bytes) = layout.place(|shape, _| {
-            let (head, count) = HeadLayout::of(shape);
+        let (starts, page_bytes) = layout.place(|shape, dtype| {
+            let (head, count) = HeadLayout::of(shape, dtype);
             count * head.lines() * size_of::<Line>()
         });
         let page_lines = page_bytes.div_ceil(size_of::<Line>());
         let layers = layout.layers.iter().zip(starts).map(|(layer, start)| {
-            let (head, kv_heads) = HeadLayout::of(layer.shape);
+            let (head, kv_heads) = HeadLayout::of(layer.shape, layout.dtype);
             LayerLayout {
                 group: layer.group,
                 head,
