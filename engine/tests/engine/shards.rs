@@ -1,12 +1,14 @@
 //! Tensor parallel. The tiny models have so few heads that shares are uneven, repeated or empty.
 
 use loraloom_engine::{
-    Device, Engine, EngineOptions, MergeMember, MergeMethod, Request, StartError,
+    Device, Engine, EngineOptions, MergeMember, MergeMethod, Quantization, Request, StartError,
 };
 
 use crate::reference;
 use crate::speculation::repetitive;
-use crate::support::{Reply, greedy, load, on_cpu, prompt, run, run_together, subfolders, tiny};
+use crate::support::{
+    Reply, ever_preempts, greedy, load, on_cpu, prompt, run, run_together, subfolders, tiny,
+};
 
 /// Between them they have every kind of part and of cache, each with the adapter `lora`.
 const VARIED: [&str; 5] = ["gemma4", "gpt_oss", "kimi_k2", "nemotron_h", "qwen3_5_moe"];
@@ -48,6 +50,42 @@ fn every_model_and_adapter_is_within_the_tolerance_in_2_3_and_4_shards() {
     }
 }
 
+/// Three shards cut through groups of weights, and through blocks of FP8.
+#[test]
+fn every_quantised_checkpoint_is_within_the_tolerance_in_2_3_and_4_shards() {
+    for model in subfolders(&tiny("../quantized")) {
+        for count in 2..=4 {
+            reference::check(&model, &in_shards(count));
+        }
+    }
+}
+
+/// `rounding` gives options that make the model less exact.
+fn check_no_worse_in_shards(rounding: impl Fn(EngineOptions) -> EngineOptions) {
+    for model in ["qwen2", "gpt_oss", "kimi_k2"] {
+        let score = |options: EngineOptions| {
+            let engine = load(model, &options);
+            run(&engine, on_lora(&engine, model, scored()))
+        };
+        let exact = score(on_cpu());
+        let [whole, two, four] =
+            [1, 2, 4].map(|count| mean_error(&score(rounding(in_shards(count))), &exact));
+        let line = format!("{model}: {whole} whole, {two} and {four} in shards");
+        println!("{line}");
+        assert!(two.max(four) <= 1.5 * whole, "{line}");
+    }
+}
+
+#[test]
+fn rounding_at_load_costs_no_more_in_shards() {
+    for format in [Quantization::Int8, Quantization::Int4, Quantization::Fp8] {
+        check_no_worse_in_shards(|options| EngineOptions {
+            quantize: Some(format),
+            ..options
+        });
+    }
+}
+
 #[test]
 fn a_merge_is_divided_like_any_adapter() {
     for model in VARIED {
@@ -69,6 +107,42 @@ fn a_merge_is_divided_like_any_adapter() {
         let expected = run(&engine, on_lora(&engine, model, scored()));
         let [error, effect] = [merged, base].map(|reply| mean_error(&reply, &expected));
         assert!(error < 0.1 * effect, "{model}: {error} of {effect}");
+    }
+}
+
+#[test]
+fn batches_chunks_drafts_and_preemption_change_no_bit() {
+    for model in VARIED {
+        let roomy = load(model, &in_shards(3));
+        let (state, token) = (roomy.info().state_bytes, roomy.info().kv_token_bytes);
+        // The small pool starts two sequences with a state to spare, and they grow by more than that.
+        let max_tokens = state / token / 2 + 48;
+        let requests = |engine: &Engine| {
+            let [a, b] = [0, 1].map(|seed| repetitive(seed, max_tokens));
+            [on_lora(engine, model, a), b]
+        };
+        let alone = requests(&roomy).map(|request| run(&roomy, request));
+        let compare = |options: EngineOptions| {
+            let engine = load(model, &options);
+            let together = run_together(&engine, requests(&engine));
+            assert!(together == alone, "{model} with {options:?}");
+            engine.stats()
+        };
+        let in_chunks_with_drafts = EngineOptions {
+            max_num_batched_tokens: Some(7),
+            threads: Some(6),
+            speculate: true,
+            ..in_shards(3)
+        };
+        assert!(
+            compare(in_chunks_with_drafts).accepted_tokens > 0,
+            "{model}"
+        );
+        let small_pool = EngineOptions {
+            kv_memory: Some(3 * state + 80 * token),
+            ..in_shards(3)
+        };
+        assert!(ever_preempts(|| compare(small_pool.clone())), "{model}");
     }
 }
 
