@@ -90,7 +90,7 @@ pub enum CheckpointError {
     #[error("tensor `{tensor}` is missing; {CHECK_WEIGHTS}")]
     MissingTensor { tensor: String },
     #[error(
-        "tensor `{}` belongs to a quantised weight, but config.json has no `quantization_config` that reads it; restore the config.json that came with these weights, or serve a copy in a format that is supported",
+        "tensor `{}` belongs to a quantised weight, but config.json has no `quantization_config` that reads it; restore the config.json that came with these weights, or if they are ModelOpt's (with a hf_quant_config.json), serve a copy in a format that is supported",
         excerpt(tensor)
     )]
     NoQuantConfig { tensor: String },

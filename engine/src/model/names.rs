@@ -27,7 +27,12 @@ impl TensorNames {
     /// Whether the last part of the layout's name for `module` may be another in a file.
     pub(crate) fn is_renamed(&self, module: &str) -> bool {
         let names = [format!("{module}."), format!("{module}.weight")];
-        (self.renames.iter()).any(|(_, to)| names.iter().any(|name| name.ends_with(to)))
+        // A module that only has another within it keeps its name.
+        let mut renames = self
+            .renames
+            .iter()
+            .filter(|(from, to)| !from.starts_with(to));
+        renames.any(|(_, to)| names.iter().any(|name| name.ends_with(to)))
     }
 
     /// The layout's name for a checkpoint's tensor, or `None` if it cannot affect a text request.

@@ -42,7 +42,7 @@ pub(crate) struct ExpertTensors {
     /// Whether the outputs of the gate and of the up projection alternate.
     pub(crate) interleaves_gate: bool,
     /// The equally wide modules that make up one expert's matrix, as in `experts.7.up_proj`. It is
-    /// empty where experts are only ever stored fused.
+    /// empty where that is one module, which Unsloth names like `experts.gate_up_projs.7`.
     pub(crate) parts: &'static [&'static str],
 }
 
@@ -71,7 +71,10 @@ impl Stack {
                 [weight].into_iter().chain(self.fused_bias()).collect()
             }
             StackSource::Experts(experts) => (0..self.shape.count)
-                .flat_map(|index| self.own_weights(experts, index))
+                .flat_map(|index| {
+                    let weights = self.own_weights(experts, index);
+                    weights.into_iter().chain(self.own_bias(experts, index))
+                })
                 .collect(),
             StackSource::AbsorbedKeys { rows, .. } => {
                 vec![self.head_weight(rows, self.shape.outputs)]
@@ -118,9 +121,9 @@ impl Stack {
                 vec![slice(weight, rows, experts.is_transposed)]
             }
             StackSource::Experts(experts) => {
-                let rows = 0..self.shape.outputs / experts.parts.len();
                 let parts = self.own_weights(experts, index);
-                parts.map(|part| slice(part, rows.clone(), false)).collect()
+                let rows = 0..self.shape.outputs / parts.len();
+                Vec::from_iter(parts.into_iter().map(|it| slice(it, rows.clone(), false)))
             }
             StackSource::AbsorbedKeys { rows, .. } => {
                 vec![slice(
@@ -149,20 +152,40 @@ impl Stack {
         slices.iter().map(|slice| tensors.floats(slice)).collect()
     }
 
+    /// The shard's part of the bias of the matrix `index`.
     pub(crate) fn bias(
         &self,
         tensors: &dyn TensorSource,
         index: usize,
     ) -> Result<Option<Vec<f32>>, LoadError> {
-        let Some((name, shape)) = self.fused_bias().filter(|_| self.cut.adds_bias) else {
+        if !self.cut.adds_bias {
             return Ok(None);
-        };
-        let whole = tensors.rows(&name, &shape, index..index + 1)?.to_f32();
-        Ok(Some(self.cut.outputs.select(&whole)))
+        }
+        let whole = self.whole_bias(tensors, index)?;
+        Ok(whole.map(|bias| self.cut.outputs.select(&bias)))
     }
 
+    pub(crate) fn whole_bias(
+        &self,
+        tensors: &dyn TensorSource,
+        index: usize,
+    ) -> Result<Option<Vec<f32>>, LoadError> {
+        let (tensor, row) = match &self.source {
+            StackSource::Experts(experts) if !self.is_fused(experts, |it| tensors.contains(it)) => {
+                (self.own_bias(experts, index), 0)
+            }
+            _ => (self.fused_bias(), index),
+        };
+        let Some((name, shape)) = tensor else {
+            return Ok(None);
+        };
+        Ok(Some(tensors.rows(&name, &shape, row..row + 1)?.to_f32()))
+    }
+
+    /// If neither form is stored, this is the usual one, so that an error names its tensors.
     fn is_fused(&self, experts: &ExpertTensors, is_stored: impl Fn(&str) -> bool) -> bool {
-        experts.parts.is_empty() || is_stored(&self.fused_weight(experts).0)
+        is_stored(&self.fused_weight(experts).0)
+            || (experts.parts.is_empty() && !is_stored(&self.own_weights(experts, 0)[0].0))
     }
 
     pub(crate) fn fused_weight(&self, experts: &ExpertTensors) -> Tensor {
@@ -179,7 +202,6 @@ impl Stack {
         (format!("{}.{}", self.module, experts.fused), shape)
     }
 
-    /// Only experts that are stored fused have biases.
     pub(crate) fn fused_bias(&self) -> Option<Tensor> {
         let StackSource::Experts(experts) = &self.source else {
             return None;
@@ -188,13 +210,26 @@ impl Stack {
         (self.shape.has_bias).then(|| (name, vec![self.shape.count, self.shape.outputs]))
     }
 
-    fn own_weights(&self, experts: &ExpertTensors, index: usize) -> impl Iterator<Item = Tensor> {
-        let shape = [self.shape.outputs / experts.parts.len(), self.shape.inputs];
-        let name = move |part| format!("{}.{index}.{part}.weight", self.module);
-        experts
-            .parts
-            .iter()
-            .map(move |part| (name(part), shape.into()))
+    /// Those that make up the matrix of the expert `index`, where experts are stored one by one.
+    fn own_modules(&self, experts: &ExpertTensors, index: usize) -> Vec<String> {
+        let module = &self.module;
+        match experts.parts {
+            [] => vec![format!("{module}.{}s.{index}", experts.fused)],
+            parts => Vec::from_iter(parts.iter().map(|part| format!("{module}.{index}.{part}"))),
+        }
+    }
+
+    fn own_weights(&self, experts: &ExpertTensors, index: usize) -> Vec<Tensor> {
+        let modules = self.own_modules(experts, index);
+        let shape = [self.shape.outputs / modules.len(), self.shape.inputs];
+        let weight = |module| (format!("{module}.weight"), shape.into());
+        modules.into_iter().map(weight).collect()
+    }
+
+    /// Only experts whose matrix is one module have biases.
+    fn own_bias(&self, experts: &ExpertTensors, index: usize) -> Option<Tensor> {
+        let name = || format!("{}.bias", self.own_modules(experts, index)[0]);
+        (self.shape.has_bias).then(|| (name(), vec![self.shape.outputs]))
     }
 
     fn head_weight(&self, rows: &HeadRows, rank: usize) -> Tensor {

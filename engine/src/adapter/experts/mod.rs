@@ -161,7 +161,11 @@ impl<'a> ExpertStack<'a> {
         if saved.is_none() && !source.config.use_dora {
             return Ok(());
         }
-        let on_device = source.base.tensors.tensor(&name, &shape)?.to_f32();
+        let mut on_device = Vec::new();
+        for expert in 0..updates.len() {
+            let bias = self.stack.whole_bias(&*source.base.tensors, expert)?;
+            on_device.extend(bias.into_iter().flatten());
+        }
         let biases = match saved {
             Some(tensor) => tensor.rows(&shape, 0..updates.len())?.to_f32(),
             None => on_device.clone(),

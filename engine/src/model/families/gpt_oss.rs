@@ -29,6 +29,8 @@ fn read(config: &Fields) -> Result<ModelConfig> {
     let mut gpt = Standard::read(config, RopeConfig::for_all_layers(config)?)?;
     gpt.set_attention_bias(config.flag("attention_bias")?);
     gpt.attention.has_sinks = true;
+    // Unsloth's copies in 4 bits keep the router's tensors in a module within it.
+    gpt.model.names.renames = &[(".router.linear.", ".router.")];
     gpt.sliding_window = config.get("sliding_window")?;
     let experts = ExpertsConfig {
         activation: Activation::ClampedSwiglu {

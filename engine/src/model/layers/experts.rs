@@ -28,7 +28,7 @@ pub(crate) struct ExpertsConfig {
     pub(crate) activation: Activation,
     /// Whether an expert has a gate beside its up projection.
     pub(crate) is_gated: bool,
-    /// gpt-oss's form: only ever fused, as `[experts, inputs, outputs]`, and with biases.
+    /// gpt-oss's form: with biases, and `[experts, inputs, outputs]` where it is stored fused.
     pub(crate) is_transposed_with_bias: bool,
     pub(crate) latent: Option<LatentProjections>,
     pub(crate) router: RouterConfig,

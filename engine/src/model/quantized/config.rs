@@ -57,6 +57,10 @@ impl QuantMethod {
     /// `default` is for settings that name no method.
     fn of(settings: &Fields, default: Option<Self>) -> Result<Self> {
         let Some(name) = settings.get::<String>("quant_method")? else {
+            if settings.0.contains_key("quant_algo") {
+                let cause = "`quant_algo` describes ModelOpt's weights, which are not supported";
+                return Err(ConfigError::Quantized(cause.into()));
+            }
             // transformers wrote no method for as long as bitsandbytes was its only one.
             let is_old = settings.flag("load_in_4bit")? || settings.flag("load_in_8bit")?;
             let method = is_old.then_some(Self::Bitsandbytes).or(default);

@@ -6,7 +6,7 @@ use safetensors::Dtype;
 use super::by_output::ByOutput;
 use super::names::Spelling;
 use super::scale_grid::{FLOATS_OR_EXPONENTS, ScaleGrid};
-use super::settings::{block_size, choice};
+use super::settings::{block_size, choice, unsupported_field};
 use super::{Format, Packed, Part, Parts};
 use crate::model::CheckpointError;
 use crate::model::fields::{self, Fields};
@@ -31,6 +31,10 @@ impl Fp8 {
         choice(settings, "scale_fmt", &["float", "ue8m0"])?;
         choice(settings, "expert_dtype", &["fp8"])?;
         choice(settings, "store_dtype", &["fp8"])?;
+        // GPTQModel's tensors have the usual names and shapes, but its scales divide the codes.
+        if settings.get::<String>("weight_scale_semantics")?.is_some() {
+            return Err(unsupported_field("weight_scale_semantics"));
+        }
         let block = block_size(settings, "weight_block_size")?;
         Ok(Self { block })
     }

@@ -15,7 +15,7 @@ use super::settings::{
 use super::{Encoding, Format, Packed, Part, Parts};
 use crate::files::{TensorFiles, TensorInfo};
 use crate::model::fields::{self, Fields};
-use crate::model::{CheckpointError, LoadError};
+use crate::model::{CheckpointError, Layout, LoadError};
 
 pub(super) const SPELLINGS: &[Spelling] = &[
     (Part::Codes, ".qweight", ".weight"),
@@ -122,6 +122,13 @@ fn is_by_gptqmodel(settings: &Fields) -> bool {
 
 impl Format for Gptq {
     fn open(&self, parts: &mut Parts) -> Result<Box<dyn Packed>, CheckpointError> {
+        // GPTQModel packs an embedding's tokens as if they were inputs. A tied model's table may
+        // also be stored as its head, which is packed like any linear layer.
+        let stored = parts.peek(Part::Codes).expect("names are checked first");
+        if parts.is_embedding && !stored.name.contains(Layout::HEAD) {
+            let (tensor, feature) = (stored.name.clone(), "is an embedding in GPTQ's format");
+            return Err(CheckpointError::Unsupported { tensor, feature });
+        }
         let names = parts.module_names();
         let changed = self.overrides.iter().find(|it| it.0.matches_any(&names));
         let settings = changed.map_or(self.usual, |&(_, settings)| settings);

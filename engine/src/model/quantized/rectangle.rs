@@ -69,7 +69,7 @@ impl Rectangle {
         } else if !self.scales.is_finite() {
             Some((Part::Scales, "holds a scale that is NaN or infinite"))
         } else if !has_zeros && any_zero(&|zero| zero != code.default_zero()) {
-            let fault = "has zero points off the middle, but the config calls the weight symmetric";
+            let fault = "has zero points off the middle, but the config calls the weight symmetric (if it is not, set `sym` or `symmetric` to false)";
             Some((Part::Zeros, fault))
         } else if code == Code::Int4 && any_zero(&|zero| zero > 15) {
             Some((Part::Zeros, "has a zero point that does not fit 4 bits"))

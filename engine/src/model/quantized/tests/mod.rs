@@ -2,6 +2,7 @@
 //! time. The tests of accuracy show that they unpack to the right weights.
 
 mod adapters;
+mod answers;
 mod refusals;
 mod slices;
 mod variants;

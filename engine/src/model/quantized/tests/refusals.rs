@@ -73,6 +73,21 @@ fn a_variant_that_is_not_read_is_refused_from_the_config_alone() {
             json!({"dynamic": {"(": {}}}),
             "which is no regex",
         ),
+        (
+            "fp8_tensors",
+            json!({"weight_scale_method": "tensor", "weight_scale_semantics": "inverse"}),
+            "`weight_scale_semantics`",
+        ),
+        (
+            "fp8_tensors",
+            json!({"quant_method": "modelopt", "quant_algo": "FP8"}),
+            "`quant_method: modelopt`",
+        ),
+        (
+            "fp8_tensors",
+            json!({"quant_method": null, "quant_algo": "FP8"}),
+            "ModelOpt's weights",
+        ),
         ("fp8_blocks", json!({"fmt": "e5m2"}), "`fmt: e5m2`"),
         (
             "fp8_blocks",
@@ -282,6 +297,21 @@ fn tensors_that_are_missing_or_would_have_no_effect_are_named() {
     assert_refused_after("fp8_tensors", "is BF16, but needs to be F8_E4M3", |files| {
         files.set_o_proj("weight", Tensor::zeros(Dtype::BF16, &[128, 128]));
     });
+}
+
+#[test]
+fn a_table_in_gptq_is_read_only_as_a_head() {
+    let mut files = Files::of("gptq_desc_act");
+    files.config["tie_word_embeddings"] = json!(true);
+    files.take("model.embed_tokens.weight");
+    assert!(files.unpack(O_PROJ) == Files::of("gptq_desc_act").unpack(O_PROJ));
+
+    for end in ["qweight", "qzeros", "scales", "g_idx"] {
+        let tensor = files.take(&format!("lm_head.{end}"));
+        (files.tensors).insert(format!("model.embed_tokens.{end}"), tensor);
+    }
+    let refusal = files.try_unpack(O_PROJ).map(drop).unwrap_err().to_string();
+    assert!(refusal.contains("is an embedding in GPTQ's"), "{refusal}");
 }
 
 #[test]

@@ -193,6 +193,26 @@ fn compressed_tensors_holds_mxfp4_as_gpt_oss_does() {
 }
 
 #[test]
+fn mxfp8_has_a_power_of_two_for_each_32_inputs() {
+    let mut files = Files::of("compressed_mixed");
+    let group = &mut files.settings()["config_groups"]["group_1"];
+    group["format"] = json!("mxfp8-quantized");
+    group["weights"] = json!({
+        "num_bits": 8, "type": "float", "strategy": "group", "group_size": 32,
+        "scale_dtype": "torch.uint8",
+    });
+    let values = [(0x38, 1.0), (0xc4, -3.0), (0x7e, 448.0)];
+    let codes = (0..128 * 128).map(|at| values[at % 3].0).collect();
+    let exponents = Vec::from_iter((0..128 * 4).map(|at| 120 + (at % 11) as u8));
+    let expected =
+        (0..128 * 128).map(|at| values[at % 3].1 * 2f32.powi(i32::from(exponents[at / 32]) - 127));
+    let expected = Vec::from_iter(expected);
+    files.set_o_proj("weight", Tensor::new(Dtype::F8_E4M3, &[128, 128], codes));
+    files.set_o_proj("weight_scale", Tensor::new(Dtype::U8, &[128, 4], exponents));
+    assert!(files.unpack(O_PROJ) == expected);
+}
+
+#[test]
 fn gptq_of_other_tools() {
     assert_same_after("gptq_v2", |files| {
         files.set_o_proj("bias", Tensor::zeros(Dtype::F16, &[128]));
