@@ -114,5 +114,5 @@ multiply_tall_tiles(const TiledProduct product, const half_t* __restrict__ weigh
     w.wanted[i] = output < product.outputs;
     w.rows[i] = (const uint4*)row_of(weights, product, tile, w.wanted[i] ? output : 0);
   }
-  multiply_tall_tile(product, tile, w);
+  multiply_tall_tile(product, w);
 }

@@ -150,5 +150,5 @@ multiply_tall_quantized(const TiledProduct product, const Strips weights) {
   const int strip = min(4 * (int)blockIdx.x + warp % 4, weights.matrix_strips - 1);
   Unpacker unpacker{weights, weights.strip(tile.matrix, strip), warp / 4, Share{}};
   unpacker.fetch(unpacker.first_step);
-  multiply_tall_tile(product, tile, unpacker);
+  multiply_tall_tile(product, unpacker);
 }

@@ -118,12 +118,13 @@ __device__ __forceinline__ void sum_tall_tile(float (&c)[4][4][4], Weights& w,
 }
 
 template <typename Weights>
-__device__ __forceinline__ void multiply_tall_tile(const TiledProduct& product, const Tile& tile,
-                                                   Weights& weights) {
-  const Operands operands = product.operands(tile, blockIdx.y);
+__device__ __forceinline__ void multiply_tall_tile(const TiledProduct& product, Weights& weights) {
   float c[4][4][4] = {};
-  sum_tall_tile(c, weights, operands);
+  sum_tall_tile(c, weights, product.operands(product.tile(blockIdx.y), blockIdx.y));
 
+  // Read again, since the loop has no registers to keep it in.
+  const Tile tile = product.tile(blockIdx.y);
+  const Operands operands = product.operands(tile, blockIdx.y);
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   const int output = TALL_SIDE * blockIdx.x + threadIdx.x % 128 / 32 * 32 + 8 * t;
 #pragma unroll

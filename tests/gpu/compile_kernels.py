@@ -28,10 +28,13 @@ FP8_ATTENTION_SIZES = {
 # Qwen3.5's, and Nemotron's with its two head sizes.
 STATE_FIELDS = ("KEY_HEADS", "VALUE_HEADS", "KEY_SIZE", "VALUE_SIZE", "CONV_WIDTH")
 STATE_SHAPES = ((16, 32, 128, 128, 4), (8, 64, 128, 64, 4), (8, 128, 128, 80, 4))
-CODES = ("INT4", "INT8", "E4M3", "TABLE")
-# The formats in which each architecture compiles them: both ways of unpacking, with and without
-# cp.async, for each generation of the assembler's scheduling.
-QUANTIZED_BF16 = {75: (0,), 80: (1,), 90: (1,), 120: (0,)}
+# For quantised weights: each way of unpacking, on a card that takes it.
+QUANTIZED_CODES = {
+    75: ("INT4", "INT8", "TABLE"),
+    80: ("E4M3",),
+    90: ("INT4", "INT8"),
+    120: ("TABLE",),
+}
 FIRST_WITH_BF16 = 80
 USAGE = re.compile(
     r"Function properties for (?P<kernel>\w+)\s.*?(?P<stack>\d+) bytes stack frame, "
@@ -87,9 +90,9 @@ def variants(architectures: Sequence[int]) -> Iterator[Variant]:
                 yield attention(architecture, bf16, 0, key, value)
         for key, value in FP8_ATTENTION_SIZES.get(architecture, ()):
             yield attention(architecture, int(architecture >= FIRST_WITH_BF16), 1, key, value)
-        for bf16 in QUANTIZED_BF16.get(architecture, ()):
-            for code in CODES:
-                yield Variant("quantized.cu", architecture, (f"BF16={bf16}", f"CODE={code}"))
+        for code in QUANTIZED_CODES.get(architecture, ()):
+            bf16 = int(architecture >= FIRST_WITH_BF16)
+            yield Variant("quantized.cu", architecture, (f"BF16={bf16}", f"CODE={code}"))
         for shape in STATE_SHAPES:
             sizes = [f"{field}={size}" for field, size in zip(STATE_FIELDS, shape, strict=True)]
             bf16 = int(architecture >= FIRST_WITH_BF16)

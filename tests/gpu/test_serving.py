@@ -1,4 +1,4 @@
-"""What `loraloom serve` says and does when the GPU is missing, unsuitable, broken or shared."""
+"""`loraloom serve` with quantised models, and on a GPU that is missing, unfit, broken or shared."""
 
 import ctypes.util
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from accuracy import assert_within_tolerance, measure_tiny_model
 from serving import BINARY, PATIENCE_SECONDS, REFERENCE, Server, running, serve
 
 MODEL = REFERENCE / "tiny" / "llama"
@@ -134,6 +135,25 @@ def test_auto_says_which_device_it_took(tmp_path: Path, wrapper: list[str], devi
         )
         assert reply.usage is not None
         assert reply.usage.completion_tokens == 8
+
+
+@pytest.mark.parametrize(
+    ("model", "card"),
+    [
+        ("awq", "T4"),
+        ("compressed_mixed", "A100"),
+        ("fp8_tensors", "T4"),
+        ("gptq_desc_act", "A100"),
+        ("mxfp4", "A100"),
+        ("nf4_nested", "T4"),
+    ],
+)
+def test_each_quantized_format_is_served(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, model: str, card: str
+) -> None:
+    monkeypatch.setenv("LORALOOM_TEST_WRAPPER", shlex.join(emulated(card=card)))
+    monkeypatch.setenv("LORALOOM_TEST_DEVICE", "cuda")
+    assert_within_tolerance(model, measure_tiny_model(REFERENCE / "quantized" / model, tmp_path))
 
 
 def assert_exits(server: Server, cause: str) -> None:
