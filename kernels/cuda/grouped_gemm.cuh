@@ -107,12 +107,12 @@ extern "C" __global__ void __launch_bounds__(TALL_THREADS, 2)
 multiply_tall_tiles(const TiledProduct product, const half_t* __restrict__ weights) {
   const Tile tile = product.tile(blockIdx.y);
   if (tile.count == 0) return;
-  Copier w{product.inputs};
+  Copier w{row_of(weights, product, tile, 0), product.inputs};
 #pragma unroll
   for (int i = 0; i < w.COPIES; ++i) {
     const int output = TALL_SIDE * blockIdx.x + stage_order(w.row(i));
     w.wanted[i] = output < product.outputs;
-    w.rows[i] = (const uint4*)row_of(weights, product, tile, w.wanted[i] ? output : 0);
+    w.rows[i] = w.wanted[i] ? output * (product.inputs / 8) : 0;
   }
   multiply_tall_tile(product, w);
 }

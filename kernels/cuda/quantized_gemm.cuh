@@ -130,9 +130,10 @@ struct Unpacker {
 
   __device__ __forceinline__ void finish(uint4* stage, int step) {
     if (step % 2 != first_step) return;
-    const int first_output = threadIdx.x % 128 / 4 * 4, t = threadIdx.x % 4;
+    // The order only moves bits, so it maps the two terms of an output apart, and one address serves.
+    stage += 4 * stage_order(threadIdx.x % 128 / 4 * 4) + threadIdx.x % 4;
     weights.for_each_output(share, [&](int i, const Eight& values) {
-      store8((half_t*)&stage[4 * stage_order(first_output + i) + t], values);
+      store8((half_t*)&stage[4 * stage_order(i)], values);
     });
     fetch(step + 2);
   }

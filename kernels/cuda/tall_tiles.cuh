@@ -27,8 +27,10 @@ __device__ __forceinline__ int stage_order(int row) {
 // the bytes wait in registers between `start` and `finish`.
 struct Copier {
   static constexpr int COPIES = 4 * TALL_SIDE / TALL_THREADS;
+  const half_t* base;
   int inputs;
-  const uint4* rows[COPIES];
+  // Where each row starts, in 16 bytes from `base`. Pointers would take twice the registers.
+  unsigned rows[COPIES];
   bool wanted[COPIES];
   uint4 held[COPIES];
 
@@ -41,7 +43,7 @@ struct Copier {
     const bool inside = 8 * piece < inputs;
 #pragma unroll
     for (int i = 0; i < COPIES; ++i) {
-      const uint4* from = rows[i] + (inside ? piece : 0);
+      const uint4* from = (const uint4*)base + (rows[i] + (inside ? piece : 0));
 #if __CUDA_ARCH__ >= 800
       ptx::cp_async_16(stage + threadIdx.x + i * TALL_THREADS, from, inside && wanted[i] ? 16 : 0);
 #else
@@ -66,10 +68,10 @@ template <typename Weights>
 __device__ __forceinline__ void sum_tall_tile(float (&c)[4][4][4], Weights& w,
                                               const Operands& operands) {
   __shared__ Stage stages[TALL_STAGES];
-  Copier x{operands.inputs};
+  Copier x{operands.x, operands.inputs};
 #pragma unroll
   for (int i = 0; i < x.COPIES; ++i) {
-    x.rows[i] = (const uint4*)operands.x_of(x.row(i));
+    x.rows[i] = (operands.x_of(x.row(i)) - x.base) / 8;
     x.wanted[i] = x.row(i) < operands.count;
   }
   const auto start = [&](int step) {
