@@ -61,7 +61,7 @@ impl Engine {
 
     /// If this is the last clone, waits until its requests have ended and the device is released. A
     /// process that exits meanwhile would race the GPU driver's own clean-up.
-    pub(crate) fn shut_down(self) {
+    pub fn shut_down(self) {
         drop((self.queue, self.adapters));
         // The thread reports its own failures.
         let _ = Arc::into_inner(self.thread).map(JoinHandle::join);

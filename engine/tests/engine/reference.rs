@@ -63,6 +63,7 @@ pub(crate) fn check(model: &Path, options: &EngineOptions) {
         assert_eq!(reply.prompt.len(), case.logprobs.len());
         case.check(&reply.scores(), &label);
     }
+    engine.shut_down();
 }
 
 #[test]

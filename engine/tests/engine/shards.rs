@@ -1,13 +1,17 @@
 //! Tensor parallel. The tiny models have so few heads that shares are uneven, repeated or empty.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use loraloom_engine::{
-    Device, Engine, EngineOptions, MergeMember, MergeMethod, Quantization, Request, StartError,
+    Device, Engine, EngineOptions, KvDtype, MergeMember, MergeMethod, Quantization, Request,
+    StartError,
 };
 
 use crate::reference;
 use crate::speculation::repetitive;
 use crate::support::{
-    Reply, ever_preempts, greedy, load, on_cpu, prompt, run, run_together, subfolders, tiny,
+    Reply, ever_preempts, greedy, load, on_cpu, prompt, quantized, run, run_together, subfolders,
+    tiny,
 };
 
 /// Between them they have every kind of part and of cache, each with the adapter `lora`.
@@ -53,7 +57,7 @@ fn every_model_and_adapter_is_within_the_tolerance_in_2_3_and_4_shards() {
 /// Three shards cut through groups of weights, and through blocks of FP8.
 #[test]
 fn every_quantised_checkpoint_is_within_the_tolerance_in_2_3_and_4_shards() {
-    for model in subfolders(&tiny("../quantized")) {
+    for model in subfolders(&quantized("")) {
         for count in 2..=4 {
             reference::check(&model, &in_shards(count));
         }
@@ -84,6 +88,14 @@ fn rounding_at_load_costs_no_more_in_shards() {
             ..options
         });
     }
+}
+
+#[test]
+fn an_fp8_cache_costs_no_more_in_shards() {
+    check_no_worse_in_shards(|options| EngineOptions {
+        kv_cache_dtype: KvDtype::Fp8,
+        ..options
+    });
 }
 
 #[test]
@@ -189,6 +201,13 @@ fn a_count_of_none_or_of_too_many_is_refused() {
     }
 }
 
+/// One engine's clean-up would deadlock with the next one's collectives. So tests on GPUs take turns,
+/// and shut each engine down.
+fn take_the_gpus() -> MutexGuard<'static, ()> {
+    static GPUS: Mutex<()> = Mutex::new(());
+    GPUS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn on_gpus(count: usize) -> EngineOptions {
     EngineOptions {
         device: Device::Cuda,
@@ -203,6 +222,7 @@ fn on_gpus(count: usize) -> EngineOptions {
 #[test]
 #[ignore = "needs four GPUs, or the emulator"]
 fn on_gpus_every_model_and_adapter_is_within_the_tolerance() {
+    let _turn = take_the_gpus();
     for model in subfolders(&tiny("")) {
         for count in [2, 4] {
             reference::check(&model, &on_gpus(count));
@@ -213,11 +233,13 @@ fn on_gpus_every_model_and_adapter_is_within_the_tolerance() {
 #[test]
 #[ignore = "needs two GPUs, or the emulator"]
 fn on_gpus_adapters_take_turns_when_one_shard_has_room_for_one() {
+    let _turn = take_the_gpus();
     // The second shard has two of its three heads, and so the larger part of an adapter.
     let (model, roomy) = ("kimi_k2", load("kimi_k2", &on_gpus(2)));
     let request = on_lora(&roomy, model, repetitive(0, 3));
     let both_parts = request.adapter.as_ref().unwrap().bytes();
     let expected = run(&roomy, request);
+    roomy.shut_down();
     let tight = EngineOptions {
         gpu_adapter_memory: Some(both_parts - 1),
         ..on_gpus(2)
@@ -230,11 +252,13 @@ fn on_gpus_adapters_take_turns_when_one_shard_has_room_for_one() {
             .all(|reply| *reply == expected)
     );
     assert_eq!(engine.stats().adapter_leases, 0);
+    engine.shut_down();
 }
 
 #[test]
 #[ignore = "needs two GPUs, or the emulator"]
 fn on_gpus_several_models_are_refused() {
+    let _turn = take_the_gpus();
     let refusal = Engine::load(&tiny("llama"), &on_gpus(2).shared_by(&[1, 1])).err();
     assert!(matches!(refusal, Some(StartError::ShardsOfSeveralModels)));
 }
