@@ -1,0 +1,86 @@
+"""`--tensor-parallel-size`, over HTTP on several emulated cards.
+
+Each model runs in 2 shards or in 4, by turns. With `LORALOOM_TEST_ALL_SHARDS=1`, each runs in both,
+and every quantised model runs too.
+"""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+import openai
+import pytest
+from accuracy import TINY_MODELS, measure, table
+from serving import REFERENCE, serve
+from test_accuracy import MOST_TIMES_THE_BF16_ERROR
+from test_serving import MODEL, assert_exits, emulated, refusal
+
+QUANTIZED = sorted(path.parent for path in REFERENCE.glob("quantized/*/expected.json"))
+# Scattered groups, blocks of FP8 under latent attention, experts, and scales that straddle rows.
+USUAL_QUANTIZED = {"gptq_desc_act", "fp8_blocks", "mxfp4", "nf4_straddling"}
+
+
+def cases() -> list[tuple[Path, int]]:
+    if os.environ.get("LORALOOM_TEST_ALL_SHARDS") == "1":
+        return [(model, count) for model in TINY_MODELS + QUANTIZED for count in (2, 4)]
+    models = TINY_MODELS + [model for model in QUANTIZED if model.name in USUAL_QUANTIZED]
+    return [(model, (4, 2)[index % 2]) for index, model in enumerate(models)]
+
+
+def in_shards(folder, model, count, **settings):
+    flags = ["--tensor-parallel-size", str(count), "--kv-memory", "16MiB"]
+    if (model / "adapters").is_dir():
+        flags += ["--adapters", str(model / "adapters")]
+    wrapper = shlex.join(emulated(devices=str(count), **settings))
+    return serve(folder, model, *flags, wrapper=wrapper, device="cuda")
+
+
+@pytest.mark.parametrize(("model", "count"), cases(), ids=lambda it: getattr(it, "name", it))
+def test_shards_match_transformers(model, count, tmp_path):
+    expected = json.loads((model / "expected.json").read_text())
+    with in_shards(tmp_path, model, count) as server:
+        measurements = measure(server, expected["cases"])
+    print(table({f"{model.name} in {count}": measurements}))
+    worst = max(measurements, key=lambda case: case.times_the_bf16_error())
+    assert worst.times_the_bf16_error() <= MOST_TIMES_THE_BF16_ERROR, worst
+    output = server.process.log.read_text()
+    assert f"{count} shards" in output
+    # It stopped cleanly, and made no call that the driver or NCCL would refuse.
+    assert server.process.child.returncode == 0, output
+    assert "gpu emulator: cu" not in output
+    assert "gpu emulator: nccl" not in output
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        pytest.param(
+            {"faulty_device": "1", "fail_after": "1000"},
+            "GPU 1 .*CUDA_ERROR_ILLEGAL_ADDRESS",
+            id="a card that does not sample",
+        ),
+        pytest.param(
+            {"faulty_device": "0", "refuse": "cuGraphLaunch,5,1"},
+            "GPU 0 .*CUDA_ERROR_INVALID_VALUE",
+            id="a replay on the card that samples",
+        ),
+        pytest.param(
+            {"faulty_device": "1", "nccl_fault": "error,200"},
+            "NCCL reported `unhandled system error` on GPU 1",
+            id="NCCL",
+        ),
+    ],
+)
+def test_a_failed_card_fails_its_request_and_ends_the_server(tmp_path, fault, cause):
+    with in_shards(tmp_path, MODEL, 2, **fault) as server:
+        with pytest.raises(openai.InternalServerError):
+            server.client.sdk().completions.create(
+                model="all", prompt="Hello", max_tokens=900, extra_body={"ignore_eos": True}
+            )
+        assert_exits(server, cause)
+
+
+def test_too_few_cards_are_refused(tmp_path):
+    output = refusal(tmp_path, emulated(devices="2"), "--tensor-parallel-size", "4")
+    assert "4 shards need 4 GPUs, but the NVIDIA driver sees only 2" in output
