@@ -1,7 +1,7 @@
 """`--tensor-parallel-size`, over HTTP on several emulated cards.
 
-Each model runs in 2 shards or in 4, by turns. With `LORALOOM_TEST_ALL_SHARDS=1`, each runs in both,
-and every quantised model runs too.
+One model of each kind of layer runs, in 2 shards or in 4. With `LORALOOM_TEST_ALL_SHARDS=1`, every
+tiny and quantised model runs in both.
 """
 
 import json
@@ -17,22 +17,38 @@ from test_accuracy import MOST_TIMES_THE_BF16_ERROR
 from test_serving import MODEL, assert_exits, emulated, refusal
 
 QUANTIZED = sorted(path.parent for path in REFERENCE.glob("quantized/*/expected.json"))
-# Scattered groups, blocks of FP8 under latent attention, experts, and scales that straddle rows.
-USUAL_QUANTIZED = {"gptq_desc_act", "fp8_blocks", "mxfp4", "nf4_straddling"}
+USUAL_COUNTS = {
+    "deepseek_v3": 2,
+    "gemma3_wrapper": 2,
+    "gemma4_moe": 2,
+    "glm4_moe": 2,
+    "gpt_oss": 2,
+    "granitemoe": 2,
+    "llama": 4,
+    "mistral3": 2,
+    "nemotron_h": 2,
+    "phi": 2,
+    "phi3_short": 2,
+    "qwen3_5_moe": 2,
+    "gptq_desc_act": 4,
+    "mxfp4": 2,
+    "nf4_straddling": 2,
+}
 
 
 def cases() -> list[tuple[Path, int]]:
+    models = {model.name: model for model in TINY_MODELS + QUANTIZED}
     if os.environ.get("LORALOOM_TEST_ALL_SHARDS") == "1":
-        return [(model, count) for model in TINY_MODELS + QUANTIZED for count in (2, 4)]
-    models = TINY_MODELS + [model for model in QUANTIZED if model.name in USUAL_QUANTIZED]
-    return [(model, (4, 2)[index % 2]) for index, model in enumerate(models)]
+        return [(model, count) for model in models.values() for count in (2, 4)]
+    return [(models[name], count) for name, count in USUAL_COUNTS.items()]
 
 
 def in_shards(folder, model, count, **settings):
     flags = ["--tensor-parallel-size", str(count), "--kv-memory", "16MiB"]
     if (model / "adapters").is_dir():
         flags += ["--adapters", str(model / "adapters")]
-    wrapper = shlex.join(emulated(devices=str(count), **settings))
+    # Few multiprocessors keep the padded grids of decodes small.
+    wrapper = shlex.join(emulated(devices=str(count), sms="2", **settings))
     return serve(folder, model, *flags, wrapper=wrapper, device="cuda")
 
 

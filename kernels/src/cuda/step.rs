@@ -14,7 +14,7 @@ use super::plan::{Plan, Shape};
 use super::residency::Lease;
 use super::sampling::Sampler;
 use super::sgmv::Shrunk;
-use super::shards::Watchdog;
+use super::shards::{Link, Watchdog};
 use super::staging::Staging;
 use super::table::{ListAddresses, Table};
 use super::tensor::Buffer;
@@ -71,7 +71,9 @@ pub struct Step {
 impl Step {
     pub(super) fn new(cuda: &Cuda, limits: StepLimits) -> Result<Self> {
         let context = &cuda.context;
-        let plan = Plan::new(limits, context.card.multiprocessors);
+        // A shard has only its part of the usual 8 KV heads, so it must split keys more to fill its card.
+        let shards = cuda.link.as_ref().map_or(1, Link::shards);
+        let plan = Plan::new(limits, context.card.multiprocessors * shards.min(8));
         let table_bytes = Table::max_bytes(&plan, limits);
         let uploaded_table = Allocation::new(context, table_bytes, "a step's tables")?;
         Ok(Self {

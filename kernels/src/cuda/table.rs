@@ -88,6 +88,9 @@ impl Table {
     ) -> ListAddresses {
         let (shape, chunks) = (plan.shape, &plan.chunks);
         let [rows, outputs] = shape.rows;
+        // Padding rows get no experts, so no token may look like one. The next lower token is past
+        // every table too.
+        let tokens = batch.tokens.iter().map(|&token| token.min(NONE - 1));
         let positions = batch.positions().map(|(_, position, _)| position as u32);
         let long_rope = batch
             .positions()
@@ -119,7 +122,7 @@ impl Table {
         ListAddresses {
             live_chunks: [0, 1, 2].map(|i| self.append([chunks[i].len() as u32])),
             chunks: [0, 1, 2].map(|i| self.pad(&chunks[i], shape.chunks[i], Chunk::zeroed())),
-            tokens: self.pad(&batch.tokens, rows, NONE),
+            tokens: self.append(padded(tokens, rows, NONE)),
             patches: self.append(patches),
             norm_adapters: self.append(adapters_that(|adapter| adapter.has_norms)),
             stack_adapters: self.append(adapters_that(|adapter| adapter.has_stacks)),

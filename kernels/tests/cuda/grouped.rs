@@ -68,7 +68,8 @@ fn random_batch<L: Clone>(inputs: &mut Inputs, rows: usize, leases: &[L]) -> Bat
     let mut batch = Batch::default();
     let length = if rows <= LIMITS.sequences { 1 } else { rows };
     for _ in 0..rows / length {
-        let rows = batch.push_sequence(vec![0; length], 0, false, [(0, [0]); 0]);
+        // No token is taken for padding, not even the highest.
+        let rows = batch.push_sequence(vec![u32::MAX; length], 0, false, [(0, [0]); 0]);
         batch.output_rows.push(rows.end as u32 - 1);
     }
     let run = 1 + inputs.below(rows);

@@ -44,6 +44,10 @@ impl Link {
         })
     }
 
+    pub(in crate::cuda) fn shards(&self) -> usize {
+        self.group.communicators.len()
+    }
+
     fn communicator(&self) -> &Communicator {
         &self.group.communicators[self.rank]
     }
@@ -89,7 +93,7 @@ impl Link {
         widths: &[usize],
         logits: &mut Buffer,
     ) -> Result<()> {
-        assert_eq!(widths.len(), self.group.communicators.len());
+        assert_eq!(widths.len(), self.shards());
         let is_sender = self.rank > 0;
         // Each peer, and the columns of `logits` that go to it or come from it.
         let mut parts = Vec::new();
