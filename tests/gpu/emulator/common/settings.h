@@ -111,7 +111,8 @@ private:
         for (const std::string kind : {"absent", "error", "absent_at_init", "error_at_init"}) {
             if (kind == fault.kind) return fault;
         }
-        reject("GPU_EMULATOR_NCCL_FAULT", "absent,AFTER, error,AFTER, absent_at_init or error_at_init");
+        reject("GPU_EMULATOR_NCCL_FAULT",
+               "absent,AFTER, error,AFTER, absent_at_init or error_at_init");
     }
 
     static std::vector<Card> find_cards() {

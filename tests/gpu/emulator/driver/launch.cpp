@@ -26,7 +26,8 @@ public:
             total += bytes;
             if (bytes != sizeof(Address)) continue;
             require(!is_on_another_device(*static_cast<Address*>(pointers.back())),
-                    CUDA_ERROR_INVALID_VALUE, "argument %zu points into another device's memory", i);
+                    CUDA_ERROR_INVALID_VALUE, "argument %zu points into another device's memory",
+                    i);
         }
         require(total <= MAX_PARAMETER_BYTES, CUDA_ERROR_INVALID_VALUE,
                 "%zu bytes of arguments are above the limit of %zu", total, MAX_PARAMETER_BYTES);

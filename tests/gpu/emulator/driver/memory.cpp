@@ -82,7 +82,8 @@ void begin_release(Memory kind, Address start) {
 void release(Address start) {
     const Allocation allocation = allocations.extract(start).mapped();
     if (allocation.kind == Memory::device) {
-        device_at(allocation.device).bytes_in_use -= round_up(allocation.bytes, ALLOCATION_ALIGNMENT);
+        device_at(allocation.device).bytes_in_use -=
+            round_up(allocation.bytes, ALLOCATION_ALIGNMENT);
     }
     map(reinterpret_cast<char*>(start / PAGE * PAGE), round_up(allocation.bytes, PAGE), PROT_NONE,
         MAP_PRIVATE | MAP_ANONYMOUS);

@@ -111,8 +111,9 @@ void queue(Communicator& communicator, Call call, int connection, Handle stream)
 void submit(Handle handle, const Call& call, int peer, Handle stream) {
     const std::shared_ptr<Communicator> communicator = communicators.at(handle);
     const int ranks = communicator->clique->size();
-    require(call.kind == Kind::all_reduce || (0 <= peer && peer < ranks && peer != communicator->rank),
-            ncclInvalidArgument, "%d is not another of the %d ranks", peer, ranks);
+    require(
+        call.kind == Kind::all_reduce || (0 <= peer && peer < ranks && peer != communicator->rank),
+        ncclInvalidArgument, "%d is not another of the %d ranks", peer, ranks);
     require(call.type == ncclFloat16 || call.type == ncclFloat32 || call.type == ncclBfloat16,
             ncclInvalidArgument, "type %d is not emulated", call.type);
     const auto is_here = [&](Address start) {
@@ -168,7 +169,8 @@ int ncclCommInitRank(Handle* communicator, int ranks, UniqueId id, int rank) {
 }
 
 int ncclCommGetAsyncError(Handle communicator, int* status) {
-    return nccl_call(__func__, [&] { *status = communicators.at(communicator)->own().async_error; });
+    return nccl_call(__func__,
+                     [&] { *status = communicators.at(communicator)->own().async_error; });
 }
 
 /// Like the real one, it returns only once the graphs that hold its operations are destroyed.
@@ -194,8 +196,9 @@ int ncclAllReduce(Address source, Address target, size_t count, NcclType type, i
 
 int ncclSend(Address source, size_t count, NcclType type, int peer, Handle communicator,
              Handle stream) {
-    return nccl_call(
-        __func__, [&] { submit(communicator, {Kind::send, source, 0, count, type}, peer, stream); });
+    return nccl_call(__func__, [&] {
+        submit(communicator, {Kind::send, source, 0, count, type}, peer, stream);
+    });
 }
 
 int ncclRecv(Address target, size_t count, NcclType type, int peer, Handle communicator,
