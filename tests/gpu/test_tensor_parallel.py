@@ -11,12 +11,10 @@ from pathlib import Path
 
 import openai
 import pytest
-from accuracy import TINY_MODELS, measure, table
-from serving import REFERENCE, serve
-from test_accuracy import MOST_TIMES_THE_BF16_ERROR
+from accuracy import QUANTIZED_MODELS, TINY_MODELS, assert_within_tolerance, measure
+from serving import serve
 from test_serving import MODEL, assert_exits, emulated, refusal
 
-QUANTIZED = sorted(path.parent for path in REFERENCE.glob("quantized/*/expected.json"))
 USUAL_COUNTS = {
     "deepseek_v3": 2,
     "gemma3_wrapper": 2,
@@ -37,7 +35,7 @@ USUAL_COUNTS = {
 
 
 def cases() -> list[tuple[Path, int]]:
-    models = {model.name: model for model in TINY_MODELS + QUANTIZED}
+    models = {model.name: model for model in TINY_MODELS + QUANTIZED_MODELS}
     if os.environ.get("LORALOOM_TEST_ALL_SHARDS") == "1":
         return [(model, count) for model in models.values() for count in (2, 4)]
     return [(models[name], count) for name, count in USUAL_COUNTS.items()]
@@ -57,9 +55,7 @@ def test_shards_match_transformers(model, count, tmp_path):
     expected = json.loads((model / "expected.json").read_text())
     with in_shards(tmp_path, model, count) as server:
         measurements = measure(server, expected["cases"])
-    print(table({f"{model.name} in {count}": measurements}))
-    worst = max(measurements, key=lambda case: case.times_the_bf16_error())
-    assert worst.times_the_bf16_error() <= MOST_TIMES_THE_BF16_ERROR, worst
+    assert_within_tolerance(f"{model.name} in {count}", measurements)
     output = server.process.log.read_text()
     assert f"{count} shards" in output
     # It stopped cleanly, and made no call that the driver or NCCL would refuse.

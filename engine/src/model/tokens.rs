@@ -6,8 +6,7 @@ use loraloom_kernels::{Batch, PATCH_ONLY};
 
 use super::shard::Shard;
 
-/// A token past every table, so that it adds nothing. It is not `u32::MAX`, by which a GPU knows the
-/// rows that only pad a batch, and leaves them out of grouped products.
+/// A token past every table, so that it adds nothing.
 const ELSEWHERE: u32 = PATCH_ONLY | 1 << 30;
 
 #[derive(Clone)]
