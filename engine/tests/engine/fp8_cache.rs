@@ -45,7 +45,7 @@ fn a_prefix_hit_and_a_copied_page_change_no_bit() {
 }
 
 /// The tiny models attend sharply, so rounding moves their scores far more than a real model's. Each
-/// figure is the mean shift in transformers, in f32, when the same keys and values pass
+/// figure is the mean shift in transformers, in f32, when the same keys, values or latents pass
 /// through torch's float8_e4m3fn with the same scales.
 #[test]
 fn scores_move_from_a_16_bit_cache_only_as_far_as_in_transformers() {
@@ -57,6 +57,7 @@ fn scores_move_from_a_16_bit_cache_only_as_far_as_in_transformers() {
         ("llama", 0.115),
         ("gemma4", 0.148),
         ("gpt_oss", 0.116),
+        ("deepseek_v3", 0.389),
         ("qwen3_5", 0.0096),
     ] {
         let [exact, rounded] = [portable.clone(), in_fp8(portable.clone())].map(|options| {
