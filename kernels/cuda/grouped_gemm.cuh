@@ -40,7 +40,7 @@ __device__ __forceinline__ void multiply_short(float (&c)[2][2][4], const half_t
       for (int half = 0; half < 2; ++half) {
         const int k = first + 32 * half + 8 * t;
         const bool inside = k < inputs && first_output + 8 * i < operands.outputs;
-        next[half][i] = weights_if(inside, (const uint4*)(weights + (size_t)8 * i * inputs + k));
+        next[half][i] = weights_if(inside, (const uint4*)(weights + (8 * i * inputs + k)));
       }
     }
   };
