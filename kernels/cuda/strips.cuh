@@ -34,7 +34,8 @@ struct Strips {
   // Offsets in a strip. Where `zeros_at` is 0, each byte of `default_zeros` is the zero point.
   int scales_at, zeros_at;
   unsigned default_zeros;
-  Table table;
+  // In the 16-bit format, and in f16.
+  Table table, f16_table;
 
   __device__ __forceinline__ const char* strip(int matrix, int index) const {
     return data + ((size_t)matrix * matrix_strips + index) * strip_bytes;
@@ -59,11 +60,29 @@ struct Strips {
 
   // The eight levels of the lane's output `i`.
   __device__ __forceinline__ uint4 levels(const Share& share, int i) const {
+    return levels(share, i, table);
+  }
+
+  // The same in f32. A table's levels come by way of f16, since in bf16 a weight that is scaled and
+  // then stored would be rounded to 8 bits twice.
+  __device__ __forceinline__ Eight wide_levels(const Share& share, int i) const {
+    if (CODE != TABLE) return unpack8(levels(share, i));
+    const uint4 bits = levels(share, i, f16_table);
+    const unsigned pairs[4] = {bits.x, bits.y, bits.z, bits.w};
+    Eight wide;
+#pragma unroll
+    for (int at = 0; at < 8; ++at) {
+      wide.at[at] = ptx::cvt_f32_f16((half_t)(pairs[at / 2] >> 16 * (at % 2)));
+    }
+    return wide;
+  }
+
+  __device__ __forceinline__ uint4 levels(const Share& share, int i, const Table& from) const {
     const auto word = [&](int at) {
       const uint4 four = share.codes[at / 4];
       return at % 4 == 0 ? four.x : at % 4 == 1 ? four.y : at % 4 == 2 ? four.z : four.w;
     };
-    return levels_of(word(CODE_WORDS * i), word(CODE_WORDS * (i + 1) - 1), share.zeros, i, table);
+    return levels_of(word(CODE_WORDS * i), word(CODE_WORDS * (i + 1) - 1), share.zeros, i, from);
   }
 
   // What a level of 1 is worth, for each of the lane's outputs.
@@ -89,7 +108,7 @@ struct Strips {
     const Scales own = scales(share);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      Eight weights = unpack8(levels(share, i));
+      Eight weights = wide_levels(share, i);
 #pragma unroll
       for (int column = 0; column < 8; ++column) weights.at[column] *= own.of[i];
       use(i, weights);

@@ -145,7 +145,7 @@ def test_auto_says_which_device_it_took(tmp_path: Path, wrapper: list[str], devi
         ("fp8_tensors", "T4"),
         ("gptq_desc_act", "A100"),
         ("mxfp4", "A100"),
-        ("nf4_nested", "T4"),
+        ("nf4_straddling", "A100"),
     ],
 )
 def test_each_quantized_format_is_served(

@@ -102,7 +102,7 @@ impl Kernel {
 
 /// Room for the largest parameter. The driver reads as many bytes from its start as the kernel takes.
 #[repr(C, align(8))]
-pub(super) struct Parameter([u8; 80]);
+pub(super) struct Parameter([u8; 104]);
 
 impl Parameter {
     pub(super) fn of<T: Pod>(value: &T) -> Self {

@@ -26,8 +26,19 @@ pub(super) struct Strips {
     scales_at: u32,
     zeros_at: u32,
     default_zeros: [u8; 4],
-    low_bytes: [u8; 16],
-    high_bytes: [u8; 16],
+    table: Table,
+    f16_table: Table,
+}
+
+/// Sixteen levels, as their low bytes and their high bytes.
+type Table = [[u8; 16]; 2];
+
+fn table_of(code: Code, dtype: Dtype) -> Table {
+    let mut levels = [0; 16];
+    if let Some(table) = code.table() {
+        narrow(dtype, table, &mut levels);
+    }
+    [0, 1].map(|byte| levels.map(|level| level.to_le_bytes()[byte]))
 }
 
 impl Argument for Strips {
@@ -66,10 +77,6 @@ impl StripLayout {
     /// Describes matrices at `data` to kernels whose 16-bit format is `dtype`.
     pub(super) fn describe(self, data: Address, matrix_strips: usize, dtype: Dtype) -> Strips {
         let Scheme { code, group, .. } = self.scheme;
-        let mut levels = [0; 16];
-        if let Some(table) = code.table() {
-            narrow(dtype, table, &mut levels);
-        }
         let group_chunks = (group / CHUNK_COLUMNS).min(self.chunks());
         Strips {
             data,
@@ -85,8 +92,8 @@ impl StripLayout {
             scales_at: self.scales_at() as u32,
             zeros_at: u32::from(self.scheme.has_zeros) * self.zeros_at() as u32,
             default_zeros: [code.default_zero(); 4],
-            low_bytes: levels.map(|level| level.to_le_bytes()[0]),
-            high_bytes: levels.map(|level| level.to_le_bytes()[1]),
+            table: table_of(code, dtype),
+            f16_table: table_of(code, Dtype::F16),
         }
     }
 
