@@ -61,8 +61,14 @@ class Server:
 
     def peak_resident_bytes(self) -> int:
         """Since the process began, as Linux counts them."""
+        return self._status_bytes("VmHWM")
+
+    def resident_bytes(self) -> int:
+        return self._status_bytes("VmRSS")
+
+    def _status_bytes(self, field: str) -> int:
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0])
+        return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
 
 
 @contextmanager

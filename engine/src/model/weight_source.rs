@@ -93,35 +93,46 @@ impl WeightSource<'_> {
     pub(crate) fn footprint(&self, layout: &Layout) -> Result<Footprint> {
         let mut footprint = Footprint::default();
         for (id, linear) in layout.matrices().enumerate() {
-            let bytes = self.tally(self.linear_slices(linear), linear.role, &mut footprint)?;
+            let bytes = self.tally(
+                self.linear_slices(linear),
+                linear.role,
+                &mut footprint.formats,
+            )?;
+            footprint.bytes += bytes;
             footprint.active_bytes += if id < layout.linears.len() { bytes } else { 0 };
         }
         for stack in &layout.stacks {
-            let count = stack.shape.count;
-            let slices = stack
-                .matrices
-                .clone()
+            // Only a quantised checkpoint's matrices can differ, and a search for what would fit
+            // comes here with tens of thousands of experts for each thing that it tries.
+            let count = stack.matrices.len();
+            let distinct = if self.config.quant_method().is_some() {
+                count
+            } else {
+                1
+            };
+            let slices = (stack.matrices.clone().take(distinct))
                 .flat_map(|index| self.stacked_slices(stack, index));
-            let bytes = self.tally(slices, stack.role, &mut footprint)?;
-            footprint.active_bytes += bytes * stack.active / count;
+            let bytes = count * self.tally(slices, stack.role, &mut footprint.formats)? / distinct;
+            footprint.bytes += bytes;
+            footprint.active_bytes += bytes * stack.active / stack.shape.count;
         }
         Ok(footprint)
     }
 
-    /// Adds `slices` to `footprint`, and gives their bytes.
+    /// Gives the bytes of `slices`, and adds their formats to `formats`.
     fn tally(
         &self,
         slices: impl IntoIterator<Item = TensorSlice>,
         role: Role,
-        footprint: &mut Footprint,
+        formats: &mut BTreeSet<WeightFormat>,
     ) -> Result<usize> {
-        let before = footprint.bytes;
+        let mut bytes = 0;
         for slice in slices {
             let band = self.band(&slice, role)?;
-            footprint.bytes += (band.format).bytes(band.outputs, band.columns(slice.size()[1]));
-            footprint.formats.insert(band.format);
+            bytes += (band.format).bytes(band.outputs, band.columns(slice.size()[1]));
+            formats.insert(band.format);
         }
-        Ok(footprint.bytes - before)
+        Ok(bytes)
     }
 }
 
