@@ -158,7 +158,7 @@ impl Engine {
     }
 }
 
-fn open(folder: &Path, options: &EngineOptions) -> Result<BaseModel, StartError> {
+pub(crate) fn open(folder: &Path, options: &EngineOptions) -> Result<BaseModel, StartError> {
     let mut config = ModelConfig::read(folder)?;
     // The tensors have the last word on whether the model is quantised.
     let checkpoint = Checkpoint::open(folder, &mut config)?;

@@ -22,6 +22,8 @@ pub enum Change {
     GpuMemoryUtilization(f64),
     KvMemory(Option<usize>),
     GpuAdapterMemory(Option<usize>),
+    MaxNumSeqs(usize),
+    MaxNumBatchedTokens(Option<usize>),
     MaxModelLen(usize),
 }
 
@@ -36,6 +38,8 @@ impl EngineOptions {
                 Change::GpuMemoryUtilization(share) => options.gpu_memory_utilization = share,
                 Change::KvMemory(bytes) => options.kv_memory = bytes,
                 Change::GpuAdapterMemory(bytes) => options.gpu_adapter_memory = bytes,
+                Change::MaxNumSeqs(count) => options.max_num_seqs = count,
+                Change::MaxNumBatchedTokens(count) => options.max_num_batched_tokens = count,
                 Change::MaxModelLen(tokens) => options.max_model_len = Some(tokens),
             }
         }

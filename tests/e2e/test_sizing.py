@@ -215,7 +215,7 @@ def test_each_line_of_advice_makes_the_model_fit(models, line, expected):
 def test_a_model_that_no_flag_helps_is_told_so(models):
     refused = loraloom(models, "size Llama-3.1-70B --gpu-memory 4GiB")
     assert "131.4 GiB for weights" in refused.stderr
-    assert "No flag makes room for it" in refused.stderr
+    assert "No flag that was tried makes room" in refused.stderr
 
 
 def test_a_server_starts_with_each_line_of_its_own_advice(tmp_path):

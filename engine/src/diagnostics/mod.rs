@@ -26,7 +26,6 @@ use std::path::Path;
 
 use loraloom_kernels::{Backend, Peak};
 
-use crate::adapter::BaseModel;
 use crate::devices::with_backend;
 use crate::{Engine, EngineOptions, Logprobs, TokenEvent, TokenStream};
 use serving::WARM_UP_TOKENS;
@@ -52,11 +51,8 @@ pub fn limits(
     ));
     report(Measurement::Device { name, peak });
     if let Some(folder) = model {
-        let roofline = Roofline::new(
-            &BaseModel::open(folder, options.quantize)?,
-            Load::default(),
-            peak,
-        )?;
+        let base = crate::engine::open(folder, options)?;
+        let roofline = Roofline::new(&base, options.kv_cache_dtype, Load::default(), peak)?;
         report(Measurement::Roofline(
             roofline.ok_or(DiagnosticError::NoRoofline)?,
         ));
@@ -94,12 +90,13 @@ pub fn benchmark(
         gpu_adapter_memory: options.gpu_adapter_memory.or(Some(adapter_bytes)),
         ..options.clone()
     };
+    let roofline = Roofline::new(&base, options.kv_cache_dtype, load, peak)?;
     let engine = Engine::start(base, &options)?;
     let served = serving::run(
         &engine,
         workloads,
         load,
-        peak,
+        roofline,
         has_own_memory,
         |throughput| report(Measurement::Serving(throughput)),
     );

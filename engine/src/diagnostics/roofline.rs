@@ -4,9 +4,9 @@
 use loraloom_kernels::{Peak, WeightFormat};
 
 use super::serving::{LONG_PROMPT_TOKENS, Load, adapter_parameters};
-use crate::LoadError;
 use crate::adapter::BaseModel;
-use crate::model::PartConfig;
+use crate::model::{Layout, PartConfig};
+use crate::{KvDtype, LoadError};
 
 /// A model's limits on one device.
 #[derive(Debug, Clone, serde::Serialize)]
@@ -24,8 +24,13 @@ pub struct Roofline {
 
 impl Roofline {
     /// `None` where the device's arithmetic peak is not known.
-    pub(super) fn new(base: &BaseModel, load: Load, peak: Peak) -> Result<Option<Self>, LoadError> {
-        let (config, layout) = (&base.config, &base.layout);
+    pub(super) fn new(
+        base: &BaseModel,
+        kv_dtype: KvDtype,
+        load: Load,
+        peak: Peak,
+    ) -> Result<Option<Self>, LoadError> {
+        let (config, layout) = (&base.config, &Layout::shards(&base.config, 1, kv_dtype)[0]);
         let footprint = base.weights().footprint(layout)?;
         // 8-bit products can be several times as fast as the 16-bit ones that the peak is of.
         let Some(flops) = peak

@@ -4,7 +4,6 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use loraloom_kernels::Peak;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -121,12 +120,11 @@ pub(super) fn run(
     engine: &Engine,
     workloads: &[Workload],
     load: Load,
-    peak: Peak,
+    roofline: Option<Roofline>,
     has_own_memory: bool,
     mut report: impl FnMut(Throughput),
 ) -> Result<(), DiagnosticError> {
     let base = &engine.adapters.base;
-    let roofline = Roofline::new(base, load, peak)?;
     let weights = random_model::adapter_weights(base, RANK);
     let called = workloads
         .iter()

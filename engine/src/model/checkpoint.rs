@@ -78,7 +78,8 @@ impl Checkpoint {
     /// A head that is stored and differs from the embedding unties `model`, as in transformers.
     pub(crate) fn open(folder: &Path, model: &mut ModelConfig) -> Result<Self, LoadError> {
         let files = TensorFiles::open(folder, &weight_files(folder)?)?;
-        let stored = StoredWeights::bind(model, &files.infos())?;
+        let stored = StoredWeights::bind(model, &files.infos());
+        let stored = stored.map_err(|refusal| model.explain(folder, refusal))?;
         for bias in &stored.spare_biases {
             if !files.of(bias).read_rows(bias, 0..usize::MAX)?.is_zero() {
                 let (tensor, architecture) = (bias.clone(), model.class);

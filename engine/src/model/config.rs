@@ -10,7 +10,7 @@ use super::layers::{LayerConfig, PartConfig, PerLayerEmbeddingConfig};
 use super::names::TensorNames;
 use super::quantized::{QuantConfig, QuantMethod};
 use super::weight_files::unless_mistral_format;
-use super::{Architecture, Layout, LoadError};
+use super::{Architecture, CheckpointError, Layout, LoadError};
 use crate::read_json;
 
 #[derive(Debug, Clone)]
@@ -87,9 +87,19 @@ impl ModelConfig {
         };
         let mut model = Self::parse(read_json(folder, "config.json")?.ok_or_else(missing)?)?;
         if model.quantization.is_none() {
-            model.quantization = QuantConfig::read_own_file(folder)?;
+            // Such a file may be left over beside 16-bit weights, which do not need it.
+            model.quantization = QuantConfig::read_own_file(folder).unwrap_or_default();
         }
         Ok(model)
+    }
+
+    /// Why the tensors in `folder` were refused. Settings that [`Self::read`] could not use are the
+    /// likelier cause.
+    pub(super) fn explain(&self, folder: &Path, refusal: CheckpointError) -> LoadError {
+        match (&self.quantization, QuantConfig::read_own_file(folder)) {
+            (None, Err(cause)) => cause,
+            _ => refusal.into(),
+        }
     }
 
     pub(crate) fn parse(config: Map<String, Value>) -> Result<Self, LoadError> {

@@ -73,8 +73,8 @@ fn read_index(folder: &Path, index: &str) -> Result<BTreeMap<String, String>, Lo
 /// Checks the tensors that the file `index` names against the config.json beside it.
 pub fn check_shard_index(folder: &Path, index: &str) -> Result<(), LoadError> {
     let (model, index) = (ModelConfig::read(folder)?, read_index(folder, index)?);
-    check_names(&model, index.keys().map(String::as_str))?;
-    Ok(())
+    let checked = check_names(&model, index.keys().map(String::as_str));
+    checked.map_err(|refusal| model.explain(folder, refusal))
 }
 
 /// Checks the tensors of a file that holds all weights against the config.json in `folder`, from
@@ -88,7 +88,9 @@ pub fn check_weights_start(
         FileStart::Needs(bytes) => return Ok(Some(bytes)),
         FileStart::Unknown => {}
         FileStart::Tensors(tensors) => {
-            StoredWeights::bind(&ModelConfig::read(folder)?, &tensors)?;
+            let model = ModelConfig::read(folder)?;
+            StoredWeights::bind(&model, &tensors)
+                .map_err(|refusal| model.explain(folder, refusal))?;
         }
     }
     Ok(None)

@@ -105,14 +105,11 @@ impl WeightSource<'_> {
             // Only a quantised checkpoint's matrices can differ, and a search for what would fit
             // comes here with tens of thousands of experts for each thing that it tries.
             let count = stack.matrices.len();
-            let distinct = if self.config.quant_method().is_some() {
-                count
-            } else {
-                1
-            };
+            let are_alike = self.config.quant_method().is_none();
+            let (distinct, copies) = if are_alike { (1, count) } else { (count, 1) };
             let slices = (stack.matrices.clone().take(distinct))
                 .flat_map(|index| self.stacked_slices(stack, index));
-            let bytes = count * self.tally(slices, stack.role, &mut footprint.formats)? / distinct;
+            let bytes = copies * self.tally(slices, stack.role, &mut footprint.formats)?;
             footprint.bytes += bytes;
             footprint.active_bytes += bytes * stack.active / stack.shape.count;
         }

@@ -28,14 +28,14 @@ impl Headers {
             .is_ok_and(|files| files.iter().all(|file| folder.join(file).exists()));
         let checkpoint = has_weights.then(|| Checkpoint::open(folder, &mut config));
         let checkpoint = checkpoint.transpose()?;
-        let quantize = rounding(&config, options)?;
+        // Only the tensors can tell that a config's word on quantisation is stale.
         if let (Some(method), None) = (config.quant_method(), &checkpoint) {
             return Err(StartError::SizeUnknown { method });
         }
         Ok(Self {
+            quantize: rounding(&config, options)?,
             config,
             checkpoint,
-            quantize,
         })
     }
 

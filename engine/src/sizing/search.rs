@@ -86,7 +86,7 @@ impl Search<'_> {
     }
 
     /// By option, the smallest change first.
-    fn pool_changes(&self, needed_kv_bytes: Option<usize>) -> [Vec<Change>; 3] {
+    fn pool_changes(&self, needed_kv_bytes: Option<usize>) -> [Vec<Change>; 5] {
         let options = self.options;
         let is_on_gpu = matches!(self.hardware.memory, Memory::Cards(_));
         let shares = UTILIZATIONS.into_iter();
@@ -96,10 +96,16 @@ impl Search<'_> {
         });
         let default_kv = options.kv_memory.map(|_| Change::KvMemory(None));
         let default_adapters = options.gpu_adapter_memory.filter(|_| is_on_gpu);
+        // A larger step takes more memory to work in.
+        let usual = EngineOptions::default().max_num_seqs;
+        let usual_seqs = (options.max_num_seqs > usual).then_some(Change::MaxNumSeqs(usual));
+        let default_rows = options.max_num_batched_tokens;
         [
             shares.map(Change::GpuMemoryUtilization).collect(),
             enough_kv.into_iter().chain(default_kv).collect(),
             Vec::from_iter(default_adapters.map(|_| Change::GpuAdapterMemory(None))),
+            Vec::from_iter(usual_seqs),
+            Vec::from_iter(default_rows.map(|_| Change::MaxNumBatchedTokens(None))),
         ]
     }
 

@@ -8,8 +8,8 @@ use super::*;
 use crate::model::ModelConfig;
 use crate::{Change, KvDtype, Quantization, Remedy};
 use Change::{
-    GpuAdapterMemory, GpuMemoryUtilization, KvCacheDtype, KvMemory, MaxModelLen, Quantize,
-    TensorParallelSize,
+    GpuAdapterMemory, GpuMemoryUtilization, KvCacheDtype, KvMemory, MaxModelLen,
+    MaxNumBatchedTokens, MaxNumSeqs, Quantize, TensorParallelSize,
 };
 use Quantization::{Fp8, Int4, Int8};
 
@@ -148,6 +148,8 @@ fn options_that_take_the_memory_are_named() {
         (GpuMemoryUtilization(0.5), GpuMemoryUtilization(0.92)),
         (KvMemory(Some(8 << 30)), KvMemory(None)),
         (GpuAdapterMemory(Some(8 << 30)), GpuAdapterMemory(None)),
+        (MaxNumSeqs(32_768), MaxNumSeqs(256)),
+        (MaxNumBatchedTokens(Some(65_536)), MaxNumBatchedTokens(None)),
     ] {
         let found = proven_remedies(&llama_8b(), &[Quantize(Int8), cause]);
         assert_eq!(found[0], [remedy]);

@@ -64,6 +64,11 @@ fn every_quantised_checkpoint_is_within_the_tolerance_in_2_3_and_4_shards() {
     }
 }
 
+#[test]
+fn a_shard_may_hold_no_head_of_a_quantised_checkpoint() {
+    reference::check(&quantized("fp8_blocks"), &in_shards(5));
+}
+
 /// `rounding` gives options that make the model less exact.
 fn check_no_worse_in_shards(rounding: impl Fn(EngineOptions) -> EngineOptions) {
     for model in ["qwen2", "gpt_oss", "kimi_k2"] {

@@ -46,7 +46,7 @@ pub(super) struct MemoryArgs {
     #[arg(long, env = "LORALOOM_QUANTIZE", value_name = "FORMAT")]
     quantize: Option<Quantization>,
 
-    /// auto, or fp8, which halves the KV cache for a small loss of accuracy
+    /// auto, or fp8, which nearly halves the KV cache for a small loss of accuracy
     #[arg(long, env = "LORALOOM_KV_CACHE_DTYPE", value_name = "DTYPE")]
     #[arg(default_value = "auto")]
     kv_cache_dtype: KvDtype,

@@ -74,16 +74,22 @@ fn room(shortfall: &GpuShortfall) -> String {
         true => " beside --adapter-memory",
         false => "",
     };
+    let is_busy = (free.as_u64() as f64) < total.as_u64() as f64 * utilization;
+    let other_uses = match (shortfall.is_unified, is_busy) {
+        (true, _) => ". A lower --adapter-memory would leave more",
+        (false, true) => ". Ending whatever else uses the GPU would leave more",
+        (false, false) => "",
+    };
     format!(
         "{card}{pools}, but may use only {allowed} ({free} of {total} are free{unified}, and \
-         --gpu-memory-utilization is {utilization})"
+         --gpu-memory-utilization is {utilization}){other_uses}"
     )
 }
 
 fn advice(remedies: Option<&[Remedy]>) -> String {
     match remedies {
         None => "Serve fewer base models in this process, or smaller ones".into(),
-        Some([]) => "No flag makes room for it; it needs more memory".into(),
+        Some([]) => "No flag that was tried makes room for it; it needs more memory".into(),
         Some(remedies) => {
             let lines = remedies
                 .iter()
@@ -115,6 +121,9 @@ fn flag(change: Change) -> String {
         Change::GpuMemoryUtilization(share) => format!("--gpu-memory-utilization {share}"),
         Change::KvMemory(bytes) => size("--kv-memory", bytes),
         Change::GpuAdapterMemory(bytes) => size("--gpu-adapter-memory", bytes),
+        Change::MaxNumSeqs(count) => format!("--max-num-seqs {count}"),
+        Change::MaxNumBatchedTokens(Some(count)) => format!("--max-num-batched-tokens {count}"),
+        Change::MaxNumBatchedTokens(None) => "without --max-num-batched-tokens".into(),
         Change::MaxModelLen(tokens) => format!("--max-model-len {tokens}"),
     }
 }

@@ -96,7 +96,9 @@ impl QuantConfig {
             ("quantization_config", None),
             ("compression_config", Some(QuantMethod::CompressedTensors)),
         ] {
-            if let Some(settings) = config.object(field)? {
+            if config.0.get(field) != Some(&Value::Bool(false))
+                && let Some(settings) = config.object(field)?
+            {
                 let parsed = Self::parse(settings, default);
                 return parsed.map(Some).map_err(|cause| within(field, cause));
             }

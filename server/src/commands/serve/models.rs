@@ -82,12 +82,16 @@ fn cannot_load(spec: &ModelSpec) -> String {
     format!("cannot load the model {}", spec.source.id)
 }
 
-/// Refuses a model whose config alone shows that its download would be in vain.
-fn precheck(spec: &ModelSpec, args: &ServeArgs) -> Precheck {
+/// Refuses a model whose config alone shows that its download would be in vain. What would make
+/// several models fit is known only once all are at hand.
+fn precheck(spec: &ModelSpec, args: &ServeArgs, is_alone: bool) -> Precheck {
     let (formats, options) = (args.stored_formats.clone(), args.engine_options());
     let context = cannot_load(spec);
     let check = move |folder: &Path| {
         StoredFormat::check_all(&formats, folder)?;
+        if !is_alone {
+            return Ok(());
+        }
         match check_fit(&[folder], &options) {
             Ok(()) | Err(StartError::SizeUnknown { .. }) => anyhow::Ok(()),
             Err(refusal) => Err(refusal.into()),
@@ -104,7 +108,8 @@ pub(super) async fn load(
 ) -> anyhow::Result<Bases> {
     let (options, mut folders, mut weight_bytes) = (args.engine_options(), Vec::new(), Vec::new());
     for spec in &specs {
-        let folder = locate(&args.hub, &spec.source, Some(precheck(spec, args))).await?;
+        let precheck = precheck(spec, args, specs.len() == 1);
+        let folder = locate(&args.hub, &spec.source, Some(precheck)).await?;
         let checked = StoredFormat::check_all(&args.stored_formats, &folder);
         checked.with_context(|| cannot_load(spec))?;
         let bytes = Engine::weight_bytes(&folder, &options);

@@ -91,7 +91,7 @@ async fn a_model_that_would_be_refused_is_refused_from_its_config() {
     }
     setup.configure("num_hidden_layers", json!(64));
     for (flags, cause) in [
-        (&["--device", "cpu"], "No flag makes room for it"),
+        (&["--device", "cpu"], "No flag that was tried makes room"),
         (&["--quantization", "awq"], "this one is not quantised"),
     ] {
         let log = setup.serve().flags(flags).refused(cause).await;

@@ -50,6 +50,22 @@ fn floats_beside_a_stale_config_are_not_quantised() {
 }
 
 #[test]
+fn a_file_of_unsupported_settings_is_blamed_only_for_packed_weights() {
+    let open = |model| {
+        let mut files = Files::of(model);
+        *files.settings() = json!(false);
+        files.other = Some(("quantize_config.json", json!({"bits": 3, "group_size": 32})));
+        BaseModel::open(files.save().path(), None).map(|base| base.config.quant_method())
+    };
+    assert_eq!(open("../tiny/llama").unwrap(), None);
+    let refusal = open("gptq_v2").unwrap_err().to_string();
+    assert!(
+        refusal.starts_with("quantize_config.json") && refusal.contains("bits"),
+        "{refusal}"
+    );
+}
+
+#[test]
 fn fp8_scales_of_any_name_and_shape() {
     let scale = format!("{O_PROJ}.weight_scale");
     assert_same_after("fp8_tensors", |files| {
