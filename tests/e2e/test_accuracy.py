@@ -19,8 +19,6 @@ from accuracy import (
 )
 from serving import REAL_MODEL, REFERENCE, ROOT, serve
 
-MOST_INT8_PERPLEXITY_RATIO = 1.02
-
 
 @pytest.mark.parametrize("model", TINY_MODELS, ids=lambda model: model.name)
 def test_tiny_model_matches_transformers(model, tmp_path):
@@ -59,11 +57,20 @@ def perplexity(server):
     return math.exp(-statistics.fmean(reply.choices[0].logprobs.token_logprobs[1:]))
 
 
-# `portable-bf16` rounds activations to 8 bits, as VNNI does, on any CPU.
-@pytest.mark.parametrize("flags", [[], ["--cpu-kernels", "portable-bf16"]], ids=["best", "8-bit"])
-def test_int8_keeps_the_real_models_perplexity(real_server, flags, tmp_path):
-    with serve(tmp_path, REAL_MODEL, "--quantize", "int8", *flags) as quantized:
-        ratio = perplexity(quantized) / perplexity(real_server)
-    print(f"int8 over bf16: {ratio:.4f}")
+@pytest.mark.parametrize(
+    ("flags", "most"),
+    [
+        ("--quantize int8", 1.02),
+        # `portable-bf16` rounds activations to 8 bits, as VNNI does, on any CPU.
+        ("--quantize int8 --cpu-kernels portable-bf16", 1.02),
+        ("--quantize fp8", 1.05),
+        ("--quantize int4", 1.5),
+        ("--kv-cache-dtype fp8", 1.05),
+    ],
+)
+def test_rounding_keeps_the_real_models_perplexity(real_server, flags, most, tmp_path):
+    with serve(tmp_path, REAL_MODEL, *flags.split()) as rounded:
+        ratio = perplexity(rounded) / perplexity(real_server)
+    print(f"{flags}, over bf16: {ratio:.4f}")
     assert ratio != 1, "the flag changed nothing"
-    assert 1 / MOST_INT8_PERPLEXITY_RATIO < ratio < MOST_INT8_PERPLEXITY_RATIO
+    assert 1 / most < ratio < most
