@@ -1,16 +1,13 @@
 //! The base model's config and stored tensors, which adapters are checked and compared against.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use loraloom_kernels::HostMatrix;
 
 use super::untrained::EmbeddingStats;
 use crate::Quantization;
-use crate::model::{
-    Checkpoint, Layout, LoadError, ModelConfig, PartConfig, TensorSource, WeightSource,
-};
+use crate::model::{Layout, LoadError, ModelConfig, PartConfig, TensorSource, WeightSource};
 
 pub(crate) struct BaseModel {
     pub(crate) config: ModelConfig,
@@ -39,9 +36,13 @@ impl BaseModel {
         }
     }
 
-    pub(crate) fn open(folder: &Path, quantize: Option<Quantization>) -> Result<Self, LoadError> {
+    #[cfg(test)]
+    pub(crate) fn open(
+        folder: &std::path::Path,
+        quantize: Option<Quantization>,
+    ) -> Result<Self, LoadError> {
         let mut config = ModelConfig::read(folder)?;
-        let checkpoint = Checkpoint::open(folder, &mut config)?;
+        let checkpoint = crate::model::Checkpoint::open(folder, &mut config)?;
         Ok(Self::new(config, Box::new(checkpoint), quantize))
     }
 

@@ -167,10 +167,14 @@ fn a_variant_that_is_not_read_is_refused_from_the_config_alone() {
     *files.settings() = json!({"bits": 4, "group_size": 64});
     files.config["quantization"] = files.settings().clone();
     assert_config_refused(files, "MLX's weights, which are not supported; find a copy");
-    let mut files = Files::of("awq");
-    files.settings().take();
-    files.other = Some(("quant_config.json", json!({"version": "Marlin"})));
-    assert_config_refused(files, "quant_config.json: `version: Marlin`");
+}
+
+#[test]
+fn a_variant_in_a_file_of_its_own_is_refused_once_the_tensors_are_seen_to_be_packed() {
+    assert_refused_after("awq", "quant_config.json: `version: Marlin`", |files| {
+        files.settings().take();
+        files.other = Some(("quant_config.json", json!({"version": "Marlin"})));
+    });
 }
 
 #[test]
