@@ -52,11 +52,10 @@ pub(crate) struct Parts {
 /// With a back end for each shard.
 pub(crate) fn load<B: Backend>(
     backends: Vec<B>,
-    mut base: BaseModel,
+    base: BaseModel,
     options: &EngineOptions,
 ) -> Result<Parts, StartError> {
     let (model, count) = (&base.config, backends.len());
-    base.layout = Layout::shards(model, 1, options.kv_cache_dtype).remove(0);
     let shards = Arc::new(Shards::new(backends)?);
     let device = shards.backends[0].capabilities();
     let cards = usable_memory(&shards, options)?;

@@ -36,16 +36,6 @@ impl BaseModel {
         }
     }
 
-    #[cfg(test)]
-    pub(crate) fn open(
-        folder: &std::path::Path,
-        quantize: Option<Quantization>,
-    ) -> Result<Self, LoadError> {
-        let mut config = ModelConfig::read(folder)?;
-        let checkpoint = crate::model::Checkpoint::open(folder, &mut config)?;
-        Ok(Self::new(config, Box::new(checkpoint), quantize))
-    }
-
     pub(crate) fn weights(&self) -> WeightSource<'_> {
         WeightSource {
             config: &self.config,

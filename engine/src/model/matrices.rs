@@ -3,7 +3,7 @@
 use loraloom_kernels::{Backend, Band, HostWeight, Order};
 
 use super::linear::Slice;
-use super::{CheckpointError, LinearLayer, LoadError, Stack, WeightSource};
+use super::{CheckpointError, LinearLayer, LoadError, Stack, TensorSlice, WeightSource};
 
 type Result<T> = std::result::Result<T, LoadError>;
 
@@ -75,18 +75,20 @@ pub(super) fn load_stack<B: Backend>(
     let shape = stack.held_shape();
     let matrices = stack.matrices.clone();
     let matrices = Vec::from_iter(matrices.map(|index| source.stacked_slices(stack, index)));
+    let mixed = |a: &TensorSlice, b: &TensorSlice| CheckpointError::MixedExperts {
+        tensors: [a, b].map(|slice| slice.tensor.clone()),
+    };
     let format = source.band(&matrices[0][0], stack.role)?.format;
     let mut orders = Vec::new();
     for parts in &matrices {
         let first = source.band(&parts[0], stack.role)?;
-        for part in parts {
-            let other = match first.format == format {
-                false => &matrices[0][0],
-                true if are_alike(&first, &source.band(part, stack.role)?) => continue,
-                true => &parts[0],
-            };
-            let tensors = [other, part].map(|slice| slice.tensor.clone());
-            return Err(CheckpointError::MixedExperts { tensors }.into());
+        if first.format != format {
+            return Err(mixed(&matrices[0][0], &parts[0]).into());
+        }
+        for part in &parts[1..] {
+            if !are_alike(&first, &source.band(part, stack.role)?) {
+                return Err(mixed(&parts[0], part).into());
+            }
         }
         orders.push(first.order);
     }

@@ -9,9 +9,9 @@ use loraloom_kernels::{
 };
 
 use super::{DeviceAdapters, DeviceRunner, ModelRunner, Shards, Step};
-use crate::LoadError;
 use crate::adapter::BaseModel;
 use crate::model::{Decoder, Layout, TensorSlice, TensorSource};
+use crate::{EngineOptions, LoadError};
 
 const COUNT: usize = 4;
 const LIMITS: StepLimits = StepLimits {
@@ -30,7 +30,7 @@ fn shards() -> Arc<Shards<Cpu>> {
 
 fn llama() -> BaseModel {
     let tiny = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/tiny");
-    BaseModel::open(&tiny.join("llama"), None).unwrap()
+    crate::engine::open(&tiny.join("llama"), &EngineOptions::default()).unwrap()
 }
 
 fn load(shards: &Arc<Shards<Cpu>>, base: &BaseModel) -> Result<DeviceRunner<Cpu>, LoadError> {

@@ -33,10 +33,7 @@ fn answer(files: &Files, adapter: Option<&Path>) -> Vec<(u32, f32)> {
 
 /// gpt-oss with a module for each expert's matrix, and one within the router.
 fn in_unsloths_layout(model: &str) -> Files {
-    let (base, mut files) = (
-        BaseModel::open(&folder(model), None).unwrap(),
-        Files::of(model),
-    );
+    let (base, mut files) = (open(&folder(model)).unwrap(), Files::of(model));
     files.settings().take();
     files.tensors.retain(|name, _| !name.contains(".experts."));
     let renamed = |(name, tensor): (String, _)| (name.replace("router.", "router.linear."), tensor);

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use crate::adapter::BaseModel;
 use crate::model::{LoadError, TensorSlice};
-use crate::read_json;
+use crate::{EngineOptions, StartError, read_json};
 
 const WEIGHTS: &str = "model.safetensors";
 const ATTENTION: &str = "model.layers.0.self_attn";
@@ -27,6 +27,10 @@ const O_PROJ: &str = "model.layers.0.self_attn.o_proj";
 fn folder(model: &str) -> PathBuf {
     let all = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference/quantized");
     all.join(model)
+}
+
+fn open(folder: &Path) -> Result<BaseModel, StartError> {
+    crate::engine::open(folder, &EngineOptions::default())
 }
 
 fn all_models() -> Vec<String> {
@@ -177,9 +181,9 @@ impl Files {
     }
 
     /// The weights that stay packed and have `part` in their name, unpacked and one after another.
-    fn try_unpack(&self, part: &str) -> Result<Vec<f32>, LoadError> {
+    fn try_unpack(&self, part: &str) -> Result<Vec<f32>, StartError> {
         let folder = self.save();
-        let (base, mut weights) = (BaseModel::open(folder.path(), None)?, Vec::new());
+        let (base, mut weights) = (open(folder.path())?, Vec::new());
         for slice in packed_slices(&base)?
             .iter()
             .filter(|it| it.tensor.contains(part))

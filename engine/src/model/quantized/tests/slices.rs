@@ -36,7 +36,7 @@ fn through_codes(base: &BaseModel, slice: &TensorSlice) -> Vec<f32> {
 fn any_rectangle_equals_that_part_of_the_unpacked_weight() {
     let mut random = StdRng::seed_from_u64(1);
     for model in all_models() {
-        let base = BaseModel::open(&folder(&model), None).unwrap();
+        let base = open(&folder(&model)).unwrap();
         let packed = packed_slices(&base).unwrap();
         assert!(!packed.is_empty(), "{model}");
         for slice in packed {
@@ -69,7 +69,7 @@ fn any_rectangle_equals_that_part_of_the_unpacked_weight() {
 #[test]
 fn a_weight_reads_the_same_across_its_stored_rows() {
     // gpt-oss's experts are packed transposed, and these rows run from one expert into the next.
-    let base = BaseModel::open(&folder("mxfp4"), None).unwrap();
+    let base = open(&folder("mxfp4")).unwrap();
     let stack = base.layout.stacks.last().unwrap();
     let [first, second] = [0, 1].map(|index| base.weights().stacked_slices(stack, index).remove(0));
     let by_input = |slice| base.tensors.floats(slice).unwrap().transposed().to_f32();
@@ -84,7 +84,7 @@ fn a_weight_reads_the_same_across_its_stored_rows() {
     );
 
     // Latent attention's absorbed keys are the only matrices of a quantised weight that are floats.
-    let base = BaseModel::open(&folder("fp8_blocks"), None).unwrap();
+    let base = open(&folder("fp8_blocks")).unwrap();
     let keys = slices(&base)
         .into_iter()
         .rfind(|it| it.is_transposed)
@@ -104,7 +104,7 @@ fn a_weight_reads_the_same_across_its_stored_rows() {
 #[test]
 fn packed_weights_take_within_a_tenth_of_their_size_on_disk() {
     for model in all_models() {
-        let base = BaseModel::open(&folder(&model), None).unwrap();
+        let base = open(&folder(&model)).unwrap();
         let (mut on_disk, mut in_floats) = (0, 0);
         for slice in slices(&base) {
             let weights: usize = slice.size().iter().product();

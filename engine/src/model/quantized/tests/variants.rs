@@ -45,20 +45,20 @@ fn settings_are_found_wherever_tools_put_them() {
 fn floats_beside_a_stale_config_are_not_quantised() {
     let mut files = Files::of("../tiny/llama");
     *files.settings() = Files::of("awq").settings().take();
-    let base = BaseModel::open(files.save().path(), None).unwrap();
+    let base = open(files.save().path()).unwrap();
     assert_eq!(base.config.quant_method(), None);
 }
 
 #[test]
 fn a_file_of_unsupported_settings_is_blamed_only_for_packed_weights() {
-    let open = |model| {
+    let method = |model| {
         let mut files = Files::of(model);
         *files.settings() = json!(false);
         files.other = Some(("quantize_config.json", json!({"bits": 3, "group_size": 32})));
-        BaseModel::open(files.save().path(), None).map(|base| base.config.quant_method())
+        open(files.save().path()).map(|base| base.config.quant_method())
     };
-    assert_eq!(open("../tiny/llama").unwrap(), None);
-    let refusal = open("gptq_v2").unwrap_err().to_string();
+    assert_eq!(method("../tiny/llama").unwrap(), None);
+    let refusal = method("gptq_v2").unwrap_err().to_string();
     assert!(
         refusal.starts_with("quantize_config.json") && refusal.contains("bits"),
         "{refusal}"
